@@ -1,0 +1,6 @@
+"""Regression by least squares, maximum likelihood, GMM, Gibbs sampling and EM."""
+
+import lazy_loader
+
+# The public names are listed in __init__.pyi and load on first use, which keeps the import quick.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,16 @@
+from . import datasets as datasets
+from .bayes import diagnostics as diagnostics
+from .bayes.gibbs import gibbs as gibbs
+from .bayes.metropolis import metropolis as metropolis
+from .bayes.prior import Prior as Prior
+from .distributions.skewtnorm import skewtnorm as skewtnorm
+from .exceptions import ConvergenceWarning as ConvergenceWarning
+from .likelihood.mixture import mixture as mixture
+from .likelihood.mle import mle as mle
+from .likelihood.selection import select as select
+from .linear.gmm import gmm as gmm
+from .linear.ols import ols as ols
+from .montecarlo.study import study as study
+from .optimize.grid import grid_search as grid_search
+from .optimize.optim import optim as optim
+from .results.compare import compare as compare
