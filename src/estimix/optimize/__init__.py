@@ -1,0 +1,1 @@
+"""General-purpose optimisation and numerical derivatives."""

@@ -1,0 +1,132 @@
+"""Reads ``start`` and ``bounds`` for every estimator that takes a user's function."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import optimize
+
+from estimix.aliases import Floats
+from estimix.arguments import suggestion
+
+# Checking an end point takes a Hessian: p^2 evaluations and p^2 doubles.
+MAX_PARAMETERS = 2_000
+
+
+class Bounds(NamedTuple):
+    """Closed limits for each parameter, infinite where there is none."""
+
+    lower: Floats
+    upper: Floats
+
+    @classmethod
+    def none(cls, size: int) -> "Bounds":
+        return cls(np.full(size, -np.inf), np.full(size, np.inf))
+
+    @property
+    def any_finite(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
+    def clip(self, x: Floats) -> Floats:
+        return np.minimum(np.maximum(x, self.lower), self.upper)
+
+    def contains(self, x: Floats) -> bool:
+        return bool(((x >= self.lower) & (x <= self.upper)).all())
+
+    def take(self, which: Any) -> "Bounds":
+        return Bounds(self.lower[which], self.upper[which])
+
+
+def is_named(values: Any) -> bool:
+    """Whether ``values`` is a dict, or a pandas Series whose labels are text."""
+    if isinstance(values, Mapping):
+        return True
+    return hasattr(values, "keys") and any(isinstance(key, str) for key in list(values.keys()))
+
+
+def numbers(argument: str, values: Any) -> Floats:
+    """A new float array of ``values``. Text and complex numbers are refused, not converted."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biuf" or (
+            array.dtype.kind == "O" and not any(isinstance(value, str | None) for value in array.flat)
+        ):
+            return array.astype(np.float64)
+    except (TypeError, ValueError):
+        pass
+    raise TypeError(f"{argument} must hold real numbers, not {values!r:.80}.")
+
+
+def position(argument: str, name: Any, names: Sequence[str]) -> int:
+    """Where the parameter that ``argument`` refers to, by name or by position, stands in ``names``."""
+    if str(name) in names:
+        return names.index(str(name))
+    if isinstance(name, int | np.integer) and 0 <= name < len(names):
+        return int(name)
+    raise ValueError(
+        f"{argument} names {name!r}, which is not one of the parameters {list(names)!s:.200}."
+        + suggestion(str(name), names)
+    )
+
+
+def parse_start(start: Any, argument: str = "start") -> tuple[tuple[str, ...], Floats]:
+    """Names and finite values from a number, sequence, dict or Series. Unnamed ones are p0, p1..."""
+    named = is_named(start)
+    values = np.atleast_1d(numbers(argument, [value for _, value in start.items()] if named else start))
+    if values.ndim != 1 or values.size == 0:
+        raise ValueError(f"{argument} must hold one number for each parameter, not shape {values.shape}.")
+    if values.size > MAX_PARAMETERS:
+        raise ValueError(f"{argument} has {values.size:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+    names = tuple(str(key) for key, _ in start.items()) if named else tuple(f"p{j}" for j in range(values.size))
+    if len(set(names)) < len(names):
+        raise ValueError(f"{argument} names {next(n for n in names if names.count(n) > 1)!r} twice.")
+    if not np.isfinite(values).all():
+        j = int(np.argmin(np.isfinite(values)))
+        raise ValueError(f"{argument} must be finite, but {names[j]!r} is {values[j]}.")
+    return names, values
+
+
+def parse_bounds(bounds: Any, names: Sequence[str], start: Floats | None = None) -> Bounds:
+    """Limits from a (low, high) pair for each parameter, a dict of pairs, or ``scipy.optimize.Bounds``.
+
+    ``None`` stands for no limit. ``start`` (one point, or one a row) must lie within the limits.
+    """
+    limits = Bounds.none(len(names))
+    for j, pair in _pairs(bounds, names):
+        if pair is None:
+            continue
+        if np.shape(pair) != (2,):
+            raise ValueError(f"bounds for {names[j]!r} must be a pair (low, high), not {pair!r:.80}.")
+        low, high = pair
+        low, high = numbers("bounds", [-np.inf if low is None else low, np.inf if high is None else high])
+        if not low <= high:
+            raise ValueError(f"bounds for {names[j]!r} must have low <= high, not ({low}, {high}).")
+        limits.lower[j], limits.upper[j] = low, high
+    if start is not None and not limits.contains(start):
+        points = np.atleast_2d(start)
+        row, j = np.argwhere(limits.clip(points) != points)[0]
+        raise ValueError(
+            f"start for {names[j]!r} is {points[row, j]:g}, "
+            f"outside its bounds ({limits.lower[j]:g}, {limits.upper[j]:g})."
+        )
+    return limits
+
+
+def _pairs(bounds: Any, names: Sequence[str]) -> list[tuple[int, Any]]:
+    if bounds is None:
+        return []
+    if is_named(bounds):
+        return [(position("bounds", name, names), pair) for name, pair in bounds.items()]
+    if isinstance(bounds, optimize.Bounds):
+        bounds = np.column_stack([bounds.lb, bounds.ub])
+        bounds = np.repeat(bounds, len(names), axis=0) if len(bounds) == 1 else bounds
+    if isinstance(bounds, str) or not np.iterable(bounds):
+        raise TypeError(f"bounds must be a list or dict of (low, high) pairs, not {bounds!r:.80}.")
+    pairs = list(bounds)
+    if len(names) == 1 and len(pairs) == 2 and not np.iterable(pairs[0]):
+        return [(0, pairs)]
+    if len(pairs) != len(names):
+        raise ValueError(
+            f"bounds must have one (low, high) pair for each of the {len(names)} parameters, not {len(pairs)}."
+        )
+    return list(enumerate(pairs))
