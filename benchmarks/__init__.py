@@ -1,0 +1,1 @@
+"""Speed and memory against other software. Run ``python -m benchmarks [suite ...]``."""
