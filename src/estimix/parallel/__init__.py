@@ -1,0 +1,1 @@
+"""Threads within a fit, and the runner that shares many fits among processes."""

@@ -1,0 +1,1 @@
+"""Summary tables and plots. This layer renders numbers and computes none."""

@@ -1,0 +1,1 @@
+"""What every fit shares: tests, intervals, the profile likelihood and the bootstrap."""

@@ -1,0 +1,35 @@
+"""Values that a regression has for each row of its data."""
+
+from typing import Any
+
+import pandas as pd
+
+from estimix.aliases import Floats
+
+
+class RowValues:
+    """Gives a regression's fit ``fitted`` and ``residuals``, with the data's index.
+
+    The fit supplies ``_fitted()``, and its model has a ``design``.
+    """
+
+    model: Any
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted mean of each row used."""
+        return self._by_row(self._fitted(), "fitted")
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response minus the fitted mean, for each row used."""
+        return self._by_row(self._residuals(), "residual")
+
+    def _fitted(self) -> Floats:
+        raise NotImplementedError
+
+    def _residuals(self) -> Floats:
+        return self.model.design.y - self._fitted()
+
+    def _by_row(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, index=self.model.design.index.view(), name=name, copy=True)
