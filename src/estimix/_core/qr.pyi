@@ -1,0 +1,6 @@
+from collections.abc import Sequence
+
+from ..aliases import Floats
+
+def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None) -> Floats: ...
+def first_dependent(R: Floats, count: int, tolerance: float) -> tuple[int, Floats] | None: ...

@@ -1,0 +1,206 @@
+"""The one entry point through which every regression reads its input."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .._core.columns import all_finite, is_constant
+from ..aliases import Floats
+from .binding import Formulas
+from .design import Block, Design
+from .encoder import INTERCEPT, MatrixEncoder
+from .formula import Formula, parse_terms, split_formula
+from .limits import MAX_COLUMNS
+from .matrix import Matrix, default_names, index_of, read_matrix
+from .selection import FeatureRows, Selection
+from .table import Rows, Table, is_table, listed
+from .terms import ones
+from .values import as_floats, as_values, check_finite, missing_rows
+from .weights import RowOptions
+
+
+def build_design(
+    formula_or_y: Any,
+    data_or_X: Any,
+    *,
+    parts: Mapping[str, Any] | None = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cluster: Any = None,
+    context: Mapping[str, Any] | None = None,
+    instrumental: bool = False,
+) -> Design:
+    """Check a regression's input and reduce it to float64 columns on the rows that are complete.
+
+    Rank and the number of parameters are left to the estimator, since a prior can make up for both.
+
+    Parameters
+    ----------
+    formula_or_y, data_or_X
+        A formula and a frame or dict, or a vector and a matrix. The right side is the block "location".
+    parts : mapping, optional
+        Other blocks by name: each a one-sided formula, a matrix, or None for an intercept.
+    weights, freq_weights, cluster : str or vector, optional
+    context : mapping, optional
+        The names that formulas may use besides columns. By default, the caller's.
+    instrumental : bool
+        Accept ``[endogenous ~ instruments]``, and always give a block "instruments". Without a bracket
+        or such a part, the regressors are their own instruments.
+    """
+    parts = dict(parts or ())
+    if instrumental and parts.get("instruments") is None:
+        parts.pop("instruments", None)
+    no_options = weights is None and freq_weights is None and cluster is None
+    if no_options and not parts and _are_clean_arrays(formula_or_y, data_or_X):
+        encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
+        design = Design(formula_or_y, "y", {"location": Block(encoder, data_or_X)}, None, None)
+    else:
+        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental)
+        for part, given in parts.items():
+            inputs.add_part(part, given)
+        design = inputs.design({"weights": weights, "freq_weights": freq_weights, "cluster": cluster})
+    if is_constant(design.y):
+        rows = "its only row" if design.n_rows == 1 else f"all {design.n_rows:,} rows"
+        raise ValueError(f"The response {design.response!r} is constant: it is {design.y[0]:g} in {rows}.")
+    if instrumental:
+        design.blocks.setdefault("instruments", design.blocks["location"])
+    return design
+
+
+def _are_clean_arrays(y: Any, X: Any) -> bool:
+    """Whether there is nothing to convert, drop or refuse, as in a simulation's many small fits."""
+    return (
+        type(y) is type(X) is np.ndarray
+        and y.dtype == X.dtype == np.float64
+        and (y.ndim, X.ndim) == (1, 2)
+        and 0 < len(y) == len(X)
+        and 0 < X.shape[1] <= MAX_COLUMNS
+        and y.flags.aligned
+        and X.flags.aligned
+        and all_finite(y)
+        and all_finite(X)
+    )
+
+
+class _Inputs:
+    """A model's inputs on all their rows. Each block is a formula, a matrix or an intercept."""
+
+    def __init__(
+        self, first: Any, second: Any, context: Mapping[str, Any] | None, instrumental: bool
+    ) -> None:
+        self.second, self.context = second, context
+        self.formulas: Formulas | None = None
+        self.matrices: dict[str, Matrix] = {}
+        self.parts = ["location"]
+        self.y: Floats | None = None
+        if isinstance(first, str):
+            self._read_formula(first, instrumental)
+        else:
+            self._read_arrays(first, second)
+        if self.rows.count == 0:
+            raise ValueError(f"{self.rows.source} is empty: it has no rows.")
+
+    def _read_formula(self, text: str, instrumental: bool) -> None:
+        formula = split_formula(text)
+        if formula.response is None:
+            raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
+        if formula.endogenous + formula.instruments and not instrumental:
+            raise ValueError(f"The formula {text!r} has instruments, which only gmm takes.")
+        self.formulas = Formulas(Table(self.second, "data"), self.context)
+        self.rows = self.formulas.table.rows
+        self.formulas.add_model(formula)
+        self.parts = list(self.formulas.terms)
+
+    def _read_arrays(self, y: Any, X: Any) -> None:
+        if X is None or isinstance(X, str):
+            raise TypeError("Pass a formula and then data, or a vector y and then a matrix X.")
+        count = len(y) if hasattr(y, "shape") and y.shape else len(as_values(y, "y"))
+        index = index_of(y)
+        self.rows = Rows(count, index_of(X) if index is None else index, "y")
+        name = getattr(y, "name", None)
+        self.response = name if isinstance(name, str) and name else "y"
+        self.y = as_floats(self.rows.read_vector(y, "y"), "y")
+        self.matrices["location"] = read_matrix(X, "X", self.rows)
+
+    def add_part(self, part: str, given: Any) -> None:
+        if part in self.parts:
+            raise ValueError(f"{part} are given twice: in the formula, and as {part}=.")
+        self.parts.append(part)
+        if isinstance(given, str):
+            self._add_formula(part, split_formula(given), given)
+        elif given is not None:
+            self.matrices[part] = read_matrix(given, part, self.rows)
+
+    def _add_formula(self, part: str, formula: Formula, text: str) -> None:
+        if formula.response is not None or formula.endogenous + formula.instruments:
+            raise ValueError(f"{part} must be a one-sided formula such as '~ x', not {text!r}.")
+        if self.formulas is None:
+            if not is_table(self.second):
+                if parse_terms(formula.right, ("",)).terms == ((),):
+                    return
+                raise TypeError(
+                    f"{part}={text!r} needs named columns, and X has none. Pass {part} as a matrix."
+                )
+            self.formulas = Formulas(Table(self.rows.match(self.second, "X"), "X"), self.context)
+        self.formulas.add_part(part, formula.right)
+
+    def design(self, row_options: dict[str, Any]) -> Design:
+        formulas, selection = self.formulas, Selection(self.rows.count)
+        options = RowOptions(row_options, self.rows, formulas.table if formulas else None)
+        feature_rows = FeatureRows(formulas.features, formulas.columns, selection) if formulas else None
+        if self.y is not None:
+            selection.drop(missing_rows(self.y))
+        for matrix in self.matrices.values():
+            selection.drop(missing_rows(matrix.values))
+        options.drop_missing(selection)
+        if (n_complete := selection.n_rows) == 0:
+            raise self._no_complete_row(options)
+        options.drop_weightless(selection)
+
+        if formulas and feature_rows:
+            formulas.evaluate(feature_rows)
+        design = self._assemble(selection)
+        design.variables = feature_rows.columns if feature_rows else {}
+        design.n_dropped, design.n_zero_weight = self.rows.count - n_complete, n_complete - selection.n_rows
+        options.attach(design, selection)
+        return design
+
+    def _assemble(self, selection: Selection) -> Design:
+        blocks = {part: self._block(part, selection) for part in self.parts}
+        if self.y is not None:
+            y = selection.take(self.y)
+            check_finite(y, f"The response {self.response!r}")
+            return Design(y, self.response, blocks, self.rows.index, selection.keep)
+        assert self.formulas is not None
+        y, encoder = self.formulas.response_values()
+        design = Design(y, encoder.names[0], blocks, self.rows.index, selection.keep)
+        design.response_encoder = encoder
+        design.endogenous = self.formulas.endogenous(blocks["location"])
+        return design
+
+    def _block(self, part: str, selection: Selection) -> Block:
+        if self.formulas and part in self.formulas.terms:
+            return self.formulas.block(part, selection)
+        if part not in self.matrices:
+            return Block(INTERCEPT, [ones(selection.n_rows)])
+        values, names, is_named = self.matrices[part]
+        matrix = Matrix(selection.take(values), names, is_named)
+        matrix.check_finite(_argument(part))
+        return Block(MatrixEncoder(names, is_named), matrix.values)
+
+    def _no_complete_row(self, options: RowOptions) -> ValueError:
+        inputs = {
+            **(self.formulas.columns if self.formulas else {}),
+            **({} if self.y is None else {self.response: self.y}),
+            **{_argument(part): matrix.values for part, matrix in self.matrices.items()},
+            **options.values,
+        }
+        masks = {name: mask for name, values in inputs.items() if (mask := missing_rows(values)) is not None}
+        blamed = [name for name, mask in masks.items() if mask.all()] or list(masks)
+        where = f" in {listed(blamed)}" if blamed else ""
+        return ValueError(f"No rows are left: every one has a missing value{where}.")
+
+
+def _argument(part: str) -> str:
+    return "X" if part == "location" else part

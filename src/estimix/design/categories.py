@@ -1,0 +1,126 @@
+"""Finds the levels of a categorical variable and codes them as columns."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+
+from ..aliases import Floats, Ints
+from ..arguments import suggestion
+from .limits import MAX_LEVELS
+from .scope import Categories
+from .table import listed
+from .values import Values, refuse_numbers_as_text
+
+_SAMPLE_OF_LEVELS = 1000
+
+
+def factorize(values: Values, what: str) -> tuple[Ints, Any]:
+    """A code for each row, and the distinct values in order of appearance."""
+    try:
+        return pd.factorize(values)
+    except (TypeError, ValueError, NotImplementedError) as error:
+        raise TypeError(f"{what} must hold one number or label a row: {error}") from None
+
+
+class Coding:
+    """The levels that a variable had in fitting, and the contrasts that stand for them.
+
+    ``learn`` and ``codes`` give each row's position among the levels.
+    """
+
+    def __init__(self, name: str, levels: list[Any], contrasts: Any) -> None:
+        self.name, self.levels = name, levels
+        if isinstance(contrasts, type):
+            contrasts = contrasts()
+        if contrasts is not None and not isinstance(contrasts, Contrasts):
+            contrasts = CustomContrasts(contrasts)
+        self.contrasts = contrasts
+
+    @classmethod
+    def learn(cls, name: str, values: Values, marked: Categories | None) -> tuple["Coding", Ints]:
+        codes, distinct = factorize(values, name)
+        is_text = marked is None and not isinstance(values.dtype, pd.CategoricalDtype)
+        if is_text:
+            refuse_numbers_as_text(distinct[:_SAMPLE_OF_LEVELS], np.bincount(codes)[:_SAMPLE_OF_LEVELS], name)
+        if len(distinct) > MAX_LEVELS:
+            raise ValueError(
+                f"{name} has {len(distinct):,} levels, past the limit of {MAX_LEVELS:,}. Is it an identifier?"
+            )
+        present = _as_list(distinct)
+        if is_text:
+            _refuse_padded(name, present)
+        if marked is not None and marked.levels is not None:
+            order = list(dict.fromkeys(marked.levels))
+        elif isinstance(values.dtype, pd.CategoricalDtype):
+            order = _as_list(values.categories[np.sort(distinct.codes)])
+        else:
+            order = _sorted(present)
+        used = set(present)
+        coding = cls(name, [level for level in order if level in used], marked.contrasts if marked else None)
+        return coding, coding._positions(present, "is not among its levels=")[codes]
+
+    def codes(self, values: Values) -> Ints:
+        codes, distinct = factorize(values, self.name)
+        return self._positions(_as_list(distinct), "was not seen in fitting")[codes]
+
+    def _positions(self, present: list[Any], complaint: str) -> Ints:
+        position = {level: at for at, level in enumerate(self.levels)}
+        for level in present:
+            if level not in position:
+                hint = suggestion(str(level), [known for known in self.levels if isinstance(known, str)])
+                raise ValueError(
+                    f"{self.name} has the level {level!r}, which {complaint}. "
+                    f"Its levels are {listed(self.levels)}.{hint}"
+                )
+        return np.array([position[level] for level in present], dtype=np.intp)
+
+    def names(self, reduced: bool) -> list[str]:
+        """Column names. ``reduced`` leaves out the direction that an earlier term spans."""
+        if reduced and len(self.levels) < 2:
+            raise ValueError(f"{self.name} has only the level {self.levels[0]!r} in the rows that are used.")
+        if self.contrasts is None:
+            mark = "T." if reduced else ""
+            return [f"{self.name}[{mark}{_label(level)}]" for level in self.levels[reduced:]]
+        try:
+            fields = self._matrix(reduced).columns
+        except (ValueError, TypeError, IndexError) as error:
+            raise ValueError(f"The contrasts of {self.name} do not fit its levels: {error}") from error
+        template = self.contrasts.get_factor_format(self.levels, reduced_rank=reduced)
+        return [template.format(name=self.name, field=_label(field)) for field in fields]
+
+    def columns(self, codes: Ints, reduced: bool) -> list[Floats]:
+        if self.contrasts is None:
+            return list((np.arange(int(reduced), len(self.levels))[:, None] == codes).astype(np.float64))
+        return [weights[codes] for weights in self._matrix(reduced).to_numpy(np.float64).T]
+
+    def _matrix(self, reduced: bool) -> pd.DataFrame:
+        return self.contrasts.get_coding_matrix(self.levels, reduced_rank=reduced)
+
+
+def _as_list(distinct: Any) -> list[Any]:
+    return (pd.Index(distinct) if distinct.dtype.kind in "Mm" else distinct).tolist()
+
+
+def _sorted(levels: list[Any]) -> list[Any]:
+    try:
+        return sorted(levels)
+    except TypeError:
+        return sorted(levels, key=str)
+
+
+def _label(level: Any) -> str:
+    """One missing value turns an integer column into floats, which should not rename its levels."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def _refuse_padded(name: str, levels: list[Any]) -> None:
+    stripped = Counter(str(level).strip() for level in levels)
+    twins = [level for level in levels if stripped[str(level).strip()] > 1]
+    if twins:
+        raise ValueError(
+            f"Column {name!r} has levels that differ only by spaces: {listed(twins)}. "
+            f"Strip them, or write C({name}) if they really differ."
+        )

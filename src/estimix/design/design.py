@@ -1,0 +1,187 @@
+"""The checked numbers that every estimator starts from."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..aliases import Floats, Ints
+from .encoder import Encoder
+from .terms import ones
+
+
+class Block:
+    """The columns of one linear predictor, held as a list or as a matrix and converted on demand."""
+
+    __slots__ = ("_columns", "_matrix", "encoder", "names")
+
+    def __init__(self, encoder: Encoder, values: list[Floats] | Floats) -> None:
+        self.encoder, self.names = encoder, encoder.names
+        self._columns, self._matrix = (values, None) if isinstance(values, list) else (None, values)
+
+    @property
+    def columns(self) -> list[Floats]:
+        """One-dimensional arrays, which may be strided or read-only."""
+        if self._columns is None:
+            self._columns = list(self.matrix.T)
+        return self._columns
+
+    @property
+    def matrix(self) -> Floats:
+        """Rows by columns, in either memory order. It may be the caller's own array."""
+        if self._matrix is None:
+            self._matrix = np.array(self.columns).T
+        return self._matrix
+
+    def take(self, rows: Ints) -> "Block":
+        if self._columns is None:
+            return Block(self.encoder, self.matrix[rows])
+        return Block(self.encoder, [_take(column, rows) for column in self._columns])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Block, (self.encoder, self._columns if self._matrix is None else self._matrix)
+
+
+def _take(column: Floats, rows: Ints) -> Floats:
+    return ones(len(rows)) if column.strides == (0,) and column[0] == 1 else column[rows]
+
+
+class Design:
+    """A response, its blocks of columns and its weights, on the rows that are used.
+
+    A design may borrow the caller's memory. Never write to it, and call `owned` before keeping it.
+
+    Attributes
+    ----------
+    y : ndarray
+    response : str
+        The name of ``y``.
+    blocks : dict of Block
+        "location", and any other part that was asked for.
+    weights, freq_weights : ndarray or None
+        Positive: rows of zero weight are left out.
+    cluster : ndarray or None
+        Codes from 0, with none skipped.
+    n_dropped, n_zero_weight : int
+        The rows left out for a missing value, and for a weight of zero.
+    endogenous : tuple of str
+        The last columns of "location", if the formula had a bracket.
+    variables : dict
+        The data columns that the formulas read, as NumPy or pandas arrays.
+    response_encoder : Encoder or None
+        For `new_response`. None on arrays.
+    """
+
+    weights: Floats | None = None
+    freq_weights: Floats | None = None
+    cluster: Ints | None = None
+    n_dropped = 0
+    n_zero_weight = 0
+    endogenous: tuple[str, ...] = ()
+    response_encoder: Encoder | None = None
+    _is_owned = False
+
+    def __init__(
+        self, y: Floats, response: str, blocks: dict[str, Block], index: pd.Index | None, kept: Any
+    ) -> None:
+        """``index`` labels the rows of the input, and ``kept`` is a mask or the positions of those used."""
+        self.y, self.response, self.blocks = y, response, blocks
+        self.variables: dict[str, Any] = {}
+        self._labels = (index, kept)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @property
+    def nobs(self) -> int:
+        """The number of observations, counting each row as often as ``freq_weights`` says."""
+        return len(self.y) if self.freq_weights is None else int(self.freq_weights.sum())
+
+    @property
+    def encoders(self) -> dict[str, Encoder]:
+        return {part: block.encoder for part, block in self.blocks.items()}
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels of the rows that are used; their positions if the input had no index."""
+        index, kept = self._labels
+        if kept is not None:
+            index = (pd.RangeIndex(len(kept)) if index is None else index)[kept]
+        elif index is None:
+            index = pd.RangeIndex(self.n_rows)
+        self._labels = (index, None)
+        return index
+
+    def require_rows(self, n_parameters: int) -> None:
+        """Refuse a model that has more parameters than there are observations."""
+        if n_parameters > self.nobs:
+            dropped = f" ({self.n_dropped:,} more have missing values)" if self.n_dropped else ""
+            raise ValueError(
+                f"The model for {self.response!r} has more parameters than rows: "
+                f"{n_parameters:,} parameters for {self.nobs:,} rows{dropped}."
+            )
+
+    def take(self, rows: Ints) -> "Design":
+        """A copy that holds these rows, in this order. They may repeat."""
+        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == np.bool_ else np.array(rows)
+        taken = self._copy()
+        taken.y = self.y[rows]
+        taken.blocks = {part: block.take(rows) for part, block in self.blocks.items()}
+        taken.variables = {name: values[rows] for name, values in self.variables.items()}
+        taken.weights = None if self.weights is None else self.weights[rows]
+        taken.freq_weights = None if self.freq_weights is None else self.freq_weights[rows]
+        taken.cluster = None if self.cluster is None else pd.factorize(self.cluster[rows])[0]
+        taken._labels = (self.index, rows)
+        taken._is_owned = True
+        return taken
+
+    def owned(self) -> "Design":
+        """The same design, sharing no memory with the caller. A column used twice is copied once."""
+        if self._is_owned:
+            return self
+        copies: dict[int, Any] = {}
+
+        def own(values: Any) -> Any:
+            if values is None:
+                return None
+            if id(values) not in copies:
+                copies[id(values)] = _own(values)
+            return copies[id(values)]
+
+        mine = self._copy()
+        mine.y, mine.weights, mine.freq_weights = own(self.y), own(self.weights), own(self.freq_weights)
+        mine.blocks = {
+            part: Block(
+                block.encoder, [*map(own, block.columns)] if block._matrix is None else own(block.matrix)
+            )
+            for part, block in self.blocks.items()
+        }
+        mine.variables = {name: own(values) for name, values in self.variables.items()}
+        if (index := self._labels[0]) is not None:
+            mine._labels = (index.copy(), self._labels[1])  # an index's values are fixed, but its name is not
+        mine._is_owned = True
+        return mine
+
+    def with_response(self, y: Floats) -> "Design":
+        """The same rows with another response, which is not copied."""
+        if y.shape != self.y.shape:
+            raise ValueError(f"y must have shape {self.y.shape}, not {y.shape}.")
+        other = self._copy()
+        other.y = y
+        if self.response in self.variables:
+            other.variables = {**self.variables, self.response: y}
+        return other
+
+    def _copy(self) -> "Design":
+        other = Design.__new__(Design)  # several times quicker than copy.copy
+        vars(other).update(vars(self))
+        return other
+
+
+def _own(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values.copy()
+    if values.strides == (0,) and values.dtype == np.float64 and values[0] == 1:
+        return ones(len(values))
+    return values.copy(order="K")

@@ -1,0 +1,128 @@
+"""Builds for new rows the same columns that a fit was given."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..aliases import Floats
+from .feature import Feature
+from .formula import Atom
+from .matrix import Matrix, index_of, read_matrix, read_table
+from .selection import FeatureRows, Selection
+from .table import Rows, Table, is_table
+from .terms import Product, build_columns
+from .values import missing_rows
+
+
+class Encoder:
+    """How one block's columns are made. It pickles, and holds no rows.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The block's columns.
+    variables : tuple of str
+        The data columns that its formula reads.
+    """
+
+    names: tuple[str, ...]
+    variables: tuple[str, ...] = ()
+
+
+class FormulaEncoder(Encoder):
+    def __init__(self, names: tuple[str, ...], products: tuple[Product, ...], features: dict[Atom, Feature]):
+        self.names, self.products, self.features = names, products, features
+        self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
+
+    def encode(self, table: Table) -> Floats:
+        selection = Selection(table.rows.count)
+        rows = FeatureRows(self.features, {name: table.column(name) for name in self.variables}, selection)
+        matrix = np.empty((table.rows.count, len(self.names)), order="F")
+        if selection.keep is not None:
+            matrix.fill(np.nan)
+        if selection.n_rows:
+            rows.take()
+            values = {atom: each.apply(rows.raw(each), rows.columns) for atom, each in self.features.items()}
+            kept = slice(None) if selection.keep is None else selection.keep
+            for at, column in enumerate(
+                build_columns(self.products, self.features, values, selection.n_rows)
+            ):
+                matrix[kept, at] = column
+        return matrix
+
+
+class MatrixEncoder(Encoder):
+    def __init__(self, names: tuple[str, ...], is_named: bool) -> None:
+        self.names, self.is_named = names, is_named
+
+    def encode(self, given: Any, what: str) -> Floats:
+        if self.is_named and isinstance(given, pd.Series) and all(name in given.index for name in self.names):
+            given = given.to_frame().T  # one row of a frame
+        table = Table(given, what) if is_table(given) else None
+        if table and self.is_named and table.has_text_names:
+            values = read_table(table, names=self.names).values
+        else:
+            values = read_matrix(given, what).values
+            if values.shape == (len(self.names), 1) and np.ndim(given) == 1:
+                values = values.T  # a vector as long as a row is one row
+        if values.shape[1] != len(self.names):
+            raise ValueError(f"{what} has {values.shape[1]} columns, but the model has {len(self.names)}.")
+        missing = missing_rows(values)
+        Matrix(values if missing is None else values[~missing], self.names, self.is_named).check_finite(what)
+        return values
+
+
+INTERCEPT = FormulaEncoder(("Intercept",), ((),), {})
+
+
+def new_rows(
+    encoders: Mapping[str, Encoder], new: Any, **matrices: Any
+) -> tuple[dict[str, Floats], pd.Index]:
+    """The matrix of each block on new rows, and the rows' index.
+
+    ``new`` is a frame or dict, or X if the fit was given arrays. ``matrices`` are the other blocks that
+    were given as matrices. A row with a missing value holds NaN.
+    """
+    for part, given in matrices.items():
+        if given is not None and not isinstance(encoders.get(part), MatrixEncoder):
+            raise ValueError(f"{part}= is only for a model that was fitted with a {part} matrix.")
+    built: dict[str, Floats] = {}
+    table = None
+    if isinstance(location := encoders.get("location"), MatrixEncoder):
+        built["location"] = location.encode(new, "new")
+        count, index = len(built["location"]), index_of(new)
+        rows = Rows(count, index if index is not None and len(index) == count else None, "new")
+    else:
+        table = _new_table(new)
+        rows = table.rows
+    for part, encoder in encoders.items():
+        if part in built:
+            continue
+        if isinstance(encoder, FormulaEncoder) and encoder.features:
+            table = table or _new_table(new)
+            built[part] = encoder.encode(table)
+        elif isinstance(encoder, MatrixEncoder):
+            if matrices.get(part) is None:
+                raise ValueError(f"The model was fitted with a {part} matrix, so new rows need {part}= too.")
+            built[part] = encoder.encode(rows.match(matrices[part], part), part)
+            rows.check_length(len(built[part]), part)
+        else:
+            built[part] = np.ones((rows.count, 1))
+    return built, pd.RangeIndex(rows.count) if rows.index is None else rows.index
+
+
+def new_response(encoder: Encoder | None, new: Any) -> Floats | None:
+    """The response on new rows, transformed as the formula says, or None if ``new`` does not hold it."""
+    if not isinstance(encoder, FormulaEncoder):
+        return None
+    table = _new_table(new)
+    return encoder.encode(table)[:, 0] if all(map(table.find, encoder.variables)) else None
+
+
+def _new_table(new: Any) -> Table:
+    if isinstance(new, pd.Series):  # one row of a frame, or one column
+        is_row = pd.api.types.infer_dtype(new.index) == "string"
+        new = pd.DataFrame([new]) if is_row else new.to_frame()
+    return Table(new, "new")

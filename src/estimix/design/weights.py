@@ -1,0 +1,77 @@
+"""Reads and checks ``weights``, ``freq_weights`` and ``cluster``."""
+
+from typing import Any
+
+import numpy as np
+
+from .categories import factorize
+from .design import Design
+from .selection import Selection
+from .table import Rows, Table
+from .values import Values, as_floats, check_finite, missing_rows
+
+_MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
+
+
+class RowOptions:
+    """The options that give one value a row, each as a column's name or as a vector."""
+
+    def __init__(self, options: dict[str, Any], rows: Rows, table: Table | None) -> None:
+        self.values: dict[str, Values] = {}
+        self._labels: dict[str, str] = {}
+        for option, given in options.items():
+            if given is None:
+                continue
+            self._labels[option] = what = f"{option} (column {given!r})" if isinstance(given, str) else option
+            if isinstance(given, str):
+                given = _named_column(option, given, table)
+            values = rows.read_vector(given, what)
+            self.values[option] = values if option == "cluster" else as_floats(values, what)
+
+    def drop_missing(self, selection: Selection) -> None:
+        for values in self.values.values():
+            selection.drop(missing_rows(values))
+
+    def drop_weightless(self, selection: Selection) -> None:
+        """Check the weights. A row of zero weight is left out, as if it had never been there."""
+        for option, values in self.values.items():
+            if option == "cluster":
+                continue
+            used, what = selection.take(values), self._labels[option]
+            check_finite(used, what)
+            if (least := used.min()) < 0:
+                raise ValueError(f"{what} must not be negative, but holds {least:g}.")
+            if option == "freq_weights":
+                _check_counts(used, what)
+            if least == 0:
+                selection.drop(values == 0)
+            if selection.n_rows == 0:
+                raise ValueError(f"{what} is zero in every row.")
+
+    def attach(self, design: Design, selection: Selection) -> None:
+        design.weights = selection.take(self.values.get("weights"))
+        design.freq_weights = selection.take(self.values.get("freq_weights"))
+        if "cluster" in self.values:
+            what = self._labels["cluster"]
+            design.cluster, distinct = factorize(selection.take(self.values["cluster"]), what)
+            if len(distinct) < 2:
+                raise ValueError(f"{what} must have at least two clusters, but has one.")
+
+
+def _named_column(option: str, name: str, table: Table | None) -> Values:
+    if table is None:
+        raise TypeError(f"{option}={name!r} names a column, which needs a formula and data. Pass a vector.")
+    if table.find(name) is None:
+        raise ValueError(f"{option}: {table.no_such_column(name)}")
+    return table.column(name)
+
+
+def _check_counts(counts: Values, what: str) -> None:
+    fractional = counts[counts != np.floor(counts)]
+    if len(fractional):
+        raise ValueError(
+            f"{what} counts repeated rows, so it must hold whole numbers, not {float(fractional[0])!r}. "
+            "Use weights= for relative weights."
+        )
+    if counts.max() > _MAX_COUNT or counts.sum() > _MAX_COUNT:
+        raise ValueError(f"{what} adds up to more than the limit of 2**53.")
