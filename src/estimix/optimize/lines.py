@@ -1,0 +1,153 @@
+"""Slope and curvature along one direction, at a step that the function itself vouches for.
+
+Five values on a line fix a quartic. Its cubic and quartic terms show both a step that is too long
+(the function bends) and one that is too short (noise), so no guess at units is needed.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.optimize.objective import EPS, Scalar, rounding
+from estimix.optimize.parameters import Bounds
+
+# The inner points lie at this fraction of the step. It is exact in binary, and not 1/2, at which
+# values rounded to a few units in the last place often fit a parabola by chance.
+INNER = 27 / 64
+FIRST_STEP = 1e-3
+REGULAR_MISFIT = 0.05
+_TARGET_MISFIT = 3e-3
+
+
+class Line(NamedTuple):
+    """f(x + t step) - f(x) = slope t + curvature t^2 / 2 + cubic t^3 + quartic t^4 / 2."""
+
+    step: Floats
+    ahead: float  # the rise at t = 1
+    behind: float  # the rise at t = -1
+    slope: float
+    curvature: float
+    cubic: float
+    quartic: float
+    noise: float
+
+    @property
+    def signal(self) -> float:
+        # A straight line has no curvature to resolve, so a little of the slope counts.
+        return abs(self.curvature) + 1e-7 * abs(self.slope) + 1e-300
+
+    @property
+    def bend(self) -> float:
+        return (abs(self.cubic) + abs(self.quartic)) / self.signal
+
+    @property
+    def blur(self) -> float:
+        return (self.noise + 1e-300) / self.signal
+
+    @property
+    def misfit(self) -> float:
+        """How far the five values are from a parabola, relative to its height."""
+        return self.bend + self.blur
+
+    @property
+    def error(self) -> float:
+        """Relative error of the slope and curvature, from which the bend's first order is gone."""
+        return min(self.bend, 1e100) ** 2 + self.blur if math.isfinite(self.bend) else math.inf
+
+    @property
+    def regular(self) -> bool:
+        return self.misfit < REGULAR_MISFIT
+
+
+def first_steps(x: Floats) -> Floats:
+    """A first guess at the difference step on each axis."""
+    return FIRST_STEP * np.where(np.abs(x) < 1e-100, 1.0, np.abs(x))
+
+
+def exact_step(x: Floats, step: Floats) -> Floats:
+    """``step`` rounded so that adding it, or its INNER fraction, to ``x`` loses nothing."""
+    return ((x + step / 64) - x) * 64
+
+
+def room(x: Floats, step: Floats, bounds: Bounds) -> float:
+    """The largest multiple of ``step`` that stays in bounds on both sides of ``x``."""
+    moving = step != 0
+    gap = np.minimum(x - bounds.lower, bounds.upper - x)
+    return float(np.min(gap[moving] / np.abs(step[moving]), initial=np.inf))
+
+
+def extrapolate(outer: float, inner: float) -> float:
+    """Richardson's limit of an estimate with an error in step^2, made at the step and at INNER of it."""
+    return (inner - INNER**2 * outer) / (1 - INNER**2)
+
+
+def sample(fn: Scalar, x: Floats, value: float, step: Floats) -> Line:
+    """The line through ``x`` at exactly this step."""
+    step = exact_step(x, step)
+    ahead = fn(x + step) - value
+    behind = fn(x - step) - value if ahead < math.inf else math.inf
+    if behind < math.inf:
+        inner = INNER * step
+        near_ahead, near_behind = fn(x + inner) - value, fn(x - inner) - value
+        odd, even = (ahead - behind) / 2, ahead + behind
+        slope = extrapolate(odd, (near_ahead - near_behind) / (2 * INNER))
+        curvature = extrapolate(even, (near_ahead + near_behind) / INNER**2)
+        if math.isfinite(slope + curvature):
+            noise = rounding(abs(value) + abs(ahead) + abs(behind))
+            return Line(step, ahead, behind, slope, curvature, odd - slope, even - curvature, noise)
+    return Line(step, ahead, behind, 0.0, 0.0, math.inf, math.inf, 0.0)
+
+
+def probe(
+    fn: Scalar,
+    x: Floats,
+    value: float,
+    step: Floats,
+    longest: float = math.inf,
+    blur: float = 1e-6,
+) -> Line:
+    """The best line along ``step``, which may be shortened, or lengthened up to ``longest`` times.
+
+    ``blur`` is the share of the curvature that rounding may take before a longer step is sought.
+    """
+    first = min(1.0, longest)
+    best = start = sample(fn, x, value, first * step)
+    if best.bend <= _TARGET_MISFIT and best.blur <= blur:
+        return best
+
+    line, length = start, first
+    for _ in range(24):
+        if line.bend <= max(_TARGET_MISFIT, 4 * line.blur):
+            break
+        balanced = (line.blur / line.bend) ** (1 / 3)
+        length *= min(0.5, max(0.3 * _TARGET_MISFIT / line.bend, balanced, 1 / 64))
+        if not (np.abs(length * step) > 256 * EPS * np.abs(x)).any():
+            break
+        line = sample(fn, x, value, length * step)
+        if line.error < best.error:
+            best = line
+        elif best.regular:
+            break
+    if best is not start and best.regular:
+        return best
+
+    line, length = start, first
+    for _ in range(14):
+        if length >= longest or line.bend == math.inf or (line.bend <= _TARGET_MISFIT and line.blur <= blur):
+            break
+        if line.regular:
+            growth = min(max(math.sqrt(4 * line.blur / blur), 3.0), 64.0)
+            growth = min(growth, max(3.0, _TARGET_MISFIT / max(line.bend - 4 * line.blur, 1e-9)))
+        else:
+            growth = 8.0 if line.blur < 1 and line.bend < 10 * line.blur else 64.0
+        length = min(length * growth, longest)
+        line = sample(fn, x, value, length * step)
+        if line.error < best.error:
+            best = line
+        elif best.regular:
+            break
+    if best.regular or best.error < start.error / 100 or start.bend == math.inf:
+        return best
+    return start  # no step is good, so do not let the length wander from call to call

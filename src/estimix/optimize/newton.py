@@ -1,0 +1,182 @@
+"""Newton's method on measured quadratic models. It ends every search, and proves a smooth minimum."""
+
+from enum import Enum
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+from estimix.optimize.lines import FIRST_STEP, Line, first_steps, sample
+from estimix.optimize.objective import Objective, rounding
+from estimix.optimize.quadratic import Quadratic, probe_all
+
+
+class Ending(Enum):
+    PROVED = "a positive definite model fits, and its minimum lies within the points measured"
+    STALLED = "no step helps, and no such model fits"
+    UNFINISHED = "still descending when the steps ran out"
+
+
+class Newton:
+    """Active-set Newton steps from the objective's current point.
+
+    After ``run``, ``model`` is the last model of the parameters off their bounds, and ``loose`` lists
+    the parameters that sit on a bound with no clear slope pressing them against it.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self.model: Quadratic | None = None
+        self.loose: list[int] = []
+        self._axis_steps = first_steps(objective.x)
+        self._axes_at: tuple[Floats, list[Line]] | None = None
+
+    def free(self) -> Ints:
+        x, bounds = self.objective.x, self.objective.bounds
+        return np.flatnonzero((x > bounds.lower) & (x < bounds.upper))
+
+    def axes(self, blur: float = 1e-6) -> list[Line]:
+        """A line along each free parameter. The searches take their scales from these."""
+        objective, free = self.objective, self.free()
+        x = objective.x
+        if self._axes_at is None or self._axes_at[0] is not x:
+            steps = np.diag(self._axis_steps)[free]
+            lines = probe_all(objective.fn, x, objective.value, steps, objective.bounds, blur)
+            for j, line in zip(free, lines, strict=True):
+                self._axis_steps[j] = line.step[j] if line.regular else first_steps(objective.size)[j]
+            self._axes_at = x, lines
+        return self._axes_at[1]
+
+    def run(self, iterations: int) -> Ending:
+        objective = self.objective
+        steps, free, idle, creeping = None, self.free(), 0, 0
+        for _ in range(iterations):
+            if not np.array_equal(free, now_free := self.free()):
+                steps, free = None, now_free
+            x, value = objective.x, objective.value
+            self.model = model = self._measure(steps) if free.size else None
+            if model is None or self._settle(model):
+                if not self._leave_bounds():
+                    return Ending.PROVED
+                continue
+            steps = model.conjugate_steps()
+            idle = 0 if self._advance(model) else idle + 1
+            creeping = creeping + 1 if self._negligible(x, value, model) else 0
+            if idle > 3 or creeping > 5:
+                if not (self._leave_bounds() or self._land_on_bounds()):
+                    return Ending.STALLED
+                steps, idle, creeping = None, 0, 0
+        return Ending.UNFINISHED
+
+    def _measure(self, steps: Floats | None) -> Quadratic:
+        objective = self.objective
+        fn, x, value = objective.fn, objective.x, objective.value
+        if steps is None or not (np.isfinite(steps).all() and steps.any(axis=1).all()):
+            lines = self.axes()
+        else:
+            reach = np.maximum(objective.size, 1e7 * self._axis_steps)
+            lines = probe_all(fn, x, value, steps, objective.bounds, reach=reach)
+        model = Quadratic(fn, x, value, lines)
+        if objective.has_gradient:
+            objective.has_gradient = model.measure_by(objective.gradient)
+        if not objective.has_gradient:
+            model.measure()
+        return model
+
+    def _settle(self, model: Quadratic) -> bool:
+        """If the model proves that a minimum is at hand, step onto it."""
+        # A small eigenvalue can be noise that the error estimate missed, so it needs a wide margin.
+        if model.doubt > (0.2 if model.spectrum[0][0] > 0.1 else 1e-2):
+            return False
+        objective = self.objective
+        step, length = model.newton(model.slope)
+        drift = model.doubt + length * max(line.bend for line in model.lines) / model.spectrum[0][0]
+        if length > 0.3 or drift > 0.25:
+            return False
+        tolerance = max(line.noise + abs(line.quartic) for line in model.lines)
+        for _ in range(5):
+            x = objective.bounds.clip(objective.x + step)
+            # So near the minimum the slopes are more exact than a comparison of two values.
+            if (x == objective.x).all() or not (value := objective.fn(x)) <= objective.value + tolerance:
+                break
+            objective.move(x, value)
+            if length * drift < 1e-6:
+                break
+            lines = [sample(objective.fn, x, value, direction) for direction in model.steps]
+            previous, (step, length) = length, model.newton(np.array([line.slope for line in lines]))
+            if length > previous / 2:
+                break
+        return True
+
+    def _advance(self, model: Quadratic) -> bool:
+        """Take the Newton step, or failing that any way down that the model has seen."""
+        objective = self.objective
+        x, bounds = objective.x, objective.bounds
+        step, length = model.newton(model.slope)
+        if np.isfinite(step).all():
+            if not bounds.contains(x + step):
+                share = np.nanmin(np.where(step != 0, (bounds.clip(x + step) - x) / step, np.nan))
+                step = step * share * (1 + 1e-9)  # just past the first bound met, so as to land on it
+            if objective.descend(step) and (length > 1 or model.spectrum[0][0] > 0):
+                return True
+        if model.spectrum[0][0] < 0:
+            direction = model.least_curved()
+            if objective.descend(direction, 1) or objective.descend(-direction, 1):
+                return True
+        if objective.x is not x:
+            return True
+        line = min(model.lines, key=lambda line: min(line.ahead, line.behind))
+        return min(line.ahead, line.behind) < 0 and objective.descend(
+            line.step if line.ahead < line.behind else -line.step, 1
+        )
+
+    def _negligible(self, x: Floats, value: float, model: Quadratic) -> bool:
+        """Whether the move from ``x`` was too small to matter, as on the slow way into x^4 or a kink."""
+        objective = self.objective
+        moved, gain = np.abs(objective.x - x), value - objective.value
+        if not model.regular or model.error > 0.1:
+            return bool((moved <= 1e-4 * objective.size).all())
+        total = objective.path[0][1] - objective.value
+        return bool((moved <= 1e-9 * objective.size).all() and gain <= 1e-9 * total)
+
+    def _leave_bounds(self) -> bool:
+        """Move inward every parameter that gains by leaving its bound."""
+        x, (lower, upper) = self.objective.x, self.objective.bounds
+        self.loose = []
+        for j in np.flatnonzero(((x == lower) | (x == upper)) & (lower < upper)).tolist():
+            if self._slope_is_unclear(j):
+                self.loose.append(j)
+        return self.objective.x is not x
+
+    def _slope_is_unclear(self, j: int) -> bool:
+        objective = self.objective
+        x, value, (lower, upper) = objective.x, objective.value, objective.bounds
+        inward = np.zeros_like(x)
+        inward[j] = 1 if x[j] == lower[j] else -1
+        widest = (upper[j] - lower[j]) / 2
+        length, shortened = min(FIRST_STEP * objective.size[j], widest), 0
+        for _ in range(10):
+            rise = objective.fn(x + length * inward) - value
+            if rise < -rounding(value):
+                return not objective.descend(length * inward, 1)
+            if rise <= 10 * rounding(value):
+                if shortened or length == widest:
+                    break
+                length = min(64 * length, widest)
+            elif shortened < 2 and 1.2 * rise < objective.fn(x + 2 * length * inward) - value < 2.5 * rise:
+                return False
+            else:
+                length, shortened = length / 32, shortened + 1
+        return True
+
+    def _land_on_bounds(self) -> bool:
+        """Put on its bound any parameter that is too near it to be measured, if that costs nothing."""
+        objective = self.objective
+        before, (lower, upper) = objective.x, objective.bounds
+        nearest = np.where(before - lower < upper - before, lower, upper)
+        for j in self.free():
+            if abs(nearest[j] - before[j]) < FIRST_STEP * objective.size[j]:
+                x = objective.x.copy()
+                x[j] = nearest[j]
+                if (value := objective.fn(x)) <= objective.value + rounding(objective.value):
+                    objective.move(x, value)
+        return objective.x is not before

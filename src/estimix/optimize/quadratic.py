@@ -1,0 +1,170 @@
+"""A quadratic model of a function, measured along directions that suit it.
+
+Differences along the axes lose a narrow valley's floor in the error of its walls. Measured along
+conjugate directions the Hessian is near the identity, however ill-conditioned the problem is.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache, cached_property
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.optimize.lines import INNER, Line, extrapolate, probe, room
+from estimix.optimize.objective import Scalar, Vector
+from estimix.optimize.parameters import Bounds
+
+
+def probe_all(
+    fn: Scalar,
+    x: Floats,
+    value: float,
+    steps: Floats,
+    bounds: Bounds,
+    blur: float = 1e-6,
+    reach: Floats | None = None,
+) -> list[Line]:
+    """A line along each row of ``steps``. No step moves a parameter by more than its ``reach``."""
+    longest = np.full(len(steps), np.inf) if reach is None else 1 / (np.abs(steps) / reach).max(axis=1)
+    if bounds.any_finite:
+        # Cross differences add two steps, so each may take half of the room.
+        longest = np.minimum(longest, [0.49 * room(x, step, bounds) for step in steps])
+    return [probe(fn, x, value, step, limit, blur) for step, limit in zip(steps, longest.tolist(), strict=True)]
+
+
+@cache
+def _oblique(size: int) -> Floats:
+    """Two fixed directions that involve every axis and follow no pattern."""
+    rng = np.random.default_rng(size)
+    return rng.uniform(0.5, 1, (2, size)) * rng.choice([-1, 1], (2, size)) / math.sqrt(size)
+
+
+class Quadratic:
+    """f(x + t @ steps) = value + slope @ t + t @ matrix @ t / 2, from one line for each step.
+
+    The matrix is diagonal until one of the ``measure`` methods has run.
+    """
+
+    def __init__(self, fn: Scalar, x: Floats, value: float, lines: Sequence[Line]) -> None:
+        self.fn, self.x, self.value, self.lines = fn, x, value, lines
+        self.steps = np.array([line.step for line in lines])
+        self.slope = np.array([line.slope for line in lines])
+        self.matrix = np.diag([line.curvature for line in lines])
+        self.heights = np.array([line.signal + line.noise for line in lines])
+        self.regular = all(line.regular for line in lines)
+        self.error = max((abs(line.quartic) / line.signal + line.blur) for line in lines)
+
+    def measure(self) -> None:
+        """Find the cross terms with as few evaluations as keep the matrix trustworthy."""
+        size = len(self.lines)
+        if size == 1:
+            return
+        if size > 4 and self.regular and all(self._gap(w, self._rise(w)) < 1e-6 for w in _oblique(size)):
+            self.error = max(self.error, 1e-6)
+            return
+        forward = self._corners(1)
+        self._set_cross(forward)
+        weights = _oblique(size)[0]
+        rise = self._rise(weights)
+        if self._gap(weights, rise) > 1e-4 * self.spectrum[0][0]:
+            self._set_cross((forward + self._corners(-1)) / 2)
+        self.error = max(self.error, self._gap(weights, rise))
+
+    def measure_precisely(self) -> None:
+        """Find the cross terms to the order of the lines' own curvatures."""
+        outer = (self._corners(1) + self._corners(-1)) / 2
+        inner = (self._corners(INNER) + self._corners(-INNER)) / 2
+        self._set_cross(extrapolate(outer, inner))  # type: ignore[arg-type]
+
+    def measure_by(self, gradient: Vector) -> bool:
+        """Find the cross terms from a gradient. False if the function's values contradict it."""
+        ahead = np.array([gradient(self.x + step) for step in self.steps]) @ self.steps.T
+        behind = np.array([gradient(self.x - step) for step in self.steps]) @ self.steps.T
+        cross = (ahead - behind) / 2
+        gap = np.abs(np.diag(ahead + behind) / 2 - self.slope) + np.abs(np.diag(cross) - np.diag(self.matrix))
+        allowed = 0.5 * self.heights + 1e-3 * np.abs(self.slope)
+        if not (gap <= allowed)[[line.regular for line in self.lines]].all():
+            return False
+        self._set_cross(np.triu(cross + cross.T, 1) / 2)
+        weights = _oblique(len(self.lines))[0]
+        self.error = max(self.error, self._gap(weights, self._rise(weights)))
+        return True
+
+    @cached_property
+    def spectrum(self) -> tuple[Floats, Floats]:
+        """Eigenvalues and eigenvectors of the matrix scaled to a unit diagonal."""
+        root = np.sqrt(self.heights)
+        return np.linalg.eigh(np.clip(self.matrix / root / root[:, None], -1e12, 1e12))
+
+    @property
+    def doubt(self) -> float:
+        """The matrix's error relative to its least curvature; infinite unless it is positive definite."""
+        least = self.spectrum[0][0]
+        return self.error / least if least > 0 and self.regular else math.inf
+
+    def newton(self, slope: Floats) -> tuple[Floats, float]:
+        """The Newton step, turned downhill where curvature is negative, and its length in stencil widths."""
+        values, vectors = self._magnitudes(), self.spectrum[1]
+        root = np.sqrt(self.heights)
+        along = (slope / root) @ vectors
+        step = -(vectors @ (along / values) / root) @ self.steps
+        return step, math.sqrt((along**2 / values).sum() / self.heights.min() / values.min())
+
+    def least_curved(self) -> Floats:
+        """The direction of least, or most negative, curvature."""
+        weights = self.spectrum[1][:, 0] / np.sqrt(self.heights)
+        return weights / np.abs(weights).max() @ self.steps
+
+    def conjugate_steps(self) -> Floats:
+        """Steps along which the function should rise alike, with no cross terms."""
+        values, vectors = self._magnitudes(), self.spectrum[1]
+        # Each line may grow a little, if it has bent less than it is allowed to.
+        heights = [h * min(16, max(1, 1e-3 / (line.bend + 1e-9)) ** 2) for h, line in self._resolved()]
+        if not heights:
+            return self.steps
+        # The symmetric root turns the steps least, so directions that are conjugate already stay put.
+        turn = (vectors / np.sqrt(values)) @ vectors.T
+        lengths = np.minimum(np.sqrt(min(heights) / self.heights), 4)
+        return turn * lengths @ self.steps
+
+    def _resolved(self) -> list[tuple[float, Line]]:
+        return [(height, line) for height, line in zip(self.heights, self.lines, strict=True) if line.regular]
+
+    def _magnitudes(self) -> Floats:
+        return np.maximum(np.abs(self.spectrum[0]), min(max(self.error, 1e-10), 1e-4))
+
+    def _corners(self, t: float) -> Floats:
+        """Cross differences at ``t`` times each pair of steps, in the upper triangle."""
+        steps = t * self.steps
+        rises = [
+            line.slope * t + line.cubic * t**3 + (line.curvature * t**2 + line.quartic * t**4) / 2
+            for line in self.lines
+        ]
+        cross = np.zeros_like(self.matrix)
+        for j in range(1, len(steps)):
+            corners = self.x + steps[j] + steps[:j]
+            cross[:j, j] = [self.fn(corners[i]) - self.value - rises[i] - rises[j] for i in range(j)]
+        return cross / t**2
+
+    def _set_cross(self, upper: Floats) -> None:
+        if not np.isfinite(upper).all():
+            upper, self.error = np.where(np.isfinite(upper), upper, 0.0), math.inf
+        self.matrix = upper + upper.T + np.diag(np.diag(self.matrix))
+        self.__dict__.pop("spectrum", None)
+
+    def _balanced(self, weights: Floats) -> Floats:
+        # Near a bound, many steps together may go further than any two.
+        weights = weights * np.sqrt(self.heights.min() / self.heights)
+        extent = np.abs(weights @ self.steps) / (2 * np.abs(self.steps).max(axis=0) + 1e-300)
+        return weights / max(1.0, extent.max())
+
+    def _rise(self, weights: Floats) -> float:
+        step = self._balanced(weights) @ self.steps
+        return (self.fn(self.x + step) - self.value) + (self.fn(self.x - step) - self.value)
+
+    def _gap(self, weights: Floats, rise: float) -> float:
+        """The model's relative error in predicting the second difference along an oblique direction."""
+        weights = self._balanced(weights)
+        gap = abs(rise - weights @ self.matrix @ weights) / (weights**2 @ self.heights)
+        return float(gap) if gap < math.inf else math.inf

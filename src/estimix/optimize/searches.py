@@ -1,0 +1,219 @@
+"""SciPy's searches, run on a problem rescaled so that its units do not matter."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+from scipy import optimize
+
+from estimix.aliases import Floats, Seed
+from estimix.optimize.lines import FIRST_STEP, Line
+from estimix.optimize.newton import Newton
+from estimix.optimize.objective import EPS, Objective, rounding
+
+# SciPy's BFGS multiplies p x p matrices at every step.
+_LARGEST_DENSE = 100
+
+
+class _Done(Exception):
+    """Leaves a SciPy search from inside its objective."""
+
+
+def _reach(line: Line) -> float:
+    """How many steps away the line's parabola can be believed."""
+    if abs(line.curvature) < 10 * line.noise or not line.regular:
+        return 1 / FIRST_STEP
+    return 1 / line.misfit
+
+
+class Rescaled:
+    """The objective in coordinates z with unit curvature and unit slope at the current point, z = 0."""
+
+    def __init__(self, newton: Newton) -> None:
+        self.objective = objective = newton.objective
+        self.origin, self.level = objective.x, objective.value
+        lines, free = newton.axes(blur=1e-3), newton.free()
+        slopes = np.array([line.slope for line in lines])
+        heights = np.array([max(line.signal + line.noise, abs(line.slope) / _reach(line)) for line in lines])
+        self.unit = float(slopes / heights @ slopes)
+        # Far from a minimum, the drop on offer is large beside the rise over one difference step.
+        self.far = self.unit > 10 * min(heights, default=0.0)
+        if not 0 < self.unit < math.inf:
+            self.unit = max(abs(self.level), 1e-300)
+        lower, upper = objective.bounds
+        self.width = np.minimum(objective.size, np.where(upper > lower, upper - lower, 1))
+        for j, line, height in zip(free, lines, heights, strict=True):
+            if line.regular:
+                self.width[j] = line.step[j] * min(math.sqrt(self.unit / height), _reach(line))
+        self._first_gradient = None
+        if len(free) == len(lower) and all(line.regular for line in lines):
+            steps = np.array([line.step[j] for j, line in enumerate(lines)])
+            self._first_gradient = slopes / steps * self.width / self.unit
+        self._bounded = objective.bounds.any_finite
+        self.lower, self.upper = (lower - self.origin) / self.width, (upper - self.origin) / self.width
+
+    def point(self, z: Floats) -> Floats:
+        x = self.origin + self.width * z
+        if not self._bounded:
+            return x
+        lower, upper = bounds = self.objective.bounds
+        return np.where(z <= self.lower, lower, np.where(z >= self.upper, upper, bounds.clip(x)))
+
+    def value_and_gradient(self, z: Floats) -> tuple[float, Floats]:
+        if self._first_gradient is not None and not z.any():
+            return 0.0, self._first_gradient
+        if not np.isfinite(z).all():
+            raise _Done
+        objective, x = self.objective, self.point(z)
+        value = objective.fn(x)
+        rise = (value - self.level) / self.unit
+        # A line search cannot interpolate an infinite or enormous value: show it a modest wall.
+        if rise > 1e3:
+            return 10.0, np.zeros_like(z)
+        objective.offer(x, value)
+        gradient = objective.gradient(x) if objective.has_gradient else self._differences(x, value)
+        gradient = gradient * self.width / self.unit
+        if self._bounded:
+            gradient[(z < self.lower) | (z > self.upper)] = 0
+        if not np.isfinite(gradient).all():
+            return 10.0, np.zeros_like(z)
+        return rise, gradient
+
+    def _differences(self, x: Floats, value: float) -> Floats:
+        fn = self.objective.fn
+        steps = self.width * math.sqrt(EPS * max(1.0, 4 * abs(value) / self.unit))
+        steps = np.maximum(steps, 1e3 * EPS * np.abs(x))
+        gradient, moved = np.zeros_like(x), x.copy()
+        for j, (here, step) in enumerate(zip(x.tolist(), steps.tolist(), strict=True)):
+            for there in (here + step, here - step):
+                moved[j] = there
+                if there != here and (other := fn(moved)) < math.inf:
+                    gradient[j] = (other - value) / (there - here)
+                    break
+            moved[j] = here
+        return gradient
+
+
+def follow_gradient(problem: Rescaled, method: str) -> None:
+    """One run of "bfgs", "l-bfgs-b", "cg" or "gradient"."""
+    size = len(problem.origin)
+    # Forward differences cannot resolve a slope below this.
+    tolerance = max(1e-6, 10 * math.sqrt(EPS * abs(problem.level) / problem.unit))
+    options, limits = {"gtol": tolerance, "maxiter": 200 + 50 * size}, None
+    if method == "bfgs" and (problem.objective.bounds.any_finite or size > _LARGEST_DENSE):
+        method = "l-bfgs-b"
+    if method == "l-bfgs-b":
+        options |= {"ftol": 1e-14, "maxcor": 20, "maxfun": 10**9}
+        limits = optimize.Bounds(problem.lower, problem.upper)
+    with suppress(_Done):
+        if method == "gradient":
+            _steepest_descent(problem, tolerance)
+        else:
+            fn = problem.value_and_gradient
+            optimize.minimize(fn, np.zeros(size), jac=True, method=method, bounds=limits, options=options)
+
+
+def _steepest_descent(problem: Rescaled, tolerance: float) -> None:
+    """Steps against the gradient, at a rate that halves on failure and grows on success."""
+    z, rate = np.zeros(len(problem.origin)), 1.0
+    value, gradient = problem.value_and_gradient(z)
+    for _ in range(1000):
+        trial = np.clip(z - rate * gradient, problem.lower, problem.upper)
+        if np.abs(trial - z).max() <= rate * tolerance or rate < 1e-12:
+            return
+        new_value, new_gradient = problem.value_and_gradient(trial)
+        if new_value <= value + 0.1 * gradient @ (trial - z):
+            z, value, gradient, rate = trial, new_value, new_gradient, 1.5 * rate
+        else:
+            rate /= 2
+
+
+def natural_widths(newton: Newton) -> Floats:
+    """Each parameter's magnitude; for one that is zero or makes no difference, its scale in the function."""
+    x = newton.objective.x
+    widths = np.where(x == 0, newton.objective.size, np.abs(x))
+    for j, line in zip(newton.free(), newton.axes(blur=1e-3), strict=True):
+        if line.regular and not 1e-3 < line.step[j] / FIRST_STEP / widths[j] < 1e3 or x[j] == 0:
+            widths[j] = line.step[j] / FIRST_STEP or widths[j]
+    return widths
+
+
+def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: int) -> None:
+    """One Nelder-Mead run, from the current point and that point plus each row of ``edges``."""
+    origin, bounds, size = objective.x, objective.bounds, len(edges)
+    lower, upper = bounds
+
+    def fn(z: Floats) -> float:
+        x = origin + z @ edges
+        if bounded:
+            # Reflection, unlike clipping, does not flatten the simplex against a bound.
+            x = bounds.clip(2 * bounds.clip(x) - x)
+        objective.offer(x, value := objective.fn(x))
+        return min(value, 1e300)
+
+    bounded = bounds.any_finite
+    options = {
+        "initial_simplex": np.vstack([np.zeros(size), np.eye(size)]),
+        "xatol": tolerance,
+        "fatol": math.inf,
+        "maxfev": evaluations,
+        "adaptive": size > 4,
+    }
+    optimize.minimize(fn, np.zeros(size), method="nelder-mead", options=options)
+
+
+def restarted_simplex(newton: Newton, restarts: int, tolerance: float) -> None:
+    """Nelder-Mead, begun afresh until a run gains next to nothing."""
+    objective = newton.objective
+    first = objective.value
+    for _ in range(restarts):
+        before = objective.value
+        edges = np.diag(0.1 * natural_widths(newton))
+        simplex(objective, edges, tolerance, 400 * len(edges))
+        gain = before - objective.value
+        if gain <= rounding(before) + tolerance * min(abs(before), first - objective.value):
+            return
+
+
+def anneal(newton: Newton, seed: Seed) -> None:
+    """Simulated annealing within the bounds; where one is missing, within ten widths of the start."""
+    objective = newton.objective
+    origin, level, (lower, upper) = objective.x, objective.value, objective.bounds
+    unit, widths = Rescaled(newton).unit, natural_widths(newton)
+    low = np.where(np.isfinite(lower), lower, origin - 10 * widths)
+    span = np.where(np.isfinite(upper), upper, origin + 10 * widths) - low
+
+    def fn(z: Floats) -> float:
+        x = objective.bounds.clip(low + span * z / 10)
+        objective.offer(x, value := objective.fn(x))
+        return min(max((value - level) / unit, -1e100), 1e100)
+
+    optimize.dual_annealing(
+        fn,
+        [(0, 10)] * len(origin),
+        x0=np.clip(10 * (origin - low) / np.where(span > 0, span, 1), 0, 10),
+        maxfun=10_000,
+        no_local_search=True,
+        seed=np.random.default_rng(seed),
+    )
+
+
+def brent(newton: Newton) -> None:
+    """Brent's method for one parameter: between its bounds if both are finite, else from a bracket."""
+    objective = newton.objective
+    origin, (lower, upper) = objective.x, objective.bounds
+    enclosed = bool(np.isfinite(upper - lower).all())
+    origin, width = (lower, upper - lower) if enclosed else (origin, 0.1 * natural_widths(newton))
+
+    def fn(z: float) -> float:
+        if not math.isfinite(z):
+            raise _Done
+        x = objective.bounds.clip(origin + width * z)
+        objective.offer(x, value := objective.fn(x))
+        return min(value, 1e300)
+
+    with suppress(_Done):
+        if enclosed:
+            optimize.minimize_scalar(fn, bounds=(0, 1), method="bounded", options={"xatol": 1e-9})
+        else:
+            optimize.minimize_scalar(fn, method="brent")

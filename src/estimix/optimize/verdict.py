@@ -1,0 +1,116 @@
+"""Judges an end point that no quadratic model describes: a kink, a quartic bowl, a plateau or a trough.
+
+Such a point is a minimum if the objective rises when a parameter is pushed either way and the others
+are optimised again. A straight probe would not do, for it climbs the wall of a curved, level trough.
+"""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+from scipy import linalg
+
+from estimix.aliases import Floats
+from estimix.optimize.newton import Ending, Newton
+from estimix.optimize.objective import Objective, Stopped, rounding
+from estimix.optimize.parameters import Bounds
+from estimix.optimize.searches import Rescaled, follow_gradient, restarted_simplex
+
+_PUSH = 0.03
+_MOST_SUSPECTS = 4
+
+
+def suspects(newton: Newton, ending: Ending) -> list[int]:
+    """The parameters along which the objective is least surely curved."""
+    found, model = newton.loose[:_MOST_SUSPECTS], newton.model
+    if ending is Ending.PROVED or model is None:
+        return found
+    level = [j for j, line in zip(newton.free(), newton.axes(), strict=True) if min(line[1:3]) <= line.noise]
+    directions = np.array([model.least_curved(), *(line.step for line in model.lines if not line.regular)])
+    directions /= newton.objective.size
+    directions /= np.abs(directions).max(axis=1, keepdims=True) + 1e-300
+    order = linalg.qr(np.nan_to_num(directions), mode="r", pivoting=True)[1][: len(directions)]
+    return list(dict.fromkeys([*level[:_MOST_SUSPECTS], *order[:_MOST_SUSPECTS].tolist(), *found]))
+
+
+def objection(objective: Objective, parameters: Sequence[int], names: Sequence[str]) -> str | None:
+    """Why the current point is no isolated minimum, or None. Moves to any better point that it meets."""
+    if not parameters:
+        return None
+    x, value, bounds = objective.x, objective.value, objective.bounds
+    noise = 10 * _noise(objective)
+    for j in parameters:
+        for sign in (1, -1):
+            pushed, straight = _push(objective, j, sign)
+            if pushed[j] == x[j]:
+                continue
+            if straight == math.inf:
+                return (
+                    f"The search ended at the edge of the region where the objective is finite, in {names[j]!r}. "
+                    "If the {optimum} lies on that edge, give it in bounds."
+                )
+            margin = noise + 1e-6 * abs(straight - value)
+            lowest_at, lowest = _profile(objective, pushed, straight, j, value + margin)
+            if lowest < value - margin:
+                objective.move(lowest_at, lowest)
+                return f"The objective is still improving as {names[j]!r} changes; it may have no {{optimum}}."
+            # A bound close by cuts the push short, and with it the rise.
+            cut_short = pushed[j] in (bounds.lower[j], bounds.upper[j]) and sign * (
+                pushed[j] - x[j]
+            ) < 0.1 * _distance(objective, j)
+            if lowest <= value + margin and not cut_short:
+                return (
+                    f"The objective is flat in a direction that involves {names[j]!r}: "
+                    "that parameter is not identified, or its best value is infinite."
+                )
+    return None
+
+
+def _noise(objective: Objective) -> float:
+    """The spread of the objective over moves too small to matter."""
+    x, size = objective.x, objective.x.size
+    shifts = 1e-13 * np.random.default_rng(0).standard_normal((6, size))
+    values = np.array([objective.fn(objective.bounds.clip(x * (1 + shift))) for shift in shifts])
+    spread = np.abs(values[np.isfinite(values)] - objective.value).max(initial=0)
+    return max(float(spread), rounding(objective.value))
+
+
+def _distance(objective: Objective, j: int) -> float:
+    return _PUSH * min(objective.size[j], objective.bounds.upper[j] - objective.bounds.lower[j])
+
+
+def _push(objective: Objective, j: int, sign: int) -> tuple[Floats, float]:
+    """The current point with one parameter moved, less far if the domain ends, and its value."""
+    pushed = objective.x.copy()
+    for share in (1, 1e-1, 1e-2, 1e-3):
+        pushed[j] = objective.x[j] + sign * share * _distance(objective, j)
+        pushed = objective.bounds.clip(pushed)
+        if (value := objective.fn(pushed)) < math.inf:
+            break
+    return pushed, value
+
+
+def _profile(outer: Objective, start: Floats, value: float, j: int, enough: float) -> tuple[Floats, float]:
+    """The lowest point found with parameter ``j`` held. The search ends early below ``enough``."""
+    others = np.arange(len(start)) != j
+    if not others.any() or value <= enough:
+        return start, value
+
+    def whole(z: Floats) -> Floats:
+        x = start.copy()
+        x[others] = z
+        return x
+
+    bounds: Bounds = outer.bounds.take(others)
+    size = len(start)
+    budget = 2000 + 200 * size + 10 * size**2
+    inner = Objective(lambda z: outer.fn(whole(z)), start[others], value, bounds, budget)
+    inner.typical = outer.size[others]
+    newton = Newton(inner)
+    with suppress(Stopped):
+        follow_gradient(Rescaled(newton), "bfgs")
+        if inner.value > enough and newton.run(15) is not Ending.PROVED and inner.value > enough:
+            restarted_simplex(newton, 3, 1e-9)
+    outer.fn(start)  # raises if it was the outer budget that stopped the search
+    return whole(inner.x), inner.value
