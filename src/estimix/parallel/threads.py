@@ -23,11 +23,16 @@ Value = TypeVar("Value")
 _cores_are_shared = ContextVar("cores_are_shared", default=False)
 
 
+def cores_are_shared() -> bool:
+    """Whether this code is running as one of the runner's tasks."""
+    return _cores_are_shared.get()
+
+
 def resolve_threads(threads: int | None) -> int:
     """The number of threads to use. None means every core allowed, or 1 inside a replication."""
     if threads is not None:
         return check_count("threads", threads, maximum=MAX_THREADS)
-    return 1 if _cores_are_shared.get() else _allowed_cores(os.getpid())
+    return 1 if cores_are_shared() else _allowed_cores(os.getpid())
 
 
 @functools.lru_cache(maxsize=1)

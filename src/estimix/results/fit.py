@@ -11,10 +11,16 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import check_level
-from estimix.report.summary import Column, Summarized, Summary, Table
+from estimix.report.summary import Summarized, Summary, Table
 from estimix.report.table import Sections
-from estimix.results import intervals
+from estimix.results import hypothesis, intervals
+from estimix.results.hypothesis import HypothesisTest
+from estimix.results.restrictions import linear_system
+
+# These bring in SciPy's optimisers or the process pool, so the methods that need them import them.
+if TYPE_CHECKING:
+    from estimix.results.bootstrap import Bootstrap
+    from estimix.results.profile import Profile
 
 
 class Fit(Summarized):
@@ -130,18 +136,91 @@ class Fit(Summarized):
         Summary
             It prints as text, and has ``to_frame``, ``to_html``, ``to_markdown`` and ``to_latex``.
         """
+        untested = set(self._untested())
         columns = intervals.inference_columns(
             self._estimates,
             self.standard_errors,
             self._limits(level),
             level,
             self._test_df(),
-            untested=[name in self._untested() for name in self.names],
+            untested=[name in untested for name in self.names],
         )
-        notes = list(self._notes())
-        if not self.converged:
-            notes.insert(0, f"Not converged: {self.message}")
-        return Summary(self._title(), self._facts(), [Table(self.names, columns, sections=self._sections())], notes)
+        table = Table(self.names, columns, sections=self._sections())
+        return Summary(self._title(), self._facts(), [table], [*self._doubts(), *self._notes()])
+
+    def wald_test(self, restrictions: Any, values: Any = None) -> HypothesisTest:
+        """Test linear restrictions jointly: by F where the fit has t statistics, otherwise by chi-squared.
+
+        Parameters
+        ----------
+        restrictions : str, list of str, dict or matrix
+            Equations, such as ``"hp = 0, wt = 2*hp"``; names, each tested against zero; a dict of names
+            and values; or a matrix with a row for each restriction and a column for each parameter.
+        values : number or vector, optional
+            What the names, or the rows of the matrix, equal under the hypothesis. The default is zero.
+
+        Returns
+        -------
+        HypothesisTest
+            With ``statistic``, ``df`` and ``pvalue``.
+        """
+        matrix, right = linear_system(restrictions, values, self.names)
+        return hypothesis.wald_test(
+            matrix, right, self.names, self._estimates, self._covariance, self._test_df(), self._doubts()
+        )
+
+    def delta(self, fn: Callable[[Any], Any]) -> Fit:
+        """Estimate a function of the parameters, with standard errors by the delta method.
+
+        Parameters
+        ----------
+        fn : callable
+            Takes the parameters as a float array, which can also be indexed by name, and returns a number,
+            a vector, or a dict of numbers: ``lambda p: p["wt"] / p["hp"]``.
+
+        Returns
+        -------
+        Fit
+            The function's values, with ``params``, ``se``, ``cov``, ``conf_int``, ``wald_test`` and ``summary``.
+        """
+        from estimix.results.delta import delta_method
+
+        return _DerivedFit(
+            self, *delta_method(fn, self.names, self._estimates, self._covariance, self._ranges())
+        )
+
+    def bootstrap(
+        self,
+        replications: int = 1000,
+        *,
+        method: str | None = None,
+        seed: Seed = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> Bootstrap:
+        """Refit the model to resampled data. A mixture's components are matched to this fit's.
+
+        Parameters
+        ----------
+        replications : int
+            The number of resamples.
+        method : {"cases", "clusters", "parametric"}, optional
+            Resample rows, resample whole clusters, or draw a new response from the fitted model. The default
+            is "clusters" if the fit has them, and otherwise "cases".
+        seed, executor, threads, batch_size, progress
+            As in ``estimix.study``. A seed gives the same result on any executor and any number of cores.
+
+        Returns
+        -------
+        Bootstrap
+            With ``estimates``, ``se``, ``cov``, ``bias``, ``conf_int()``, ``failures`` and ``summary()``.
+        """
+        from estimix.results.bootstrap import bootstrap
+
+        options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
+        return bootstrap(self, replications, method, seed, **options)
 
     def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
         """This fit with its components numbered as in ``reference``. Only a mixture has any to renumber.
@@ -182,13 +261,24 @@ class Fit(Summarized):
         """Degrees of freedom of t and F tests. Infinity gives z and chi-squared tests."""
         return self.df_resid if self.use_t else math.inf
 
+    def _bootstrap_notes(self) -> list[str]:
+        """Cautions for the foot of a bootstrap's summary."""
+        return []
+
     # Shared steps.
+
+    def _doubts(self) -> list[str]:
+        return [] if self.converged else [f"Not converged: {self.message}"]
+
+    def _ranges_by_position(self) -> dict[int, tuple[float, float]]:
+        ranges = self._ranges()
+        return {row: ranges[name] for row, name in enumerate(self.names) if name in ranges}
 
     def _index(self) -> pd.Index:
         return intervals.name_index(self.names)
 
     def _series(self, values: Floats, name: str) -> pd.Series:
-        return pd.Series(values, index=self._index(), name=name, copy=False)
+        return intervals.named_series(values, self.names, name)
 
     def _statistics(self) -> Floats:
         statistics = intervals.ratios(self._estimates, self.standard_errors)
@@ -198,9 +288,33 @@ class Fit(Summarized):
 
     def _limits(self, level: float) -> Floats:
         """Lower and upper confidence limits, one row a parameter."""
-        ranges = self._ranges()
-        restricted = {row: ranges[name] for row, name in enumerate(self.names) if name in ranges}
-        return intervals.wald_limits(self._estimates, self.standard_errors, level, self._test_df(), restricted)
+        ranges = self._ranges_by_position()
+        return intervals.wald_limits(self._estimates, self.standard_errors, level, self._test_df(), ranges)
+
+
+class _DerivedFit(Fit):
+    """A function of another fit's parameters."""
+
+    def __init__(self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats) -> None:
+        super().__init__(
+            model=None,
+            names=names,
+            estimates=estimates,
+            covariance=covariance,
+            nobs=source.nobs,
+            converged=source.converged,
+            message=source.message,
+            df_resid=source._test_df() if source.use_t else source.df_resid,
+            use_t=source.use_t,
+        )
+
+    def _title(self) -> str:
+        return "Delta method"
+
+    def _notes(self) -> list[str]:
+        if np.isnan(self._covariance).any():
+            return ["A value has no standard error if it depends on a parameter that has none."]
+        return []
 
 
 class LikelihoodFit(Fit):
@@ -230,6 +344,46 @@ class LikelihoodFit(Fit):
         if self.nobs is None:
             raise ValueError("BIC needs the number of observations. Pass nobs= when fitting.")
         return math.log(self.nobs) * self.n_parameters - 2 * self.loglik
+
+    def lr_test(self, other: LikelihoodFit) -> HypothesisTest:
+        """The likelihood-ratio test between this fit and another to the same data.
+
+        Parameters
+        ----------
+        other : fit
+            A larger or a smaller model. The one with fewer parameters must be a restriction of the other.
+
+        Returns
+        -------
+        HypothesisTest
+            With ``statistic``, ``df`` and ``pvalue``.
+        """
+        if not isinstance(other, LikelihoodFit):
+            raise TypeError(f"other must be a fit with a likelihood, not {type(other).__name__}.")
+        return hypothesis.likelihood_ratio_test(self, other)
+
+    def profile(self, name: str, *, level: float = 0.95) -> Profile:
+        """The profile likelihood of one parameter, and the confidence interval that it gives.
+
+        Parameters
+        ----------
+        name : str
+            The parameter, as named in ``params``.
+        level : float
+            The confidence level.
+
+        Returns
+        -------
+        Profile
+            With ``interval``, ``table``, ``plot()`` and ``summary()``.
+        """
+        from estimix.results.profile import Profile
+
+        return Profile(self, name, level)
+
+    def _is_likelihood(self) -> bool:
+        """False with relative weights or clusters, where a difference of deviances is not chi-squared."""
+        return True
 
     def _facts(self) -> list[tuple[str, Any]]:
         facts = [*super()._facts(), ("Log-likelihood", f"{self.loglik:.3f}"), ("AIC", f"{self.aic:.3f}")]

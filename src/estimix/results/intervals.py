@@ -81,6 +81,11 @@ def name_index(names: tuple[str, ...]) -> pd.Index:
     return _cached_index(names).view()
 
 
+def named_series(values: Floats, names: tuple[str, ...], label: str) -> pd.Series:
+    """``values``, which are not copied, by name."""
+    return pd.Series(values, index=name_index(names), name=label, copy=False)
+
+
 def interval_frame(limits: Floats, index: pd.Index) -> pd.DataFrame:
     """Limits in the form that every ``conf_int`` returns."""
     return pd.DataFrame(limits, index=index, columns=name_index(("lower", "upper")), copy=False)

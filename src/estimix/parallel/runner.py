@@ -1,0 +1,113 @@
+"""The one runner for studies, bootstraps and model selection."""
+
+import math
+import multiprocessing
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from typing import Any, TypeVar
+
+import numpy as np
+
+from estimix.aliases import Seed
+from estimix.arguments import check_count, check_flag
+from estimix.parallel.batch import counting_failures, run_batch
+from estimix.parallel.local import Record, run_locally
+from estimix.parallel.progress import Progress
+from estimix.parallel.shipping import Parcel
+from estimix.parallel.threads import cores_are_shared, resolve_threads
+
+MAX_REPLICATIONS = 10_000_000
+
+Value = TypeVar("Value")
+
+
+class Streams:
+    """Independent random streams by number. A stream depends on the seed and its number, and on nothing else."""
+
+    def __init__(self, seed: Seed) -> None:
+        try:
+            root = np.random.default_rng(seed)
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"seed must be None, an integer from 0 up, or a Generator, not {seed!r}."
+            ) from None
+        self.entropy = root.integers(2**32, size=4, dtype=np.uint32)
+
+    def __call__(self, number: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(number,)))
+
+
+def run_tasks(
+    task: Callable[[int], Value],
+    count: int,
+    *,
+    executor: Executor | None = None,
+    threads: int | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+    label: str = "",
+    watch: Callable[[Value], object] | None = None,
+) -> list[Value]:
+    """``[task(0), ..., task(count - 1)]``, on the local cores or on an executor.
+
+    Each task has one core, and emits no ConvergenceWarning. An error in a task ends the run. A task that needs
+    random numbers takes them from ``Streams``, and then its value does not depend on where it runs.
+
+    Parameters
+    ----------
+    task : callable
+        May be a lambda or a closure.
+    count : int
+    executor : concurrent.futures.Executor, optional
+        It is left running.
+    threads : int, optional
+        Local cores to use when there is no executor.
+    batch_size : int, optional
+        Tasks in each submission to the executor.
+    progress : bool
+        Whether long work shows a bar, headed by ``label``.
+    watch : callable, optional
+        Sees each value as it arrives, and may end the run by raising.
+    """
+    cores = resolve_threads(threads)
+    if threads is None and multiprocessing.parent_process() is not None:
+        cores = 1  # a worker of the user's own pool, whose siblings have the other cores
+    # Batches are few enough for their overhead to vanish, and many enough to balance a cluster.
+    size = math.isqrt(count) // 2 + 1 if batch_size is None else check_count("batch_size", batch_size)
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}. "
+            "For Dask, pass client.get_executor()."
+        )
+    values: list[Any] = [None] * count
+    with Progress(count, label, show=check_flag("progress", progress) and not cores_are_shared()) as bar:
+
+        def record(numbers: range, batch: list[Value]) -> None:
+            values[numbers.start : numbers.stop] = batch
+            bar.advance(len(batch))
+            if watch is not None:
+                for value in batch:
+                    watch(value)
+
+        if executor is None:
+            run_locally(task, count, cores, record)
+        else:
+            with counting_failures():  # restores the warning filters, whatever order threads leave them in
+                _run_on(executor, task, count, size, record)
+    return values
+
+
+def _run_on(executor: Executor, task: Callable[[int], Any], count: int, size: int, record: Record) -> None:
+    parcel = Parcel(task, with_user_code=True)
+    pending = {}
+    try:
+        for first in range(0, count, size):
+            numbers = range(first, min(first + size, count))
+            pending[executor.submit(run_batch, parcel, numbers)] = numbers
+        while pending:
+            # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
+            for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
+                record(pending.pop(future), future.result().value)
+    finally:
+        for future in pending:
+            future.cancel()

@@ -1,0 +1,142 @@
+"""Wald and likelihood-ratio tests."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimix.aliases import Floats
+from estimix.report.summary import Column, Summarized, Summary, Table
+from estimix.results.restrictions import describe
+
+# Relative to the size of its terms, a variance this small has lost nearly all its digits to rounding.
+SINGULAR = 1e-13
+
+
+@dataclass(frozen=True, repr=False)
+class HypothesisTest(Summarized):
+    """The result of a test.
+
+    Attributes
+    ----------
+    statistic : float
+        An F statistic if there is a ``df_resid``, otherwise chi-squared.
+    df : int
+        The number of restrictions.
+    df_resid : float or None
+        The F statistic's second degrees of freedom.
+    pvalue : float
+    notes : tuple of str
+        What was tested, and any reason for caution.
+    """
+
+    title: str
+    statistic: float
+    df: int
+    df_resid: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def pvalue(self) -> float:
+        """The probability of a statistic at least this large under the hypothesis."""
+        if self.df_resid is None:
+            return float(special.chdtrc(self.df, self.statistic))
+        return float(special.fdtrc(self.df, self.df_resid, self.statistic))
+
+    def summary(self) -> Summary:
+        """The statistic and its p-value, with what was tested."""
+        columns: dict[str, Any] = {"statistic": Column([self.statistic], "Statistic"), "df": [self.df]}
+        if self.df_resid is not None:
+            columns["df_resid"] = Column([self.df_resid], "Residual df")
+        columns["p"] = Column([self.pvalue], "p-value", "p")
+        return Summary(
+            self.title, (), [Table(["Chi-squared" if self.df_resid is None else "F"], columns)], self.notes
+        )
+
+
+def wald_test(
+    matrix: Floats,
+    values: Floats,
+    names: Sequence[str],
+    estimates: Floats,
+    covariance: Floats,
+    df: float,
+    notes: Sequence[str],
+) -> HypothesisTest:
+    """Tests ``matrix @ estimates = values``: by F with ``df`` degrees of freedom, or chi-squared if infinite."""
+    hypothesis = ", ".join(describe(row, value, names) for row, value in zip(matrix, values, strict=True))
+    # Parameters that are not involved are left out, so that a missing error of theirs does no harm.
+    used = np.flatnonzero(matrix.any(axis=0))
+    matrix, estimates, covariance = matrix[:, used], estimates[used], covariance[np.ix_(used, used)]
+    for j, estimate, variance in zip(used, estimates, covariance.diagonal(), strict=True):
+        if not (math.isfinite(estimate) and 0 <= variance < math.inf):
+            raise ValueError(f"restrictions: {names[j]!r} has no standard error, so it has no Wald test.")
+    # Dividing each restriction by its largest possible error makes the check for singularity free of units.
+    size = np.abs(matrix) @ np.sqrt(covariance.diagonal())
+    size[size == 0] = 1
+    scaled = matrix / size[:, None]
+    variances, directions = np.linalg.eigh(scaled @ covariance @ scaled.T)
+    if not variances[0] > SINGULAR:
+        raise ValueError(
+            f"restrictions: the covariance of {hypothesis} is singular. One restriction may follow from the "
+            "others, or be fixed by the model; or there are too few clusters, or nearly collinear columns."
+        )
+    distances = directions.T @ ((matrix @ estimates - values) / size)
+    statistic, count = float(np.sum(distances**2 / variances)), len(matrix)
+    all_notes = (f"Hypothesis: {hypothesis}", *notes)
+    if df == math.inf:
+        return HypothesisTest("Wald test", statistic, count, None, all_notes)
+    return HypothesisTest("Wald test", statistic / count, count, df, all_notes)
+
+
+def likelihood_ratio_test(first: Any, second: Any) -> HypothesisTest:
+    """Tests whichever of two likelihood fits has fewer parameters against the other."""
+    smaller, larger = sorted([first, second], key=lambda fit: fit.n_parameters)
+    _check_same_data(smaller, larger)
+    if not (smaller._is_likelihood() and larger._is_likelihood()):
+        raise ValueError("With weights or clusters the likelihood ratio is not chi-squared. Use wald_test.")
+    count = larger.n_parameters - smaller.n_parameters
+    if count == 0:
+        raise ValueError(
+            f"other: both fits have {larger.n_parameters} parameters, so neither is nested in the other. "
+            "Compare their AIC or BIC."
+        )
+    notes = [
+        f"Log-likelihood {smaller.loglik:.4f} with {smaller.n_parameters} parameters, "
+        f"against {larger.loglik:.4f} with {larger.n_parameters}.",
+        *larger._lr_notes(smaller),
+    ]
+    for size, fit in (("smaller", smaller), ("larger", larger)):
+        if not fit.converged:
+            notes.append(f"Not to be trusted, as the {size} fit did not converge: {fit.message}")
+    statistic = 2 * (larger.loglik - smaller.loglik)
+    if not statistic > -1e-6 - 1e-12 * abs(larger.loglik):
+        raise ValueError(
+            f"other: the fit with more parameters has the lower log-likelihood ({larger.loglik:.6g} against "
+            f"{smaller.loglik:.6g}). The models are not nested, or that fit is not at its maximum."
+        )
+    return HypothesisTest("Likelihood-ratio test", max(statistic, 0.0), count, None, tuple(notes))
+
+
+def _check_same_data(first: Any, second: Any) -> None:
+    if None not in (first.nobs, second.nobs) and first.nobs != second.nobs:
+        raise ValueError(
+            f"other: the fits have different data, with {first.nobs:,} and {second.nobs:,} observations. "
+            "If a column of one model has missing values, drop those rows before fitting either."
+        )
+    responses = [_sorted_response(first), _sorted_response(second)]
+    if responses[0] is not None and responses[1] is not None and not np.array_equal(*responses):
+        raise ValueError("other: the fits have different data, as their responses differ.")
+
+
+def _sorted_response(fit: Any) -> Floats | None:
+    """The distinct responses and their counts, which the order of the rows cannot change."""
+    response = fit._response()
+    if response is None:
+        return None
+    distinct, codes = np.unique(response, return_inverse=True)
+    counts = np.bincount(codes, weights=fit.model.freq_weights)
+    return np.stack([distinct, counts])[:, counts > 0]
