@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport copysign, fabs, hypot, sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memset
-from scipy.linalg.cython_blas cimport dnrm2
+from scipy.linalg.cython_blas cimport daxpy, ddot, dnrm2, dscal
 from scipy.linalg.cython_lapack cimport dtpqrt
 
 import numpy as np
@@ -13,9 +13,8 @@ import numpy as np
 cnp.import_array()
 
 cdef enum:
-    LANES = 16  # separate partial sums, so that a dot product vectorises without reordering
     ROWS = 256  # a block of this many rows stays in the fastest caches
-    LAPACK_FROM = 48  # columns from which matrix products beat one reflection at a time
+    LAPACK_FROM = 64  # columns from which matrix products beat one reflection at a time
     PANEL = 16
     BLOCKS_PER_GROUP = 64
 
@@ -25,30 +24,19 @@ cdef struct Column:
     Py_ssize_t stride
 
 
-cdef inline double dot(const double* a, const double* b, Py_ssize_t count) noexcept nogil:
-    cdef double sums[LANES]
-    cdef double total = 0
-    cdef Py_ssize_t i, lane
-    for lane in range(LANES):
-        sums[lane] = 0
-    for i in range(count // LANES):
-        for lane in range(LANES):
-            sums[lane] += a[i * LANES + lane] * b[i * LANES + lane]
-    for lane in range(LANES):
-        total += sums[lane]
-    return total
-
-
 cdef void reflect(double* R, double* block, Py_ssize_t rows, Py_ssize_t p) noexcept nogil:
-    """Fold a block into R, one reflection a column. Both are column-major; rows is a multiple of LANES."""
-    cdef Py_ssize_t i, j, k
+    """Fold a block into R, one reflection a column. Both are column-major.
+
+    BLAS picks the widest vectors that the CPU has, and keeps calls this short on one thread.
+    """
+    cdef Py_ssize_t j, k
     cdef int count = <int>rows, one = 1
     cdef double norm, top, pivot, tau, step
     cdef double* v
     cdef double* other
     for j in range(p):
         v = block + j * rows
-        norm = sqrt(dot(v, v, rows))
+        norm = sqrt(ddot(&count, v, &one, v, &one))
         if not 1e-140 < norm < 1e140:  # the squares may have overflowed or vanished
             norm = dnrm2(&count, v, &one)
             if norm < 1e-300:
@@ -57,15 +45,13 @@ cdef void reflect(double* R, double* block, Py_ssize_t rows, Py_ssize_t p) noexc
         pivot = -copysign(hypot(top, norm), top)
         tau = (pivot - top) / pivot
         step = 1 / (top - pivot)
-        for i in range(rows):
-            v[i] *= step
+        dscal(&count, &step, v, &one)
         R[j * p + j] = pivot
         for k in range(j + 1, p):
             other = block + k * rows
-            step = tau * (R[k * p + j] + dot(v, other, rows))
-            R[k * p + j] -= step
-            for i in range(rows):
-                other[i] -= step * v[i]
+            step = -tau * (R[k * p + j] + ddot(&count, v, &one, other, &one))
+            R[k * p + j] += step
+            daxpy(&count, &step, v, &one, other, &one)
 
 
 cdef void fold(double* R, double* block, Py_ssize_t rows, Py_ssize_t p, double* work) noexcept nogil:
@@ -76,19 +62,15 @@ cdef void fold(double* R, double* block, Py_ssize_t rows, Py_ssize_t p, double* 
         dtpqrt(&m, &n, &trapezoid, &panel, R, &n, block, &m, work, &panel, work + PANEL * p, &info)
 
 
-cdef inline Py_ssize_t padded(Py_ssize_t rows) noexcept nogil:
-    return (rows + LANES - 1) // LANES * LANES
-
-
 cdef void gather(
     double* block, const Column* columns, Py_ssize_t p, Column weights, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
-    """Copy weighted rows into the block, and pad it with rows of zeros."""
-    cdef Py_ssize_t i, j, stride, rows = padded(count)
+    """Copy weighted rows into the block."""
+    cdef Py_ssize_t i, j, stride
     cdef const char* source
     cdef double* target
     for j in range(p):
-        stride, target = columns[j].stride, block + j * rows
+        stride, target = columns[j].stride, block + j * count
         source = columns[j].data + start * stride
         for i in range(count):
             target[i] = (<const double*>(source + i * stride))[0]
@@ -96,8 +78,6 @@ cdef void gather(
             source = weights.data + start * weights.stride
             for i in range(count):
                 target[i] *= (<const double*>(source + i * weights.stride))[0]
-        for i in range(count, rows):
-            target[i] = 0
 
 
 cdef void fold_rows(
@@ -108,7 +88,7 @@ cdef void fold_rows(
     while start < stop:
         count = min(<Py_ssize_t>ROWS, stop - start)
         gather(block, columns, p, weights, start, count)
-        fold(R, block, padded(count), p, block + ROWS * p)
+        fold(R, block, count, p, block + ROWS * p)
         start += count
 
 
@@ -139,7 +119,8 @@ def triangular_factor(columns, sqrt_weights):
         p = 0
         for array in arrays:
             for j in range(1 if array.ndim == 1 else array.shape[1]):
-                sources[p] = Column(cnp.PyArray_BYTES(array) + j * array.strides[array.ndim - 1], array.strides[0])
+                sources[p].data = cnp.PyArray_BYTES(array) + j * array.strides[array.ndim - 1]
+                sources[p].stride = array.strides[0]
                 p += 1
         return factor(sources, n, p, weights)
     finally:

@@ -110,12 +110,14 @@ class Formulas:
             return self.table.column(name)
         return self.table.rows.read(self._scope()[name], f"The variable {name!r}")
 
-    def evaluate(self, rows: FeatureRows) -> None:
+    def evaluate(self, rows: FeatureRows, freq_weights: Floats | None) -> None:
         """Learn every feature from the rows that are kept."""
         rows.take()
         for atom, feature in self.features.items():
-            if feature.expression is not None:
+            if feature.expression is not None and not feature.looks_back:
                 _refuse_infinite_input(feature, rows)
+                if freq_weights is not None:
+                    feature.expression.learn_from_repeats(rows.columns, freq_weights)
             self._values[atom] = feature.learn(rows.raw(feature), rows.columns, numeric=atom == self.response)
 
     def block(self, part: str, selection: Selection) -> Block:
@@ -147,5 +149,5 @@ def _refuse_infinite_input(feature: Feature, rows: FeatureRows) -> None:
     """An expression such as 1/x would hide an infinite value."""
     for name in feature.variables:
         values = rows.columns[name]
-        if not feature.looks_back and values.dtype.kind == "f":
+        if values.dtype.kind == "f":
             check_finite(values.astype(np.float64, copy=False), f"Column {name!r}")

@@ -61,11 +61,19 @@ def build_design(
             inputs.add_part(part, given)
         design = inputs.design({"weights": weights, "freq_weights": freq_weights, "cluster": cluster})
     if is_constant(design.y):
-        rows = "its only row" if design.n_rows == 1 else f"all {design.n_rows:,} rows"
-        raise ValueError(f"The response {design.response!r} is constant: it is {design.y[0]:g} in {rows}.")
+        raise _constant_response(design)
     if instrumental:
         design.blocks.setdefault("instruments", design.blocks["location"])
     return design
+
+
+def _constant_response(design: Design) -> ValueError:
+    start = f"The response {design.response!r} is constant"
+    if design.n_rows == 1:
+        return ValueError(
+            f"{start}, as there is only one row to fit. A model needs more rows than parameters."
+        )
+    return ValueError(f"{start}: it is {design.y[0]:g} in all {design.n_rows:,} rows.")
 
 
 def _are_clean_arrays(y: Any, X: Any) -> bool:
@@ -159,7 +167,7 @@ class _Inputs:
         options.drop_weightless(selection)
 
         if formulas and feature_rows:
-            formulas.evaluate(feature_rows)
+            formulas.evaluate(feature_rows, selection.take(options.values.get("freq_weights")))
         design = self._assemble(selection)
         design.variables = feature_rows.columns if feature_rows else {}
         design.n_dropped, design.n_zero_weight = self.rows.count - n_complete, n_complete - selection.n_rows

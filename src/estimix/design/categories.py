@@ -12,9 +12,7 @@ from ..arguments import suggestion
 from .limits import MAX_LEVELS
 from .scope import Categories
 from .table import listed
-from .values import Values, refuse_numbers_as_text
-
-_SAMPLE_OF_LEVELS = 1000
+from .values import Values, is_text, refuse_numbers_as_text
 
 
 def factorize(values: Values, what: str) -> tuple[Ints, Any]:
@@ -26,10 +24,7 @@ def factorize(values: Values, what: str) -> tuple[Ints, Any]:
 
 
 class Coding:
-    """The levels that a variable had in fitting, and the contrasts that stand for them.
-
-    ``learn`` and ``codes`` give each row's position among the levels.
-    """
+    """The levels that a variable had in fitting, and the contrasts that stand for them."""
 
     def __init__(self, name: str, levels: list[Any], contrasts: Any) -> None:
         self.name, self.levels = name, levels
@@ -41,16 +36,17 @@ class Coding:
 
     @classmethod
     def learn(cls, name: str, values: Values, marked: Categories | None) -> tuple["Coding", Ints]:
+        """The coding of these values, and each row's position among its levels."""
         codes, distinct = factorize(values, name)
-        is_text = marked is None and not isinstance(values.dtype, pd.CategoricalDtype)
-        if is_text:
-            refuse_numbers_as_text(distinct[:_SAMPLE_OF_LEVELS], np.bincount(codes)[:_SAMPLE_OF_LEVELS], name)
+        is_bare_text = marked is None and is_text(values)
+        if is_bare_text:
+            refuse_numbers_as_text(distinct, np.bincount(codes), name)
         if len(distinct) > MAX_LEVELS:
             raise ValueError(
                 f"{name} has {len(distinct):,} levels, past the limit of {MAX_LEVELS:,}. Is it an identifier?"
             )
         present = _as_list(distinct)
-        if is_text:
+        if is_bare_text:
             _refuse_padded(name, present)
         if marked is not None and marked.levels is not None:
             order = list(dict.fromkeys(marked.levels))

@@ -12,14 +12,17 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
+from ..aliases import Floats
 from ..arguments import suggestion
 from .formula import QUOTED
+from .limits import MAX_REPEATED_ROWS
 from .scope import BUILT_IN
 from .table import Table
-from .values import Values, refuse_numbers_as_text
+from .values import Values, is_text, refuse_numbers_as_text
 
 _LAGS = {"lag", "shift", "diff", "pct_change", "rolling"}
 _ROW_WISE = ("C", "I", "factor", "log", "abs")
+_UNKNOWN = object()
 _RESERVED = ("C", "I")  # common names for other things, which must not hide the formula's own
 
 
@@ -34,6 +37,7 @@ class Program(NamedTuple):
     code: CodeType
     slots: tuple[Slot, ...]  # the code reads slot i as the variable _i
     looks_back: bool  # it reads earlier rows, so it has to see them before any is dropped
+    indexes: bool  # it has a subscript or an attribute, such as x[0], which may reach other rows
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -44,12 +48,14 @@ class _Rewriter(ast.NodeTransformer):
         self.slots: dict[Slot, int] = {}
         self.calls = 0
         self.repeated = False
+        self.indexes = False
 
     def use(self, node: ast.expr, role: str) -> ast.expr:
         if isinstance(node, ast.Name) and node.id not in self.local:
             return self.slot(self.quoted.get(node.id, node.id), role)
         if isinstance(node, ast.Attribute) and role != "call" and ast.unparse(node) in self.dotted:
             return self.slot(ast.unparse(node), role)
+        self.indexes |= role != "call" and isinstance(node, ast.Subscript | ast.Attribute)
         match node:
             case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
                 return self.slot(name, role)
@@ -108,7 +114,7 @@ def _compile(source: str, dotted: tuple[str, ...]) -> Program:
     called = {ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call)}
     rewriter = _Rewriter(quoted, dotted, local)
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    return Program(code, tuple(rewriter.slots), not called.isdisjoint(_LAGS))
+    return Program(code, tuple(rewriter.slots), not called.isdisjoint(_LAGS), rewriter.indexes)
 
 
 def _number(value: Any) -> Any:
@@ -142,7 +148,7 @@ class Expression:
         self.states: dict[int, dict[str, Any]] = {}
         self.summaries: dict[int, Any] = {}
         self.learnt = False
-        self.calls_unknown_code = False
+        self.may_mix_rows = self.program.indexes
         variables = []
         for slot in self.program.slots:
             if slot.role != "call" and is_variable(slot.name):
@@ -176,6 +182,8 @@ class Expression:
 
         def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             if site in self.summaries:
+                if self.summaries[site] is _UNKNOWN:
+                    self.summaries[site] = function(*args, **kwargs)
                 return self.summaries[site]
             if getattr(function, "__is_stateful_transform__", False):
                 return function(*args, _state=self.states.setdefault(site, {}), **kwargs)
@@ -204,18 +212,33 @@ class Expression:
         self.learnt = True
         return result
 
+    def learn_from_repeats(self, columns: Mapping[str, Values], counts: Floats) -> None:
+        """Have transforms learn what they would if each row appeared ``counts`` times."""
+        self.evaluate(columns, len(counts))
+        if not self.states and not self.summaries:
+            return
+        if counts.sum() > MAX_REPEATED_ROWS:
+            raise ValueError(
+                f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more than the "
+                f"limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
+            )
+        rows = np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+        repeated = {name: columns[name][rows] for name in self.variables}
+        self.states, self.summaries = {}, dict.fromkeys(self.summaries, _UNKNOWN)
+        self.evaluate(repeated, len(rows))
+
     def _learn(self, site: int, function: Any, result: Any, n_rows: int) -> None:
         """Keep a summary such as ``x.mean()``, so that new rows meet the value that the fit used."""
-        is_array = isinstance(result, np.ndarray | pd.Series)
-        if pd.api.types.is_scalar(result) or (is_array and result.shape[:1] != (n_rows,)):
+        is_small = isinstance(result, np.ndarray | pd.Series) and 2 * result.size < n_rows
+        if is_small or pd.api.types.is_scalar(result):
             self.summaries[site] = result
         elif not isinstance(function, np.ufunc) and not any(function is BUILT_IN[name] for name in _ROW_WISE):
-            self.calls_unknown_code = True
+            self.may_mix_rows = True
 
     def _blame_text(self, columns: Mapping[str, Values]) -> None:
         for name in self.variables:
-            if columns[name].dtype.kind == "O" and columns[name].ndim == 1:
-                counts = pd.Series(columns[name]).value_counts().head(1000)
+            if columns[name].ndim == 1 and is_text(columns[name]):
+                counts = pd.Series(columns[name]).value_counts()
                 refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
 
     def __getstate__(self) -> bytes:

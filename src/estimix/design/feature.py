@@ -50,7 +50,7 @@ class Feature:
 
     def learn(self, raw: "Raw", columns: Mapping[str, Values], numeric: bool = False) -> Evaluated:
         self.kinds = {name: kind_of(columns[name]) for name in self.variables}
-        if self.expression is not None and self.expression.calls_unknown_code and not self.looks_back:
+        if self.expression is not None and self.expression.may_mix_rows and not self.looks_back:
             self.is_row_wise = self._agrees_on_a_few_rows(raw, columns)
         if numeric and raw.marked:
             raise ValueError(f"The response {self.name} must hold numbers, not categories.")

@@ -89,21 +89,34 @@ def _response(left: str) -> Atom:
             f"The formula must have one response, not {left.strip()!r}. Write I({left.strip()}) for "
             "arithmetic, and put a name that has spaces or signs between backticks."
         )
-    return Atom(tokens[0].token, tokens[0].kind is Token.Kind.PYTHON)
+    return _atom(tokens[0].token, tokens[0].kind is Token.Kind.PYTHON)
+
+
+def _hide_quoted(text: str) -> str:
+    """Spell each `quoted name` as an identifier. formulaic's own aliases fail on keywords such as class."""
+    return re.sub(QUOTED, lambda m: f" _x{m[0][1:-1].encode().hex()}x_ " if m[0][0] == "`" else m[0], text)
+
+
+def _show_quoted(text: str, quote: str = "`") -> str:
+    return re.sub(r"\b_x((?:[0-9a-f]{2})*)x_\b", lambda m: quote + bytes.fromhex(m[1]).decode() + quote, text)
+
+
+def _atom(text: str, is_code: bool) -> Atom:
+    return Atom(_show_quoted(text, "`" if is_code else ""), is_code)
 
 
 def _tokens(text: str) -> list[Token]:
     try:
-        return list(sanitize_tokens(tokenize(text)))
+        return list(sanitize_tokens(tokenize(_hide_quoted(text))))
     except (FormulaicError, SyntaxError) as error:
         raise _unreadable(text, error) from None
 
 
 def _unreadable(text: str, error: Exception) -> ValueError:
-    reason = str(error).splitlines()[0].rstrip(".")
+    reason = _show_quoted(getattr(error, "msg", None) or str(error), "").partition("\n")[0].rstrip(".")
     return ValueError(
         f"Cannot read {text.strip()!r} in the formula: {reason}. "
-        "A name that has spaces or signs goes between backticks."
+        "A name that has spaces or signs, or is a Python keyword, goes between backticks."
     )
 
 
@@ -121,16 +134,16 @@ def parse_terms(text: str, dot: tuple[str, ...] = ()) -> RightSide:
     parser = DefaultFormulaParser()
     context = {"__formulaic_variables_available__": dot}
     try:
-        tree = parser.get_ast(text, context=context)
+        tree = parser.get_ast(_hide_quoted(text), context=context)
         if _expansion(tree, len(dot)) > MAX_EXPANDED_TERMS:
             raise ValueError(
                 f"The formula {text.strip()!r} expands to more than {MAX_EXPANDED_TERMS:,} terms."
             )
-        parsed = parser.get_terms(text, context=context).root
+        parsed = parser.get_terms(_hide_quoted(text), context=context).root
     except (FormulaicError, SyntaxError, TypeError, StopIteration) as error:
         raise _unreadable(text, error) from None
     terms = sorted((_term(term) for term in parsed), key=len)
-    names = (token.token for token in tokens if token.kind is Token.Kind.NAME)
+    names = (_show_quoted(token.token, "") for token in tokens if token.kind is Token.Kind.NAME)
     return RightSide(tuple(terms), tuple(name for name in names if name != _PLACEHOLDER))
 
 
@@ -143,16 +156,18 @@ def _refuse_traps(text: str, tokens: list[Token]) -> None:
                 f"The formula {text.strip()!r} uses |, which has no meaning here. "
                 f"Instruments are written {_BRACKET_FORM}, and there are no random effects."
             )
+        if token.kind is Token.Kind.OPERATOR and token.token == "in":
+            raise ValueError("Write 'a/b' or 'a:b' in place of 'b %in% a'.")
         if token.kind is Token.Kind.PYTHON and re.match(r"offset\(", token.token):
             raise ValueError(
-                f"The formula has {token.token}, but offsets are not supported. "
+                f"The formula has {_show_quoted(token.token)}, but offsets are not supported. "
                 "Subtract it from the response: 'I(y - z) ~ x'."
             )
     for token, following in pairwise(tokens):
         if following.token == "**" and token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+            name = _show_quoted(token.token)
             raise ValueError(
-                f"In a formula, a power of {token.token} is just {token.token}. "
-                f"Write I({token.token}**2) for its square."
+                f"In a formula, a power of {name} is just {name}. Write I({name}**2) for its square."
             )
 
 
@@ -181,9 +196,11 @@ def _term(term: Any) -> Term:
     atoms = []
     for factor in term.factors:
         if factor.eval_method is not Factor.EvalMethod.LITERAL:
-            atoms.append(Atom(factor.expr, factor.eval_method is Factor.EvalMethod.PYTHON))
+            atoms.append(_atom(factor.expr, factor.eval_method is Factor.EvalMethod.PYTHON))
         elif factor.expr != "1":
-            raise ValueError(f"The term {term} has a number in it. Write arithmetic inside I(), as I(2*x).")
+            raise ValueError(
+                f"The term {_show_quoted(str(term))} has a number in it. Write arithmetic inside I(), as I(2*x)."
+            )
     return tuple(atoms)
 
 

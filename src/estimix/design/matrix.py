@@ -60,10 +60,12 @@ def read_table(table: Table, rows: Rows | None = None, names: tuple[str, ...] | 
     if rows:
         rows.check_length(table.rows.count, table.what)
     _check_columns(table.what, len(names))
-    values = np.empty((table.rows.count, len(names)), order="F")
-    for at, name in enumerate(names):
-        what = f"Column {name!r} of {table.what}"
-        values[:, at] = as_floats(table.rows.read_vector(table.column(name), what), what)
+    values = table.float_matrix() if names == table.names else None
+    if values is None:
+        values = np.empty((table.rows.count, len(names)), order="F")
+        for at, name in enumerate(names):
+            what = f"Column {name!r} of {table.what}"
+            values[:, at] = as_floats(table.rows.read_vector(table.column(name), what), what)
     return Matrix(values, names if table.has_text_names else default_names(len(names)), table.has_text_names)
 
 

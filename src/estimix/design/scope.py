@@ -3,12 +3,14 @@
 import builtins
 import inspect
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
+
+from .limits import check_width
 
 
 @dataclass(frozen=True)
@@ -25,10 +27,27 @@ def _log(x: Any, base: float | None = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+def _bounded(basis: Callable[..., Any], size_option: str) -> Callable[..., Any]:
+    """A basis transform that checks the number of columns it is asked for before making them."""
+
+    def checked(x: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
+        size = (args[0] if args else options.get(size_option)) or 1
+        check_width("The basis", size)
+        # formulaic would scale rounding error up into a column that looks real.
+        if size_option == "degree" and not _state and not options.get("raw") and size >= len(np.unique(x)):
+            raise ValueError("The degree must be less than the number of distinct values.")
+        return basis(x, *args, _state=_state, **options)
+
+    checked.__is_stateful_transform__ = True  # type: ignore[attr-defined]
+    return checked
+
+
 # formulaic's exp10 is x**10, and its hashed and Q need its own materialiser.
 BUILT_IN: dict[str, Any] = {
     **vars(builtins),
     **{name: value for name, value in TRANSFORMS.items() if name not in ("exp10", "hashed", "Q")},
+    **{name: _bounded(TRANSFORMS[name], "df") for name in ("bs", "cc", "cr", "cs")},
+    "poly": _bounded(TRANSFORMS["poly"], "degree"),
     "C": Categories,
     "factor": lambda values, levels=None: Categories(values, levels=levels),
     "log": _log,

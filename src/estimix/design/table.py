@@ -8,6 +8,7 @@ import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 
+from ..aliases import Floats
 from ..arguments import suggestion
 from .values import Values, as_values
 
@@ -60,7 +61,7 @@ class Table:
     """A frame seen as named columns. Only the columns that are asked for are read."""
 
     def __init__(self, data: Any, what: str) -> None:
-        self.what = what
+        self.what, self._data = what, data
         self._get: Callable[[Any], Any]
         if isinstance(data, pd.DataFrame):
             keys, self._get = data.columns.tolist(), data.__getitem__
@@ -107,6 +108,12 @@ class Table:
         if values.ndim > 2:
             raise ValueError(f"Column {own!r} has {values.ndim} dimensions.")
         return values
+
+    def float_matrix(self) -> Floats | None:
+        """The whole table, often without a copy, if it is a pandas frame of plain floats."""
+        if not isinstance(self._data, pd.DataFrame) or len(self._keys) < len(self.names):
+            return None
+        return self._data.to_numpy() if set(self._data.dtypes.to_numpy()) == {np.dtype(np.float64)} else None
 
     def no_such_column(self, name: str) -> ValueError:
         hint = suggestion(name, self.names) or f" Its columns are {listed(self.names)}."

@@ -16,6 +16,7 @@ Mask = NDArray[np.bool_]
 
 _FLOAT64 = np.dtype(np.float64)
 _NUMBER_OBJECTS = {"floating", "integer", "mixed-integer-float", "decimal", "empty"}
+_LABELS_JUDGED = 2_000  # enough to tell, however many there are
 # A number as people and spreadsheets write it: 1,5   1 234.5   $12   (3)   45%   <0.1   1e-3
 _WRITTEN_NUMBER = re.compile(r"[\s'(<>$€£¥+\-−–]*[.,]?\d[\d\s.,'’_]*([eE][+\-−]?\d+)?[\s)%$€£¥\-]*")
 
@@ -34,7 +35,7 @@ def as_values(source: Any, what: str) -> Values:
     except ValueError as error:
         raise ValueError(f"{what} must have rows of equal length.") from error
     if values.ndim == 0:
-        raise TypeError(f"{what} must hold one value a row, not be a {type(source).__name__}.")
+        raise TypeError(f"{what} must be an array or a list, not {type(source).__name__}.")
     # NumPy turns the list ["a", nan] into the text "a", "nan".
     return np.asarray(source, dtype=object) if values.dtype.kind in "US" else values
 
@@ -90,6 +91,11 @@ def kind_of(values: Values) -> str:
     )
 
 
+def is_text(values: Values) -> bool:
+    """Whether settled values are labels that nobody has declared to be categories."""
+    return kind_of(values) == "labels" and not isinstance(values.dtype, pd.CategoricalDtype)
+
+
 def as_floats(values: Values, what: str) -> Floats:
     """Values as float64, with NaN where they are missing. Dates and durations count days."""
     if type(values) is np.ndarray and values.dtype == _FLOAT64:
@@ -120,6 +126,7 @@ def check_finite(values: Floats, what: str) -> None:
 
 def refuse_numbers_as_text(labels: Values, counts: Any, name: str) -> None:
     """Refuse a text column that is mostly numbers, given its distinct values and their counts."""
+    labels, counts = labels[:_LABELS_JUDGED], counts[:_LABELS_JUDGED]
     numeric = np.array([_WRITTEN_NUMBER.fullmatch(str(label)) is not None for label in labels], dtype=bool)
     if 2 * counts[numeric].sum() <= counts.sum():
         return
