@@ -1,0 +1,1 @@
+"""Least squares and the generalised method of moments."""

@@ -1,0 +1,147 @@
+"""Least squares by QR, and its covariances."""
+
+import math
+
+import numpy as np
+
+from estimix._core.refinement import precise_residuals
+from estimix.aliases import Floats, Ints
+from estimix.design import Design
+from estimix.design.rank import check_rank, triangular_factor
+from estimix.linear import algebra
+from estimix.linear.errors import Errors, sandwich
+from estimix.linear.ols_fit import OLSFit
+from estimix.linear.regression import PERFECT_FIT, Solution, row_chunks, without_counts
+from estimix.linear.weighting import Weighting
+from estimix.results.covariance import meat
+
+LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
+# QR loses about as many digits as its input's terms cancel. Past three, they are won back.
+REFINE_FROM = 1e3
+MAX_SIMULATED_ROWS = 100_000_000
+
+
+class LeastSquares:
+    """A design and a choice of errors. It meets `estimix.results.model.LikelihoodModel`."""
+
+    def __init__(self, design: Design, errors: Errors) -> None:
+        self.design, self.errors = design, errors
+        self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
+
+    def fit(self) -> OLSFit:
+        design, block = self.design, self.design.blocks["location"]
+        X, p = block.matrix, len(block.names)
+        weighting = Weighting.of(design.weights, design.freq_weights)
+        augmented = triangular_factor([X, design.y], weighting.roots())
+        check_rank(augmented, block.names, "the model")
+        R, inverse = augmented[:p, :p], algebra.invert_upper(augmented[:p, :p])
+        lengths, reach = algebra.lengths(augmented), algebra.lengths(inverse, axis=1)
+        algebra.check_magnitudes(design.response, float(lengths[p]), block.names, reach)
+
+        estimates = inverse @ augmented[:p, p]
+        cancellation = float((lengths[:p] * reach).max())
+        if cancellation > REFINE_FROM or lengths[p] > REFINE_FROM * augmented[p, p]:
+            estimates, residuals = _refine(X, design.y, estimates, inverse, weighting)
+        else:
+            residuals = design.y - X @ estimates
+        rss = float(weighting.dot(residuals, residuals))
+        is_perfect = algebra.is_rounding_error(math.sqrt(rss), estimates, lengths[:p])
+
+        df_resid, width, message = design.nobs - p, None, ""
+        if self.errors.kind == "classical":
+            middle = np.eye(p) * (rss / df_resid)
+        elif self.errors.kind in LEVERAGE_POWERS:
+            middle, message = self._heteroscedastic(inverse, residuals, weighting, cancellation)
+        else:
+            middle, width = self._correlated(R, inverse, residuals, weighting)
+        middle *= _small_sample_factor(self.errors.kind, design.nobs, df_resid)
+        return OLSFit(
+            Solution(weighting, R, inverse, middle, residuals, rss, is_perfect),
+            width,
+            model=self,
+            names=block.names,
+            estimates=estimates,
+            covariance=sandwich(inverse, middle),
+            nobs=design.nobs,
+            df_resid=df_resid,
+            message=PERFECT_FIT if is_perfect else message,
+        )
+
+    def _heteroscedastic(
+        self, inverse: Floats, residuals: Floats, weighting: Weighting, cancellation: float
+    ) -> tuple[Floats, str]:
+        """The meat of HC0 to HC3, a chunk of rows at a time, and a caution if a row has leverage one."""
+        X, kind = self.design.blocks["location"].matrix, self.errors.kind
+        factors, counts, power = weighting.weigh(residuals), weighting.counts, LEVERAGE_POWERS[kind]
+        nearly_one = 1 - max(1e-11, 100 * algebra.EPSILON * cancellation)
+        total, caution = 0, ""
+        for rows in row_chunks(X):
+            basis = inverse.T @ X[rows].T
+            leverage = np.einsum("ij,ij->j", basis, basis)
+            if weighting.relative is not None:
+                leverage *= weighting.relative[rows]
+            if leverage[highest := leverage.argmax()] > nearly_one:
+                caution = self._leverage_caution(rows.start + highest)
+            basis *= factors[rows] / (1 - leverage) ** power if power else factors[rows]
+            total = total + meat(basis.T, "robust", freq_weights=None if counts is None else counts[rows])
+        return total, caution  # type: ignore[return-value]
+
+    def _leverage_caution(self, row: int) -> str:
+        kind, label = self.errors.kind, self.design.index[row]
+        fact = f"Row {label} has leverage one: it alone fixes a coefficient, as the only row of a level does."
+        if LEVERAGE_POWERS[kind]:
+            raise ValueError(f"{fact} cov={kind!r} is then undefined. Drop the row, or use cov='HC1'.")
+        return f"{fact} Its residual is zero, so that coefficient's error is too small."
+
+    def _correlated(
+        self, R: Floats, inverse: Floats, residuals: Floats, weighting: Weighting
+    ) -> tuple[Floats, float | None]:
+        X = self.design.blocks["location"].matrix
+        scores = inverse.T @ X.T
+        scores *= weighting.weigh(residuals)
+        return self.errors.meat(scores.T, self.cluster, weighting.counts, algebra.bandwidth_basis(R, X))
+
+    def refit(self, fit: OLSFit, rows: Ints) -> OLSFit:
+        return _classical_fit(without_counts(self.design.take(rows)))
+
+    def refit_simulated(self, fit: OLSFit, rng: np.random.Generator) -> OLSFit:
+        design, solution = self.design, fit._solution
+        rows: Ints | slice = slice(None)
+        if design.freq_weights is not None:
+            if design.nobs > MAX_SIMULATED_ROWS:
+                raise ValueError(f"freq_weights add up to more than the {MAX_SIMULATED_ROWS:,} that can be drawn.")
+            rows = np.repeat(np.arange(design.n_rows), design.freq_weights.astype(np.intp))
+            design = without_counts(design.take(rows))
+        noise = rng.normal(0, math.sqrt(solution.rss / fit.df_resid), design.n_rows)
+        if solution.weighting.relative is not None:
+            noise /= np.sqrt(solution.weighting.relative[rows])
+        return _classical_fit(design.with_response(fit._fitted()[rows] + noise))
+
+    def profile_point(self, fit: OLSFit, name: str, value: float, start: None) -> tuple[float, None, bool]:
+        solution, j = fit._solution, fit.names.index(name)
+        if solution.is_perfect:
+            raise ValueError("A perfect fit has no profile likelihood.")
+        distance = (value - fit._estimates[j]) / algebra.lengths(solution.inverse[j])
+        return fit.loglik - fit.nobs / 2 * math.log1p(distance**2 / solution.rss), None, True
+
+
+def _classical_fit(design: Design) -> OLSFit:
+    """Resampling reads only the estimates, so the cheapest covariance will do."""
+    design.cluster = None
+    return LeastSquares(design, Errors("classical")).fit()
+
+
+def _refine(
+    X: Floats, y: Floats, estimates: Floats, inverse: Floats, weighting: Weighting
+) -> tuple[Floats, Floats]:
+    """One step of iterative refinement, with sums in twice the working precision."""
+    residuals, gradient = precise_residuals(X, y, estimates, weighting.total)
+    step = inverse @ (gradient @ inverse)
+    return estimates + step, residuals - X @ step
+
+
+def _small_sample_factor(kind: str, nobs: int, df_resid: int) -> float:
+    """The factors of R's vcovHC, kernHAC and vcovCL."""
+    if kind in ("HC1", "HAC"):
+        return nobs / df_resid
+    return (nobs - 1) / df_resid if kind == "cluster" else 1.0

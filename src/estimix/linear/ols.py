@@ -1,0 +1,64 @@
+"""The front end of least squares."""
+
+from typing import Any
+
+from estimix.design import build_design
+from estimix.linear.errors import choose_errors
+from estimix.linear.least_squares import LeastSquares
+from estimix.linear.ols_fit import OLSFit
+from estimix.linear.regression import require_spare_rows
+
+KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "newey-west")
+
+
+def ols(
+    formula: Any,
+    data: Any,
+    *,
+    cov: str = "classical",
+    weights: Any = None,
+    freq_weights: Any = None,
+    cluster: Any = None,
+    bandwidth: float | None = None,
+    lags: int | None = None,
+    prewhite: bool = True,
+) -> OLSFit:
+    """Linear regression by least squares.
+
+    Parameters
+    ----------
+    formula : str or vector
+        A formula such as ``"mpg ~ hp"``, or the response y.
+    data : frame, dict or matrix
+        The formula's columns, or X. No intercept is added to X.
+    cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "newey-west"}
+        The covariance. The HC kinds allow for unequal variances, and the last two for autocorrelation as
+        well, taking the rows to be in time order.
+    weights : str or vector, optional
+        Relative weights, inversely proportional to each row's variance.
+    freq_weights : str or vector, optional
+        How many times each row is repeated.
+    cluster : str or vector, optional
+        Each row's cluster. It implies ``cov="cluster"``.
+    bandwidth : float, optional
+        For ``cov="HAC"``. By default it is chosen by Andrews' rule.
+    lags : int, optional
+        For ``cov="newey-west"``. By default they are chosen by Newey and West's rule.
+    prewhite : bool
+        Whether those two kinds first filter the scores by a first-order autoregression.
+
+    Returns
+    -------
+    OLSFit
+
+    Examples
+    --------
+    >>> import estimix as ex
+    >>> fit = ex.ols("mpg ~ hp", ex.datasets.mtcars(), cov="HC3")
+    >>> fit.se.round(4).tolist()
+    [2.4101, 0.0166]
+    """
+    errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
+    design = build_design(formula, data, weights=weights, freq_weights=freq_weights, cluster=cluster)
+    require_spare_rows(design)
+    return LeastSquares(design.owned(), errors).fit()

@@ -1,0 +1,53 @@
+"""The weights of a sample's rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+
+
+class Weighting(NamedTuple):
+    """Each array is None where it would be all ones.
+
+    ``relative`` has mean 1 over the observations, the user's weights being ``unit`` times as large.
+    ``total`` is ``relative`` times ``counts``.
+    """
+
+    relative: Floats | None
+    counts: Floats | None
+    total: Floats | None
+    unit: float
+
+    @classmethod
+    def of(cls, weights: Floats | None, freq_weights: Floats | None) -> "Weighting":
+        if weights is None:
+            return cls(None, freq_weights, freq_weights, 1.0)
+        largest = weights.max()  # divided out first, so that the mean cannot overflow
+        unit = float(largest * np.average(weights / largest, weights=freq_weights))
+        relative = weights / unit
+        return cls(relative, freq_weights, relative if freq_weights is None else relative * freq_weights, unit)
+
+    def roots(self) -> Floats | None:
+        return None if self.total is None else np.sqrt(self.total)
+
+    def weigh(self, values: Floats) -> Floats:
+        """A value a row, times the row's relative weight: its factor in a score."""
+        return values if self.relative is None else values * self.relative
+
+    def dot(self, first: Floats, second: Floats) -> Floats:
+        """The weighted sum over rows of a vector times a vector or matrix."""
+        return (first if self.total is None else first * self.total) @ second
+
+    def squares_about_mean(self, values: Floats) -> float:
+        centred = values - np.average(values, weights=self.total)
+        return float(self.dot(centred, centred))
+
+
+def resampled_clusters(cluster: Ints, rows: Ints, freq_weights: Floats | None) -> Ints:
+    """Codes for a resample in which each copy of a cluster is a cluster of its own."""
+    copy = pd.Series(rows).groupby(rows).cumcount().to_numpy()
+    if freq_weights is not None:
+        copy = copy // freq_weights[rows].astype(np.intp)
+    return pd.factorize(copy * (cluster.max() + 1) + cluster[rows])[0]
