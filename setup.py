@@ -32,13 +32,16 @@ DIRECTIVES = {
 
 def extension(source: Path) -> Extension:
     numpy_root = Path(np.get_include()).parent
+    # The row loops count on their small helpers being inlined with constant options.
+    inline = [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
     return Extension(
         f"estimix._core.{source.stem}",
         [source.as_posix()],
         include_dirs=["include", np.get_include()],
         library_dirs=[str(numpy_root.parent / "random" / "lib"), str(numpy_root / "lib")],
         libraries=["npyrandom", "npymath"],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")]
+        + (inline if source.stem.startswith("kernel_") and not MSVC else []),
         extra_compile_args=FLAGS + WIDE_FLAGS.get(source.stem, []),
         depends=[header.as_posix() for header in Path("include/estimix").glob("*.h")],
     )

@@ -1,0 +1,4 @@
+from estimix._core.kernel cimport Kernel
+
+
+cdef const Kernel* current() noexcept nogil

@@ -1,0 +1,62 @@
+# What a kernel takes and offers. The kernel is compiled once for each CPU level; dispatch picks one.
+
+cdef enum:
+    ROW_MULTIPLE = 8  # columns are padded to a multiple of the widest register
+    BLOCK = 256  # rows handled together, so that their intermediates stay in cache
+    STRIDE = 264  # a scratch column; the gap keeps columns out of one another's cache sets
+
+# A component's parameters come in five parts, each acting through its own linear predictor.
+cdef enum:
+    LOCATION
+    SCALE  # log sigma^2
+    GATE  # logit of the proportion
+    SKEW
+    TAIL  # 1 / df, in which the density is smooth through df = infinity
+    PARTS
+
+cdef enum Order:
+    VALUE
+    GRADIENT
+    SCORES  # also each row's gradient, without the gate's normalising term
+    EM_CURVATURE  # also the curvature for an M-step: one positive block a component
+    HESSIAN
+
+ctypedef struct Predictor:
+    const double* columns  # column-major; NULL for a constant
+    Py_ssize_t size
+    Py_ssize_t offset  # among a component's parameters
+    bint free  # whether its derivatives are wanted
+
+ctypedef struct Problem:
+    const double* y
+    const double* weights  # NULL when all are 1
+    Py_ssize_t rows
+    Py_ssize_t stride  # between columns
+    Py_ssize_t k
+    Py_ssize_t width  # parameters in one component
+    Predictor parts[5]
+    double scale_offset  # added to every log sigma^2
+    bint moments  # whether to fill Sums.moments
+
+ctypedef struct Sums:
+    double* value
+    double* counts  # k: each component's share of the rows
+    double* precisions  # k: the same shares, each divided by sigma^2
+    double* gradient  # k * width
+    double* moments  # k lower triangles of side q + 1: sum of (1, h)(1, h)' / sigma^2 over all rows
+    double* hessian  # lower triangle, side k * width
+    double* scores  # k * width columns of the rows being summed
+    Py_ssize_t scores_stride
+
+ctypedef struct Argument:
+    const double* values
+    bint varies
+
+ctypedef struct Kernel:
+    void (*density)(const Argument* arguments, Py_ssize_t n, int order, double* out) noexcept nogil
+    Py_ssize_t (*scratch_size)(const Problem* problem) noexcept nogil
+    void (*add_rows)(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
+                     Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil
+    void (*combine)(const double* columns, Py_ssize_t stride, const double* coefficients, Py_ssize_t size,
+                    Py_ssize_t n, double* out) noexcept nogil
+    bint (*cholesky)(double* matrix, Py_ssize_t size) noexcept nogil

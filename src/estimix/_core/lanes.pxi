@@ -1,0 +1,21 @@
+# Cython is told that `lanes` is a double, so it passes arithmetic through to the C compiler's vector type.
+
+cdef extern from "estimix/elementary.h" nogil:
+    ctypedef double lanes "ex_lanes"
+    enum:
+        WIDTH "EX_WIDTH"
+    lanes splat "ex_splat"(double x)
+    lanes load "ex_load"(const double* address)
+    void store "ex_store"(double* address, lanes x)
+    double first "ex_first"(lanes x)
+    double total "ex_sum"(lanes x)
+    lanes magnitude "ex_abs"(lanes x)
+    lanes if_less "ex_if_less"(lanes a, lanes b, lanes yes, lanes no)
+    bint any_less "ex_any_less"(lanes a, lanes b)
+    lanes at_least "ex_at_least"(lanes x, lanes bound)
+    lanes at_most "ex_at_most"(lanes x, lanes bound)
+    lanes exp "ex_exp"(lanes x)
+    lanes log "ex_log"(lanes x)
+    lanes log1p "ex_log1p"(lanes x)
+    lanes erfcx "ex_erfcx"(lanes x)
+    lanes log_ratio_curvature "ex_log_ratio_curvature"(lanes u)
