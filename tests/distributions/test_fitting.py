@@ -16,7 +16,10 @@ def sample():
     return skewtnorm.rvs(4, 2, 10, 3, size=1000, random_state=0)
 
 
-@pytest.mark.parametrize("truth", [(0.4, 1, 0, 1), (1, -8, 5, 2), (4, 0, 0, 1), (8, 0.5, -3, 0.1), (np.inf, 3, 0, 1)])
+@pytest.mark.parametrize(
+    "truth",
+    [(0.2, 0, 0, 1), (0.4, 1, 0, 1), (1, -8, 5, 2), (4, 0, 0, 1), (8, 0.5, -3, 0.1), (np.inf, 3, 0, 1)],
+)
 @pytest.mark.parametrize("n", [300, 10_000])
 def test_fit_is_stationary_and_beats_the_truth(truth, n):
     sample = skewtnorm.rvs(*truth, size=n, random_state=1)
@@ -29,7 +32,9 @@ def test_fit_is_stationary_and_beats_the_truth(truth, n):
 def test_skew_normal_fit_matches_r():
     (case,) = cases("locscale", lambda case: case["id"] == "ais-skew-mean")
     bmi = frame("ais.csv")["BMI"]
-    assert_allclose(loglik(bmi, skewtnorm.fit(bmi, fdf=np.inf)), case.values[0]["expect"]["loglik"], rtol=1e-9)
+    assert_allclose(
+        loglik(bmi, skewtnorm.fit(bmi, fdf=np.inf)), case.values[0]["expect"]["loglik"], rtol=1e-9
+    )
 
 
 def test_normal_fit_is_the_mean_and_deviation(sample):
@@ -49,7 +54,16 @@ def test_units_do_not_matter(sample, shift, factor):
 
 @pytest.mark.parametrize(
     ("keyword", "position"),
-    [("f0", 0), ("fdf", 0), ("fix_df", 0), ("f1", 1), ("fskew", 1), ("fix_skew", 1), ("floc", 2), ("fscale", 3)],
+    [
+        ("f0", 0),
+        ("fdf", 0),
+        ("fix_df", 0),
+        ("f1", 1),
+        ("fskew", 1),
+        ("fix_skew", 1),
+        ("floc", 2),
+        ("fscale", 3),
+    ],
 )
 def test_fixed_parameters(sample, keyword, position):
     value = (5.1, 1.7, 9.7, 3.3)[position]
@@ -62,9 +76,9 @@ def test_a_poor_guess_does_no_harm(sample):
     assert_allclose(skewtnorm.fit(sample, 500, -30, loc=-1e4, scale=1e-3), skewtnorm.fit(sample), rtol=1e-5)
 
 
-def test_half_normal_sample_gives_a_very_large_skew():
-    sample = np.abs(np.random.default_rng(0).normal(size=60))
-    _, skew, loc, _ = skewtnorm.fit(sample)
+def test_a_sample_more_skewed_than_the_half_normal_gives_a_very_large_skew():
+    sample = stats.expon.ppf(np.linspace(0.01, 0.99, 60))
+    _, skew, loc, _ = skewtnorm.fit(sample, fdf=np.inf)
     assert skew > 1e3
     assert_allclose(loc, sample.min(), atol=1e-2)
 

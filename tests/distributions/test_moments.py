@@ -21,7 +21,9 @@ def test_raw_moments_match_mpmath(order, df, skew):
 @pytest.mark.parametrize("df", [1e18, INF])
 def test_skew_normal_limit(df):
     skew = np.array([-1e6, -3, -0.2, 0, 1e-200, 1, 40])
-    assert_allclose(ex.skewtnorm.stats(df, skew, moments="mvsk"), stats.skewnorm.stats(skew, moments="mvsk"), 1e-12, 1e-13)
+    assert_allclose(
+        ex.skewtnorm.stats(df, skew, moments="mvsk"), stats.skewnorm.stats(skew, moments="mvsk"), 1e-12, 1e-13
+    )
     assert_allclose(moments.mean(df, 1e-200), np.sqrt(2 / np.pi) * 1e-200, rtol=1e-12)
 
 
@@ -60,5 +62,7 @@ def test_many_parameters_at_once():
     df, skew = 1 + rng.lognormal(1, 2, 3000), rng.standard_cauchy(3000)
     df[5] = skew[6] = NAN
     means = moments.mean(df, skew)
-    assert_allclose(means[::300], [moments.mean(*pair) for pair in zip(df[::300], skew[::300], strict=True)], 1e-13)
+    assert_allclose(
+        means[::300], [moments.mean(*pair) for pair in zip(df[::300], skew[::300], strict=True)], 1e-13
+    )
     assert_array_equal(np.flatnonzero(np.isnan(means)), [5, 6])

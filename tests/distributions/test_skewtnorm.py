@@ -61,7 +61,9 @@ def test_large_df_approaches_the_skew_normal_at_the_right_rate(method):
 def test_score_and_hessian_match_mpmath(x, params):
     def log_density(df, skew, loc, scale):
         z = (x - loc) / scale
-        return mp.log(2 / scale / mp.sqrt(df) / mp.beta(df / 2, 0.5) * mp.ncdf(skew * z)) - (df + 1) / 2 * mp.log1p(z * z / df)
+        return mp.log(2 / scale / mp.sqrt(df) / mp.beta(df / 2, 0.5) * mp.ncdf(skew * z)) - (
+            df + 1
+        ) / 2 * mp.log1p(z * z / df)
 
     mp, orders = exact.mp, np.eye(4, dtype=int)
     score = [float(mp.diff(log_density, params, row.tolist())) for row in orders]

@@ -111,7 +111,7 @@ cdef double quantile_at(Law* law, double p) noexcept nogil:
     cdef double log_p = log(p)
     if log_p < law.log_below_zero:
         return -distance_with(&law.tails[LOWER], log_p)
-    return distance_with(&law.tails[UPPER], log1p(-p)) if log_p > law.log_below_zero else 0.0
+    return 0.0 if log_p == law.log_below_zero else distance_with(&law.tails[UPPER], log1p(-p))
 
 
 cdef double distance_with(Tail* tail, double target) noexcept nogil:
@@ -124,6 +124,8 @@ cdef double distance_with(Tail* tail, double target) noexcept nogil:
     cdef double distance = sqrt(-target) * (unit if tail.skew < 0 else 1.0)
     for _ in range(MAX_STEPS):
         value = log_beyond(tail, distance, &hazard)
+        if isnan(value):
+            return NAN
         if value > target:
             low = distance
         else:

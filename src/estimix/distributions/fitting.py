@@ -12,20 +12,15 @@ from estimix.distributions.pointwise import derivatives, log_density
 
 DF, SKEW, LOC, SCALE = range(4)
 START_DFS = (2.0, 20.0)
-# Not zero: every skew-normal likelihood is stationary there.
-START_SKEWS = (-4.0, -0.7, 0.7, 4.0)
+# Zero alone would not do, as every skew-normal likelihood is stationary there. It is needed where
+# both tails are so heavy that any visible skew makes the extreme values impossible.
+START_SKEWS = (-4.0, -0.7, 0.0, 0.7, 4.0)
 START_ROWS = 2_000
 
-# The search runs on standardised data, in (log(1 + 1/df), asinh(skew), loc, log(scale)).
-LARGEST_DF, SMALLEST_DF, LARGEST_SKEW, SMALLEST_SCALE = 1e7, 1e-3, 1e6, 1e-12
-BOUNDS = np.array(
-    [
-        np.log1p([1 / LARGEST_DF, 1 / SMALLEST_DF]),
-        np.arcsinh([-LARGEST_SKEW, LARGEST_SKEW]),
-        [-np.inf, np.inf],
-        np.log([SMALLEST_SCALE, 1e100]),
-    ]
-)
+# The limits of the search, on standardised data.
+SMALLEST_DF, LARGEST_DF = 1e-3, 1e7
+SMALLEST_SCALE, LARGEST_SCALE = 1e-12, 1e100
+LARGEST_SKEW = 1e6
 # A scale this far below the gap between neighbouring values describes one value, not the sample.
 COLLAPSED = 1e-3
 MAX_RESTARTS = 20
@@ -36,15 +31,18 @@ class NoMaximumError(ValueError):
 
 
 def fit_sample(sample: Floats, fixed: Floats, guess: Floats) -> Floats:
-    """The best local maximum in (df, skew, loc, scale). NaN marks a parameter as not fixed, or not guessed."""
+    """The best local maximum in (df, skew, loc, scale). NaN means not fixed, or not guessed."""
     sample = np.sort(sample)
     centre, spread = _centre_and_spread(sample, fixed)
     shift, unit = np.array([0, 0, centre, 0]), np.array([1, 1, spread, spread])
     whole = _Likelihood((sample - centre) / spread, (fixed - shift) / unit)
     thinned = whole.thinned()
     ends = [thinned.climb(start) for start in thinned.starts((guess - shift) / unit)]
-    for end in sorted(ends, key=thinned.loss):
-        if not thinned.has_collapsed(end) and not whole.has_collapsed(best := whole.climb(end)):
+    ends = [end for end in ends if not thinned.has_collapsed(end)]
+    if np.isnan(fixed[SKEW]) and thinned.sample.size < sample.size:
+        ends += [end * [1, 0, 1, 1] for end in ends]  # the extremes left out may forbid any skew
+    for end in sorted(ends, key=whole.loss):
+        if not whole.has_collapsed(best := whole.climb(end)):
             if np.isnan(fixed[DF]) and best[DF] > 0.99 * LARGEST_DF:
                 best[DF] = np.inf
             return np.where(np.isnan(fixed), shift + unit * best, fixed)
@@ -78,7 +76,9 @@ class _Likelihood:
 
     def starts(self, guess: Floats) -> Floats:
         """A grid of shapes and the caller's guess, each placed to match the sample's quartiles."""
-        grid = np.array([(df, skew, np.nan, np.nan) for df, skew in itertools.product(START_DFS, START_SKEWS)])
+        grid = np.array(
+            [(df, skew, np.nan, np.nan) for df, skew in itertools.product(START_DFS, START_SKEWS)]
+        )
         starts = np.vstack([grid, np.where(np.isnan(guess), grid, guess)])
         starts = np.where(np.isnan(self.fixed), starts, self.fixed)
         low, middle, high = tails.quantile([[0.25], [0.5], [0.75]], starts[:, DF], starts[:, SKEW])
@@ -113,20 +113,32 @@ class _Likelihood:
         return params
 
     def _search(self, start: Floats) -> Floats:
+        """L-BFGS-B in log(1 + 1/df), asinh(skew), loc and log(scale), with units that suit the start."""
         free = np.isnan(self.fixed)
         origin, unit = start[LOC], start[SCALE]
-        point = np.array([np.log1p(1 / start[DF]), np.arcsinh(start[SKEW]), 0.0, np.log(unit)])
+        # The values on the thin side set how finely skew must be resolved.
+        z = (self.sample - origin) / unit
+        skew_unit = 1 / np.abs(z[start[SKEW] * z < 1]).max(initial=1.0)
+        point = np.array([np.log1p(1 / start[DF]), np.arcsinh(start[SKEW] / skew_unit), 0.0, np.log(unit)])
+        bounds = np.array(
+            [
+                np.log1p([1 / LARGEST_DF, 1 / SMALLEST_DF]),
+                np.arcsinh([-LARGEST_SKEW / skew_unit, LARGEST_SKEW / skew_unit]),
+                [-np.inf, np.inf],
+                np.log([SMALLEST_SCALE, LARGEST_SCALE]),
+            ]
+        )
 
         def params_at(coordinates: Floats) -> Floats:
             point[free] = coordinates
             df = 1 / np.expm1(point[DF]) if free[DF] else start[DF]
-            moved = df, np.sinh(point[SKEW]), origin + unit * point[LOC], np.exp(point[SCALE])
+            moved = df, skew_unit * np.sinh(point[SKEW]), origin + unit * point[LOC], np.exp(point[SCALE])
             return np.where(free, moved, self.fixed)
 
         def loss_and_gradient(coordinates: Floats) -> tuple[float, Floats]:
             df, skew, _, scale = params = params_at(coordinates)
             score = np.einsum("ij->j", derivatives(self.sample, *params, order=1)) / self.sample.size
-            chain = np.array([-df * (df + 1), np.hypot(1, skew), unit, scale])
+            chain = np.array([-df * (df + 1), np.hypot(skew_unit, skew), unit, scale])
             return self.loss(params), -score[free] * chain[free]
 
         found = optimize.minimize(
@@ -134,7 +146,7 @@ class _Likelihood:
             point[free],
             jac=True,
             method="L-BFGS-B",
-            bounds=BOUNDS[free],
+            bounds=bounds[free],
             options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 300},
         )
         return params_at(found.x)

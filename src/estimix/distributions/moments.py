@@ -14,8 +14,8 @@ from estimix.distributions.pointwise import log_density
 
 # Moments differ from their limits by O(1 / df), which is below rounding from here on.
 NORMAL_DF = 1e20
-# The trapezoid rule converges geometrically: its error is 1e-12 at a step of 0.25, and rounding here.
-STEP = 0.18
+# The trapezoid rule's error is near exp(-pi^2 / step), or 1e-17.
+STEP = 0.25
 VALUES_PER_CHUNK = 1 << 15
 
 
@@ -105,8 +105,8 @@ def _imbalance(order: int, df: Floats, skew: Floats) -> Floats:
         log_t = knee[rows] + v - squeeze
         weights = np.exp(log_t / 2 - np.exp(log_t)) * (1 + squeeze)
         terms = _negative_binomial_cdf(order // 2, shape[rows], log_t - log_unit[rows])
-        imbalance[rows] = (weights * terms).sum(axis=0) * (v[1] - v[0])
-    return imbalance / math.sqrt(math.pi)
+        imbalance[rows] = (weights * terms).sum(axis=0)
+    return imbalance * (end - start) / (n_nodes - 1) / math.sqrt(math.pi)
 
 
 def _negative_binomial_cdf(count: int, shape: Floats, log_odds: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """The compiled log-density and its derivatives, for arguments of any shapes that broadcast."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,4 +36,4 @@ def derivatives(
     x: ArrayLike, df: ArrayLike, skew: ArrayLike, loc: ArrayLike, scale: ArrayLike, *, order: int
 ) -> Floats:
     """The log-density's first or second derivatives in (df, skew, loc, scale), on trailing axes."""
-    return broadcast_call(lambda *flat: density.derivatives(*flat, order), x, df, skew, loc, scale)
+    return broadcast_call(partial(density.derivatives, order=order), x, df, skew, loc, scale)

@@ -22,4 +22,4 @@ def draw(
     if not np.any(skew):
         return t
     with np.errstate(over="ignore", invalid="ignore"):  # T itself can overflow when df is near zero
-        return np.where(rng.standard_normal(size) >= skew * t, -t, t)
+        return np.where(rng.standard_normal(size) >= np.multiply(skew, t), -t, t)

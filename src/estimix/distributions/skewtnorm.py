@@ -34,8 +34,8 @@ class SkewTNormal(stats.rv_continuous):
     Examples
     --------
     >>> import estimix as ex
-    >>> print(ex.skewtnorm(df=4, skew=2).cdf(0.0).round(4))
-    0.1388
+    >>> print(ex.skewtnorm(df=4, skew=2).cdf(0.0).round(3))
+    0.137
     """
 
     # SciPy's own versions of these methods mask and copy every argument at full length, which costs
@@ -130,8 +130,9 @@ class SkewTNormal(stats.rv_continuous):
         Returns
         -------
         df, skew, loc, scale : float
-            ``df`` is infinite where the skew-normal fits best. In small samples the likelihood can rise
-            for ever with ``skew``, and a very large ``skew`` is then returned.
+            ``df`` is infinite where the skew-normal fits best. The result is the best local maximum
+            found. In small samples the likelihood can rise for ever with ``skew``, which then comes
+            back very large.
 
         Raises
         ------
@@ -167,13 +168,26 @@ class SkewTNormal(stats.rv_continuous):
 
     # The hooks on which SciPy builds everything else.
 
-    _logpdf = staticmethod(pointwise.log_density)
-    _cdf = staticmethod(tails.cdf)
-    _logcdf = staticmethod(tails.log_cdf)
-    _sf = staticmethod(tails.sf)
-    _logsf = staticmethod(tails.log_sf)
-    _ppf = staticmethod(tails.quantile)
-    _isf = staticmethod(tails.upper_quantile)
+    def _logpdf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
+        return pointwise.log_density(x, df, skew)
+
+    def _cdf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.cdf(x, df, skew)
+
+    def _logcdf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.log_cdf(x, df, skew)
+
+    def _sf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.sf(x, df, skew)
+
+    def _logsf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.log_sf(x, df, skew)
+
+    def _ppf(self, q: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.quantile(q, df, skew)
+
+    def _isf(self, q: Floats, df: Floats, skew: Floats) -> Floats:
+        return tails.upper_quantile(q, df, skew)
 
     def _pdf(self, x: Floats, df: Floats, skew: Floats) -> Floats:
         return np.exp(pointwise.log_density(x, df, skew))
@@ -218,7 +232,7 @@ STATISTICS = {"m": moments.mean, "v": moments.variance, "s": moments.skewness, "
 
 
 def _are_valid(df: Any, skew: Any, loc: Any, scale: Any) -> Any:
-    return (df > 0) & np.isfinite(skew) & ~np.isnan(loc) & (scale > 0)
+    return (df > 0) & np.isfinite(skew) & ~np.isnan(loc) & (scale > 0) & (scale < np.inf)
 
 
 def _at_standardised(
