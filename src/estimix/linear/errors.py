@@ -76,9 +76,10 @@ def choose_errors(
     return Errors(kind, width, bool(prewhite))
 
 
-class KernelWidth:
-    """Gives a fit ``bandwidth`` and ``lags``."""
+class ErrorDetails:
+    """What a fit says of its kind of standard errors."""
 
+    model: Any
     cov_type: str
     _width: float | None
 
@@ -91,6 +92,16 @@ class KernelWidth:
     def lags(self) -> int | None:
         """The number of lags under ``cov="newey-west"``, otherwise None."""
         return int(self._width) if self.cov_type == "newey-west" and self._width is not None else None
+
+    def _errors_fact(self) -> tuple[str, str]:
+        return "Standard errors", self.model.errors.describe(self._width, self.model.cluster)
+
+    def _bootstrap_notes(self) -> list[str]:
+        if self.cov_type not in SERIAL_KINDS:
+            return []
+        return [
+            f"The bootstrap treats rows as independent, so unlike cov={self.cov_type!r} it ignores their order."
+        ]
 
 
 def sandwich(bread: Floats, middle: Floats) -> Floats:

@@ -11,7 +11,7 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.linear import algebra
 from estimix.linear.errors import Errors, sandwich
 from estimix.linear.ols_fit import OLSFit
-from estimix.linear.regression import PERFECT_FIT, Solution, row_chunks, without_counts
+from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution, row_chunks
 from estimix.linear.weighting import Weighting
 from estimix.results.covariance import meat
 
@@ -21,12 +21,8 @@ REFINE_FROM = 1e3
 MAX_SIMULATED_ROWS = 100_000_000
 
 
-class LeastSquares:
-    """A design and a choice of errors. It meets `estimix.results.model.LikelihoodModel`."""
-
-    def __init__(self, design: Design, errors: Errors) -> None:
-        self.design, self.errors = design, errors
-        self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
+class LeastSquares(DesignModel):
+    """Least squares on a design. It meets `estimix.results.model.LikelihoodModel`."""
 
     def fit(self) -> OLSFit:
         design, block = self.design, self.design.blocks["location"]
@@ -102,16 +98,18 @@ class LeastSquares:
         return self.errors.meat(scores.T, self.cluster, weighting.counts, algebra.bandwidth_basis(R, X))
 
     def refit(self, fit: OLSFit, rows: Ints) -> OLSFit:
-        return _classical_fit(without_counts(self.design.take(rows)))
+        return _classical_fit(self.resample(rows))
 
     def refit_simulated(self, fit: OLSFit, rng: np.random.Generator) -> OLSFit:
         design, solution = self.design, fit._solution
         rows: Ints | slice = slice(None)
         if design.freq_weights is not None:
             if design.nobs > MAX_SIMULATED_ROWS:
-                raise ValueError(f"freq_weights add up to more than the {MAX_SIMULATED_ROWS:,} that can be drawn.")
+                raise ValueError(
+                    f"freq_weights add up to more than the {MAX_SIMULATED_ROWS:,} that can be drawn."
+                )
             rows = np.repeat(np.arange(design.n_rows), design.freq_weights.astype(np.intp))
-            design = without_counts(design.take(rows))
+            design = self.resample(rows)
         noise = rng.normal(0, math.sqrt(solution.rss / fit.df_resid), design.n_rows)
         if solution.weighting.relative is not None:
             noise /= np.sqrt(solution.weighting.relative[rows])

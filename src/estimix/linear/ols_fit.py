@@ -7,14 +7,14 @@ import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats
-from estimix.linear.errors import KernelWidth
-from estimix.linear.regression import LinearPrediction, Solution
+from estimix.linear.errors import ErrorDetails
+from estimix.linear.regression import LinearPrediction, Solution, dropped_facts
 from estimix.report.numbers import format_p_value
 from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
 
 
-class OLSFit(LinearPrediction, KernelWidth, LikelihoodFit):
+class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     """A least-squares regression.
 
     Attributes
@@ -60,7 +60,9 @@ class OLSFit(LinearPrediction, KernelWidth, LikelihoodFit):
             estimates[intercept] = 0
         distances = R @ estimates @ slopes @ directions
         statistic = float(np.sum(distances**2 / variances)) / count
-        return HypothesisTest("F test", statistic, count, self._test_df(), ("Hypothesis: every slope is zero",))
+        return HypothesisTest(
+            "F test", statistic, count, self._test_df(), ("Hypothesis: every slope is zero",)
+        )
 
     def _title(self) -> str:
         design = self.model.design
@@ -70,8 +72,8 @@ class OLSFit(LinearPrediction, KernelWidth, LikelihoodFit):
         observations, *likelihood = super()._facts()
         return [
             observations,
-            *self._row_facts(),
-            ("Standard errors", self.model.errors.describe(self._width, self.model.cluster)),
+            *dropped_facts(self.model.design),
+            self._errors_fact(),
             ("Residual sd", self.sigma),
             ("Residual df", self.df_resid),
             ("R-squared", f"{self.r2:.4f}"),
@@ -85,12 +87,17 @@ class OLSFit(LinearPrediction, KernelWidth, LikelihoodFit):
             test = self.f_test()
         except ValueError:
             return []
-        return [(f"F({test.df}, {test.df_resid})", test.statistic), ("F p-value", format_p_value(test.pvalue))]
+        return [
+            (f"F({test.df}, {test.df_resid})", test.statistic),
+            ("F p-value", format_p_value(test.pvalue)),
+        ]
 
     def _notes(self) -> list[str]:
         notes = [self.message] if self.message else []
         if self.model.cluster is not None:
-            notes.append(f"Tests and intervals use t with {self._test_df()} degrees of freedom: clusters less one.")
+            notes.append(
+                f"Tests and intervals use t with {self._test_df()} degrees of freedom: clusters less one."
+            )
         return notes
 
     def _test_df(self) -> float:
@@ -108,7 +115,9 @@ class OLSFit(LinearPrediction, KernelWidth, LikelihoodFit):
                 raise ValueError("other: the fits have different weights.")
         if self.cov_type == "classical":
             return []
-        return [f"This test assumes independent errors of one variance. wald_test uses cov={self.cov_type!r}."]
+        return [
+            f"This test assumes independent errors of one variance. wald_test uses cov={self.cov_type!r}."
+        ]
 
 
 def _log_weights(solution: Solution) -> float:

@@ -7,17 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
 from estimix.linear.algebra import constant_column
-from estimix.linear.weighting import Weighting
+from estimix.linear.errors import Errors
+from estimix.linear.weighting import Weighting, resampled_clusters
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.regression import RowValues
 
-PERFECT_FIT = (
-    "The fit is perfect: the residuals are only rounding error, so errors and tests say nothing about sampling."
-)
+PERFECT_FIT = "The fit is perfect: the residuals are only rounding error, so errors and tests say nothing about sampling."
 CELLS_PER_CHUNK = 32_768  # rows times columns that stay in cache between the steps of a pass
 
 
@@ -52,10 +51,25 @@ def require_spare_rows(design: Design) -> None:
         )
 
 
-def without_counts(design: Design) -> Design:
-    """A freshly taken design, with each of its rows counted once."""
-    design.freq_weights = None
-    return design
+def dropped_facts(design: Design) -> list[tuple[str, Any]]:
+    counts = [("Dropped (missing)", design.n_dropped), ("Dropped (zero weight)", design.n_zero_weight)]
+    return [(label, count) for label, count in counts if count]
+
+
+class DesignModel:
+    """A design and a choice of errors: the part of `estimix.results.model.Model` that ols and gmm share."""
+
+    def __init__(self, design: Design, errors: Errors) -> None:
+        self.design, self.errors = design, errors
+        self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
+
+    def resample(self, rows: Ints) -> Design:
+        """These rows, each counted once. Each copy of a cluster is a cluster of its own."""
+        design = self.design.take(rows)
+        design.freq_weights = None
+        if self.cluster is not None:
+            design.cluster = resampled_clusters(self.cluster, rows, self.freq_weights)
+        return design
 
 
 class LinearPrediction(RowValues):
@@ -105,7 +119,7 @@ class LinearPrediction(RowValues):
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            The predictions; with ``interval``, the columns ``mean``, ``lower``, ``upper`` and ``se``.
+            The predictions; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
         """
         design = self.model.design
         if interval is not None:
@@ -124,9 +138,9 @@ class LinearPrediction(RowValues):
         variance = self._line_variance(X)
         if interval == "prediction":
             variance += self._solution.rss / self.df_resid / self._new_weights(weights, index, new is None)
-        se = np.sqrt(variance)
-        values = np.array([mean, mean - multiple * se, mean + multiple * se, se]).T
-        return pd.DataFrame(values, index, name_index(("mean", "lower", "upper", "se")), copy=False)
+        reach = multiple * np.sqrt(variance)
+        values = np.array([mean, mean - reach, mean + reach]).T
+        return pd.DataFrame(values, index, name_index(("mean", "lower", "upper")), copy=False)
 
     def _line_variance(self, X: Floats) -> Floats:
         variances, directions = np.linalg.eigh(self._solution.middle)
@@ -146,7 +160,9 @@ class LinearPrediction(RowValues):
         if values.dtype.kind not in "iuf":
             raise TypeError(f"weights must be a number or a vector of numbers, not {weights!r:.80}.")
         if values.shape not in ((), (len(index),)) or not (np.isfinite(values) & (values > 0)).all():
-            raise ValueError(f"weights must be a positive number, or one for each of the {len(index):,} rows.")
+            raise ValueError(
+                f"weights must be a positive number, or one for each of the {len(index):,} rows."
+            )
         return values / weighting.unit
 
     def _intercept(self) -> int | None:
@@ -158,8 +174,3 @@ class LinearPrediction(RowValues):
 
     def _residuals(self) -> Floats:
         return self._solution.residuals
-
-    def _row_facts(self) -> list[tuple[str, Any]]:
-        design = self.model.design
-        counts = [("Dropped (missing)", design.n_dropped), ("Dropped (zero weight)", design.n_zero_weight)]
-        return [(label, count) for label, count in counts if count]

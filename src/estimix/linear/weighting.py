@@ -27,7 +27,9 @@ class Weighting(NamedTuple):
         largest = weights.max()  # divided out first, so that the mean cannot overflow
         unit = float(largest * np.average(weights / largest, weights=freq_weights))
         relative = weights / unit
-        return cls(relative, freq_weights, relative if freq_weights is None else relative * freq_weights, unit)
+        return cls(
+            relative, freq_weights, relative if freq_weights is None else relative * freq_weights, unit
+        )
 
     def roots(self) -> Floats | None:
         return None if self.total is None else np.sqrt(self.total)

@@ -1,0 +1,158 @@
+"""GMM estimators bound to their data. Both meet `estimix.results.model.Model`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.design import Design
+from estimix.design.table import listed
+from estimix.linear import algebra, first_stage
+from estimix.linear.errors import Errors, sandwich
+from estimix.linear.gmm_fit import GMMFit, IVFit
+from estimix.linear.gmm_methods import Estimate, estimate
+from estimix.linear.instruments import LinearConditions
+from estimix.linear.moment_function import MomentFunction
+from estimix.linear.nonlinear import NonlinearConditions
+from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution
+from estimix.optimize.parameters import numbers
+
+
+class Options(NamedTuple):
+    """``weight_root`` is A, where A'A is the first step's weight matrix."""
+
+    method: str
+    weight_root: Floats | None
+
+
+def weight_root(weight_matrix: Any, names: Sequence[str]) -> Floats | None:
+    """The checked Cholesky factor of a user's weight matrix for the moments with these names."""
+    if weight_matrix is None:
+        return None
+    if isinstance(weight_matrix, pd.DataFrame) and set(weight_matrix) == set(weight_matrix.index) == set(
+        names
+    ):
+        weight_matrix = weight_matrix.loc[list(names), list(names)]
+    matrix, q = np.atleast_2d(numbers("weight_matrix", weight_matrix)), len(names)
+    if matrix.shape != (q, q):
+        raise ValueError(
+            f"weight_matrix must be {q} x {q}, for the moments {listed(names)}, not of shape {matrix.shape}."
+        )
+    if not np.isfinite(matrix).all():
+        raise ValueError("weight_matrix must be finite.")
+    if (matrix.diagonal() > 0).all():
+        size = np.sqrt(matrix.diagonal())
+        scaled = matrix / size / size[:, None]
+        if np.abs(scaled - scaled.T).max() > 1e-6:
+            raise ValueError("weight_matrix must be symmetric.")
+        scaled = (scaled + scaled.T) / 2
+        if np.linalg.eigvalsh(scaled)[0] > 10 * q * algebra.EPSILON:
+            return np.linalg.cholesky(scaled).T * (size / size.max())
+    raise ValueError("weight_matrix is singular or indefinite: a weight matrix must be positive definite.")
+
+
+class _GMM(DesignModel):
+    def __init__(self, design: Design, errors: Errors, options: Options) -> None:
+        super().__init__(design, errors)
+        self.options = options
+
+    def refit_simulated(self, fit: GMMFit, rng: np.random.Generator) -> NoReturn:
+        raise ValueError(
+            "GMM assumes no distribution, so there is none to draw from. Resample cases instead."
+        )
+
+
+class LinearGMM(_GMM):
+    """A linear model with instruments."""
+
+    def fit(self) -> IVFit:
+        design, conditions = self.design, LinearConditions(self.design)
+        factors, weighting, p = conditions.factors, conditions.weighting, len(conditions.names)
+        is_perfect = algebra.is_rounding_error(
+            math.sqrt(weighting.dot(conditions.origin_residuals, conditions.origin_residuals)),
+            conditions.origin,
+            factors.lengths / factors.weakest,
+        )
+        # Every weight matrix gives the same perfect fit, and none can be estimated from it.
+        method = "2sls" if is_perfect else self.options.method
+        found = estimate(conditions, method, self.errors, self._first_whitener(conditions), np.zeros(p))
+        residuals = conditions.residuals(found.point)
+        rss = float(weighting.dot(residuals, residuals))
+        if method == "2sls":
+            found = self._as_two_stage(conditions, found, rss, is_perfect)
+        caution = PERFECT_FIT if is_perfect else first_stage.weakness(factors, design.nobs)
+        return IVFit(
+            Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
+            factors,
+            found,
+            model=self,
+            names=conditions.names,
+            estimates=conditions.coefficients(found.point),
+            covariance=sandwich(factors.inverse, found.middle),
+            nobs=design.nobs,
+            df_resid=design.nobs - p,
+            converged=not found.fault,
+            message=f"{found.fault} {caution}".strip(),
+        )
+
+    def _first_whitener(self, conditions: LinearConditions) -> Floats:
+        """The first step's weights, for the moments of the orthonormalised instruments."""
+        method, root = self.options
+        to_own_units = conditions.factors.instruments.T
+        if root is not None:
+            return root @ to_own_units
+        return to_own_units if method == "one-step" else np.eye(conditions.n_moments)
+
+    def _as_two_stage(
+        self, conditions: LinearConditions, found: Estimate, rss: float, is_perfect: bool
+    ) -> Estimate:
+        """Two-stage least squares has conventions of its own: Sargan's test, and n - k under "iid"."""
+        nobs, p = self.design.nobs, len(found.point)
+        if self.errors.kind == "iid":
+            root = algebra.invert_upper(np.linalg.qr(conditions.factors.correlations, mode="r"))
+            found = found._replace(middle=root @ root.T * (rss / (nobs - p)))
+        if conditions.n_moments == p:
+            return found
+        total = conditions.total(found.point)
+        return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
+
+    def refit(self, fit: IVFit, rows: Ints) -> IVFit:
+        return LinearGMM(self.resample(rows), self.errors, self.options).fit()
+
+
+class NonlinearGMM(_GMM):
+    """A user's moment function. Its design holds only the weights and clusters of the rows in use."""
+
+    def __init__(self, function: MomentFunction, design: Design, errors: Errors, options: Options) -> None:
+        super().__init__(design, errors, options)
+        self.function = function
+
+    def fit(self, start: Floats) -> GMMFit:
+        conditions = NonlinearConditions(self.function, self.design)
+        method, root = self.options
+        with np.errstate(all="ignore"):  # a search may try points outside the function's domain
+            first = np.eye(conditions.n_moments) if root is None else root
+            found = estimate(conditions, method, self.errors, first, start)
+            covariance = sandwich(found.frame, found.middle)
+            if not np.isfinite(covariance).all():
+                conditions.require_distinct(found.point)
+                found = found._replace(fault=found.fault or "The estimates' covariance is not finite.")
+        return GMMFit(
+            found,
+            conditions.n_moments,
+            model=self,
+            names=conditions.names,
+            estimates=found.point,
+            covariance=covariance,
+            nobs=self.design.nobs,
+            df_resid=self.design.nobs - len(start),
+            converged=not found.fault,
+            message=found.fault,
+        )
+
+    def refit(self, fit: GMMFit, rows: Ints) -> GMMFit:
+        model = NonlinearGMM(self.function.take(rows), self.resample(rows), self.errors, self.options)
+        return model.fit(fit.estimates)
