@@ -54,7 +54,7 @@ def test_opposite_skews_average_to_students_t(df):
 @pytest.mark.parametrize(("df", "skew"), SHAPES)
 def test_table_agrees_with_quadrature_and_rises(df, skew):
     tabulated = tails.log_cdf(POINTS, df, skew)
-    alternating = tails.log_cdf(POINTS[:, None], [df, 1], skew)[:, 0]
+    alternating = tails.log_cdf(POINTS.repeat(2), np.tile([df, 1], POINTS.size), skew)[::2]
     assert_allclose(tabulated, alternating, rtol=2e-12, atol=1e-300)
     assert np.isfinite(tabulated).all()
     assert (np.diff(tabulated) >= 1e-13 * tabulated[1:]).all()
@@ -94,3 +94,11 @@ def test_symmetric_median_is_exact():
 def test_a_value_does_not_depend_on_its_company():
     z = np.linspace(-5, 5, 1001)
     assert tails.cdf(z, 4, 2)[123] == tails.cdf(z[123], 4, 2)
+
+
+def test_shapes_that_vary_along_any_axes():
+    z = np.random.default_rng(0).normal(size=(500, 2, 1, 3))
+    df, skew = np.array([2, 5, np.inf]), np.array([-1, 3])[:, None, None]
+    got = tails.cdf(z, df, skew)
+    for i, j in np.ndindex(2, 3):
+        assert_array_equal(got[:, i, 0, j], tails.cdf(z[:, i, 0, j], df[j], skew[i].item()))

@@ -1,8 +1,10 @@
 """Tail probabilities and quantiles of the standardised skew-t-normal variable.
 
-Arguments broadcast, and the parameters must be valid or NaN. Scalar df and skew are much the fastest.
+Arguments broadcast, and the parameters must be valid or NaN. Values that share df and skew go fastest.
 Each upper-tail function is its lower-tail twin for -Z, whose skew is -skew.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +16,7 @@ from estimix.distributions.pointwise import broadcast_call
 
 def log_cdf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
     """log P(Z <= z)."""
-    return broadcast_call(cumulative.log_cdf, z, df, skew)
+    return _grouped_by_shape(cumulative.log_cdf, z, df, skew)
 
 
 def log_sf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
@@ -24,7 +26,7 @@ def log_sf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
 
 def cdf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
     """P(Z <= z)."""
-    return broadcast_call(cumulative.cdf, z, df, skew)
+    return _grouped_by_shape(cumulative.cdf, z, df, skew)
 
 
 def sf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
@@ -34,12 +36,23 @@ def sf(z: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
 
 def quantile(p: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
     """The z with P(Z <= z) = p. NaN unless 0 <= p <= 1."""
-    return broadcast_call(cumulative.quantile, p, df, skew)
+    return _grouped_by_shape(cumulative.quantile, p, df, skew)
 
 
 def upper_quantile(p: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
     """The z with P(Z > z) = p."""
     return _negated(quantile(p, df, _negated(skew)))
+
+
+def _grouped_by_shape(kernel: Callable[..., Floats], x: ArrayLike, df: ArrayLike, skew: ArrayLike) -> Floats:
+    """Puts first the axes along which df or skew varies, as the kernel tabulates each run of equal shapes."""
+    shapes = np.broadcast(df, skew)
+    if shapes.size == 1:
+        return broadcast_call(kernel, x, df, skew)
+    arrays = np.broadcast_arrays(x, df, skew)
+    lengths = (1,) * (arrays[0].ndim - shapes.ndim) + shapes.shape
+    order = np.argsort(np.equal(lengths, 1), kind="stable")
+    return broadcast_call(kernel, *(array.transpose(order) for array in arrays)).transpose(np.argsort(order))
 
 
 def _negated(values: ArrayLike) -> Floats:
