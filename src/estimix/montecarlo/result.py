@@ -1,5 +1,6 @@
 """The result of a Monte Carlo study: how the estimator performed, and how precisely that is known."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from estimix.results.replications import Failure, Replications, column_deviation
 
 
 class Outcome(NamedTuple):
-    """A replication that succeeded. Each row of ``figures`` holds an estimate, its error and its two limits."""
+    """A replication that succeeded. A row of ``figures`` holds an estimate, its error and its limits."""
 
     figures: Floats
     used_rng: bool
@@ -31,7 +32,7 @@ class Study(Replications):
     level : float
         The confidence level of the intervals.
     converged : bool
-        False if every replication failed, or data sets were repeated because ``simulate`` ignored its ``rng``.
+        False if every replication failed, or data sets recurred because ``simulate`` ignored its ``rng``.
     message : str
         Why, in that case.
     """
@@ -74,14 +75,14 @@ class Study(Replications):
     def table(self) -> pd.DataFrame:
         """The estimator's performance, one row a parameter.
 
-        The columns are ``truth``, ``mean``, ``median``, ``bias``, ``sd`` (of the estimates), ``mean_se`` (of the
-        errors that the fits reported), ``mse``, ``rmse`` and ``coverage``; and the Monte Carlo errors
+        The columns are ``truth``, ``mean``, ``median``, ``bias``, ``sd`` (of the estimates), ``mean_se``
+        (of the errors that the fits reported), ``mse``, ``rmse`` and ``coverage``; and the Monte Carlo errors
         ``bias_mcse``, ``mse_mcse`` and ``coverage_mcse``.
         """
         return pd.DataFrame(self._performance(), index=list(self.names))
 
     def rng(self, replication: int) -> np.random.Generator:
-        """The generator that a replication was given, so that ``simulate(result.rng(7))`` repeats its data."""
+        """The generator that a replication was given: ``simulate(result.rng(7))`` repeats its data."""
         return self._streams(check_count("replication", replication, 0, self.replications - 1))
 
     def summary(self) -> Summary:
@@ -141,7 +142,12 @@ class Study(Replications):
 
 
 def _repeats_in_blocks(values: Floats) -> bool:
-    """Whether a run of three different replications occurs twice, as it does when batches share a generator."""
-    codes = np.unique(values, axis=0, return_inverse=True)[1].ravel().tolist()
-    runs = [run for run in zip(codes, codes[1:], codes[2:], strict=False) if len(set(run)) == 3]
-    return len(set(runs)) < len(runs)
+    """Whether a run of replications recurs that is too long for chance, as when batches copy a generator."""
+    _, codes, counts = np.unique(values, axis=0, return_inverse=True, return_counts=True)
+    chance_of_tie = np.sum((counts / len(values)) ** 2)
+    if chance_of_tie > 0.5:
+        return False
+    length = math.ceil(math.log(1e-4 / len(values) ** 2) / math.log(chance_of_tie))
+    runs = [tuple(codes.flat[first : first + length]) for first in range(len(values) - length + 1)]
+    varied = [run for run in runs if len(set(run)) > length // 2]
+    return len(set(varied)) < len(varied)

@@ -158,7 +158,7 @@ def _figures(result: Any, level: float) -> tuple[list[str], Floats]:
     params = result if plain else getattr(result, "params", None)
     if not isinstance(params, Mapping | pd.Series):
         raise TypeError(
-            f"estimate must return a fit, a posterior, or a dict or Series of numbers, not {type(result).__name__}."
+            f"estimate must return a fit, a posterior or a dict of numbers, not {type(result).__name__}."
         )
     figures = np.full((len(params), 4), np.nan)
     for row, (name, value) in enumerate(params.items()):

@@ -1,17 +1,11 @@
 """What runs on a worker, wherever that is."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from estimix.exceptions import ConvergenceWarning
+from estimix.exceptions import counting_failures
 from estimix.parallel.shipping import Parcel
 from estimix.parallel.threads import one_core
-
-
-def counting_failures() -> warnings.catch_warnings:
-    """Silences fits that fail, since whoever runs many of them counts the failures."""
-    return warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
 
 
 @contextmanager

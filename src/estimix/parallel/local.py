@@ -1,12 +1,11 @@
 """Runs tasks on this machine's cores.
 
 A fit of a few milliseconds is largely Python, so threads would take turns; other cores need processes. Those
-take a second to start. So the calling process does not wait for them: it works through the tasks itself, calls
-for helpers once the work looks long enough, and hands them batches when they are ready. Helpers are started
-afresh, since a fork can deadlock, and they are kept for the next call.
+take a second to start. So the calling process does not wait for them: it works through the tasks itself,
+calls for helpers once the work looks long enough, and hands them batches when they are ready. Helpers are
+started afresh, since a fork can deadlock, and they are kept for the next call.
 """
 
-import contextlib
 import importlib
 import logging
 import os
@@ -24,7 +23,7 @@ from estimix.parallel.batch import run_batch, task_conditions
 from estimix.parallel.shipping import Parcel
 
 START_SECONDS = 1.0  # work, in this call and earlier ones, that is worth starting a process for
-SHARE_SECONDS = 0.03  # work that is worth sharing with a process already started
+SHARE_SECONDS = 0.1  # work that is worth sharing with a process already started
 BATCH_SECONDS = 0.25
 IDLE_SECONDS = 120  # a helper left idle for this long exits
 
@@ -33,7 +32,7 @@ _ONE_THREAD = dict.fromkeys(
 )
 
 # Both are keyed by process, because a forked child cannot use its parent's helpers.
-_idle_helpers: dict[int, queue.LifoQueue[loky.ProcessPoolExecutor]] = {}
+_helpers: dict[tuple[int, int], loky.ProcessPoolExecutor] = {}
 _seconds_worked: dict[int, float] = {}
 
 Record = Callable[[range, list[Any]], None]
@@ -57,8 +56,8 @@ class _Team:
         self.lock = threading.Lock()
         self.unclaimed = range(count)
         self.returned: queue.SimpleQueue[tuple[range, list[Any] | None]] = queue.SimpleQueue()
-        self.working: set[loky.ProcessPoolExecutor] = set()
-        self.called_for_help = False
+        self.working: set[int] = set()  # the helpers that hold a batch
+        self.called_for_help = self.dismissed = False
         self.done = self.done_here = 0
         self.seconds_here = 0.0
 
@@ -75,10 +74,10 @@ class _Team:
     def dismiss(self) -> None:
         """Helpers still at work, as after Ctrl-C or an error, are killed."""
         with self.lock:
-            self.unclaimed = range(0)
+            self.unclaimed, self.dismissed = range(0), True
             working, self.working = self.working, set()
-        for helper in working:
-            helper.shutdown(wait=False, kill_workers=True)
+        for place in working:
+            _kill_helper(place)
         _seconds_worked[os.getpid()] = _seconds_worked.get(os.getpid(), 0) + self.seconds_here
 
     def _next(self) -> tuple[range, list[Any] | None]:
@@ -113,58 +112,53 @@ class _Team:
         except Exception as error:
             _report(error)
             return
-        for _ in range(min(self.cores, len(self.unclaimed)) - 1):
-            threading.Thread(target=self._feed, args=(parcel,), daemon=True).start()
+        for place in range(min(self.cores, len(self.unclaimed)) - 1):
+            threading.Thread(target=self._feed, args=(place, parcel), daemon=True).start()
 
-    def _feed(self, parcel: Parcel) -> None:
+    def _feed(self, place: int, parcel: Parcel) -> None:
         """Keeps one helper busy. Whatever it fails to do goes back to the caller, where any error belongs."""
-        idle = _idle_helpers.setdefault(os.getpid(), queue.LifoQueue())
-        helper, numbers = None, range(0)
+        numbers = range(0)
         try:
-            helper = _take_helper(idle)
+            helper = _helper(place)
             modules = [name for name in list(sys.modules) if name.startswith("estimix.")]
             helper.submit(_prepare, os.getcwd(), sys.path, modules).result()
-            while numbers := self._claim_batch(helper):
+            while numbers := self._claim_batch(place):
                 values = helper.submit(run_batch, parcel, numbers).result().value
                 with self.lock:
-                    if helper not in self.working:
-                        return
-                    self.working.remove(helper)
+                    self.working.discard(place)
                 self.returned.put((numbers, values))
-            idle.put(helper)
         except BaseException as error:
-            if self.unclaimed:
+            if not self.dismissed:
                 _report(error)
+                _kill_helper(place)
             for number in numbers:
                 self.returned.put((range(number, number + 1), None))
-            if helper is not None:
-                helper.shutdown(wait=False, kill_workers=True)
 
-    def _claim_batch(self, helper: loky.ProcessPoolExecutor) -> range:
+    def _claim_batch(self, place: int) -> range:
         """Batches shrink towards the end, so that everyone finishes together."""
         with self.lock:
-            size = min(
-                int(BATCH_SECONDS * self.done_here / self.seconds_here),
-                len(self.unclaimed) // (self.cores + 1),
-            )
-            size = max(size, 1)
+            affordable = int(BATCH_SECONDS * self.done_here / self.seconds_here)
+            size = max(1, min(affordable, len(self.unclaimed) // (self.cores + 1)))
             numbers, self.unclaimed = self.unclaimed[:size], self.unclaimed[size:]
             if numbers:
-                self.working.add(helper)
+                self.working.add(place)
             return numbers
 
 
-def _take_helper(idle: queue.LifoQueue[loky.ProcessPoolExecutor]) -> loky.ProcessPoolExecutor:
-    with contextlib.suppress(queue.Empty):
-        return idle.get_nowait()
+def _helper(place: int) -> loky.ProcessPoolExecutor:
+    """The helper in a numbered place. Every call shares them, so there are never more than the cores."""
+    key = os.getpid(), place
+    if helper := _helpers.get(key):
+        return helper
     # Ctrl-C reaches every process of a terminal, and it is for the caller to act on.
-    return loky.ProcessPoolExecutor(
-        1,
-        timeout=IDLE_SECONDS,
-        env=_ONE_THREAD,
-        initializer=signal.signal,
-        initargs=(signal.SIGINT, signal.SIG_IGN),
-    )
+    ignore_interrupts = {"initializer": signal.signal, "initargs": (signal.SIGINT, signal.SIG_IGN)}
+    helper = loky.ProcessPoolExecutor(1, timeout=IDLE_SECONDS, env=_ONE_THREAD, **ignore_interrupts)
+    return _helpers.setdefault(key, helper)
+
+
+def _kill_helper(place: int) -> None:
+    if helper := _helpers.pop((os.getpid(), place), None):
+        helper.shutdown(wait=False, kill_workers=True)
 
 
 def _prepare(folder: str, path: list[str], modules: list[str]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from estimix.aliases import Seed
 from estimix.arguments import check_count, check_flag
-from estimix.parallel.batch import counting_failures, run_batch
+from estimix.parallel.batch import run_batch
 from estimix.parallel.local import Record, run_locally
 from estimix.parallel.progress import Progress
 from estimix.parallel.shipping import Parcel
@@ -22,7 +22,7 @@ Value = TypeVar("Value")
 
 
 class Streams:
-    """Independent random streams by number. A stream depends on the seed and its number, and on nothing else."""
+    """Independent random streams by number. A stream depends only on the seed and its number."""
 
     def __init__(self, seed: Seed) -> None:
         try:
@@ -50,8 +50,8 @@ def run_tasks(
 ) -> list[Value]:
     """``[task(0), ..., task(count - 1)]``, on the local cores or on an executor.
 
-    Each task has one core, and emits no ConvergenceWarning. An error in a task ends the run. A task that needs
-    random numbers takes them from ``Streams``, and then its value does not depend on where it runs.
+    Each task has one core, and emits no ConvergenceWarning. An error in a task ends the run. A task that
+    needs random numbers takes them from ``Streams``, and then its value does not depend on where it runs.
 
     Parameters
     ----------
@@ -92,8 +92,7 @@ def run_tasks(
         if executor is None:
             run_locally(task, count, cores, record)
         else:
-            with counting_failures():  # restores the warning filters, whatever order threads leave them in
-                _run_on(executor, task, count, size, record)
+            _run_on(executor, task, count, size, record)
     return values
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from estimix.report import escape
 from estimix.report.table import Cells
 
-MIN_TEXT_WIDTH, MAX_TEXT_WIDTH = 72, 100
+MAX_TEXT_WIDTH = 100
 SHORT_FACT = 34  # characters; facts this short go two to a line
 
 Facts = list[tuple[str, str]]
@@ -34,43 +34,29 @@ def _fact_lines(facts: Facts) -> list[Facts]:
 
 
 def text(page: Page) -> str:
-    title = escape.one_line(page.title)
-    facts = _text_facts(page.facts)
-    tables = [_text_table(table) for table in page.tables]
-    width = max([MIN_TEXT_WIDTH, *(escape.width(table[0]) for table in tables)])
-    prose = min(width, MAX_TEXT_WIDTH)
-    lines = [title, "=" * width, *facts]
+    head = [escape.one_line(page.title), *_text_facts(page.facts)]
+    head_width = min(max(escape.width(line.rstrip()) for line in head), MAX_TEXT_WIDTH)
+    tables = [_text_table(table, head_width) for table in page.tables]
+    width = max([head_width, *(escape.width(table[0]) for table in tables)])
+    lines = [head[0], "=" * width, *head[1:]]
     for table, (header, *rows) in zip(page.tables, tables, strict=True):
         if len(lines) > 2:
             lines.append("")
         if table.heading:
             lines.append(escape.one_line(table.heading))
-        lines += [header, "-" * width, *rows]
-    lines.append("=" * width)
-    for note in page.notes:
-        lines += _wrap(escape.one_line(note), prose)
+        lines += [header, "-" * escape.width(header), *rows]
+    lines += ["=" * width, *map(escape.one_line, page.notes)]
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _wrap(note: str, width: int) -> list[str]:
-    """Breaks at spaces only, where textwrap would split names and numbers, and take ten times as long."""
-    lines = []
-    while len(note) > width and (cut := note.rfind(" ", 3, width + 1)) > 0:
-        lines.append(note[:cut])
-        note = "  " + note[cut + 1 :]
-    return [*lines, note]
-
-
 def _text_facts(facts: Facts) -> list[str]:
-    lines = []
-    for line in _fact_lines(facts):
-        first, *second = (escape.one_line(f"{label}: {value}") for label, value in line)
-        lines.append(first + " " * (SHORT_FACT + 4 - escape.width(first)) + "".join(second))
-    return lines
+    lines = [[escape.one_line(f"{label}: {value}") for label, value in line] for line in _fact_lines(facts)]
+    left = max((escape.width(line[0]) for line in lines if len(line) == 2), default=0) + 6
+    return [first + " " * (left - escape.width(first)) + "".join(second) for first, *second in lines]
 
 
-def _text_table(table: Cells) -> list[str]:
-    """The header, then the other lines."""
+def _text_table(table: Cells, room: int) -> list[str]:
+    """The header, then the other lines. Columns are spaced more widely if there is room."""
     rows = [table.header]
     for heading, members in table.groups:
         if heading:
@@ -80,10 +66,11 @@ def _text_table(table: Cells) -> list[str]:
     rows = [[escape.one_line(cell) for cell in row] for row in rows]
     full = [row for row in rows if len(row) == len(table.header)]
     widths = [max(map(escape.width, column)) for column in zip(*full, strict=True)]
+    gap = min(max((room - sum(widths)) // max(len(widths) - 1, 1), 2), 5)
     lines = []
     for label, *cells in rows:
         padded = (
-            " " * (2 + size - escape.width(cell)) + cell
+            " " * (gap + size - escape.width(cell)) + cell
             for cell, size in zip(cells, widths[1:], strict=False)
         )
         lines.append(label + " " * (widths[0] - escape.width(label)) + "".join(padded))

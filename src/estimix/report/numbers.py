@@ -35,7 +35,7 @@ def format_number(value: float, digits: int = DIGITS, *, error: float = math.nan
     """``value`` to ``digits`` significant digits, or to as many as suit its standard ``error``."""
     if not math.isfinite(value):
         return "NA" if math.isnan(value) else str(value)
-    if value == 0:
+    if value == 0 or abs(value) < 1e-20 * error < math.inf:
         return "0"
     digits = _digits_for(value, error, digits)
     decimals = _decimals(value, digits)

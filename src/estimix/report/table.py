@@ -35,7 +35,7 @@ class Column:
 
 
 class Cells(NamedTuple):
-    """A table as text. Each row starts with its label, and each group of rows has a heading, perhaps empty."""
+    """A table as text. A row starts with its label, and a group of rows has a heading, perhaps empty."""
 
     heading: str
     header: list[str]

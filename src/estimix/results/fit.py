@@ -181,7 +181,7 @@ class Fit(Summarized):
         Returns
         -------
         Fit
-            The function's values, with ``params``, ``se``, ``cov``, ``conf_int``, ``wald_test`` and ``summary``.
+            The function's values, with ``params``, ``se``, ``cov``, ``conf_int()`` and ``summary()``.
         """
         from estimix.results.delta import delta_method
 

@@ -66,7 +66,7 @@ def wald_test(
     df: float,
     notes: Sequence[str],
 ) -> HypothesisTest:
-    """Tests ``matrix @ estimates = values``: by F with ``df`` degrees of freedom, or chi-squared if infinite."""
+    """Tests ``matrix @ estimates = values``: by F, or by chi-squared if ``df`` is infinite."""
     hypothesis = ", ".join(describe(row, value, names) for row, value in zip(matrix, values, strict=True))
     # Parameters that are not involved are left out, so that a missing error of theirs does no harm.
     used = np.flatnonzero(matrix.any(axis=0))

@@ -46,29 +46,32 @@ def wald_limits(
 ) -> Floats:
     """Lower and upper limits, one row a parameter. ``ranges`` gives the ends of the restricted rows."""
     with np.errstate(all="ignore"):
-        reach = np.multiply.outer(errors * critical_value(level, df), (-1.0, 1.0))
-        limits = estimates[:, None] + reach
+        reach = errors * critical_value(level, df)
+        limits = estimates[:, None] + np.multiply.outer(reach, (-1.0, 1.0))
         for row, (low, high) in (ranges or {}).items():
-            limits[row] = _limits_within(estimates[row], reach[row], low, high)
+            estimate = estimates[row]
+            limits[row] = (
+                _lower_limit(estimate, reach[row], low, high),
+                -_lower_limit(-estimate, reach[row], -high, -low),
+            )
     return limits
 
 
-def _limits_within(estimate: float, reach: Floats, low: float, high: float) -> Floats:
-    """The Wald interval of the log or logit that frees the parameter from its range, mapped back."""
+def _lower_limit(estimate: float, reach: float, low: float, high: float) -> float:
+    """The Wald limit of the log or logit that frees the parameter from its range, mapped back."""
+    if estimate == low:
+        return low
     below, above = estimate - low, high - estimate
-    if not (below > 0 and above > 0):
-        # On an end of the range that end is one limit, and no transform is defined.
-        limits = np.clip(estimate + reach, low, high)
-        return np.where([estimate == low, estimate == high], estimate, limits)
-    # Each limit is written as a step from the estimate, which keeps its digits however distant the ends are.
-    growth = np.expm1(reach / below + reach / above)
-    if high == math.inf:
-        step = reach if low == -math.inf else below * growth
-    elif low == -math.inf:
-        step = -above * np.expm1(-reach / above)
-    else:
-        step = 1 / ((1 / below + 1 / above) / growth + 1 / above)
-    return np.clip(estimate + step, low, high)
+    if not (below > 0 and above > 0):  # on the other end, where no transform is defined
+        return np.maximum(estimate - reach, low)
+    if low == -math.inf:
+        return estimate - (reach if high == math.inf else above * np.expm1(reach / above))
+    # The distance down to `low` is split into the step taken and what is left. Measuring the limit by the
+    # smaller part keeps its digits, however near or distant that end is.
+    shrink = -reach / below - reach / above
+    step, left = -np.expm1(shrink) / (1 + below / above), np.exp(shrink)
+    limit = estimate - below * step / (step + left) if step < left else low + below * left / (step + left)
+    return np.maximum(limit, math.nextafter(low, high))
 
 
 @functools.lru_cache(maxsize=64)
@@ -77,8 +80,8 @@ def _cached_index(names: tuple[str, ...]) -> pd.Index:
 
 
 def name_index(names: tuple[str, ...]) -> pd.Index:
-    """An index of names. Building one is most of the cost of a Series, so they are shared, as views."""
-    return _cached_index(names).view()
+    """An index of names. Building one is most of the cost of a Series, so a cached one is copied."""
+    return _cached_index(names).copy(deep=True)
 
 
 def named_series(values: Floats, names: tuple[str, ...], label: str) -> pd.Series:

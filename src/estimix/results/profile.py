@@ -80,7 +80,7 @@ class Profile(Summarized):
         return pd.DataFrame({**columns, "converged": self._settled}, copy=True)
 
     def conf_int(self, level: float | None = None) -> pd.DataFrame:
-        """The interval as a row with columns ``lower`` and ``upper``. Another ``level`` means a new search."""
+        """The interval, in columns ``lower`` and ``upper``. Another ``level`` means a new search."""
         profile = self if level in (None, self.level) else Profile(self._fit, self.name, level)
         return intervals.interval_frame(np.array([profile.interval]), intervals.name_index((self.name,)))
 
@@ -138,7 +138,7 @@ class Profile(Summarized):
             search.match_error(*self._range)
             if not search.deviance_scale > 0:
                 raise ValueError(
-                    f"name: with weights or clusters the profile of {name!r} is scaled by its standard error, "
+                    f"name: with weights or clusters the profile of {name!r} is scaled by its error, "
                     "and it has no usable one. Use bootstrap()."
                 )
         return search
@@ -157,15 +157,13 @@ class Profile(Summarized):
                 )
         if search.deviance_scale != 1:
             notes.append(
-                f"The deviance is divided by {format_number(search.deviance_scale)} to agree with the sandwich "
-                "error, since with weights or clusters it is not chi-squared."
+                f"The deviance is divided by {format_number(search.deviance_scale)} to agree with the "
+                "sandwich error, since with weights or clusters it is not chi-squared."
             )
         if abs(search.peak.objective - self._fit.loglik) > HIGHER_BY:
             notes.append("The profile is of the objective that was maximised, which includes the penalty.")
         if unsettled := int((~self._settled).sum()):
-            notes.append(
-                f"{unsettled} of {len(self._settled)} points did not converge; the profile is at least as high there."
-            )
+            notes.append(f"{unsettled} of {len(self._settled)} points did not converge, and may lie too low.")
         return notes
 
     def _problems(self, limits: dict[str, Limit]) -> list[str]:
@@ -185,6 +183,7 @@ class Profile(Summarized):
                 )
             elif not limit.converged:
                 problems.append(
-                    f"The fit at the {side} limit of {self.name} did not converge, so the interval may be too short."
+                    f"The fit at the {side} limit of {self.name} did not converge, "
+                    "so the interval may be too short."
                 )
         return problems

@@ -20,7 +20,7 @@ Maximise = Callable[[float, Any], tuple[float, Any, bool]]
 
 
 class Point(NamedTuple):
-    """The maximum with the parameter held at ``value``. The objective is NaN where the model does not exist."""
+    """The maximum with the parameter held at ``value``. The objective is NaN where there is no model."""
 
     value: float
     objective: float

@@ -32,4 +32,4 @@ class RowValues:
         return self.model.design.y - self._fitted()
 
     def _by_row(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(values, index=self.model.design.index.view(), name=name, copy=True)
+        return pd.Series(values, index=self.model.design.index.copy(deep=True), name=name, copy=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.report.summary import Summarized
 
-MAX_STORED_ESTIMATES = 100_000_000
+MAX_STORED_ESTIMATES = 20_000_000
 REASONS_SHOWN = 5
 _NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
 
@@ -58,7 +58,7 @@ def column_deviations(values: Floats) -> Floats:
 
 
 def quantiles(values: Floats, probabilities: Any) -> Floats:
-    """Quantiles of each column, interpolated as in R. Next to an infinite value there is no line to follow."""
+    """Quantiles of each column, interpolated as in R. Next to infinity there is no line to follow."""
     if len(values) == 0:
         return np.full((len(probabilities), values.shape[1]), np.nan)
     with np.errstate(invalid="ignore"):

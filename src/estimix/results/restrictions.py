@@ -1,4 +1,4 @@
-"""Turns restrictions, in any of the forms that a user may write, into the system ``matrix @ params = values``."""
+"""Turns restrictions, in any form that a user may write, into the system ``matrix @ params = values``."""
 
 import ast
 import re
@@ -71,7 +71,8 @@ def describe(row: Floats, value: float, names: Sequence[str]) -> str:
         f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):.10g}*'}{names[j]}"
         for j in np.flatnonzero(row)
     ]
-    return f"{' '.join(terms).removeprefix('+ ') or 0} = {value:.10g}"
+    left = re.sub("^- ", "-", " ".join(terms).removeprefix("+ "))
+    return f"{left or 0} = {value:.10g}"
 
 
 def _numbers(argument: str, values: Any) -> Floats:

@@ -29,7 +29,7 @@ def new_figure(
     size: tuple[float, float] | None = None,
     ax: Axes | None = None,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and a flat list of its panels, each ``size`` inches. A single panel may be the user's ``ax``."""
+    """A figure and a flat list of its panels, each ``size`` inches. One panel may be the user's ``ax``."""
     if ax is not None:
         if panels != 1:
             raise ValueError(f"ax holds one panel, but this plot has {panels}.")

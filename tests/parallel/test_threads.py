@@ -1,0 +1,52 @@
+import threading
+
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from estimix.parallel.threads import blas_threads, one_core, resolve_threads, thread_map
+
+
+def blas_counts():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+def test_items_run_at_once_and_keep_their_order():
+    both = threading.Barrier(2, timeout=20)
+    assert thread_map(lambda item: (both.wait(), -item)[1], range(6), 2) == [0, -1, -2, -3, -4, -5]
+    assert thread_map(lambda item: threading.current_thread(), "ab", 1) == [threading.current_thread()] * 2
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
+def test_an_error_stops_the_other_items(error):
+    stopped, started = threading.Event(), []
+
+    def work(item):
+        started.append(item)
+        if item == 1:
+            raise error
+        stopped.wait(20)
+
+    with pytest.raises(error):
+        thread_map(work, range(100), 2, stopped.set)
+    assert stopped.is_set() and sorted(started) == [0, 1]
+
+
+def test_overlapping_blas_limits_take_the_lowest_and_are_undone():
+    with threadpool_limits(3, "blas"):
+        first, second = blas_threads(1), blas_threads(2)
+        first.__enter__(), second.__enter__()
+        assert blas_counts() == {1}
+        first.__exit__(None, None, None)
+        assert blas_counts() == {2}
+        second.__exit__(None, None, None)
+        with blas_threads(8):
+            assert blas_counts() == {3}
+
+
+def test_thread_counts():
+    with one_core():
+        assert (resolve_threads(None), resolve_threads(3)) == (1, 3)
+        assert thread_map(resolve_threads, [None, None], 2) == [1, 1]
+    for bad, error in ((0, ValueError), (10**6, ValueError), (1.5, TypeError)):
+        with pytest.raises(error, match="threads"):
+            resolve_threads(bad)
