@@ -1,0 +1,56 @@
+"""The rows that a posterior is asked about, handed to its model a batch at a time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+from estimix.bayes.model import Rows
+from estimix.design import Design
+
+BATCH_VALUES = 1 << 16  # numbers in a batch: it stays in cache, and Ctrl-C is seen between batches
+MIN_BATCH_ROWS = 8
+
+
+class Batch(NamedTuple):
+    span: slice
+    rows: Rows
+    weights: Floats | None
+
+
+class Cases:
+    """``count`` rows, of which ``read`` gives the matrices of any slice or positions."""
+
+    def __init__(self, count: int, read: Callable[[Any], Rows], weights: Floats | None = None) -> None:
+        self.count, self.read, self.weights = count, read, weights
+
+    @classmethod
+    def of_matrices(cls, matrices: Rows) -> "Cases":
+        def read(which: Any) -> Rows:
+            return {name: matrix[which] for name, matrix in matrices.items()}
+
+        return cls(len(matrices["location"]), read)
+
+    @classmethod
+    def of_design(cls, design: Design, weights: Floats | None) -> "Cases":
+        # From the columns, since a block's whole matrix would be a second copy of the data.
+        def read(which: Any) -> Rows:
+            return {
+                name: np.array([column[which] for column in block.columns]).T
+                for name, block in design.blocks.items()
+            }
+
+        return cls(design.n_rows, read, weights)
+
+    def take(self, rows: Ints) -> "Cases":
+        return Cases(len(rows), lambda which: self.read(rows[which]), self._weights(rows))
+
+    def batches(self, row_cost: int) -> Iterator[Batch]:
+        step = max(MIN_BATCH_ROWS, BATCH_VALUES // row_cost)
+        for first in range(0, self.count, step):
+            span = slice(first, first + step)
+            yield Batch(span, self.read(span), self._weights(span))
+
+    def _weights(self, which: Any) -> Floats | None:
+        return None if self.weights is None else self.weights[which]

@@ -1,0 +1,74 @@
+"""What a posterior asks of the model that it came from. A model pickles, and holds no draws.
+
+``draws`` is parameters x draws, with the chains pooled, unless a method says otherwise. ``rows`` maps each block
+of the design, such as "location", to its matrix for a batch of rows; the posterior keeps batches small.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.design import Design
+from estimix.report.summary import Table
+
+Rows = Mapping[str, Floats]
+
+
+class Model(Protocol):
+    """Any sampled model."""
+
+    title: str
+    names: tuple[str, ...]
+
+    def facts(self) -> list[tuple[str, object]]:
+        """Labels and values for the top of the summary."""
+
+    def tables(self) -> list[Table]:
+        """Tables to print below the posterior's, such as the prior."""
+
+    def notes(self) -> list[str]:
+        """Sentences for the foot of the summary."""
+
+    def problems(self, draws: Floats) -> list[str]:
+        """Reasons, beyond R-hat and effective size, to distrust draws of parameters x chains x draws."""
+
+
+class Regression(Model, Protocol):
+    """A model of a response given covariates.
+
+    ``weights`` are the relative weights of the rows used in fitting, scaled to average 1. They are None for
+    new rows, and for an unweighted model.
+    """
+
+    design: Design
+    weights: Floats | None
+    n_coefficients: int  # what df_resid subtracts from the observations
+
+    def untested(self) -> Sequence[str]:
+        """Parameters for which zero is no meaningful value."""
+
+    def block_means(self, draws: Floats) -> dict[str, Floats]:
+        """Posterior means by block, as ``ex.mixture`` shapes them: "location" (k x p), "scale" (k x q)..."""
+
+    def log_marginal_likelihood(self) -> float:
+        """Raises AttributeError, saying why, if the model has none."""
+
+    def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
+        """A function that gives the response's mean at each row, averaged over the draws."""
+
+    def means(self, draws: Floats, rows: Rows) -> Floats:
+        """The response's mean, as draws x rows."""
+
+    def quantiles(self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool) -> Floats:
+        """Rows x the two limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
+
+    def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
+        """A new response, as draws x rows."""
+
+    def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
+        """The log-density of ``y``, as draws x rows."""
+
+    def row_cost(self, n_draws: int) -> int:
+        """Numbers held for each row by ``average_mean`` and ``quantiles``, which sets their batches' size."""

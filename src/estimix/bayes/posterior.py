@@ -1,0 +1,291 @@
+"""The result of every sampler: draws, their summaries, a verdict on them, and plots."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats
+from estimix.arguments import check_flag, check_level
+from estimix.bayes import mixing
+from estimix.bayes.chains import Samples
+from estimix.bayes.model import Model
+from estimix.exceptions import warn_unconverged
+from estimix.optimize.parameters import is_named, numbers, position
+from estimix.report.summary import Column, Summary, Table
+from estimix.results.fit import Fit
+from estimix.results.intervals import limit_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PLOTTED_BY_DEFAULT = 12
+ARVIZ_AXES = ("chain", "draw")  # a variable of either name would be lost
+BATCH_VALUES = 1 << 18
+
+Names = str | Sequence[str] | None
+
+
+class Posterior(Fit):
+    """Draws from a posterior distribution.
+
+    ``params``, ``se`` and ``cov`` are the draws' mean, standard deviation and covariance, and ``conf_int``
+    gives their quantiles. ``pvalues``, ``wald_test`` and ``delta`` use the normal distribution with that mean
+    and covariance; for the exact posterior of a function, apply it to ``draws``.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The parameters' names.
+    schedule
+        The run's ``chains``, ``draws``, ``warmup`` and ``thin``.
+    """
+
+    def __init__(self, model: Model, samples: Samples, nobs: Any = None, df_resid: Any = None) -> None:
+        # Fit's other attributes are properties here, worked out from the draws on first use.
+        self.model = model
+        self.names = model.names
+        self.nobs = nobs
+        self.df_resid = df_resid
+        self.use_t = False
+        self.schedule, self._draws, self._warmup = samples
+        self._message: str | None = None
+
+    @property
+    def draws(self) -> dict[str, Floats]:
+        """Each parameter's draws, as a read-only array of chains x draws."""
+        return self._by_name(self._draws)
+
+    @property
+    def warmup_draws(self) -> dict[str, Floats]:
+        """Each chain's start, then its warm-up draws, thinned to 1,000 at most."""
+        return self._by_name(self._warmup)
+
+    @property
+    def message(self) -> str:  # type: ignore[override]
+        """Why the draws cannot be trusted, and what to do. Empty if they can."""
+        if self._message is None:
+            found = self.model.problems(self._draws) + mixing.problems(self._draws, self.names, self._mixing)
+            self._message = " ".join(found)
+            if found:
+                warn_unconverged(self._message)
+        return self._message
+
+    @property
+    def converged(self) -> bool:  # type: ignore[override]
+        """Whether every R-hat is 1.01 at most, and every effective sample size 100 a chain at least."""
+        return not self.message
+
+    @property
+    def diagnostics(self) -> pd.DataFrame:
+        """Each parameter's ``rhat``, ``ess_bulk``, ``ess_tail`` and ``mcse_mean``."""
+        return pd.DataFrame(self._mixing._asdict(), index=self._index(), copy=True)
+
+    @property
+    def standard_errors(self) -> Floats:
+        """The posterior standard deviations as an array."""
+        return self._deviations.copy()
+
+    def checked(self) -> Self:
+        """Judge convergence now, warning if it fails, and return this posterior."""
+        _ = self.message
+        return self
+
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+        """Equal-tailed credible intervals. ``ex.diagnostics.hpd`` gives the shortest ones.
+
+        Parameters
+        ----------
+        level : float
+            The intervals' probability.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a parameter, with columns ``lower`` and ``upper``.
+        """
+        return super().conf_int(level)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """A table of posterior means, standard deviations, intervals and diagnostics, and the prior.
+
+        Parameters
+        ----------
+        level : float
+            The intervals' probability.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``to_frame``, ``to_html``, ``to_markdown`` and ``to_latex``.
+        """
+        errors, checks = self._deviations, self._mixing
+        columns = {
+            "estimate": Column(self.estimates, "Mean", errors=errors),
+            "se": Column(errors, "SD"),
+            **limit_columns(self._limits(level), level, errors),
+            "mcse_mean": Column(checks.mcse_mean, "MCSE"),
+            "ess_bulk": Column(checks.ess_bulk, "Bulk ESS", 0),
+            "ess_tail": Column(checks.ess_tail, "Tail ESS", 0),
+            "rhat": Column(checks.rhat, "R-hat", 3),
+        }
+        verdict = [] if self.converged else [f"Not converged: {self.message}"]
+        tables = [Table(self.names, columns, sections=self._sections()), *self.model.tables()]
+        return Summary(self.model.title, self._facts(), tables, verdict + self.model.notes())
+
+    def to_frame(self) -> pd.DataFrame:
+        """The draws, with a column for each parameter and an index of chain and draw."""
+        index = pd.MultiIndex.from_product(map(range, self._draws.shape[1:]), names=["chain", "draw"])
+        return pd.DataFrame(self._pooled.T, index=index, columns=self._index(), copy=True)
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ's ``InferenceData``. It needs the ``arviz`` extra."""
+        return self._inference_data({})
+
+    def bootstrap(self, *args: Any, **options: Any) -> NoReturn:
+        """Not for a posterior, whose draws already show its uncertainty."""
+        raise ValueError("A posterior has no bootstrap. Use its draws, or conf_int().")
+
+    def plot_trace(self, names: Names = None, *, warmup: bool = False) -> Figure:
+        """Plot every chain's draws against the iteration.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The parameters to show. By default the first twelve.
+        warmup : bool
+            Show the start and the warm-up too.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from estimix.report.plots.posterior import trace_plot
+
+        labels, rows = self._choose(names)
+        iterations, draws = self.schedule.draw_iterations(), self._draws[rows]
+        if not check_flag("warmup", warmup):
+            return trace_plot(labels, iterations, draws, None)
+        iterations = np.concatenate([self.schedule.warmup_iterations(), iterations])
+        draws = np.concatenate([self._warmup[rows], draws], axis=2)
+        return trace_plot(labels, iterations, draws, self.schedule.warmup)
+
+    def plot_autocorr(self, names: Names = None, *, max_lag: int | None = None) -> Figure:
+        """Plot the autocorrelation of the draws, averaged over the chains.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The parameters to show. By default the first twelve.
+        max_lag : int, optional
+            By default 50.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from estimix.bayes.diagnostics import autocorr
+        from estimix.report.plots.posterior import autocorrelation_plot
+
+        labels, rows = self._choose(names)
+        return autocorrelation_plot(labels, autocorr(np.moveaxis(self._draws[rows], 0, 2), max_lag))
+
+    def plot_posterior(self, names: Names = None, *, truth: Any = None, level: float = 0.95) -> Figure:
+        """Plot histograms of the draws, with their means and intervals.
+
+        Parameters
+        ----------
+        names : str or list of str, optional
+            The parameters to show. By default the first twelve.
+        truth : dict or sequence, optional
+            True values to mark: some by name, or all in order.
+        level : float
+            The intervals' probability.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from estimix.report.plots.posterior import histogram_plot
+
+        labels, rows = self._choose(names)
+        true_values, limits = self._true_values(truth)[rows], self._limits(level)[rows]
+        return histogram_plot(labels, self._pooled[rows], self._estimates[rows], limits, level, true_values)
+
+    @property
+    def _pooled(self) -> Floats:
+        return self._draws.reshape(len(self.names), -1)
+
+    @cached_property
+    def _mixing(self) -> mixing.Mixing:
+        return mixing.measure(self._draws)
+
+    @cached_property
+    def _estimates(self) -> Floats:  # type: ignore[override]
+        return self._pooled.mean(axis=1)
+
+    @cached_property
+    def _deviations(self) -> Floats:
+        if self._pooled.shape[1] == 1:
+            return np.full(len(self.names), np.nan)
+        # One parameter at a time, and in its own unit, so that no copy is large and no square overflows.
+        scaled = (mixing.standardize(draws[None]) for draws in self._draws)
+        return np.array([unit[0] * standard.std(ddof=1) for standard, unit in scaled])
+
+    @cached_property
+    def _covariance(self) -> Floats:  # type: ignore[override]
+        size, count = self._pooled.shape
+        total = np.zeros((size, size))
+        step = max(1, BATCH_VALUES // size)
+        for first in range(0, count, step):
+            centred = self._pooled[:, first : first + step] - self._estimates[:, None]
+            total += centred @ centred.T
+        return total / (count - 1 or np.nan)
+
+    def _limits(self, level: float) -> Floats:
+        tail = (1 - check_level(level)) / 2
+        return np.array([mixing.quantiles(draws[None], (tail, 1 - tail)).ravel() for draws in self._draws])
+
+    def _title(self) -> str:
+        return self.model.title
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        chains, draws, warmup, thin = self.schedule
+        run = [("Chains", chains), ("Draws a chain", draws), ("Warm-up", warmup), ("Thinning", thin)]
+        return [*super()._facts(), *self.model.facts(), *run]
+
+    def _by_name(self, draws: Floats) -> dict[str, Floats]:
+        view = draws.view()
+        view.flags.writeable = False
+        return dict(zip(self.names, view, strict=True))
+
+    def _choose(self, names: Names) -> tuple[list[str], list[int]]:
+        if names is None:
+            names = self.names[:PLOTTED_BY_DEFAULT]
+        rows = [position("names", name, self.names) for name in ([names] if isinstance(names, str) else names)]
+        return [self.names[row] for row in rows], rows
+
+    def _true_values(self, truth: Any) -> Floats:
+        """One value a parameter, NaN where none is given."""
+        values = np.full(len(self.names), np.nan)
+        if is_named(truth):
+            for name, value in truth.items():
+                values[position("truth", name, self.names)] = numbers("truth", value)
+        elif truth is not None:
+            if np.size(truth) != len(values):
+                raise ValueError(f"truth must be a dict, or hold a value for each of {list(self.names)}.")
+            values[:] = numbers("truth", truth)
+        return values
+
+    def _inference_data(self, groups: Mapping[str, Any]) -> Any:
+        import arviz
+
+        def renamed(group: Mapping[str, Floats]) -> dict[str, Floats]:
+            return {name + "_" * (name in ARVIZ_AXES): values for name, values in group.items()}
+
+        posterior = {name: draws.copy() for name, draws in self.draws.items()}
+        return arviz.from_dict(**{key: renamed(group) for key, group in {"posterior": posterior, **groups}.items()})

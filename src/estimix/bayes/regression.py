@@ -1,0 +1,283 @@
+"""The posterior of a regression: prediction, predictive draws and the pointwise log-likelihood."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Seed
+from estimix.arguments import check_choice, check_count, check_flag, check_level
+from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
+from estimix.bayes.chains import Samples
+from estimix.bayes.memory import allocate, require
+from estimix.bayes.model import Regression
+from estimix.bayes.posterior import Posterior
+from estimix.design import new_rows
+from estimix.parallel.threads import blas_threads
+from estimix.results.regression import RowValues
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MAX_REPLICATES = 1_000
+CHECKED_ROWS = 100_000  # a predictive check of more observations uses a random sample of them
+
+
+class RegressionPosterior(RowValues, Posterior):
+    """Draws from the posterior of a regression, and what they imply for its rows and for new ones."""
+
+    model: Regression
+
+    def __init__(self, model: Regression, samples: Samples, nobs: Any) -> None:
+        super().__init__(model, samples, nobs, nobs - model.n_coefficients)
+
+    @property
+    def log_marginal_likelihood(self) -> float:
+        """The log of the data's density under the prior, for Bayes factors. Normal linear model only."""
+        return self.model.log_marginal_likelihood()
+
+    @property
+    def location(self) -> Floats:
+        """Posterior means of the location coefficients, one row a component."""
+        return self._block("location")
+
+    @property
+    def scale(self) -> Floats:
+        """Posterior means of the coefficients of log sigma^2, one row a component."""
+        return self._block("scale")
+
+    @property
+    def skew(self) -> Floats:
+        """The posterior mean of each component's skewness."""
+        return self._block("skew")
+
+    @property
+    def df(self) -> Floats:
+        """The posterior mean of each component's degrees of freedom."""
+        return self._block("df")
+
+    @property
+    def proportions(self) -> Floats:
+        """The posterior mean of each component's proportion."""
+        return self._block("proportions")
+
+    def predict(
+        self, new: Any = None, *, interval: str | None = None, level: float = 0.95, **matrices: Any
+    ) -> pd.Series | pd.DataFrame:
+        """The posterior mean of the response, with an interval if asked.
+
+        Parameters
+        ----------
+        new : data frame, dict or matrix, optional
+            New rows, in the form used for fitting. By default the rows that were fitted.
+        interval : {"credible", "prediction"}, optional
+            An equal-tailed interval for the mean response ("confidence" is a synonym), or for a new
+            observation. New rows have the average weight.
+        level : float
+            The interval's probability.
+        **matrices
+            Other matrices of the new rows, for a model fitted to arrays.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            The means, or with an interval the columns ``mean``, ``lower`` and ``upper``.
+        """
+        tail = (1 - check_level(level)) / 2
+        if interval is not None:
+            interval = check_choice("interval", interval, ("credible", "confidence", "prediction"))
+        cases, index = self._cases(new, matrices)
+        mean = self._average_mean(cases)
+        if interval is None:
+            return pd.Series(mean, index=index, name="mean", copy=False)
+        limits, noise = np.empty((cases.count, 2)), interval == "prediction"
+        for batch in cases.batches(self.model.row_cost(self._pooled.shape[1])):
+            limits[batch.span] = self.model.quantiles(self._pooled, batch.rows, batch.weights, tail, noise)
+        return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
+
+    def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:
+        """The mean response under each draw.
+
+        Parameters
+        ----------
+        new, **matrices
+            As for ``predict``.
+        draws : int, optional
+            How many of each chain's draws to use, evenly spaced. By default all.
+
+        Returns
+        -------
+        numpy.ndarray
+            Chains x draws x rows.
+        """
+        cases, _ = self._cases(new, matrices)
+        return self._by_draw(cases, draws, lambda chosen, batch: self.model.means(chosen, batch.rows))
+
+    def posterior_predictive(
+        self, new: Any = None, *, draws: int | None = None, seed: Seed = None, **matrices: Any
+    ) -> Floats:
+        """A simulated response under each draw.
+
+        Parameters
+        ----------
+        new, **matrices
+            As for ``predict``.
+        draws : int, optional
+            How many of each chain's draws to use, evenly spaced. By default all.
+        seed : optional
+            What ``numpy.random.default_rng`` takes.
+
+        Returns
+        -------
+        numpy.ndarray
+            Chains x draws x rows.
+        """
+        return self._simulate(self._cases(new, matrices)[0], draws, np.random.default_rng(seed))
+
+    def log_likelihood(self, *, draws: int | None = None) -> Floats:
+        """The log-density of each fitted row under each draw. A row counts once, whatever its frequency.
+
+        Parameters
+        ----------
+        draws : int, optional
+            How many of each chain's draws to use, evenly spaced. By default all.
+
+        Returns
+        -------
+        numpy.ndarray
+            Chains x draws x rows.
+        """
+        return self._log_likelihood(self._own_cases(), self.model.design.y, draws)
+
+    def to_arviz(self, *, log_likelihood: bool = True, predictive: bool = True, seed: Seed = None) -> Any:
+        """The posterior as ArviZ's ``InferenceData``, ready for ``az.summary`` and ``az.loo``.
+
+        It needs the ``arviz`` extra. Rows with frequency weights are repeated.
+
+        Parameters
+        ----------
+        log_likelihood, predictive : bool
+            Include the pointwise log-likelihood, and posterior predictive draws. Each holds a number for
+            every draw and observation.
+        seed : optional
+            For the predictive draws.
+
+        Returns
+        -------
+        arviz.InferenceData
+        """
+        design = self.model.design
+        per_draw = check_flag("log_likelihood", log_likelihood) + check_flag("predictive", predictive)
+        numbers = design.nobs * (2 + per_draw * self._pooled.shape[1])
+        require(numbers, "The export", "Pass log_likelihood=False and predictive=False.")
+        cases, y = self._own_cases(), design.y.copy()
+        if design.freq_weights is not None:
+            repeated = np.repeat(np.arange(design.n_rows), design.freq_weights.astype(np.intp))
+            cases, y = cases.take(repeated), y[repeated]
+        groups = {"observed_data": {design.response: y}}
+        if log_likelihood:
+            groups["log_likelihood"] = {design.response: self._log_likelihood(cases, y, None)}
+        if predictive:
+            simulated = self._simulate(cases, None, np.random.default_rng(seed))
+            groups["posterior_predictive"] = {design.response: simulated}
+        return self._inference_data(groups)
+
+    def plot_predictive(self, *, replicates: int = 50, seed: Seed = None, ax: Axes | None = None) -> Figure:
+        """A posterior predictive check: the response's histogram among those of simulated data sets.
+
+        Parameters
+        ----------
+        replicates : int
+            The number of simulated data sets.
+        seed : optional
+            What ``numpy.random.default_rng`` takes.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        from estimix.report.plots.posterior import predictive_plot
+
+        replicates = check_count("replicates", replicates, maximum=MAX_REPLICATES)
+        rng, design = np.random.default_rng(seed), self.model.design
+        counts = np.ones(design.n_rows) if design.freq_weights is None else design.freq_weights
+        total = int(counts.sum())
+        observations = np.sort(rng.choice(total, min(total, CHECKED_ROWS), replace=False))
+        rows = np.searchsorted(np.cumsum(counts), observations, side="right")
+        each = min(-(-replicates // self.schedule.chains), self.schedule.draws)
+        simulated = self._simulate(self._own_cases().take(rows), each, rng).reshape(-1, len(rows))
+        return predictive_plot(design.response, design.y[rows], simulated[:replicates], ax)
+
+    def _block(self, name: str) -> Floats:
+        return self.model.block_means(self._pooled)[name]
+
+    def _untested(self) -> tuple[str, ...]:
+        return tuple(self.model.untested())
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        design = self.model.design
+        left_out = [("Dropped (missing)", design.n_dropped), ("Dropped (zero weight)", design.n_zero_weight)]
+        dropped = [(label, count) for label, count in left_out if count]
+        observations, *others = super()._facts()
+        return [("Response", design.response), observations, *dropped, *others]
+
+    def _own_cases(self) -> Cases:
+        return Cases.of_design(self.model.design, self.model.weights)
+
+    def _cases(self, new: Any, matrices: dict[str, Any]) -> tuple[Cases, pd.Index]:
+        design = self.model.design
+        if unknown := matrices.keys() - design.blocks.keys():
+            raise TypeError(f"{unknown.pop()!r} is not an option here, nor one of this model's matrices.")
+        if new is not None:
+            rows, index = new_rows(design.encoders, new, **matrices)
+            return Cases.of_matrices(rows), index
+        if matrices:
+            raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")
+        return self._own_cases(), design.index.view()
+
+    def _fitted(self) -> Floats:
+        return self._average_mean(self._own_cases())
+
+    def _average_mean(self, cases: Cases) -> Floats:
+        mean, average = np.empty(cases.count), self.model.average_mean(self._pooled)
+        for batch in cases.batches(self.model.row_cost(self._pooled.shape[1])):
+            mean[batch.span] = average(batch.rows)
+        return mean
+
+    def _simulate(self, cases: Cases, draws: int | None, rng: np.random.Generator) -> Floats:
+        def simulate(chosen: Floats, batch: Batch) -> Floats:
+            return self.model.simulate(chosen, batch.rows, batch.weights, rng)
+
+        return self._by_draw(cases, draws, simulate)
+
+    def _log_likelihood(self, cases: Cases, y: Floats, draws: int | None) -> Floats:
+        def log_density(chosen: Floats, batch: Batch) -> Floats:
+            return self.model.log_density(chosen, batch.rows, batch.weights, y[batch.span])
+
+        return self._by_draw(cases, draws, log_density)
+
+    def _by_draw(
+        self,
+        cases: Cases,
+        draws: int | None,
+        compute: Callable[[Floats, Batch], Floats]
+    ) -> Floats:
+        """``compute`` over tiles of draws and rows, as chains x draws x rows."""
+        size, chains, kept = self._draws.shape
+        count = kept if draws is None else check_count("draws", draws, maximum=kept)
+        spaced = self._draws if count == kept else self._draws[..., np.arange(count) * kept // count]
+        chosen = spaced.reshape(size, -1)
+        what = f"{chains * count:,} draws for each of {cases.count:,} rows"
+        out = allocate((chains * count, cases.count), what, "Pass a smaller number as draws.")
+        tile = min(len(out), BATCH_VALUES // min(max(cases.count, 1), 1024))
+        with blas_threads(1):
+            for batch in cases.batches(tile):
+                for first in range(0, len(out), tile):
+                    out[first : first + tile, batch.span] = compute(chosen[:, first : first + tile], batch)
+        return out.reshape(chains, count, cases.count)

@@ -1,0 +1,85 @@
+"""All that the normal linear model and the default priors need of the data, from one pass over it."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from estimix.aliases import Floats
+from estimix.design import Design
+from estimix.design.rank import check_rank, triangular_factor
+
+ROUNDING = 1e-12  # a column that varies by less than this share of its size is constant
+
+
+def relative_weights(design: Design) -> Floats | None:
+    """The design's weights, scaled to average 1 over the observations."""
+    if design.weights is None:
+        return None
+    weights = design.weights / design.weights.max()
+    return weights / np.average(weights, weights=design.freq_weights)
+
+
+class Sketch:
+    """Weighted summaries of the location columns and, last, the response.
+
+    Attributes
+    ----------
+    factor
+        R of the QR decomposition of those columns.
+    means, deviations
+        Their means and standard deviations. A constant column's deviation is exactly 0.
+    """
+
+    def __init__(self, design: Design, weights: Floats | None) -> None:
+        block = design.blocks["location"]
+        self.names, self.nobs = block.names, design.nobs
+        counts = [values for values in (weights, design.freq_weights) if values is not None]
+        ones = np.broadcast_to(1.0, design.n_rows)
+        roots = np.sqrt(math.prod(counts)) if counts else None
+        # With a constant in front, the first row holds the means, and the others the centred columns.
+        self._with_constant = triangular_factor([ones, *block.columns, design.y], roots)
+        columns = self._with_constant[:, 1:]
+        self.factor = triangular_factor([columns])
+        self.means = columns[0] / self._with_constant[0, 0]
+        self.deviations = np.hypot.reduce(columns[1:], axis=0) / math.sqrt(self.nobs - 1)
+        self.deviations[:-1][self.deviations[:-1] <= ROUNDING * np.abs(self.means[:-1])] = 0
+
+    @property
+    def residual_deviation(self) -> float | None:
+        """That of least squares, or None if it leaves no degrees of freedom."""
+        df = self.nobs - len(self.names)
+        if df < 1:
+            return None
+        # An exact fit leaves zero, or rounding error.
+        return max(self.factor[-1, -1] / math.sqrt(df), 1e-14 * math.hypot(self.means[-1], self.deviations[-1]))
+
+    @cached_property
+    def constant(self) -> Floats | None:
+        """Coefficients that give 1 in every row, as an intercept or a full set of dummies can. Else None."""
+        means, size = self.means[:-1], len(self.names)
+        for column in np.flatnonzero((self.deviations[:-1] == 0) & (means != 0))[:1]:
+            return (np.arange(size) == column) / means[column]
+        if size >= self.nobs:
+            return None
+        ones, columns = self._with_constant[:, 0], self._with_constant[:, 1:-1]
+        lengths = np.hypot.reduce(columns, axis=0)
+        lengths[lengths == 0] = 1
+        shares = np.linalg.lstsq(columns / lengths, ones, rcond=ROUNDING)[0]
+        if np.abs(columns / lengths @ shares - ones).max() > 100 * ROUNDING * ones[0]:
+            return None
+        return np.where(np.abs(shares) > 1e-7 * ones[0], shares / lengths, 0)
+
+    def plausible_sizes(self) -> Floats:
+        """Each least squares coefficient's size plus two standard errors. Zeros if there are no such errors."""
+        unknown, deviation = np.zeros(len(self.names)), self.residual_deviation
+        if deviation is None:
+            return unknown
+        try:
+            check_rank(self.factor, self.names, "the model")
+        except ValueError:
+            return unknown
+        inverse = linalg.lapack.dtrtri(self.factor[:-1, :-1])[0]
+        estimates = inverse @ self.factor[:-1, -1]
+        return np.abs(estimates) + 2 * deviation * np.hypot.reduce(inverse, axis=1)
