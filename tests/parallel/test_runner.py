@@ -71,7 +71,7 @@ def test_the_caller_takes_over_from_a_helper_that_dies(tmp_path):
 def test_work_that_cannot_be_pickled_runs_here_and_says_so(monkeypatch, caplog):
     monkeypatch.setattr(local, "START_SECONDS", 0)
     lock = threading.Lock()
-    assert run_tasks(lambda number: time.sleep(0.01) or lock.locked(), 10, threads=2) == [False] * 10
+    assert run_tasks(lambda number: time.sleep(0.02) or lock.locked(), 10, threads=2) == [False] * 10
     assert "pickle" in caplog.text
 
 

@@ -52,10 +52,10 @@ def delta_method(
 
     variances = covariance.diagonal()
     unknown = ~(np.isfinite(estimates) & (variances >= 0) & (variances < np.inf))
-    free = np.flatnonzero(~unknown & (variances > 0))
+    free = np.flatnonzero(~unknown & (variances > 0)).tolist()
     slopes = np.empty((len(values), 0))
-    if len(free):
-        ends = np.array([ranges.get(names[j], (-np.inf, np.inf)) for j in free], dtype=float)
+    if free:
+        ends = np.array([ranges.get(names[j], (-np.inf, np.inf)) for j in free], dtype=np.float64)
         slopes = jacobian(lambda x: moved(free, x), estimates[free], Bounds(ends[:, 0], ends[:, 1]))
     result = slopes @ covariance[np.ix_(free, free)] @ slopes.T
     # A parameter without an error, such as an infinite df, spoils only the values that depend on it.

@@ -69,7 +69,7 @@ def wald_test(
     """Tests ``matrix @ estimates = values``: by F, or by chi-squared if ``df`` is infinite."""
     hypothesis = ", ".join(describe(row, value, names) for row, value in zip(matrix, values, strict=True))
     # Parameters that are not involved are left out, so that a missing error of theirs does no harm.
-    used = np.flatnonzero(matrix.any(axis=0))
+    used = np.flatnonzero(matrix.any(axis=0)).tolist()
     matrix, estimates, covariance = matrix[:, used], estimates[used], covariance[np.ix_(used, used)]
     for j, estimate, variance in zip(used, estimates, covariance.diagonal(), strict=True):
         if not (math.isfinite(estimate) and 0 <= variance < math.inf):
@@ -127,8 +127,8 @@ def _check_same_data(first: Any, second: Any) -> None:
             f"other: the fits have different data, with {first.nobs:,} and {second.nobs:,} observations. "
             "If a column of one model has missing values, drop those rows before fitting either."
         )
-    responses = [_sorted_response(first), _sorted_response(second)]
-    if responses[0] is not None and responses[1] is not None and not np.array_equal(*responses):
+    one, another = _sorted_response(first), _sorted_response(second)
+    if one is not None and another is not None and not np.array_equal(one, another):
         raise ValueError("other: the fits have different data, as their responses differ.")
 
 

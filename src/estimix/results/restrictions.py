@@ -69,7 +69,7 @@ def describe(row: Floats, value: float, names: Sequence[str]) -> str:
     """One restriction as an equation, which shows how it was understood."""
     terms = [
         f"{'-' if row[j] < 0 else '+'} {'' if abs(row[j]) == 1 else f'{abs(row[j]):.10g}*'}{names[j]}"
-        for j in np.flatnonzero(row)
+        for j in np.flatnonzero(row).tolist()
     ]
     left = re.sub("^- ", "-", " ".join(terms).removeprefix("+ "))
     return f"{left or 0} = {value:.10g}"
