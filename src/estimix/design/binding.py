@@ -14,9 +14,9 @@ from .formula import Atom, Formula, Term, has_dot, instrumental_terms, parse_ter
 from .matrix import refuse_repeated
 from .scope import caller_names
 from .selection import FeatureRows, Selection
-from .table import Table, is_table
+from .table import Table, is_table, listed
 from .terms import build_columns, column_names, plan
-from .values import Values, check_finite
+from .values import Values, check_finite, ends_in_total
 
 
 class Formulas:
@@ -119,6 +119,7 @@ class Formulas:
                 if freq_weights is not None:
                     feature.expression.learn_from_repeats(rows.columns, freq_weights)
             self._values[atom] = feature.learn(rows.raw(feature), rows.columns, numeric=atom == self.response)
+        _refuse_total_row(rows.columns)
 
     def block(self, part: str, selection: Selection) -> Block:
         features = {atom: self.features[atom] for term in self.terms[part] for atom in term}
@@ -143,6 +144,15 @@ class Formulas:
             return ()
         exogenous = plan(self.terms["location"][: self._n_exogenous], self.features)
         return location.names[len(column_names(exogenous, self.features, 0)) :]
+
+
+def _refuse_total_row(columns: Mapping[str, Values]) -> None:
+    """A spreadsheet's line of totals reads as one more observation, and then decides the fit."""
+    numeric = [name for name, values in columns.items() if values.dtype.kind in "fiu" and values.ndim == 1]
+    if len(numeric) > 1 and all(ends_in_total(columns[name]) for name in numeric):
+        raise ValueError(
+            f"The last row of the data is the total of the others in {listed(numeric)}. Drop it."
+        )
 
 
 def _refuse_infinite_input(feature: Feature, rows: FeatureRows) -> None:

@@ -1,6 +1,6 @@
 """Finds the levels of a categorical variable and codes them as columns."""
 
-from collections import Counter
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ class Coding:
             )
         present = _as_list(distinct)
         if is_bare_text:
-            _refuse_padded(name, present)
+            _refuse_twins(name, present)
         if marked is not None and marked.levels is not None:
             order = list(dict.fromkeys(marked.levels))
         elif isinstance(values.dtype, pd.CategoricalDtype):
@@ -112,11 +112,15 @@ def _label(level: Any) -> str:
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def _refuse_padded(name: str, levels: list[Any]) -> None:
-    stripped = Counter(str(level).strip() for level in levels)
-    twins = [level for level in levels if stripped[str(level).strip()] > 1]
-    if twins:
-        raise ValueError(
-            f"Column {name!r} has levels that differ only by spaces: {listed(twins)}. "
-            f"Strip them, or write C({name}) if they really differ."
-        )
+def _refuse_twins(name: str, levels: list[Any]) -> None:
+    """Refuse one level typed in two ways, such as "male" and "Male "."""
+    seen: dict[str, str] = {}
+    for level in levels:
+        if not isinstance(level, str):
+            continue
+        plain = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
+        if (twin := seen.setdefault(plain, level)) != level:
+            raise ValueError(
+                f"Column {name!r} has the levels {twin!a} and {level!a}, which differ only in spaces, case, "
+                f"a full stop or Unicode form. Spell them alike, or write C({name}) if they really differ."
+            )

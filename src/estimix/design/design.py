@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..aliases import Floats, Ints
-from .encoder import Encoder
+from .encoder import Encoder, MatrixEncoder
 from .terms import ones
 
 
@@ -17,7 +17,8 @@ class Block:
 
     def __init__(self, encoder: Encoder, values: list[Floats] | Floats) -> None:
         self.encoder, self.names = encoder, encoder.names
-        self._columns, self._matrix = (values, None) if isinstance(values, list) else (None, values)
+        self._columns: list[Floats] | None = values if isinstance(values, list) else None
+        self._matrix: Floats | None = None if isinstance(values, list) else values
 
     @property
     def columns(self) -> list[Floats]:
@@ -79,7 +80,6 @@ class Design:
     n_zero_weight = 0
     endogenous: tuple[str, ...] = ()
     response_encoder: Encoder | None = None
-    _is_owned = False
 
     def __init__(
         self, y: Floats, response: str, blocks: dict[str, Block], index: pd.Index | None, kept: Any
@@ -88,6 +88,7 @@ class Design:
         self.y, self.response, self.blocks = y, response, blocks
         self.variables: dict[str, Any] = {}
         self._labels = (index, kept)
+        self._is_owned = kept is not None  # dropping rows has copied everything
 
     @property
     def n_rows(self) -> int:
@@ -146,18 +147,23 @@ class Design:
             if values is None:
                 return None
             if id(values) not in copies:
-                copies[id(values)] = _own(values)
+                copies[id(values)] = (
+                    values.copy(order="K") if isinstance(values, np.ndarray) else values.copy()
+                )
             return copies[id(values)]
 
         mine = self._copy()
         mine.y, mine.weights, mine.freq_weights = own(self.y), own(self.weights), own(self.freq_weights)
-        mine.blocks = {
-            part: Block(
-                block.encoder, [*map(own, block.columns)] if block._matrix is None else own(block.matrix)
-            )
-            for part, block in self.blocks.items()
-        }
         mine.variables = {name: own(values) for name, values in self.variables.items()}
+        mine.blocks = {}
+        has_matrix_variable = any(values.ndim == 2 for values in self.variables.values())
+        for part, block in self.blocks.items():
+            if isinstance(block.encoder, MatrixEncoder) or has_matrix_variable:
+                mine.blocks[part] = Block(block.encoder, own(block.matrix))
+            else:  # a formula's column is either one of the variables, or was made here
+                mine.blocks[part] = Block(
+                    block.encoder, [copies.get(id(each), each) for each in block.columns]
+                )
         if (index := self._labels[0]) is not None:
             mine._labels = (index.copy(), self._labels[1])  # an index's values are fixed, but its name is not
         mine._is_owned = True
@@ -177,11 +183,3 @@ class Design:
         other = Design.__new__(Design)  # several times quicker than copy.copy
         vars(other).update(vars(self))
         return other
-
-
-def _own(values: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        return values.copy()
-    if values.strides == (0,) and values.dtype == np.float64 and values[0] == 1:
-        return ones(len(values))
-    return values.copy(order="K")

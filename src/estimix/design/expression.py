@@ -118,15 +118,24 @@ def _compile(source: str, dotted: tuple[str, ...]) -> Program:
 
 
 def _number(value: Any) -> Any:
-    """NumPy adds booleans as "or"; R adds them as numbers."""
+    """An operand of +, - or *. NumPy would add booleans as "or", and double "1,5" into "1,51,5"."""
+    if isinstance(value, pd.Series) and is_text(value):
+        _blame_text({str(value.name): value})
     return value.astype(np.float64) if getattr(value, "dtype", None) == np.bool_ else value
 
 
-def _series(values: Values, role: str) -> Any:
+def _blame_text(columns: Mapping[str, Values]) -> None:
+    for name, values in columns.items():
+        if values.ndim == 1 and is_text(values):
+            counts = pd.Series(values).value_counts()
+            refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
+
+
+def _series(values: Values, slot: Slot) -> Any:
     """A copy for the code to work on. Numbers become float64, so that integers cannot overflow."""
-    widen = role != "label" and values.dtype.kind in "fiu"
+    widen = slot.role != "label" and values.dtype.kind in "fiu"
     values = values.astype(np.float64) if widen else values.copy()
-    return pd.Series(values, copy=False) if values.ndim == 1 else values
+    return pd.Series(values, name=slot.name, copy=False) if values.ndim == 1 else values
 
 
 class Expression:
@@ -198,7 +207,7 @@ class Expression:
             if slot in self.constants:
                 names[f"_{position}"] = self.constants[slot]
             elif slot.role != "call" and slot.name in self.variables:
-                names[f"_{position}"] = _series(columns[slot.name], slot.role)
+                names[f"_{position}"] = _series(columns[slot.name], slot)
             else:
                 names[f"_{position}"] = BUILT_IN[slot.name]
         try:
@@ -206,8 +215,8 @@ class Expression:
                 result = eval(program.code, names)
         except MemoryError:
             raise
-        except Exception as error:
-            self._blame_text(columns)
+        except Exception as error:  # the code is the user's, so it can fail in any way
+            _blame_text({name: columns[name] for name in self.variables})
             raise ValueError(f"Cannot evaluate {self.source}: {error}") from error
         self.learnt = True
         return result
@@ -219,8 +228,8 @@ class Expression:
             return
         if counts.sum() > MAX_REPEATED_ROWS:
             raise ValueError(
-                f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more than the "
-                f"limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
+                f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more "
+                f"than the limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
             )
         rows = np.repeat(np.arange(len(counts)), counts.astype(np.intp))
         repeated = {name: columns[name][rows] for name in self.variables}
@@ -234,12 +243,6 @@ class Expression:
             self.summaries[site] = result
         elif not isinstance(function, np.ufunc) and not any(function is BUILT_IN[name] for name in _ROW_WISE):
             self.may_mix_rows = True
-
-    def _blame_text(self, columns: Mapping[str, Values]) -> None:
-        for name in self.variables:
-            if columns[name].ndim == 1 and is_text(columns[name]):
-                counts = pd.Series(columns[name]).value_counts()
-                refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
 
     def __getstate__(self) -> bytes:
         # Plain pickle cannot carry the caller's modules, lambdas and local functions.

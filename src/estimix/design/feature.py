@@ -68,7 +68,7 @@ class Feature:
         """The feature on new rows, coded as it was in fitting."""
         if not self.is_row_wise:
             raise ValueError(
-                f"{self.name} depends on the other rows of the data, so it cannot be worked out for new ones. "
+                f"{self.name} depends on the other rows, so it cannot be worked out for new ones. "
                 "Use scale() or center(), or add it to the data as a column."
             )
         if self.coding is not None:
@@ -105,9 +105,9 @@ class Feature:
         if self.expression is None:
             check_finite(numbers, what)
         elif not all_finite(numbers):
-            bad = ~np.isfinite(numbers).reshape(len(numbers), -1).all(axis=1)
+            n_bad = np.count_nonzero(~np.isfinite(numbers).reshape(len(numbers), -1).all(axis=1))
             raise ValueError(
-                f"{self.name} is infinite or undefined in {bad.sum():,} of {len(bad):,} rows. Check "
+                f"{self.name} is infinite or undefined in {n_bad:,} of {len(numbers):,} rows. Check "
                 f"{listed(self.variables)} for values outside its domain, such as zero or less under a log."
             )
         return [numbers] if numbers.ndim == 1 else list(numbers.T)

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from formulaic.errors import FormulaicError
@@ -142,9 +142,16 @@ def parse_terms(text: str, dot: tuple[str, ...] = ()) -> RightSide:
         parsed = parser.get_terms(_hide_quoted(text), context=context).root
     except (FormulaicError, SyntaxError, TypeError, StopIteration) as error:
         raise _unreadable(text, error) from None
-    terms = sorted((_term(term) for term in parsed), key=len)
+    terms = _in_order([_term(term) for term in parsed], tokens)
     names = (_show_quoted(token.token, "") for token in tokens if token.kind is Token.Kind.NAME)
     return RightSide(tuple(terms), tuple(name for name in names if name != _PLACEHOLDER))
+
+
+def _in_order(terms: list[Term], tokens: list[Token]) -> list[Term]:
+    """As in R, terms go by degree, and the factors within one by their first mention."""
+    written = [_atom(token.token, token.kind is Token.Kind.PYTHON) for token in tokens]
+    rank = {atom: at for at, atom in enumerate(dict.fromkeys(chain(written, *terms)))}
+    return [tuple(sorted(term, key=rank.__getitem__)) for term in sorted(terms, key=len)]
 
 
 def _refuse_traps(text: str, tokens: list[Token]) -> None:
@@ -198,9 +205,7 @@ def _term(term: Any) -> Term:
         if factor.eval_method is not Factor.EvalMethod.LITERAL:
             atoms.append(_atom(factor.expr, factor.eval_method is Factor.EvalMethod.PYTHON))
         elif factor.expr != "1":
-            raise ValueError(
-                f"The term {_show_quoted(str(term))} has a number in it. Write arithmetic inside I(), as I(2*x)."
-            )
+            raise ValueError(f"The term {_show_quoted(str(term))} has a number in it. Write it as I(2*x).")
     return tuple(atoms)
 
 

@@ -31,7 +31,7 @@ def check_rank(R: Floats, names: Sequence[str], what: str) -> None:
     name = names[column]
     if not R[:, column].any():
         raise ValueError(f"The columns of {what} are collinear: {name!r} is zero in every row that is used.")
-    others = [names[at] for at in np.flatnonzero(np.abs(shares) > 1e-7 * np.abs(shares).max())]
+    others = [names[at] for at in np.flatnonzero(np.abs(shares) > 1e-7 * np.abs(shares).max()).tolist()]
     relation = "a multiple of" if len(others) == 1 else "a linear combination of"
     raise ValueError(
         f"The columns of {what} are collinear: {name!r} is {relation} {listed(others)}. Remove one of them."

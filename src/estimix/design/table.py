@@ -78,7 +78,7 @@ class Table:
             self.rows = Rows(len(frame), None, what)
         else:
             raise TypeError(
-                f"{what} must be a pandas or Polars DataFrame or a dict of columns, not {type(data).__name__}."
+                f"{what} must be a pandas or Polars frame or a dict of columns, not {type(data).__name__}."
             )
         self.names = tuple(map(str, keys))
         self.has_text_names = any(isinstance(key, str) for key in keys)
@@ -117,6 +117,8 @@ class Table:
 
     def no_such_column(self, name: str) -> ValueError:
         hint = suggestion(name, self.names) or f" Its columns are {listed(self.names)}."
+        if len(self.names) == 1 or "Unnamed: 1" in self.names:
+            hint += " If it came from a file, check the separator, and for lines above the header."
         return ValueError(f"{self.what} has no column {name!r}.{hint}")
 
 
@@ -152,7 +154,7 @@ def _column_values(source: Any, what: str) -> Values:
     if not isinstance(series, nw.Series):
         return as_values(source, what)
     if series.dtype == nw.Enum:
-        return pd.Categorical(series.to_numpy(), categories=series.cat.get_categories().to_list())
+        return pd.Categorical(series.to_numpy(), categories=series.to_native().dtype.categories.to_list())
     if series.dtype == nw.Categorical:
         return pd.Categorical(series.to_list())
     if series.dtype.is_integer() and series.null_count():  # as floats, long identifiers would merge

@@ -49,7 +49,7 @@ def missing_rows(values: Values) -> Mask | None:
         values = values.to_numpy(np.float64, na_value=np.nan)
     missing = np.asarray(pd.isna(values))
     if missing.ndim == 2:
-        missing = missing.any(axis=1)
+        missing = np.asarray(missing.any(axis=1))
     return missing if missing.any() else None
 
 
@@ -114,14 +114,24 @@ def as_floats(values: Values, what: str) -> Floats:
         return np.asarray(pd.to_timedelta(values) / np.timedelta64(1, "D"))
     present = pd.Series(values).dropna()
     strays = present[pd.to_numeric(present.astype(object), errors="coerce").isna()]
-    example = f", such as {strays.iloc[0]!r}" if len(strays) else ""
-    raise ValueError(f"{what} must hold numbers, but holds text or categories{example}.")
+    detail = f", such as {strays.iloc[0]!r}." if len(strays) else ". Convert it with pandas.to_numeric."
+    raise ValueError(f"{what} must hold numbers, but holds text or categories{detail}")
 
 
 def check_finite(values: Floats, what: str) -> None:
     """Refuse infinite values in numbers whose missing rows are gone."""
     if not all_finite(values):
         raise ValueError(f"{what} has an infinite value. Remove those rows, or set them to NaN to drop them.")
+
+
+def ends_in_total(values: Values) -> bool:
+    """Whether the last number is the sum of the others, and too far above them for that to be chance."""
+    last = float(values[-1])
+    if abs(last) <= 3 * abs(float(values[0])):
+        return False
+    others = values[:-1].astype(np.float64, copy=False)
+    with np.errstate(all="ignore"):
+        return bool(abs(others.sum() - last) <= 1e-9 * abs(last) and abs(last) > 3 * np.abs(others).max())
 
 
 def refuse_numbers_as_text(labels: Values, counts: Any, name: str) -> None:
