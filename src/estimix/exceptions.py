@@ -7,6 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _counting = ContextVar("counting_failures", default=False)
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_counting = ContextVar("counting_failures", default=False)
 
 
 class ConvergenceWarning(UserWarning):
@@ -23,8 +28,20 @@ def counting_failures() -> Iterator[None]:
         _counting.reset(token)
 
 
+@contextmanager
+def counting_failures() -> Iterator[None]:
+    """Silence ``warn_unconverged`` in this thread, for callers that count failures themselves."""
+    token = _counting.set(True)
+    try:
+        yield
+    finally:
+        _counting.reset(token)
+
+
 def warn_unconverged(message: str) -> None:
     """Emit a ConvergenceWarning that points at the user's own line."""
+    if _counting.get():
+        return
     if _counting.get():
         return
     frame, level = inspect.currentframe(), 1
