@@ -1,0 +1,28 @@
+from collections.abc import Callable, Iterable
+from threading import Event
+from typing import Any
+
+from estimix.aliases import Floats
+
+def padded_columns(count: int, rows: int) -> Floats: ...
+def whiten(columns: Floats, factor: Floats, start: int, stop: int) -> None: ...
+
+class Likelihood:
+    size: int
+    def __init__(
+        self,
+        y: Floats,
+        location: Floats,
+        scale: Floats | None,
+        gate: Floats | None,
+        weights: Floats | None,
+        rows: int,
+        k: int,
+        scale_offset: float,
+        free_skew: bool,
+        free_tail: bool,
+        share_out: Callable[[Callable[[int], Floats], Iterable[int]], list[Floats]] | None = None,
+        stop: Event | None = None,
+    ) -> None: ...
+    def evaluate(self, theta: Floats, derivatives: int) -> tuple[Any, ...]: ...
+    def scores(self, theta: Floats, start: int, stop: int) -> Floats: ...

@@ -1,0 +1,75 @@
+"""The covariance of a mixture's estimates: the inverse observed information, or a sandwich round it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri
+
+from estimix.aliases import Floats, Ints
+from estimix.likelihood.layout import TAIL
+from estimix.likelihood.parameters import softmax
+from estimix.likelihood.surface import Surface
+from estimix.results.covariance import cluster_sums, meat
+
+KINDS = ("hessian", "opg", "sandwich", "cluster")
+CHUNK_ROWS = 16_384
+
+
+def theta_covariance(
+    surface: Surface, theta: Floats, information: Floats, kind: str, cluster: Ints | None, counts: Floats | None
+) -> Floats:
+    """The covariance of the flattened theta, all NaN if there is none. An infinite df is treated as known.
+
+    ``counts`` are the rows' frequency weights.
+    """
+    layout = surface.layout
+    inside = np.ones(layout.free, dtype=bool)
+    if layout.estimates_df:
+        inside[layout.slots[theta[:, TAIL] == 0, TAIL]] = False
+    spread = layout.spread[:, inside]
+    information = information[inside][:, inside]
+    if kind == "hessian":
+        return spread @ _inverse(information) @ spread.T
+    middle = spread.T @ _meat(surface, theta, cluster if kind == "cluster" else None, counts) @ spread
+    if kind == "opg":
+        return spread @ _inverse(middle) @ spread.T
+    bread = spread @ _inverse(information)
+    return bread @ middle @ bread.T
+
+
+def _inverse(matrix: Floats) -> Floats:
+    factor, failed = dpotrf(matrix, lower=True)
+    if failed or not np.isfinite(factor).all():
+        return np.full_like(matrix, np.nan)
+    lower = dpotri(factor, lower=True)[0]
+    return lower + lower.T - np.diag(lower.diagonal())
+
+
+def _meat(surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None) -> Floats:
+    if cluster is None:
+        total = np.zeros((theta.size, theta.size))
+        for rows, scores in _scores(surface, theta):
+            if counts is not None:
+                scores /= np.sqrt(counts[rows, None])
+            total += meat(scores, "robust")
+        return total
+    sums = np.zeros((cluster.max() + 1, theta.size))
+    for rows, scores in _scores(surface, theta):
+        present, codes = np.unique(cluster[rows], return_inverse=True)
+        sums[present] += cluster_sums(scores, codes)
+    return meat(sums, "cluster", np.arange(len(sums)))
+
+
+def _scores(surface: Surface, theta: Floats) -> Iterator[tuple[slice, Floats]]:
+    """Each row's gradient times its whole weight, a chunk at a time."""
+    sample, gate = surface.sample, surface.layout.span["gate"]
+    for start in range(0, sample.rows, CHUNK_ROWS):
+        rows = slice(start, min(start + CHUNK_ROWS, sample.rows))
+        scores = surface.likelihood.scores(theta.ravel(), rows.start, rows.stop)
+        columns = sample.matrix("gate")[:, rows]
+        proportions = softmax(theta[:, gate] @ columns, axis=0)
+        if sample.weights is not None:
+            proportions *= sample.weights[rows]
+        for j in range(1, len(theta)):
+            scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
+        yield rows, scores.T

@@ -1,0 +1,165 @@
+"""A mixture model with its data: it fits itself, and refits itself for bootstraps and profiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from estimix._core.climb import Outcome
+from estimix.aliases import Floats, Ints, Seed
+from estimix.arguments import check_choice, check_flag
+from estimix.design import build_design
+from estimix.likelihood import errors
+from estimix.likelihood.conditional import on_sample
+from estimix.likelihood.fit import MixtureFit
+from estimix.likelihood.holding import maximise_holding
+from estimix.likelihood.layout import Layout, make_layout
+from estimix.likelihood.matching import renumbering
+from estimix.likelihood.parameters import softmax
+from estimix.likelihood.sample import Sample, is_intercept, whiten_design
+from estimix.likelihood.search import Search
+from estimix.likelihood.solution import Solution
+from estimix.likelihood.source import Source
+from estimix.likelihood.verdict import describe
+from estimix.parallel.threads import blas_threads
+from estimix.results.covariance import count_clusters
+
+MAX_SIMULATED_ROWS = 50_000_000
+
+
+@dataclass(frozen=True)
+class MixtureModel:
+    sample: Sample
+    layout: Layout
+    source: Source
+    penalised: bool
+    cov: str
+
+    @property
+    def n_rows(self) -> int:
+        return self.sample.rows
+
+    @property
+    def cluster(self) -> Ints | None:
+        return self.source.cluster
+
+    @property
+    def freq_weights(self) -> Floats | None:
+        return self.source.freq_weights
+
+    def estimate(
+        self, n_starts: int | None = None, seed: Seed = 0, given: Sequence[Floats] = (), threads: int = 1
+    ) -> MixtureFit:
+        """Fits from ``n_starts`` random starts (None for the default) and the ``given`` thetas. Never warns."""
+        sample, layout = self.sample, self.layout
+        with blas_threads(1):
+            search = Search(sample, layout, self.penalised, threads)
+            found = search.run(n_starts, np.random.default_rng(seed), given)
+            best = found.maxima[0].ascent
+            covariance = np.full((best.theta.size,) * 2, np.nan)
+            if found.maxima[0].usable:
+                covariance = errors.theta_covariance(
+                    search.whole, best.theta, best.information, self.cov, self.cluster, self.freq_weights
+                )
+            # The last step is too small to change the objective, but it does shift its two parts.
+            loglik = search.whole.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+            shares = best.counts / sample.total if layout.gated else softmax(best.theta[:, layout.span["gate"].start])
+            order = np.argsort(-shares.round(9), kind="stable")
+            matrix = renumbering(order, layout)
+            theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
+            component, entry = divmod(best.culprit, layout.width)
+            culprit = order.tolist().index(component) * layout.width + entry
+            solution = Solution(
+                theta=theta,
+                covariance=matrix @ covariance @ matrix.T,
+                proportions=shares[order],
+                loglik=loglik + sample.loglik_offset,
+                objective=best.value + sample.loglik_offset,
+                history=best.history + sample.loglik_offset,
+                em_steps=best.em_steps,
+                converged=best.outcome == Outcome.CONVERGED,
+                message=describe(found, theta, culprit, layout, self.penalised),
+                n_starts=found.tried,
+                starts_reached=len(found.maxima[0].starts) if found.maxima[0].usable else 0,
+                starts_collapsed=found.collapsed,
+                rivals=tuple((m.ascent.value + sample.loglik_offset, m.ascent.theta) for m in found.maxima[1:10]),
+            )
+            return MixtureFit(self, solution)
+
+    def on_rows(self, rows: Ints) -> "MixtureModel":
+        """The same model on these rows, each counted once for each time that it appears."""
+        weights = None
+        if self.source.weighted and self.sample.weights is not None:
+            weights = self.sample.weights[rows] / (1 if self.freq_weights is None else self.freq_weights[rows])
+        source = self.source.resampled(len(rows))
+        cov = "sandwich" if self.cov == "cluster" else self.cov
+        return replace(self, sample=self.sample.take(rows, weights), source=source, cov=cov)
+
+    def simulated(self, theta: Floats, layout: Layout, rng: np.random.Generator) -> "MixtureModel":
+        """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation."""
+        model = self
+        if self.freq_weights is not None:
+            if self.sample.total > MAX_SIMULATED_ROWS:
+                raise ValueError(
+                    f"freq_weights stand for {self.sample.total:,.0f} observations, past the limit of "
+                    f"{MAX_SIMULATED_ROWS:,} for simulation."
+                )
+            model = self.on_rows(np.repeat(np.arange(self.n_rows), self.freq_weights.astype(np.intp)))
+        response = on_sample(theta, layout, model.sample, model.source.index).draw(rng)
+        return replace(model, sample=model.sample.with_response(response))
+
+    def refit(self, fit: MixtureFit, rows: Ints) -> MixtureFit:
+        return self.on_rows(rows).estimate(0, given=[fit.solution.theta])
+
+    def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
+        return self.simulated(fit.solution.theta, self.layout, rng).estimate(0, given=[fit.solution.theta])
+
+    def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:
+        theta = fit.solution.theta if start is None else start
+        with blas_threads(1):
+            return maximise_holding(
+                self.sample, self.layout, self.penalised, name, value, theta, fit.solution.covariance
+            )
+
+
+def build_model(
+    formula: Any,
+    data: Any,
+    *,
+    scale: Any,
+    gate: Any,
+    k: Any,
+    family: Any,
+    df: Any,
+    shared: Any,
+    weights: Any,
+    freq_weights: Any,
+    cluster: Any,
+    cov: Any,
+    penalty: Any,
+    threads: int,
+) -> MixtureModel:
+    """Checks the user's input, and makes the model's own whitened copy of it."""
+    penalised = check_flag("penalty", penalty)
+    kind = _covariance_kind(cov, weights is not None, cluster is not None)
+    parts = {"scale": scale, "gate": gate}
+    design = build_design(formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster)
+    columns = {part: block.names for part, block in design.blocks.items()}
+    gated = not is_intercept(design.blocks["gate"].columns)
+    layout = make_layout(columns, gated, k=k, family=family, df=df, shared=shared)
+    design.require_rows(layout.free)
+    if design.cluster is not None:
+        count_clusters(design.cluster)
+    with blas_threads(1):
+        sample = whiten_design(design, layout.order, threads)
+    return MixtureModel(sample, layout, Source.of(design), penalised, kind)
+
+
+def _covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
+    if cov is None:
+        return "cluster" if clustered else "sandwich" if weighted else "hessian"
+    kind = check_choice("cov", cov, (*errors.KINDS, "robust")).replace("robust", "sandwich")
+    if clustered != (kind == "cluster"):
+        raise ValueError(f'cluster= and cov="cluster" go together, but cov is {cov!r} and cluster is {"given" if clustered else "missing"}.')
+    return kind

@@ -1,0 +1,53 @@
+"""What a mixture keeps of its input besides the whitened numbers."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.design import Design, Encoder
+
+MOST_SHOWN_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """Labels, encoders and row options. It shares no memory with the caller.
+
+    ``variables`` holds the data columns that the formulas read, for plots, on the rows ``shown``.
+    """
+
+    response: str
+    encoders: dict[str, Encoder]
+    response_encoder: Encoder | None
+    index: pd.Index
+    n_dropped: int
+    n_zero_weight: int
+    weighted: bool
+    freq_weights: Floats | None
+    cluster: Ints | None
+    shown: slice
+    variables: dict[str, Any]
+
+    @classmethod
+    def of(cls, design: Design) -> "Source":
+        shown = slice(None, None, -(-design.n_rows // MOST_SHOWN_ROWS))
+        return cls(
+            response=design.response,
+            encoders=design.encoders,
+            response_encoder=design.response_encoder,
+            index=design.index.copy(),
+            n_dropped=design.n_dropped,
+            n_zero_weight=design.n_zero_weight,
+            weighted=design.weights is not None,
+            freq_weights=None if design.freq_weights is None else np.array(design.freq_weights),
+            cluster=design.cluster,
+            shown=shown,
+            variables={name: values[shown].copy() for name, values in design.variables.items()},
+        )
+
+    def resampled(self, count: int) -> "Source":
+        """For a refit on ``count`` rows, each counted once."""
+        return replace(self, index=pd.RangeIndex(count), freq_weights=None, cluster=None, variables={})

@@ -1,0 +1,132 @@
+"""One model's objective on one sample: how to climb it, and how to tell a collapse from a maximum."""
+
+import math
+from functools import partial
+from threading import Event
+
+import numpy as np
+
+from estimix._core.climb import Ascent, Climber, Outcome
+from estimix._core.likelihood import Likelihood
+from estimix._core.objective import Objective
+from estimix._core.penalty import Penalty
+from estimix.aliases import Floats
+from estimix.likelihood.layout import Layout
+from estimix.likelihood.sample import Sample
+from estimix.parallel.threads import thread_map
+
+# The penalty's weights. docs/mathematics.md gives its form, and the reasons for these values.
+LEVEL_WEIGHT = 0.1
+SKEW_WEIGHT = 0.875913
+GATE_WEIGHT = 0.5
+
+ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
+EXACT_GAIN = 5e-15  # for each row
+ROUGH_STEPS, EXACT_STEPS = 100, 1000
+
+# A component this much tighter than the widest must show that it is real.
+SUSPECT_RATIO = 0.01
+ROWS_FOR_EACH_COEFFICIENT = 5
+
+
+class Surface:
+    """The objective, with skew held at zero if ``symmetric``. An instance serves one thread at a time.
+
+    With several ``threads`` each pass over large data is shared out, and ``stop`` is set if that fails.
+    """
+
+    def __init__(
+        self,
+        sample: Sample,
+        layout: Layout,
+        penalised: bool,
+        *,
+        symmetric: bool = False,
+        threads: int = 1,
+        stop: Event | None = None,
+        normal: Floats | None = None,
+    ) -> None:
+        self.sample, self.layout, self.penalised = sample, layout, penalised
+        share_out = None
+        if threads > 1:
+            stop = stop or Event()
+            share_out = partial(thread_map, threads=threads, stop=stop.set)
+        self.likelihood = Likelihood(
+            sample.y,
+            sample.columns["location"],
+            sample.columns["scale"],
+            sample.columns["gate"],
+            sample.weights,
+            sample.rows,
+            layout.k,
+            sample.scale_offset,
+            layout.family.skewed and not symmetric,
+            layout.estimates_df,
+            share_out,
+            stop,
+        )
+        slots = layout.symmetric_slots if symmetric else layout.slots
+        self.objective = Objective(self.likelihood, self._penalty() if penalised else None, slots.ravel())
+        self.climber = Climber(
+            self.objective,
+            # A component may pass through a lean spell, so the climb gives up later than the verdict does.
+            fewest_rows=0.5 * self._fewest_rows(),
+            smallest_scale=max(10 * sample.resolution, 1e-14),
+            # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
+            largest_skew=min(max(200, 2 * sample.total), 1e5),
+            normal=normal,
+        )
+
+    def _penalty(self) -> Penalty:
+        layout, means = self.layout, self.sample.means
+        gate_means = means["gate"]
+        # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
+        length = math.sqrt(gate_means @ gate_means)
+        return Penalty(
+            layout.k,
+            self.sample.total,
+            means["scale"],
+            gate_means / length if length > 0.999 else 0 * gate_means,
+            level=LEVEL_WEIGHT * layout.own_coefficients**2,
+            shape=len(layout.columns["location"]) / 2 + 1,
+            skew=SKEW_WEIGHT / (layout.k if "skew" in layout.shared else 1),
+            gate=GATE_WEIGHT,
+        )
+
+    def _fewest_rows(self) -> float:
+        return self.layout.own_coefficients + 0.5 if self.layout.k > 1 else 0
+
+    def value(self, theta: Floats) -> float:
+        return self.objective.value(theta.ravel())
+
+    def climb(self, theta: Floats, *, em_steps: int = 0, exact: bool = False) -> Ascent:
+        steps, gain = (EXACT_STEPS, EXACT_GAIN * self.sample.total) if exact else (ROUGH_STEPS, ROUGH_GAIN)
+        ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
+        ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
+        if self.layout.k > 1 and ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
+            component = self._spurious_component(ascent)
+            if component is not None:
+                ascent.outcome, ascent.culprit = Outcome.COLLAPSED, component * self.layout.width
+        return ascent
+
+    def _spurious_component(self, ascent: Ascent) -> int | None:
+        """One with hardly more rows than coefficients, or a very tight one that rests on few or tied rows."""
+        counts, precisions = ascent.counts.tolist(), ascent.precisions.tolist()
+        if min(counts) < self._fewest_rows():
+            return counts.index(min(counts))
+        variances = [count / precision for count, precision in zip(counts, precisions, strict=True)]
+        for j, variance in enumerate(variances):
+            if variance < SUSPECT_RATIO**2 * max(variances):
+                if self.penalised:
+                    spurious = self._mean_square_residual(ascent, j) < 0.5
+                else:
+                    spurious = counts[j] < ROWS_FOR_EACH_COEFFICIENT * self.layout.own_coefficients
+                if spurious:
+                    return j
+        return None
+
+    def _mean_square_residual(self, ascent: Ascent, j: int) -> float:
+        """About 1 where the data set a component's scale, and near 0 where the penalty alone holds it up."""
+        gradient = self.likelihood.evaluate(ascent.theta.ravel(), 1)[1].reshape(ascent.theta.shape)
+        slope = np.dot(gradient[j, self.layout.span["scale"]], self.sample.means["scale"])
+        return 1 + 2 * slope / ascent.counts[j]
