@@ -7,25 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 _counting = ContextVar("counting_failures", default=False)
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
-_counting = ContextVar("counting_failures", default=False)
 
 
 class ConvergenceWarning(UserWarning):
     """A result cannot be trusted. Its ``converged`` is false and its ``message`` says why."""
-
-
-@contextmanager
-def counting_failures() -> Iterator[None]:
-    """Silence ``warn_unconverged`` in this thread, for a caller that counts the failures of many fits."""
-    token = _counting.set(True)
-    try:
-        yield
-    finally:
-        _counting.reset(token)
 
 
 @contextmanager
@@ -40,8 +25,6 @@ def counting_failures() -> Iterator[None]:
 
 def warn_unconverged(message: str) -> None:
     """Emit a ConvergenceWarning that points at the user's own line."""
-    if _counting.get():
-        return
     if _counting.get():
         return
     frame, level = inspect.currentframe(), 1
