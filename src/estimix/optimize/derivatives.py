@@ -8,7 +8,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.optimize.lines import FIRST_STEP, INNER, Line, exact_step, first_steps, sample
-from estimix.optimize.objective import EPS, Scalar, guarded, within_domain
+from estimix.optimize.objective import EPS, Scalar, guarded, rounding, within_domain
 from estimix.optimize.parameters import Bounds
 from estimix.optimize.quadratic import Quadratic, probe_all
 
@@ -161,8 +161,9 @@ def _axis_step(fn: Scalar, x: Floats, j: int, line: Line, bounds: Bounds) -> tup
     hemmed = gap < 4 * step or step == 0 or line.bend == math.inf
     if not hemmed or line.error < 1e-7:
         # Along a straight line any step looks good, but a long one would spoil the cross terms.
-        straight = abs(line.curvature) < 10 * line.noise and abs(line.slope) * first > 1e6 * line.noise * step
-        return (min(step, first) if straight else step), 0.0
+        if abs(line.curvature) < 10 * line.noise and line.slope:
+            step = min(step, max(first, FIRST_STEP, 1e6 * rounding(fn(x)) * step / abs(line.slope)))
+        return step, 0.0
     best = (line.error, step, 0.0) if step and line.bend < math.inf else (math.inf, 0.0, 0.0)
     axis = np.eye(1, len(x), j)[0]
     for sign in (1, -1):

@@ -1,70 +1,67 @@
-"""Descent where the objective has kinks, by gradient sampling (Burke, Lewis and Overton 2005).
+"""Descent where the objective has kinks, by Shor's r-algorithm.
 
-On a crease every axis, and nearly every other direction, leads uphill, and a simplex stalls. The
-shortest vector in the convex hull of the gradients nearby points along the crease, and vanishes only
-at a stationary point.
+On a crease every axis, and nearly every other direction, leads uphill, and a simplex stalls. This
+search steps across the crease, and shrinks space along the change in the gradient, until the crease
+is as wide as it is long.
 """
 
 import math
 
 import numpy as np
-from scipy import optimize
 
 from estimix.aliases import Floats
-from estimix.optimize.objective import Objective, rounding
+from estimix.optimize.objective import Objective, Scalar, rounding
 
-_RADII = (1e-3, 1e-5, 1e-7, 1e-9)
-
-
-def descend_creases(objective: Objective, widths: Floats) -> bool:
-    """Follow creases down at ever finer radii. False if the steps ran out while still descending."""
-    rng = np.random.default_rng(0)
-    finished = True
-    for radius in _RADII:
-        finished = any(not _step(objective, radius * widths, rng) for _ in range(20 + 10 * len(widths)))
-    return finished
+_SHRINK = 1 / 3
+_DIFFERENCE = 1e-4  # of the stride: short enough that a difference seldom crosses a kink
 
 
-def _step(objective: Objective, radii: Floats, rng: np.random.Generator) -> bool:
-    """Gather gradients, each where the last direction failed, until one direction leads down."""
-    x, value, bounds = objective.x, objective.value, objective.bounds
-    axes = np.eye(len(x))
-    walls = np.vstack([-axes[x - radii < bounds.lower], axes[x + radii > bounds.upper]])
-    gradients, direction = [], np.zeros_like(x)
-    for _ in range(10 + 4 * len(x)):
-        nearby = bounds.clip(x + radii * (direction + 0.1 * rng.standard_normal(len(x))))
-        gradient = _gradient(objective, nearby, radii)
-        if gradient is None:
-            continue
-        gradients.append(gradient)
-        largest = np.abs(gradients).max()
-        if largest <= 1e4 * rounding(value):
-            return False
-        shortest = _shortest(np.array(gradients) / largest, walls)
-        length = float(np.linalg.norm(shortest))
-        if length < 1e-6:
-            return False
-        direction = -shortest / length
-        trial = bounds.clip(x + radii * direction)
-        if objective.fn(trial) < value - 0.1 * length * largest - rounding(value):
-            return objective.descend(radii * direction, 1)
+def descend_creases(objective: Objective, radius: float, rng: np.random.Generator) -> bool:
+    """Search from about ``radius`` times each parameter's size away. False if the steps ran out."""
+    bounds = objective.bounds
+    movable = bounds.lower < bounds.upper
+    basis = np.diag(radius * np.minimum(objective.size, bounds.upper - bounds.lower))[movable]
+    fn = (lambda x: objective.fn(bounds.reflect(x))) if bounds.any_finite else objective.fn
+    x = objective.x + rng.uniform(-1, 1, len(basis)) @ basis
+    if (value := fn(x)) == math.inf:
+        x, value = objective.x, objective.value
+    slope = _slope(fn, x, value, basis)
+    for _ in range(300 + 150 * len(basis)):
+        length = float(np.linalg.norm(slope))
+        finest = np.maximum(1e-13 * np.abs(x), 1e-14 * objective.size)
+        if not length > rounding(value) or (np.abs(basis) < finest).all():
+            return True
+        x, value, strides = _cross_lowest(objective, fn, x, value, -slope / length @ basis)
+        growth = 0.5 if strides == 0 else 0.95 if strides == 1 else 1.2 ** (strides // 3)
+        basis *= growth
+        previous, slope = growth * slope, _slope(fn, x, value, basis)
+        if (change := float(np.linalg.norm(slope - previous))) > 0:
+            across = (slope - previous) / change
+            basis -= (1 - _SHRINK) * np.outer(across, across @ basis)
+            slope -= (1 - _SHRINK) * across * (across @ slope)
     return False
 
 
-def _gradient(objective: Objective, x: Floats, radii: Floats) -> Floats | None:
-    """Forward differences in units of the radii, at a step too short to cross many kinks."""
-    value, rises = objective.fn(x), np.zeros_like(x)
-    for j in np.flatnonzero(objective.bounds.lower < objective.bounds.upper):
-        moved = x.copy()
-        moved[j] += 1e-3 * radii[j] * (1 if x[j] + radii[j] <= objective.bounds.upper[j] else -1)
-        rises[j] = (objective.fn(moved) - value) / (moved[j] - x[j]) * radii[j]
-    return rises if math.isfinite(rises.sum()) else None
+def _cross_lowest(
+    objective: Objective, fn: Scalar, x: Floats, value: float, stride: Floats
+) -> tuple[Floats, float, int]:
+    """Stride on until just past the lowest point of the line: that point, its value and the strides taken."""
+    for strides in range(60):
+        ahead = x + stride * 1.2 ** (strides // 3)
+        if (new_value := fn(ahead)) == math.inf:
+            return x, value, strides
+        objective.offer(objective.bounds.reflect(ahead), new_value)
+        if new_value >= value:
+            return ahead, new_value, strides + 1
+        x, value = ahead, new_value
+    return x, value, 60
 
 
-def _shortest(gradients: Floats, walls: Floats) -> Floats:
-    """The shortest vector in the gradients' convex hull plus the cone of the walls' normals."""
-    vectors = np.vstack([gradients, walls])
-    counted = np.arange(len(vectors)) < len(gradients)
-    target = np.append(np.zeros(vectors.shape[1]), 1.0)
-    weights = optimize.lsq_linear(np.vstack([vectors.T, counted]), target, (0, np.inf), method="bvls").x
-    return weights @ vectors / weights[counted].sum()
+def _slope(fn: Scalar, x: Floats, value: float, basis: Floats) -> Floats:
+    """The rise along each row of ``basis``, by forward differences that lengthen if rounding hides them."""
+    for share in (_DIFFERENCE, 1e-2, 1.0):
+        rises = np.array([fn(point) for point in x + share * basis]) - value
+        rises[~np.isfinite(rises)] = 0
+        if np.abs(rises).max(initial=0) > 100 * rounding(value):
+            break
+    return rises / share

@@ -33,6 +33,9 @@ class Line(NamedTuple):
     quartic: float
     noise: float
 
+    def rise(self, t: float) -> float:
+        return self.slope * t + self.cubic * t**3 + (self.curvature * t**2 + self.quartic * t**4) / 2
+
     @property
     def signal(self) -> float:
         # A straight line has no curvature to resolve, so a little of the slope counts.
@@ -63,7 +66,8 @@ class Line(NamedTuple):
 
 def first_steps(x: Floats) -> Floats:
     """A first guess at the difference step on each axis."""
-    return FIRST_STEP * np.where(np.abs(x) < 1e-100, 1.0, np.abs(x))
+    # A tiny value is often a rounded zero, and a step too long shows itself more surely than one too short.
+    return FIRST_STEP * np.where(np.abs(x) < 1e-11, 1.0, np.abs(x))
 
 
 def exact_step(x: Floats, step: Floats) -> Floats:
@@ -141,7 +145,7 @@ def probe(
             growth = min(max(math.sqrt(4 * line.blur / blur), 3.0), 64.0)
             growth = min(growth, max(3.0, _TARGET_MISFIT / max(line.bend - 4 * line.blur, 1e-9)))
         else:
-            growth = 8.0 if line.blur < 1 and line.bend < 10 * line.blur else 64.0
+            growth = 8.0 if line.blur < 1 else 64.0
         length = min(length * growth, longest)
         line = sample(fn, x, value, length * step)
         if line.error < best.error:

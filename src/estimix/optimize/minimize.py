@@ -18,6 +18,7 @@ from estimix.optimize.verdict import objection, suspects
 METHODS = ("auto", "nelder-mead", "bfgs", "cg", "l-bfgs-b", "sann", "brent", "newton", "gradient")
 
 _NEWTON_STEPS = 1000
+_LARGEST_SIMPLEX = 20
 _UNFINISHED = "The objective was still improving when the search ended; it may have no {optimum}."
 
 
@@ -54,7 +55,7 @@ def minimize(
     size = len(start)
     names = names or [f"p{j}" for j in range(size)]
     bounds = bounds or Bounds.none(size)
-    budget = max_evaluations or 100_000 + 10_000 * size + 50 * size**2
+    budget = max_evaluations or 100_000 + 25_000 * size + 50 * size**2
     with np.errstate(all="ignore"):
         value = one_number(fn(start.copy()))
         if not math.isfinite(value):
@@ -83,18 +84,20 @@ def minimize(
 def _auto(objective: Objective, names: Sequence[str]) -> str | None:
     """BFGS, then Newton. If they prove nothing, a simplex from the start, whose path is more cautious."""
     newton = Newton(objective)
-    _follow_gradient(newton, "bfgs")
+    if not searches.solve_separable(newton):
+        _follow_gradient(newton, "bfgs")
     ending = newton.run(_NEWTON_STEPS)
-    if ending is not Ending.PROVED:
+    if ending is not Ending.PROVED and len(objective.x) <= _LARGEST_SIMPLEX:
         first_path, first_value = objective.path, objective.value
         objective.path = first_path[:1]
         objective.x, objective.value = first_path[0]
+        second, second_ending = Newton(objective), Ending.UNFINISHED
         try:
-            second = Newton(objective)
             searches.restarted_simplex(second, 10, 1e-6)
             second_ending = second.run(_NEWTON_STEPS)
         finally:
-            if objective.value > first_value + rounding(first_value):
+            tie_goes_to = 1 if second_ending is Ending.PROVED else -1
+            if objective.value >= first_value + tie_goes_to * rounding(first_value):
                 objective.path = first_path
                 objective.x, objective.value = first_path[-1]
         if objective.path is not first_path:
@@ -118,12 +121,13 @@ def _by_method(objective: Objective, method: str, names: Sequence[str], seed: Se
 def _follow_gradient(newton: Newton, method: str) -> None:
     """Run a gradient method, and again with fresh scales while the minimum is still far."""
     objective = newton.objective
+    quasi_newton = method in ("bfgs", "l-bfgs-b")
     for attempt in range(5):
-        before, problem = objective.x, searches.Rescaled(newton)
+        before, problem = objective.x, searches.Rescaled(newton, cautious=quasi_newton and not attempt)
         if attempt and not problem.far:
             return
         searches.follow_gradient(problem, method)
-        if objective.x is before:
+        if attempt and objective.x is before:
             return
 
 
@@ -144,12 +148,16 @@ def _judge(newton: Newton, ending: Ending, names: Sequence[str]) -> str | None:
 
 
 def _rest(newton: Newton) -> bool:
-    """Try the searches that need no smoothness. Whether they leave the point where it was, or nearly."""
-    objective = newton.objective
-    for _ in range(3):
+    """Search without assuming smoothness. Whether two fresh searches leave the point where it was."""
+    objective, rng = newton.objective, np.random.default_rng(0)
+    if any(line.ahead == line.behind == 0 and line.step.any() for line in newton.axes()):
+        return True  # a parameter with no effect at all settles the verdict
+    quiet = 0
+    for radius in (1e-2, 1e-4) * 4:
         x = objective.x
-        searches.simplex(objective, np.diag(0.01 * objective.size), 1e-9, 400 * len(x))
-        if descend_creases(objective, objective.size) and (np.abs(objective.x - x) <= 1e-6 * objective.size).all():
+        finished = descend_creases(objective, radius, rng)
+        quiet = quiet + 1 if finished and (np.abs(objective.x - x) <= 1e-6 * objective.size).all() else 0
+        if quiet == 2:
             return True
     return False
 

@@ -48,7 +48,7 @@ class Newton:
 
     def run(self, iterations: int) -> Ending:
         objective = self.objective
-        steps, free, idle, creeping = None, self.free(), 0, 0
+        steps, free, idle, creeping, rough = None, self.free(), 0, 0, 0
         for _ in range(iterations):
             if not np.array_equal(free, now_free := self.free()):
                 steps, free = None, now_free
@@ -61,10 +61,11 @@ class Newton:
             steps = model.conjugate_steps()
             idle = 0 if self._advance(model) else idle + 1
             creeping = creeping + 1 if self._negligible(x, value, model) else 0
-            if idle > 3 or creeping > 5:
+            rough = 0 if model.curved else rough + 1
+            if idle > 3 or creeping > 5 or rough > 12:
                 if not (self._leave_bounds() or self._land_on_bounds()):
                     return Ending.STALLED
-                steps, idle, creeping = None, 0, 0
+                steps, idle, creeping, rough = None, 0, 0, 0
         return Ending.UNFINISHED
 
     def _measure(self, steps: Floats | None) -> Quadratic:
@@ -90,7 +91,7 @@ class Newton:
         objective = self.objective
         step, length = model.newton(model.slope)
         drift = model.doubt + length * max(line.bend for line in model.lines) / model.spectrum[0][0]
-        if length > 0.3 or drift > 0.25:
+        if length > 0.3 or drift > 0.25 or not all(map(self._is_smooth, model.lines)):
             return False
         tolerance = max(line.noise + abs(line.quartic) for line in model.lines)
         for _ in range(5):
@@ -106,6 +107,18 @@ class Newton:
             if length > previous / 2:
                 break
         return True
+
+    def _is_smooth(self, line: Line) -> bool:
+        """Seen from far enough away, a kink or a level floor passes for a parabola. Look closer."""
+        objective, t = self.objective, 5 / 32
+        extent = np.abs(line.step) / np.maximum(np.abs(objective.x), 0.01 * objective.typical)
+        if line.bend * extent.max() < 1e-5:
+            return True
+        allowed = line.noise + (3e-6 + 3e-3 * line.bend) * line.signal
+        return all(
+            abs(objective.fn(objective.x + s * line.step) - objective.value - line.rise(s)) <= allowed
+            for s in (t, -t)
+        )
 
     def _advance(self, model: Quadratic) -> bool:
         """Take the Newton step, or failing that any way down that the model has seen."""
@@ -133,7 +146,7 @@ class Newton:
         """Whether the move from ``x`` was too small to matter, as on the slow way into x^4 or a kink."""
         objective = self.objective
         moved, gain = np.abs(objective.x - x), value - objective.value
-        if not model.regular or model.error > 0.1:
+        if not model.curved:
             return bool((moved <= 1e-4 * objective.size).all())
         total = objective.path[0][1] - objective.value
         return bool((moved <= 1e-9 * objective.size).all() and gain <= 1e-9 * total)

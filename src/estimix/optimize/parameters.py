@@ -30,6 +30,11 @@ class Bounds(NamedTuple):
     def clip(self, x: Floats) -> Floats:
         return np.minimum(np.maximum(x, self.lower), self.upper)
 
+    def reflect(self, x: Floats) -> Floats:
+        """``x`` mirrored in any bound that it has passed. Unlike clipping, this leaves a search a slope."""
+        inside = self.clip(x)
+        return self.clip(inside + (inside - x))
+
     def contains(self, x: Floats) -> bool:
         return bool(((x >= self.lower) & (x <= self.upper)).all())
 

@@ -98,6 +98,12 @@ class Quadratic:
         return np.linalg.eigh(np.clip(self.matrix / root / root[:, None], -1e12, 1e12))
 
     @property
+    def curved(self) -> bool:
+        """Whether every curvature was resolved, as it is not among kinks, noise or flat facets."""
+        resolved = all(abs(line.curvature) > 10 * line.noise for line in self.lines)
+        return self.regular and resolved and self.error <= 0.1
+
+    @property
     def doubt(self) -> float:
         """The matrix's error relative to its least curvature; infinite unless it is positive definite."""
         least = self.spectrum[0][0]
@@ -137,10 +143,7 @@ class Quadratic:
     def _corners(self, t: float) -> Floats:
         """Cross differences at ``t`` times each pair of steps, in the upper triangle."""
         steps = t * self.steps
-        rises = [
-            line.slope * t + line.cubic * t**3 + (line.curvature * t**2 + line.quartic * t**4) / 2
-            for line in self.lines
-        ]
+        rises = [line.rise(t) for line in self.lines]
         cross = np.zeros_like(self.matrix)
         for j in range(1, len(steps)):
             corners = self.x + steps[j] + steps[:j]

@@ -27,9 +27,13 @@ def _reach(line: Line) -> float:
 
 
 class Rescaled:
-    """The objective in coordinates z with unit curvature and unit slope at the current point, z = 0."""
+    """The objective in coordinates z with unit curvature and unit slope at the current point, z = 0.
 
-    def __init__(self, newton: Newton) -> None:
+    Curvature lets a weak parameter leap, which far from the minimum can throw away the user's guess at
+    it. ``cautious`` narrows the widths until each is the same share of its parameter's magnitude.
+    """
+
+    def __init__(self, newton: Newton, cautious: bool = False) -> None:
         self.objective = objective = newton.objective
         self.origin, self.level = objective.x, objective.value
         lines, free = newton.axes(blur=1e-3), newton.free()
@@ -45,6 +49,11 @@ class Rescaled:
         for j, line, height in zip(free, lines, heights, strict=True):
             if line.regular:
                 self.width[j] = line.step[j] * min(math.sqrt(self.unit / height), _reach(line))
+        self._curved_width = self.width.copy()
+        if cautious and (guessed := free[self.origin[free] != 0]).size:
+            magnitudes = np.abs(self.origin[guessed])
+            shares = self.width[guessed] / magnitudes
+            self.width[guessed] = magnitudes * np.maximum(shares.min(), 1e-8 * shares)
         self._first_gradient = None
         if len(free) == len(lower) and all(line.regular for line in lines):
             steps = np.array([line.step[j] for j, line in enumerate(lines)])
@@ -81,7 +90,7 @@ class Rescaled:
 
     def _differences(self, x: Floats, value: float) -> Floats:
         fn = self.objective.fn
-        steps = self.width * math.sqrt(EPS * max(1.0, 4 * abs(value) / self.unit))
+        steps = self._curved_width * math.sqrt(EPS * max(1.0, 4 * abs(value) / self.unit))
         steps = np.maximum(steps, 1e3 * EPS * np.abs(x))
         gradient, moved = np.zeros_like(x), x.copy()
         for j, (here, step) in enumerate(zip(x.tolist(), steps.tolist(), strict=True)):
@@ -92,6 +101,17 @@ class Rescaled:
                     break
             moved[j] = here
         return gradient
+
+
+def solve_separable(newton: Newton) -> bool:
+    """Jump to the vertex of every axis's parabola, if the function turns out to be their sum."""
+    objective, lines = newton.objective, newton.axes(blur=1e-3)
+    if not lines or not all(line.curvature > 0 and line.bend < 1e-6 for line in lines):
+        return False
+    x = objective.x - sum(line.slope / line.curvature * line.step for line in lines)
+    drop = sum(line.slope**2 / line.curvature / 2 for line in lines)
+    value = objective.fn(x)
+    return abs(objective.value - drop - value) <= 1e-4 * drop and objective.offer(x, value)
 
 
 def follow_gradient(problem: Rescaled, method: str) -> None:
@@ -141,13 +161,11 @@ def natural_widths(newton: Newton) -> Floats:
 def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: int) -> None:
     """One Nelder-Mead run, from the current point and that point plus each row of ``edges``."""
     origin, bounds, size = objective.x, objective.bounds, len(edges)
-    lower, upper = bounds
 
     def fn(z: Floats) -> float:
         x = origin + z @ edges
         if bounded:
-            # Reflection, unlike clipping, does not flatten the simplex against a bound.
-            x = bounds.clip(2 * bounds.clip(x) - x)
+            x = bounds.reflect(x)
         objective.offer(x, value := objective.fn(x))
         return min(value, 1e300)
 

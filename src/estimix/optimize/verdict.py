@@ -47,11 +47,12 @@ def objection(objective: Objective, parameters: Sequence[int], names: Sequence[s
                 continue
             if straight == math.inf:
                 return (
-                    f"The search ended at the edge of the region where the objective is finite, in {names[j]!r}. "
-                    "If the {optimum} lies on that edge, give it in bounds."
+                    f"The search took {names[j]!r} to the edge of the region where the objective is finite. "
+                    "The objective may be unbounded there; if it is not, give that edge in bounds."
                 )
-            margin = noise + 1e-6 * abs(straight - value)
-            lowest_at, lowest = _profile(objective, pushed, straight, j, value + margin)
+            lowest_at, lowest, exact = _profile(objective, pushed, straight, j, value + noise)
+            # A search that proved nothing may have stopped a little above the trough's floor.
+            margin = noise + (1e-12 if exact else 1e-6) * abs(straight - value)
             if lowest < value - margin:
                 objective.move(lowest_at, lowest)
                 return f"The objective is still improving as {names[j]!r} changes; it may have no {{optimum}}."
@@ -91,11 +92,16 @@ def _push(objective: Objective, j: int, sign: int) -> tuple[Floats, float]:
     return pushed, value
 
 
-def _profile(outer: Objective, start: Floats, value: float, j: int, enough: float) -> tuple[Floats, float]:
-    """The lowest point found with parameter ``j`` held. The search ends early below ``enough``."""
+def _profile(
+    outer: Objective, start: Floats, value: float, j: int, enough: float
+) -> tuple[Floats, float, bool]:
+    """The lowest point with parameter ``j`` held, its value, and whether it was proved a minimum.
+
+    The search ends early below ``enough``.
+    """
     others = np.arange(len(start)) != j
     if not others.any() or value <= enough:
-        return start, value
+        return start, value, True
 
     def whole(z: Floats) -> Floats:
         x = start.copy()
@@ -107,10 +113,11 @@ def _profile(outer: Objective, start: Floats, value: float, j: int, enough: floa
     budget = 2000 + 200 * size + 10 * size**2
     inner = Objective(lambda z: outer.fn(whole(z)), start[others], value, bounds, budget)
     inner.typical = outer.size[others]
-    newton = Newton(inner)
+    newton, exact = Newton(inner), False
     with suppress(Stopped):
         follow_gradient(Rescaled(newton), "bfgs")
-        if inner.value > enough and newton.run(15) is not Ending.PROVED and inner.value > enough:
+        exact = inner.value <= enough or newton.run(30) is Ending.PROVED
+        if not exact and inner.value > enough:
             restarted_simplex(newton, 3, 1e-9)
     outer.fn(start)  # raises if it was the outer budget that stopped the search
-    return whole(inner.x), inner.value
+    return whole(inner.x), inner.value, exact
