@@ -157,3 +157,19 @@ def test_dask_gives_the_same_study_though_a_worker_is_killed(tmp_path):
 def test_mistakes_are_explained(change, error, message):
     with pytest.raises(error, match=message):
         ex.study(**{"simulate": line, "estimate": least_squares, "truth": TRUTH, **change})
+
+
+def test_components_are_matched_to_the_truth_and_not_ordered_by_size():
+    def two_groups(rng):
+        return {"y": 10 * (rng.random(100) < 0.6) + rng.normal(size=100)}
+
+    truth = {"location[0]:Intercept": 0, "location[1]:Intercept": 10, "proportion[0]": 0.4}
+    result = ex.study(
+        two_groups,
+        lambda data: ex.mixture("y ~ 1", data, k=2, family="normal"),
+        truth,
+        replications=60,
+        seed=0,
+    )
+    assert result.n_failed == 0
+    assert_allclose(result.table.rmse, np.sqrt([1 / 40, 1 / 60, 0.24 / 100]), rtol=0.3)

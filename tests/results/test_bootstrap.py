@@ -120,3 +120,12 @@ def test_refits_are_aligned_and_may_be_infinite(given):
 def test_bad_options_are_explained(options, error, message):
     with pytest.raises(error, match=message):
         ex.ols("mpg ~ hp", CARS).bootstrap(**options)
+
+
+@pytest.mark.parametrize("method", ["cases", "parametric"])
+def test_components_of_equal_size_keep_their_identity(method):
+    y = np.repeat([0, 10], 60) + np.random.default_rng(0).normal(size=120)
+    fit = ex.mixture("y ~ 1", {"y": y}, k=2, family="normal")
+    boot = fit.bootstrap(150, method=method, seed=0, threads=1)
+    assert 0.3 < (boot.estimates["proportion[0]"] < 0.5).mean() < 0.7
+    assert_allclose(boot.se, fit.se, rtol=0.3)

@@ -93,9 +93,9 @@ def test_an_interval_stops_where_the_model_does(curve):
         return (a - 1) ** 2 + 0 * np.log(a)
 
     assert curve(deviance, 1, 1, POSITIVE).profile("a").lower == 0
-    undeclared = curve(deviance, 1, 1).profile("a")
+    with pytest.warns(ex.ConvergenceWarning, match="no longer be evaluated"):
+        undeclared = curve(deviance, 1, 1).profile("a")
     assert undeclared.lower == pytest.approx(0, abs=1e-7)
-    assert "can no longer be evaluated" in str(undeclared)
 
 
 def test_a_flat_profile_limits_nothing(curve):
@@ -141,3 +141,14 @@ def test_the_plot_shows_the_profile_and_its_cutoff(curve, estimate):
     assert heights.min() < cutoff.get_ydata()[0] == pytest.approx(-CUTOFF / 2)
     assert values.max() < 1e4
     plt.close(figure)
+
+
+@pytest.mark.parametrize("noise", [lambda rng: rng.uniform(size=200), lambda rng: rng.standard_t(4, 200)])
+def test_the_limits_of_df_agree_with_fits_at_fixed_df(noise):
+    data = {"y": noise(np.random.default_rng(0))}
+    fit = ex.mle("y ~ 1", data, family="t")
+    profile = fit.profile("df")
+    assert np.isinf(profile.upper) == np.isinf(fit.params["df"]) and np.isfinite(profile.lower)
+    for limit in filter(np.isfinite, profile.interval):
+        held = ex.mle("y ~ 1", data, family="t", df=limit)
+        assert 2 * (fit.loglik - held.loglik) == pytest.approx(CUTOFF, rel=1e-5)

@@ -135,7 +135,7 @@ class Study(Replications):
         if total and not counts.any():
             return ["The estimates came without intervals, so there is no coverage."]
         return [
-            f"{name} had no interval in {total - count:,} replications, which its coverage leaves out."
+            f"{name} had no interval in {total - count:,} of the replications, which its coverage leaves out."
             for name, count in zip(self.names, counts, strict=True)
             if count < total
         ]

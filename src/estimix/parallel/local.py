@@ -58,7 +58,7 @@ class _Team:
         self.returned: queue.SimpleQueue[tuple[range, list[Any] | None]] = queue.SimpleQueue()
         self.working: set[int] = set()  # the helpers that hold a batch
         self.called_for_help = self.dismissed = False
-        self.done = self.done_here = 0
+        self.done = self.timed = 0
         self.seconds_here = 0.0
 
     def work(self, record: Record) -> None:
@@ -94,14 +94,17 @@ class _Team:
     def _run_here(self, number: int) -> Any:
         began = time.perf_counter()
         value = self.task(number)
-        self.seconds_here += time.perf_counter() - began
-        self.done_here += 1
+        seconds = time.perf_counter() - began
+        # The first task pays for imports, so it says little about the rest unless it is really long.
+        if number > 0 or seconds > START_SECONDS:
+            self.seconds_here += seconds
+            self.timed += 1
         return value
 
     def _needs_help(self) -> bool:
-        if self.cores == 1 or len(self.unclaimed) < 2:
+        if self.cores == 1 or len(self.unclaimed) < 2 or not self.timed:
             return False
-        ahead = self.seconds_here / self.done_here * len(self.unclaimed)
+        ahead = self.seconds_here / self.timed * len(self.unclaimed)
         return ahead > SHARE_SECONDS and ahead + _seconds_worked.get(os.getpid(), 0) > START_SECONDS
 
     def _call_for_help(self) -> None:
@@ -137,7 +140,7 @@ class _Team:
     def _claim_batch(self, place: int) -> range:
         """Batches shrink towards the end, so that everyone finishes together."""
         with self.lock:
-            affordable = int(BATCH_SECONDS * self.done_here / self.seconds_here)
+            affordable = int(BATCH_SECONDS * self.timed / self.seconds_here)
             size = max(1, min(affordable, len(self.unclaimed) // (self.cores + 1)))
             numbers, self.unclaimed = self.unclaimed[:size], self.unclaimed[size:]
             if numbers:

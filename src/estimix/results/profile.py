@@ -144,23 +144,17 @@ class Profile(Summarized):
         return search
 
     def _remarks(self, limits: dict[str, Limit], search: ProfileSearch) -> list[str]:
-        notes = []
-        for side, limit in limits.items():
-            where = format_number(limit.value)
-            if limit.kind == "end":
-                notes.append(
-                    f"The data set no {side} limit: the interval runs to the end of the range, {where}."
-                )
-            elif limit.kind == "wall":
-                notes.append(
-                    f"The {side} limit, {where}, is where the likelihood can no longer be evaluated."
-                )
+        notes = [
+            f"The data give no {side} limit short of the end of the range, {format_number(limit.value)}."
+            for side, limit in limits.items()
+            if limit.kind == "end"
+        ]
         if search.deviance_scale != 1:
             notes.append(
                 f"The deviance is divided by {format_number(search.deviance_scale)} to agree with the "
                 "sandwich error, since with weights or clusters it is not chi-squared."
             )
-        if abs(search.peak.objective - self._fit.loglik) > HIGHER_BY:
+        if self._fit.converged and abs(search.peak.objective - self._fit.loglik) > HIGHER_BY:
             notes.append("The profile is of the objective that was maximised, which includes the penalty.")
         if unsettled := int((~self._settled).sum()):
             notes.append(f"{unsettled} of {len(self._settled)} points did not converge, and may lie too low.")
@@ -177,6 +171,11 @@ class Profile(Summarized):
         for side, limit in limits.items():
             if limit.kind == "lost":
                 problems.append(f"The search for the {side} limit of {self.name} failed.")
+            elif limit.kind == "wall":
+                problems.append(
+                    f"The {side} limit of {self.name} is only where the likelihood could no longer be "
+                    "evaluated. If the parameter has a bound there, give it in bounds=."
+                )
             elif limit.kind == "jump":
                 problems.append(
                     f"The profile of {self.name} jumps at its {side} limit, perhaps to another mode."

@@ -32,7 +32,8 @@ class Limit(NamedTuple):
     """One end of the interval. ``kind`` says how it was found.
 
     "crossing": the profile crosses the cut-off there. "end": it stays below as far as the end of the range.
-    "wall": it stays below as far as the model exists. "jump": it leaps across. "lost": the search gave up.
+    "wall": it stays below as far as it can be evaluated. "jump": it leaps across. "lost": the search
+    gave up.
     """
 
     value: float
@@ -89,7 +90,7 @@ class ProfileSearch:
     ) -> Limit:
         """Steps along the distance t, from 0 at the estimate to ``reach`` at the end of the range."""
         t, last, limit = 0.0, self.peak, None
-        end_exists, leaps = True, 0
+        end_exists, leaps, first_step = True, 0, min(step, reach)
         for _ in range(MAX_STEPS):
             step = min(step, reach - t if end_exists else 0.75 * (reach - t))
             ahead = reach if step == reach - t else t + step
@@ -97,8 +98,8 @@ class ProfileSearch:
             rise = self._root(point) - self._root(last)
             if math.isnan(rise):
                 end_exists = end_exists and ahead != reach
-                if limit is not None or step < CLOSE * t:
-                    return limit or Limit(last.value, "wall", last.converged)
+                if limit is not None or step < CLOSE * max(t, first_step):
+                    return limit or Limit(last.value, "wall", False)
                 step /= 4
                 continue
             # A long stride can land on another branch of the likelihood, so it is taken again, shorter.

@@ -126,7 +126,7 @@ class Replications(Summarized):
     def _infinite_notes(self) -> list[str]:
         counts = np.isinf(self._values).sum(axis=0)
         return [
-            f"{name} is infinite in {count:,} replications, so it has no finite mean or spread."
+            f"{name} is infinite in {count:,} of the replications, so its mean and spread are too."
             for name, count in zip(self.names, counts, strict=True)
             if count
         ]

@@ -47,6 +47,7 @@ def plot_profile(
         label=f"estimate: {format_number(estimate)}",
     )
     panel.set(xlim=(left, right), xlabel=plain(name), ylabel="Profile log-likelihood, less its maximum")
+    panel.set_ylim(top=max(heights.max(), 0) + 0.15)
     panel.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return figure
 
