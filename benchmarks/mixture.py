@@ -14,12 +14,15 @@ from benchmarks.harness import Comparison, gamlss_rscript, timed, timed_r
 from benchmarks.mixture_data import DF, as_frame, simulate
 from benchmarks.peers import jax_mixture, numpy_density, numpy_em
 from estimix._core import dispatch
+from estimix.likelihood.parameters import read_start
+from estimix.likelihood.surface import Surface
 
 SAME_MAXIMUM = {"rtol": 0.0, "atol": 0.05}
 
 
 def run():
     yield from densities()
+    yield from em_step(n=200_000)
     yield from ten_starts(n=700, k=2, p=3)
     yield from ten_starts(n=3_000, k=3, p=6)
     yield from default_call(n=400_000)
@@ -30,14 +33,14 @@ def run():
     yield from mixture_scaling.rows()
 
 
-def on_each_kernel(work, ours, answer, peers, goal=None, **tolerances):
+def on_each_kernel(work, ours, answer, peers, goal=None, **options):
     """A row for AVX-512, which the goals are for, and one for AVX2; or for the portable kernel alone."""
     original = dispatch.level()
     try:
         for level in dispatch.available()[:0:-1] or [original]:
             dispatch.use(level)
             its_goal = goal if level == "avx512" else None
-            yield Comparison(f"{work} ({level})", timed(ours, answer), peers, its_goal, **tolerances)
+            yield Comparison(f"{work} ({level})", timed(ours, answer), peers, its_goal, **options)
     finally:
         dispatch.use(original)
 
@@ -54,6 +57,41 @@ def densities():
         ours = partial(getattr(ex.skewtnorm, method), x, *params)
         work = f"skewtnorm.{method}, 1e6 values"
         yield from on_each_kernel(work, ours, np.asarray, {"NumPy": peer}, goal, rtol=1e-9, atol=1e-12)
+
+
+def em_step(n):
+    """An E-step, a Newton M-step, and the E-step that confirms the rise, from the same parameters.
+
+    The two M-steps use different curvatures, so they end at different points. Both sides must find
+    the same log-likelihood at the start, and raise it.
+    """
+    y, X, H = simulate(n, 2)
+    fit = ex.mixture(y, X, scale=H, k=2, df=DF, penalty=False)
+    location = 0.8 * np.asarray(fit.location)
+    moved = fit.params.copy()
+    moved[moved.index.str.startswith("location")] *= 0.8
+    theta = read_start(moved, fit.model.layout, fit.model.sample).ravel()
+    coefficients, proportions = np.column_stack([location, fit.scale, fit.skew]), np.asarray(fit.proportions)
+    em = numpy_em.EM(y, X, H, DF)
+
+    def ours():
+        climber = Surface(fit.model.sample, fit.model.layout, penalised=False).climber
+        history = climber.climb(theta, em_steps=2, most_steps=1, tolerance=0.0).history
+        return history[[0, -1]] + fit.model.sample.loglik_offset
+
+    def peer():
+        terms = em.terms(coefficients)
+        membership, before = em.e_step(terms, proportions)
+        _, terms = em.m_step(coefficients, terms, membership)
+        return before, em.e_step(terms, membership.mean(axis=1))[1]
+
+    def start_if_it_rose(logliks):
+        return logliks[0] if logliks[1] > logliks[0] else np.nan
+
+    peers = {"NumPy": timed(peer, start_if_it_rose)}
+    note = f"gains {np.ptp(ours()):,.0f} in log-likelihood, and the peer {np.ptp(peer()):,.0f}"
+    work = f"one EM step, k = 2, n = {n:,}"
+    yield from on_each_kernel(work, ours, start_if_it_rose, peers, rtol=1e-12, note=note)
 
 
 def python_peers(y, X, H, k, n_starts):

@@ -41,9 +41,9 @@ def many_rows():
     size = sum(array.nbytes for array in data)
     fit(*(array[:1000] for array in data))  # imports
     before = memory_status("VmRSS")
-    whole = timed(partial(fit, *data), fault)
+    whole = timed(partial(fit, *data), fault, budget=5)
     extra = memory_status("VmHWM") - before
-    quarter = timed(partial(fit, *(array[: MANY_ROWS // 4] for array in data)), fault)
+    quarter = timed(partial(fit, *(array[: MANY_ROWS // 4] for array in data)), fault, budget=2)
     growth = whole.seconds / quarter.seconds
     return [
         Figure(
