@@ -3,7 +3,6 @@
 import _thread
 import multiprocessing
 import threading
-
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,7 +69,11 @@ def test_warmup_and_thinning_pick_from_one_sequence():
     ],
 )
 def test_a_start_for_each_chain(start):
-    assert [draws[:, 0].tolist() for draws in run(start=start).warmup_draws.values()] == [[0, 3], [1, 4], [2, 5]]
+    assert [draws[:, 0].tolist() for draws in run(start=start).warmup_draws.values()] == [
+        [0, 3],
+        [1, 4],
+        [2, 5],
+    ]
 
 
 def test_a_start_is_used():

@@ -55,7 +55,9 @@ def test_a_posteriors_own_diagnostics_match_arviz(shape, memory):
     draws = autoregression(1, shape, memory).round(1)  # with ties
     measured = mixing.measure(draws[None])
     for name in PER_PARAMETER[1:]:
-        assert_allclose(getattr(measured, name)[0], getattr(diagnostics, name)(draws), rtol=1e-9, err_msg=name)
+        assert_allclose(
+            getattr(measured, name)[0], getattr(diagnostics, name)(draws), rtol=1e-9, err_msg=name
+        )
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-200, 0), (1e-20, 0), (1e200, 0), (1, 1e7)])

@@ -1,5 +1,8 @@
 """The normal linear model's draws and marginal likelihood against exact answers."""
 
+import runpy
+from pathlib import Path
+
 import mpmath
 import numpy as np
 import pytest
@@ -68,9 +71,13 @@ def test_kernel_matches_its_numpy_twin():
 @pytest.mark.parametrize("case", cases("gibbs"))
 def test_matches_exact_values(case):
     given, expect = case["call"]["prior"], case["expect"]
-    prior = ex.Prior(given["mean"], given["variance"], sigma2_shape=given["shape"], sigma2_scale=given["scale"])
+    prior = ex.Prior(
+        given["mean"], given["variance"], sigma2_shape=given["shape"], sigma2_scale=given["scale"]
+    )
     posterior = ex.gibbs(case["call"]["formula"], frame(case["data"]), prior=prior, draws=25_000, seed=1)
-    assert_moments(posterior, [*expect["mean"], expect["variance_mean"]], [*expect["sd"], expect["variance_sd"]])
+    assert_moments(
+        posterior, [*expect["mean"], expect["variance_mean"]], [*expect["sd"], expect["variance_sd"]]
+    )
     assert_allclose(posterior.log_marginal_likelihood, expect["log_marginal_likelihood"], rtol=case["rtol"])
     assert posterior.nobs == expect["nobs"]
 
@@ -88,7 +95,7 @@ def test_simulation_based_calibration(n, p):
         draws = np.concatenate(list(posterior.draws.values()))
         loglik = stats.norm.logpdf(y, X @ beta, np.sqrt(variance)).sum()
         logliks = posterior.log_likelihood()[0].sum(axis=1)
-        ranks.append([*(draws.T < [*beta, variance]).sum(axis=0), (logliks < loglik).sum()])
+        ranks.append([*([*beta, variance] > draws.T).sum(axis=0), (logliks < loglik).sum()])
     for column in np.transpose(ranks):
         assert stats.chisquare(np.bincount(column, minlength=10)).pvalue > 1e-3
 
@@ -137,7 +144,9 @@ def test_default_prior_ignores_the_responses_units(formula, unit, origin):
     assert_allclose(moved.se / units, plain.se, rtol=1e-5)
     got, expected = (fit.predict(interval="prediction")[["lower", "upper"]] for fit in (moved, plain))
     assert_allclose((got - origin) / unit, expected, atol=1e-4)
-    assert_allclose(moved.log_marginal_likelihood + 32 * np.log(unit), plain.log_marginal_likelihood, atol=1e-4)
+    assert_allclose(
+        moved.log_marginal_likelihood + 32 * np.log(unit), plain.log_marginal_likelihood, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e8, 0), (1e-8, 0), (1, 1e8)])
@@ -188,3 +197,32 @@ def test_arrays_equal_the_formula():
     on_arrays = ex.gibbs(CARS.mpg.to_numpy(), X, seed=0)
     assert on_arrays.names == ("x0", "x1", "sigma2")
     assert_array_equal(on_arrays.to_frame(), ex.gibbs("mpg ~ hp", CARS, seed=0).to_frame())
+
+
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")
+@pytest.mark.parametrize("decades", [3, 60, 300])
+def test_any_finite_input_gives_finite_draws_or_a_clear_error(decades):
+    rng = np.random.default_rng(decades)
+
+    def sizes(count=None):
+        return 10 ** rng.uniform(-decades, decades, count)
+
+    for _ in range(60):
+        n, p = rng.integers(2, 9, size=2)
+        y, X = rng.normal(size=n) * sizes(), rng.integers(0, 3, (n, p)) * sizes(p)
+        fields = {"mean": sizes(), "variance": sizes(p), "sigma2_scale": sizes()}
+        prior = ex.Prior(**{name: value for name, value in fields.items() if rng.random() < 0.4})
+        try:
+            posterior = ex.gibbs(y, X, prior=prior, weights=sizes(n), chains=1, draws=50, seed=0)
+        except ValueError as error:
+            assert decades > 3
+            assert "Rescale" in str(error) or "weights" in str(error)
+        else:
+            assert np.isfinite([*posterior.params, *posterior.se, posterior.log_marginal_likelihood]).all()
+
+
+def test_example(tmp_path):
+    mean, line = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "gibbs.py"))["main"](tmp_path)
+    for posterior, truth in [(mean, [10, 4]), (line, [10, 2, 4])]:
+        assert np.abs((posterior.params - truth) / posterior.se).max() < 3
+    assert len(list(tmp_path.glob("*.png"))) == 10

@@ -73,7 +73,9 @@ def test_a_regression_matches_its_exact_posterior(case):
     args, start = (cars.mpg.to_numpy(), cars.hp.to_numpy()), {"a": 0, "b": 0, "variance": 1}
     posterior = ex.metropolis(log_density, start, args=args, bounds={"variance": (0, None)}, seed=0)
     assert posterior.names == tuple(start)
-    assert_moments(posterior, [*expect["mean"], expect["variance_mean"]], [*expect["sd"], expect["variance_sd"]])
+    assert_moments(
+        posterior, [*expect["mean"], expect["variance_mean"]], [*expect["sd"], expect["variance_sd"]]
+    )
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,9 @@ def test_normal_approximations(posterior):
     assert_allclose(posterior.wald_test("hp = 0").statistic, z**2)
 
 
-@pytest.mark.parametrize(("draws", "text"), [(1, "too short"), (5, "too short"), (50, "effective sample size")])
+@pytest.mark.parametrize(
+    ("draws", "text"), [(1, "too short"), (5, "too short"), (50, "effective sample size")]
+)
 def test_too_few_draws_warn_once_with_advice(draws, text):
     with pytest.warns(ex.ConvergenceWarning, match=text) as caught:
         posterior = ex.gibbs("mpg ~ hp", CARS, draws=draws, chains=1, seed=0)
@@ -75,7 +77,9 @@ def test_flat_prior_gives_the_classical_intervals():
     prior = ex.Prior(0, 1e14, sigma2_shape=1e-10, sigma2_scale=1e-10)
     posterior, fit = ex.gibbs("mpg ~ hp", CARS, prior=prior, seed=0), ex.ols("mpg ~ hp", CARS)
     for interval in ("confidence", "prediction"):
-        got, expected = (model.predict(NEW, interval=interval)[["lower", "upper"]] for model in (posterior, fit))
+        got, expected = (
+            model.predict(NEW, interval=interval)[["lower", "upper"]] for model in (posterior, fit)
+        )
         pd.testing.assert_frame_equal(got, expected, rtol=1e-5)
 
 
@@ -100,7 +104,9 @@ def test_many_rows_are_taken_in_batches():
     x = rng.normal(size=(9000, 1))
     posterior = ex.gibbs(x[:, 0] + rng.normal(size=9000), x, draws=40, check=False, seed=0)
     assert_allclose(posterior.posterior_mean(), posterior.draws["x0"][..., None] * x[:, 0])
-    assert_allclose(posterior.predict(interval="prediction")[-1:], posterior.predict(x[-1:], interval="prediction"))
+    assert_allclose(
+        posterior.predict(interval="prediction")[-1:], posterior.predict(x[-1:], interval="prediction")
+    )
 
 
 def test_results_too_large_for_memory_are_refused():

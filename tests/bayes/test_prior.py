@@ -30,8 +30,8 @@ def test_every_form_means_the_same(mean, variance):
 
 
 def test_default_is_scaled_to_the_data_and_printed():
-    posterior, spread = fit(), CARS.mpg.std()
-    expected = [[CARS.mpg.mean(), 2.5 * spread], [0, 2.5 * spread / CARS.hp.std()]]
+    posterior, spread = ex.gibbs("mpg ~ qsec", CARS, seed=0), CARS.mpg.std()
+    expected = [[CARS.mpg.mean(), 2.5 * spread], [0, 2.5 * spread / CARS.qsec.std()]]
     assert_allclose(printed(posterior)[["Mean", "SD"]], expected)
     assert "Default prior of sigma2: inverse gamma, shape 0.1" in str(posterior.summary())
 

@@ -41,7 +41,7 @@ def advance(
     """Run one iteration for each row of the outputs ``thetas`` and ``variances``, starting from ``variance``.
 
     Given ``theta``, the variance is inverse gamma with ``shape``, and ``scale`` plus half the sum above.
-    If ``collapsed``, ``variances`` comes in holding draws from their marginal, and each iteration starts there.
+    If ``collapsed``, ``variances`` comes in holding draws from the marginal, where iterations start.
     """
     cdef Py_ssize_t i, size = gain.shape[0]
     cdef double squares

@@ -20,7 +20,7 @@ from numpy.random.c_distributions cimport (
 # acceptance rate is about 0.3.
 cdef double HUMP = 0.95
 cdef double ACCEPTANCE = 0.3
-cdef double JUMP_DF = 4.0
+cdef double JUMP_DF = 2.0  # tails this heavy reach the far ends of a curved density
 cdef double HORIZON = 1e150  # squares of values within it are finite
 
 
@@ -76,11 +76,12 @@ cdef class Walker:
         Each step's length adapts at ``rate``, which must be 0 when the draws are kept.
         """
         cdef Py_ssize_t _repeat, _jump, axis
-        cdef double chance
+        cdef double chance, tuned
         for _repeat in range(repeats):
             for axis in range(self.size):
                 chance = self.step(axis)
-                self.steps[axis] = fmax(fmin(self.steps[axis] * exp(rate * (chance - ACCEPTANCE)), 1e100), 1e-100)
+                tuned = self.steps[axis] * exp(rate * (chance - ACCEPTANCE))
+                self.steps[axis] = fmax(fmin(tuned, 1e100), 1e-100)
             for _jump in range(jumps):
                 self.jump()
 
@@ -88,7 +89,8 @@ cdef class Walker:
         """Propose a move along one axis, and return the chance that it had."""
         cdef Py_ssize_t j
         cdef double hump = HUMP if random_standard_uniform(self.rng) < 0.5 else -HUMP
-        cdef double length = self.steps[axis] * (hump + sqrt(1 - HUMP * HUMP) * random_standard_normal(self.rng))
+        cdef double noise = sqrt(1 - HUMP * HUMP) * random_standard_normal(self.rng)
+        cdef double length = self.steps[axis] * (hump + noise)
         for j in range(self.size):
             self.new_free[j] = self.free[j] + length * self.axes[axis, j]
         cdef double height = self.evaluate()

@@ -1,8 +1,8 @@
 """A Metropolis-Hastings chain that learns its proposals during warm-up, and then holds them fixed.
 
 The warm-up is a series of windows. Within each, the step along every axis is tuned; after each, the axes are
-turned and scaled to match that window's draws. The last window measures how slowly the chain moves, which sets
-how many sweeps make an iteration afterwards.
+turned and scaled to match that window's draws. The last window measures how slowly the chain moves, which
+sets how many sweeps make an iteration afterwards.
 """
 
 import math
@@ -121,12 +121,14 @@ class AdaptiveChain:
 def _free(start: Floats, bounds: Bounds, from_lower: np.ndarray, from_upper: np.ndarray) -> Floats:
     """The walker's unbounded form of ``start``, which is moved just inside any bound that it lies on."""
     inset = np.minimum(1e-8 * np.where(start == 0, 1, np.abs(start)), (bounds.upper - bounds.lower) / 100)
-    below, above = (np.log(np.where(gap > 0, gap, inset)) for gap in (start - bounds.lower, bounds.upper - start))
+    below, above = (
+        np.log(np.where(gap > 0, gap, inset)) for gap in (start - bounds.lower, bounds.upper - start)
+    )
     return np.select([from_lower & from_upper, from_lower, from_upper], [below - above, below, above], start)
 
 
 def _windows(warmup: int, size: int) -> list[int]:
-    """Lengths that sum to ``warmup``: many short ones to find the shape, a long one to refine it, a last."""
+    """Lengths that sum to ``warmup``: short ones to find the shape, a long one to refine it, a last."""
     if warmup < 5 * SHORTEST_WINDOW:
         return [length for length in (warmup - warmup // 2, warmup // 2) if length]
     first, last, refining = min(150, warmup // 4), warmup // 5, 3 * warmup // 10
@@ -140,5 +142,5 @@ def _repeats(draws: Floats) -> int:
     sizes = mixing.measure(np.ascontiguousarray(draws.T)[:, None])
     smallest = np.fmin.reduce([*sizes.ess_bulk, *sizes.ess_tail, len(draws)])
     memory = len(draws) / smallest
-    # A short window sees least of the memory of the slowest chains, which therefore get more than their share.
+    # A short window underrates the memory of the slowest chains, so they get more than their share.
     return min(MAX_REPEATS, math.ceil(memory / 1.5 * max(1, memory / (1.5 * SWEEP_MEMORY))))

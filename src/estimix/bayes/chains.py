@@ -13,13 +13,14 @@ from estimix.arguments import check_count, check_flag
 from estimix.bayes.memory import allocate
 from estimix.optimize.parameters import is_named
 from estimix.parallel.progress import Progress
+from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, thread_map
 
 DEFAULT_CHAINS = 4
 MAX_CHAINS = 1_000
 MAX_ITERATIONS = 10**12
 KEPT_WARMUP = 1_000  # a longer warm-up is thinned, since it is kept only to be plotted
-DIAGNOSTIC_COPIES = 12  # of one parameter's draws, held while its diagnostics are worked out
+DIAGNOSTIC_COPIES = 13  # of one parameter's draws, held while its diagnostics are worked out
 
 
 class Chain(Protocol):
@@ -112,9 +113,7 @@ def run_chains(
 ) -> Samples:
     """Run ``make_chain(index, rng)`` for each chain. The draws do not depend on ``threads``."""
     samples = _reserve(n_parameters, schedule)
-    # Spawning from the seed itself would change a caller's SeedSequence, and ignore a Generator's state.
-    root = np.random.SeedSequence(np.random.default_rng(seed).integers(1 << 32, size=4, dtype=np.uint32))
-    streams = root.spawn(schedule.chains)
+    streams = Streams(seed)
     stopped, counting = threading.Event(), threading.Lock()
     bar = Progress(schedule.chains * schedule.iterations, "Sampling", show=check_flag("progress", progress))
 
@@ -129,7 +128,7 @@ def run_chains(
                 bar.advance(count)
 
     def run(index: int) -> None:
-        chain = make_chain(index, np.random.default_rng(streams[index]))
+        chain = make_chain(index, streams(index))
         samples.warmup[:, index, 0] = chain.start
         fill(chain, schedule.warmup, schedule.warmup_thin, samples.warmup[:, index, 1:])
         fill(chain, schedule.draws * schedule.thin, schedule.thin, samples.draws[:, index])

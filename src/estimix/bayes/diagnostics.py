@@ -1,6 +1,6 @@
 """Convergence diagnostics for the draws of any sampler.
 
-Each function takes an array of chains x draws, or chains x draws x parameters; a single chain may be a vector.
+Each function takes an array of chains x draws, or chains x draws x parameters; one chain may be a vector.
 It also takes a posterior, or a dict of chains x draws arrays, and then labels its answer with their names.
 Units do not matter. A parameter whose draws are constant or not finite gives NaN.
 """
@@ -135,7 +135,9 @@ def ess_tail(draws: Any) -> Any:
         One value a parameter.
     """
     given = _Draws(draws, "ess_tail", mixing.MIN_DRAWS)
-    return given.labelled(given.each(lambda values: array_stats.ess(values, method="tail", prob=mixing.TAILS)))
+    return given.labelled(
+        given.each(lambda values: array_stats.ess(values, method="tail", prob=mixing.TAILS))
+    )
 
 
 def mcse_mean(draws: Any) -> Any:

@@ -91,10 +91,10 @@ def gibbs(
     design = build_design(formula, data, weights=weights, freq_weights=freq_weights)
     with blas_threads(1):
         model = NormalLinear(design, prior or Prior())
-        starts = [read_start(model, point) for point in given] or [None]
+        starts = [read_start(model, point) for point in given]
     size = len(model.names)
     samples = run_chains(
-        lambda index, rng: NormalChain(model, starts[index % len(starts)], rng),
+        lambda index, rng: NormalChain(model, starts[index % len(starts)] if starts else None, rng),
         size,
         schedule,
         seed=seed,

@@ -92,7 +92,9 @@ def metropolis(
     limits = parse_bounds(bounds, names, starts)
     for name in np.compress(limits.lower == limits.upper, names):
         raise ValueError(f"bounds for '{name}' leave it no room to move. Fix its value inside log_density.")
-    schedule = plan(chains, draws, default_warmup(len(names)) if warmup is None else warmup, thin, len(starts))
+    schedule = plan(
+        chains, draws, default_warmup(len(names)) if warmup is None else warmup, thin, len(starts)
+    )
     density = _Density(log_density, args if isinstance(args, tuple) else (args,), names)
     made: list[AdaptiveChain] = []
 
@@ -113,7 +115,7 @@ def metropolis(
     return posterior.checked() if check else posterior
 
 
-@dataclass(frozen=True)
+@dataclass
 class SampledDensity:
     """What is kept of a run: not the function, which might not pickle. This meets ``model.Model``."""
 
@@ -162,7 +164,9 @@ class _Density:
                 raise ValueError(f"log_density must return one number, not shape {array.shape}. Sum it.")
             value = array.item()
         if value == math.inf:
-            raise ValueError(f"log_density is infinite at {self._describe(point)}. It must be finite or -inf.")
+            raise ValueError(
+                f"log_density is infinite at {self._describe(point)}. It must be finite or -inf."
+            )
         return value
 
     def check_start(self, point: Floats) -> None:
@@ -170,7 +174,7 @@ class _Density:
         if not math.isfinite(value):
             state = "NaN (undefined)" if math.isnan(value) else "-inf (zero density)"
             raise ValueError(
-                f"log_density is {state} at start, {self._describe(point)}. Start where the density is positive."
+                f"log_density is {state} at start, {self._describe(point)}. Start where it is finite."
             )
 
     def _call(self, point: Floats) -> Any:

@@ -29,7 +29,7 @@ class Mixing(NamedTuple):
     mcse_mean: Floats
 
 
-def split(draws: Floats) -> Floats:
+def split(draws: np.ndarray) -> np.ndarray:
     """Each chain's halves as two chains. An odd chain loses its middle draw."""
     half = draws.shape[-1] // 2
     return np.concatenate([draws[..., :half], draws[..., -half:]], axis=-2)
@@ -47,7 +47,7 @@ def stuck_chains(draws: Floats) -> np.ndarray:
 
 
 def standardize(draws: Floats) -> tuple[Floats, Floats]:
-    """Draws centred and scaled into [-1, 1], so that no square of one overflows, and each parameter's unit."""
+    """Draws centred and scaled into [-1, 1], so that no square overflows, and each parameter's unit."""
     centred = draws - draws.mean(axis=(1, 2), keepdims=True)
     unit = np.abs(centred).max(axis=(1, 2))
     return centred / np.where(unit > 0, unit, 1.0)[:, None, None], unit
@@ -57,17 +57,20 @@ def rhat(draws: Floats) -> Floats:
     """The larger of the split R-hats of the ranks, and of the ranks of the distances from the median."""
     table = _score_table(draws)
     median = np.median(draws, axis=(1, 2), keepdims=True)
-    return _rank_rhat(_normal_scores(split(draws), table), np.abs(draws - median), table)
+    return _rank_rhat(_normal_scores(split(draws), table), draws, median, table)
 
 
-def effective_size(chains: Floats) -> Floats:
+def effective_size(chains: np.ndarray) -> Floats:
     """The effective sample size for the mean, by Geyer's initial monotone sequence."""
     _, count, length = chains.shape
     means = chains.mean(axis=2, keepdims=True)
     padded = fft.next_fast_len(2 * length, real=True)
-    spectrum = fft.rfft(chains - means, padded)
-    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
-    covariances = fft.irfft(power, padded)[:, :length] / length
+    power = np.zeros((len(chains), padded // 2 + 1))
+    step = max(1, BATCH_VALUES // length)
+    for first in range(0, count, step):
+        spectrum = fft.rfft(chains[:, first : first + step] - means[:, first : first + step], padded)
+        power += (spectrum.real**2 + spectrum.imag**2).sum(axis=1)
+    covariances = fft.irfft(power, padded)[:, :length] / (count * length)
     within = covariances[:, :1] * length / (length - 1)
     total = covariances[:, :1] + means.var(axis=1, ddof=1)
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -132,24 +135,28 @@ def problems(draws: Floats, names: Sequence[str], mixing: Mixing) -> list[str]:
 
 def _measure_batch(draws: Floats, table: Floats) -> Mixing:
     low, median, high = quantiles(draws, (TAILS[0], 0.5, TAILS[1]))
-    halves = split(draws)
-    scores = _normal_scores(halves, table)
-    tails = [effective_size((halves <= limit).astype(np.float64)) for limit in (low, high)]
+    tails = [effective_size(split(draws <= limit)) for limit in (low, high)]
+    error = _mean_error(draws)
+    scores = _normal_scores(split(draws), table)
+    return Mixing(_rank_rhat(scores, draws, median, table), effective_size(scores), np.minimum(*tails), error)
+
+
+def _mean_error(draws: Floats) -> Floats:
     standard, unit = standardize(draws)
-    error = unit * standard.std(axis=(1, 2), ddof=1) / np.sqrt(effective_size(split(standard)))
-    rank_rhat = _rank_rhat(scores, np.abs(draws - median), table)
-    return Mixing(rank_rhat, effective_size(scores), np.minimum(*tails), error)
+    return unit * standard.std(axis=(1, 2), ddof=1) / np.sqrt(effective_size(split(standard)))
 
 
 def quantiles(draws: Floats, probabilities: Sequence[float]) -> Floats:
+    """Of the pooled chains, as probabilities x parameters x 1 x 1."""
     # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
     ordered = np.sort(draws.reshape(len(draws), -1))
     return np.quantile(ordered, probabilities, axis=1, overwrite_input=True)[..., None, None]
 
 
-def _rank_rhat(scores: Floats, distances: Floats, table: Floats) -> Floats:
+def _rank_rhat(scores: Floats, draws: Floats, median: Floats, table: Floats) -> Floats:
+    folded = _normal_scores(split(np.abs(draws - median)), table)
     # Two values equally far from their median leave no distances to compare, hence fmax.
-    return np.fmax(_plain_rhat(scores), _plain_rhat(_normal_scores(split(distances), table)))
+    return np.fmax(_plain_rhat(scores), _plain_rhat(folded))
 
 
 def _plain_rhat(chains: Floats) -> Floats:

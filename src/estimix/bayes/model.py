@@ -1,7 +1,7 @@
 """What a posterior asks of the model that it came from. A model pickles, and holds no draws.
 
-``draws`` is parameters x draws, with the chains pooled, unless a method says otherwise. ``rows`` maps each block
-of the design, such as "location", to its matrix for a batch of rows; the posterior keeps batches small.
+``draws`` is parameters x draws, with the chains pooled, unless a method says otherwise. ``rows`` maps each
+block of the design, such as "location", to its matrix for a batch of rows; the posterior keeps batches small.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -61,8 +61,10 @@ class Regression(Model, Protocol):
     def means(self, draws: Floats, rows: Rows) -> Floats:
         """The response's mean, as draws x rows."""
 
-    def quantiles(self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool) -> Floats:
-        """Rows x the two limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
+    def quantiles(
+        self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool
+    ) -> Floats:
+        """Rows x two limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
 
     def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows."""

@@ -55,12 +55,19 @@ class NormalLinear:
         whitened[: len(columns)] = columns @ self.prior.factor
         misfit[: len(columns)] = factor[:-1, -1] - columns @ self.prior.mean
         scale = self.scale / self.unit**2 + factor[-1, -1] ** 2 / 2
-        if not (np.abs(whitened).max() < 1e100 and np.abs(misfit).max() < 1e50 and 1e-150 < scale < 1e150):
+        if not (
+            self.scale > 0
+            and np.abs(whitened).max() < 1e100
+            and np.abs(misfit).max() < 1e50
+            and 1e-150 < scale < 1e150
+        ):
             raise ValueError("The prior and the data differ too much in size. Rescale the data or the prior.")
         left, gain, right = _singular_decomposition(whitened)
         # Rounding can flip a singular vector. Fixing the signs gives a seed the same draws in any units.
         signs = np.copysign(1, np.sqrt(np.pi + np.arange(size)) @ right)
-        marginal = VarianceMarginal.integrate(gain, signs * (misfit @ left), self.shape + self.design.nobs / 2, scale)
+        marginal = VarianceMarginal.integrate(
+            gain, signs * (misfit @ left), self.shape + self.design.nobs / 2, scale
+        )
         return self.prior.factor @ (signs * right), marginal
 
     def conditional(self, variances: Floats) -> tuple[Floats, Floats]:
@@ -74,7 +81,7 @@ class NormalLinear:
         log_weights = 0.0
         if self.weights is not None:
             log_weights = design.nobs * np.average(np.log(self.weights), weights=design.freq_weights)
-        log_prior = self.shape * math.log(self.scale / self.unit**2) - math.lgamma(self.shape)
+        log_prior = self.shape * (math.log(self.scale) - 2 * math.log(self.unit)) - math.lgamma(self.shape)
         log_constant = (log_weights - design.nobs * math.log(2 * math.pi * self.unit**2)) / 2
         return float(self.marginal.log_integral + log_prior + log_constant)
 
@@ -99,7 +106,7 @@ class NormalLinear:
             if self.marginal.is_negligible(variances[-1] / self.unit**2):
                 return [
                     f"Chain {chain} ended with {VARIANCE} at {variances[-1]:.3g}, where the posterior has no "
-                    "mass. Leave start at its default, and check that the prior does not conflict with the data."
+                    "mass. Leave start at its default, and check the prior for conflict with the data."
                 ]
         return []
 
@@ -116,7 +123,7 @@ class NormalLinear:
         }
 
     def row_cost(self, n_draws: int) -> int:
-        return min(self.n_coefficients, 16) + 16
+        return 32  # about the number of variances mixed; wide rows are worth the larger batch
 
     def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
         coefficients = draws[:-1].mean(axis=1)
@@ -125,7 +132,9 @@ class NormalLinear:
     def means(self, draws: Floats, rows: Rows) -> Floats:
         return draws[:-1].T @ rows["location"].T
 
-    def quantiles(self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool) -> Floats:
+    def quantiles(
+        self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool
+    ) -> Floats:
         """Given the variance all is normal, so these come from a short mixture, with no Monte Carlo error."""
         variances, probabilities = self.marginal.coarse
         centres, spreads = self.conditional(variances)
@@ -164,7 +173,9 @@ class NormalLinear:
 
 def _check_names(names: tuple[str, ...]) -> None:
     if len(names) > MAX_COEFFICIENTS:
-        raise ValueError(f"The model has {len(names):,} coefficients, past the limit of {MAX_COEFFICIENTS:,}.")
+        raise ValueError(
+            f"The model has {len(names):,} coefficients, past the limit of {MAX_COEFFICIENTS:,}."
+        )
     if VARIANCE in names:
         raise ValueError(f"The column {VARIANCE!r} has the name of the error variance. Rename it.")
 

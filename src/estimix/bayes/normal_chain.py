@@ -14,7 +14,7 @@ MIN_BLOCK = 64
 
 
 class NormalChain:
-    """Draws the coefficients given the variance, then the variance given them. This meets ``chains.Chain``."""
+    """Draws the coefficients and the variance in turn. This meets ``chains.Chain``."""
 
     def __init__(self, model: NormalLinear, start: Floats | None, rng: np.random.Generator) -> None:
         self.model, self.rng = model, rng

@@ -266,7 +266,9 @@ class Posterior(Fit):
     def _choose(self, names: Names) -> tuple[list[str], list[int]]:
         if names is None:
             names = self.names[:PLOTTED_BY_DEFAULT]
-        rows = [position("names", name, self.names) for name in ([names] if isinstance(names, str) else names)]
+        rows = [
+            position("names", name, self.names) for name in ([names] if isinstance(names, str) else names)
+        ]
         return [self.names[row] for row in rows], rows
 
     def _true_values(self, truth: Any) -> Floats:
@@ -288,4 +290,5 @@ class Posterior(Fit):
             return {name + "_" * (name in ARVIZ_AXES): values for name, values in group.items()}
 
         posterior = {name: draws.copy() for name, draws in self.draws.items()}
-        return arviz.from_dict(**{key: renamed(group) for key, group in {"posterior": posterior, **groups}.items()})
+        named: dict[str, Any] = {key: renamed(group) for key, group in groups.items()}
+        return arviz.from_dict(posterior=renamed(posterior), **named)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from estimix.bayes.memory import allocate, require
 from estimix.bayes.model import Regression
 from estimix.bayes.posterior import Posterior
 from estimix.design import new_rows
+from estimix.linear.regression import dropped_facts
 from estimix.parallel.threads import blas_threads
 from estimix.results.regression import RowValues
 
@@ -95,8 +96,11 @@ class RegressionPosterior(RowValues, Posterior):
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
         limits, noise = np.empty((cases.count, 2)), interval == "prediction"
-        for batch in cases.batches(self.model.row_cost(self._pooled.shape[1])):
-            limits[batch.span] = self.model.quantiles(self._pooled, batch.rows, batch.weights, tail, noise)
+        with blas_threads(1):
+            for batch in self._batches(cases):
+                limits[batch.span] = self.model.quantiles(
+                    self._pooled, batch.rows, batch.weights, tail, noise
+                )
         return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
     def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:
@@ -222,10 +226,8 @@ class RegressionPosterior(RowValues, Posterior):
 
     def _facts(self) -> list[tuple[str, Any]]:
         design = self.model.design
-        left_out = [("Dropped (missing)", design.n_dropped), ("Dropped (zero weight)", design.n_zero_weight)]
-        dropped = [(label, count) for label, count in left_out if count]
         observations, *others = super()._facts()
-        return [("Response", design.response), observations, *dropped, *others]
+        return [("Response", design.response), observations, *dropped_facts(design), *others]
 
     def _own_cases(self) -> Cases:
         return Cases.of_design(self.model.design, self.model.weights)
@@ -241,13 +243,17 @@ class RegressionPosterior(RowValues, Posterior):
             raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")
         return self._own_cases(), design.index.view()
 
+    def _batches(self, cases: Cases) -> Iterator[Batch]:
+        return cases.batches(self.model.row_cost(self._pooled.shape[1]))
+
     def _fitted(self) -> Floats:
         return self._average_mean(self._own_cases())
 
     def _average_mean(self, cases: Cases) -> Floats:
         mean, average = np.empty(cases.count), self.model.average_mean(self._pooled)
-        for batch in cases.batches(self.model.row_cost(self._pooled.shape[1])):
-            mean[batch.span] = average(batch.rows)
+        with blas_threads(1):
+            for batch in self._batches(cases):
+                mean[batch.span] = average(batch.rows)
         return mean
 
     def _simulate(self, cases: Cases, draws: int | None, rng: np.random.Generator) -> Floats:
@@ -262,12 +268,7 @@ class RegressionPosterior(RowValues, Posterior):
 
         return self._by_draw(cases, draws, log_density)
 
-    def _by_draw(
-        self,
-        cases: Cases,
-        draws: int | None,
-        compute: Callable[[Floats, Batch], Floats]
-    ) -> Floats:
+    def _by_draw(self, cases: Cases, draws: int | None, compute: Callable[[Floats, Batch], Floats]) -> Floats:
         """``compute`` over tiles of draws and rows, as chains x draws x rows."""
         size, chains, kept = self._draws.shape
         count = kept if draws is None else check_count("draws", draws, maximum=kept)

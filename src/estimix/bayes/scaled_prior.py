@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.bayes.prior import Prior
@@ -50,7 +51,8 @@ def coefficient_prior(prior: Prior, sketch: Sketch) -> NormalPrior:
     defaulted = np.zeros(len(names), dtype=bool)
     if variances.ndim == 2:
         means, widths = np.nan_to_num(means), np.sqrt(variances.diagonal())
-        return NormalPrior(means, np.linalg.cholesky(variances), means, widths, defaulted, correlated=True)
+        factor = linalg.cholesky(variances, lower=True)
+        return NormalPrior(means, factor, means, widths, defaulted, correlated=True)
     widths = np.sqrt(variances)
     if not np.isnan(widths).any():
         means = np.nan_to_num(means)
@@ -66,7 +68,7 @@ def variance_prior(prior: Prior, sketch: Sketch) -> tuple[float, float]:
     """
     residual = sketch.residual_deviation
     shape = prior.sigma2_shape or (SATURATED_SHAPE if residual is None else DEFAULT_SHAPE)
-    return shape, prior.sigma2_scale or shape * float(residual or sketch.deviations[-1]) ** 2
+    return shape, prior.sigma2_scale or shape * float(np.square(residual or sketch.deviations[-1]))
 
 
 def by_coefficient(argument: str, given: Any, names: Sequence[str]) -> Floats:
@@ -80,7 +82,8 @@ def by_coefficient(argument: str, given: Any, names: Sequence[str]) -> Floats:
         return values if given is None else np.full(len(names), given)
     if len(given) != len(names):
         raise ValueError(
-            f"{what} has the wrong length: {len(given)}, for the {len(names)} coefficients {list(names)!s:.200}."
+            f"{what} has the wrong length: {len(given)}, "
+            f"for the {len(names)} coefficients {list(names)!s:.200}."
         )
     if isinstance(given, pd.DataFrame):
         order = np.argsort([position(what, name, names) for name in given.columns])

@@ -18,6 +18,8 @@ def relative_weights(design: Design) -> Floats | None:
     if design.weights is None:
         return None
     weights = design.weights / design.weights.max()
+    if weights.min() < 1e-200:
+        raise ValueError("weights differ by a factor of over 1e200. Set the negligible ones to zero.")
     return weights / np.average(weights, weights=design.freq_weights)
 
 
@@ -53,7 +55,9 @@ class Sketch:
         if df < 1:
             return None
         # An exact fit leaves zero, or rounding error.
-        return max(self.factor[-1, -1] / math.sqrt(df), 1e-14 * math.hypot(self.means[-1], self.deviations[-1]))
+        return max(
+            self.factor[-1, -1] / math.sqrt(df), 1e-14 * math.hypot(self.means[-1], self.deviations[-1])
+        )
 
     @cached_property
     def constant(self) -> Floats | None:
@@ -72,7 +76,7 @@ class Sketch:
         return np.where(np.abs(shares) > 1e-7 * ones[0], shares / lengths, 0)
 
     def plausible_sizes(self) -> Floats:
-        """Each least squares coefficient's size plus two standard errors. Zeros if there are no such errors."""
+        """Each least squares coefficient's size plus two standard errors. Zeros if those are unknown."""
         unknown, deviation = np.zeros(len(self.names)), self.residual_deviation
         if deviation is None:
             return unknown

@@ -1,4 +1,4 @@
-"""The marginal posterior of the normal linear model's variance, which is one-dimensional and so known exactly.
+"""The marginal posterior of the normal linear model's variance, which quadrature gives exactly.
 
 It gives the marginal likelihood, the chains' starts, and intervals for predictions.
 """
@@ -44,8 +44,8 @@ class VarianceMarginal:
     def integrate(cls, gain: Floats, target: Floats, shape: float, scale: float) -> "VarianceMarginal":
         """Find every mode by refining a coarse grid, and integrate by the trapezoid rule.
 
-        No mode is narrower than 1 / sqrt(shape), which bounds what a grid can miss between its points. At half
-        that step the rule is exact to rounding.
+        No mode is narrower than 1 / sqrt(shape), which bounds what a grid can miss between its points. At
+        half that step the rule is exact to rounding.
         """
         final = min(0.25, 0.5 / math.sqrt(shape))
         # Every stationary point is log((scale + E[squares] / 2) / shape), which lies between these two.
@@ -65,14 +65,16 @@ class VarianceMarginal:
             points = np.unique(points[kept, None] + spacing * np.arange(-REFINEMENT, REFINEMENT + 1))
         weights = np.exp(heights[kept] - heights.max())
         log_integral = heights.max() + math.log(final * weights.sum())
-        return cls(gain, target, shape, scale, points[kept] * final, final, weights / weights.sum(), log_integral)
+        return cls(
+            gain, target, shape, scale, points[kept] * final, final, weights / weights.sum(), log_integral
+        )
 
     @cached_property
     def slows_gibbs(self) -> bool:
         """Whether alternating between coefficients and variance would mix badly.
 
-        It does between separate modes, and when the coefficients leave the variance less than half its freedom,
-        as with more coefficients than rows.
+        It does between separate modes, and when the coefficients leave the variance less than half its
+        freedom, as with more coefficients than rows.
         """
         weights = self.weights
         peaks = (weights[1:-1] > weights[:-2]) & (weights[1:-1] >= weights[2:]) & (weights[1:-1] > 1e-9)
@@ -91,7 +93,9 @@ class VarianceMarginal:
             return float(self.draw(rng, 1)[0])
         centre = self.weights @ self.nodes
         reach = self.nodes[self.weights > 1e-9] - centre
-        return math.exp(centre + np.clip(3 * rng.standard_normal() / math.sqrt(self.shape), reach[0], reach[-1]))
+        return math.exp(
+            centre + np.clip(3 * rng.standard_normal() / math.sqrt(self.shape), reach[0], reach[-1])
+        )
 
     def is_negligible(self, variance: float) -> bool:
         """Whether the posterior has no mass near this variance."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -22,9 +23,11 @@ def trace_plot(names: Sequence[str], iterations: Ints, draws: Floats, warmup: in
             label = f"chain {index}" if len(chains) <= LEGEND_CHAINS else None
             panel.plot(iterations[shown], values[shown], color=color(index), lw=0.6, alpha=0.75, label=label)
         if warmup is not None:
+            colors = [color(index) for index in range(len(chains))]
+            panel.scatter(np.zeros(len(chains)), chains[:, 0], s=14, c=colors, zorder=3)  # the starts
             panel.axvspan(0, warmup, color=GUIDE, alpha=0.15, lw=0, label="warm-up")
         panel.set_ylabel(plain(name))
-        panel.margins(x=0.01)
+        panel.margins(x=0.01, y=0.08)
     figure.supxlabel("Iteration", fontsize="medium")
     _shared_legend(figure, line_width=2)
     return figure
@@ -86,14 +89,14 @@ def _grid(names: Sequence[str]) -> tuple[Figure, list[Axes]]:
 
 
 def _shared_legend(figure: Figure, line_width: float | None = None) -> None:
-    entries = {}
+    entries: dict[str, Artist] = {}
     for panel in figure.axes:
         handles, labels = panel.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
         legend = figure.legend(entries.values(), entries, loc="outside upper center", ncols=5, frameon=False)
         for line in legend.get_lines() if line_width else ():
-            line.set_linewidth(line_width)
+            line.set(linewidth=line_width)
 
 
 def _extremes(values: Floats) -> Ints:
@@ -103,7 +106,11 @@ def _extremes(values: Floats) -> Ints:
         return np.arange(len(values))
     whole = len(values) - len(values) % width
     stretches, firsts = values[:whole].reshape(-1, width), np.arange(0, whole, width)
-    ends = [firsts + stretches.argmin(axis=1), firsts + stretches.argmax(axis=1), np.arange(whole, len(values))]
+    ends = [
+        firsts + stretches.argmin(axis=1),
+        firsts + stretches.argmax(axis=1),
+        np.arange(whole, len(values)),
+    ]
     return np.unique(np.concatenate(ends))
 
 
@@ -111,8 +118,8 @@ def _edges(values: Floats, tail: float) -> Floats:
     """Bins that leave out the far tails, which would squeeze the rest into one bar."""
     low, high = np.quantile(values, [tail, 1 - tail])
     bins = int(np.clip(np.sqrt(len(values)), 10, 40))
-    margin = max(0.05 * (high - low), bins * np.spacing(abs(high)), 1e-300)
-    return np.linspace(max(low - margin, min(values.min(), high - margin)), high + margin, bins + 1)
+    margin = max(2 * bins * np.spacing(abs(high)), 1e-300)  # so that constant draws get bins too
+    return np.linspace(min(low, high - margin), high, bins + 1)
 
 
 def _density(values: Floats, edges: Floats) -> Floats:
