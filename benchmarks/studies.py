@@ -7,7 +7,7 @@ from benchmarks.harness import Comparison, timed
 from estimix.parallel.runner import Streams
 
 REPLICATIONS = 2_000
-TRUTH = {"x": 2.0}
+SLOPE = "location[0]:x"
 
 
 def simulate(rng):
@@ -21,12 +21,12 @@ def estimate(data):
 
 def study(threads):
     options = {"replications": REPLICATIONS, "seed": 0, "threads": threads, "progress": False}
-    return ex.study(simulate, estimate, TRUTH, **options).estimates["x"].to_numpy()
+    return ex.study(simulate, estimate, {SLOPE: 2}, **options).estimates[SLOPE].to_numpy()
 
 
 def bare_loop():
     streams = Streams(0)
-    return np.array([estimate(simulate(streams(number))).params["x"] for number in range(REPLICATIONS)])
+    return np.array([estimate(simulate(streams(number))).params[SLOPE] for number in range(REPLICATIONS)])
 
 
 def run():
