@@ -2,7 +2,7 @@ from estimix._core.kernel cimport Order, Problem, Sums
 
 
 cdef class Penalty:
-    cdef double rows, level, shape, skew, gate
+    cdef double rows, level, shape, skew, extreme_skew, tail, gate
     cdef const double[::1] scale_means, gate_means
     cdef double[::1] scratch
 

@@ -5,9 +5,10 @@ import numpy as np
 from libc.math cimport exp, log, log1p
 from libc.string cimport memset
 
-from estimix._core.kernel cimport EM_CURVATURE, GATE, SCALE, SKEW, VALUE
+from estimix._core.kernel cimport EM_CURVATURE, GATE, SCALE, SKEW, TAIL, VALUE
 
 cdef double SKEW_RATE = 0.85625  # Azzalini and Arellano-Valle (2013)
+cdef double EXTREME_SKEW = 5
 cdef double GATE_SPREAD = 2.5 ** 2  # a variance of the logit up to this is hardly penalised
 
 # What the terms below work on. They subtract their derivatives from `sums`, and return their value.
@@ -28,8 +29,9 @@ cdef class Penalty:
     """`rows` is the total weight, and the means are those of the whitened scale and gate columns."""
 
     def __init__(self, Py_ssize_t k, double rows, scale_means, gate_means, double level, double shape,
-                 double skew, double gate):
-        self.rows, self.level, self.shape, self.skew, self.gate = rows, level, shape, skew, gate
+                 double skew, double extreme_skew, double tail, double gate):
+        self.rows, self.level, self.shape = rows, level, shape
+        self.skew, self.extreme_skew, self.tail, self.gate = skew, extreme_skew, tail, gate
         self.scale_means, self.gate_means = scale_means, gate_means
         self.scratch = np.empty(4 * k * (k + 1) + max(len(scale_means), len(gate_means)))
 
@@ -43,7 +45,7 @@ cdef class Penalty:
         if problem.k > 1:
             value += level_term(&target, self.level / self.rows, &self.scale_means[0], scratch)
         for j in range(problem.k):
-            value += skew_term(&target, j, self.skew)
+            value += skew_term(&target, j, self.skew, self.extreme_skew) + tail_term(&target, j, self.tail)
             if problem.moments:
                 value += shape_term(&target, j, self.shape, self.rows, &self.scale_means[0], scratch)
             if problem.parts[GATE].columns != NULL:
@@ -89,14 +91,26 @@ cdef inline void subtract_outer(const Target* target, Direction rows, Direction 
                            amount * rows.coefficients[a] * columns.coefficients[b])
 
 
-cdef double skew_term(const Target* target, Py_ssize_t j, double weight) noexcept nogil:
-    """weight * log(1 + c skew^2)."""
+cdef double skew_term(const Target* target, Py_ssize_t j, double weight, double extreme) noexcept nogil:
+    """weight * log(1 + SKEW_RATE skew^2) + extreme * log(1 + (skew / EXTREME_SKEW)^4)."""
     cdef double one = 1
     cdef Direction d = direction(target, j, SKEW, &one)
     cdef double skew = target.theta[d.start], u = SKEW_RATE * skew * skew
-    subtract_slope(target, d, 2 * weight * SKEW_RATE * skew / (1 + u))
-    subtract_outer(target, d, d, 2 * weight * SKEW_RATE * (1 - u) / ((1 + u) * (1 + u)))
-    return weight * log1p(u)
+    cdef double rate = skew * skew / EXTREME_SKEW ** 4, v = rate * skew * skew
+    subtract_slope(target, d, 2 * skew * (weight * SKEW_RATE / (1 + u) + 2 * extreme * rate / (1 + v)))
+    subtract_outer(target, d, d, 2 * weight * SKEW_RATE * (1 - u) / ((1 + u) * (1 + u))
+                   + 4 * extreme * rate * (3 - v) / ((1 + v) * (1 + v)))
+    return weight * log1p(u) + extreme * log1p(v)
+
+
+cdef double tail_term(const Target* target, Py_ssize_t j, double weight) noexcept nogil:
+    """weight / df^2."""
+    cdef double one = 1
+    cdef Direction d = direction(target, j, TAIL, &one)
+    cdef double tau = target.theta[d.start]
+    subtract_slope(target, d, 2 * weight * tau)
+    subtract_outer(target, d, d, 2 * weight)
+    return weight * tau * tau
 
 
 cdef double shape_term(const Target* target, Py_ssize_t j, double weight, double rows, const double* means,

@@ -65,7 +65,8 @@ def on_new_rows(
 ) -> Conditional:
     """The distribution on rows in the user's own columns."""
     linear = {
-        part: sample.bases[part].to_user(theta[:, span]) @ matrices[part].T for part, span in layout.span.items()
+        part: sample.bases[part].to_user(theta[:, span]) @ matrices[part].T
+        for part, span in layout.span.items()
     }
     return _from_predictors(linear, user_table(theta, layout, sample), index)
 

@@ -45,7 +45,11 @@ def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
 
 def sections(layout: Layout) -> Sections:
     """Groups the parameters by component and part. Rows are labelled by their columns."""
-    headings = {"location": "location", "scale": "scale, log(sigma^2)", "gate": "log odds against component 0"}
+    headings = {
+        "location": "location",
+        "scale": "scale, log(sigma^2)",
+        "gate": "log odds against component 0",
+    }
     groups: dict[str, list[tuple[str, str]]] = {}
     for name, position in layout.reported.items():
         component, entry = divmod(position, layout.width)
@@ -57,7 +61,9 @@ def sections(layout: Layout) -> Sections:
         if layout.k == 1:
             heading = heading[0].upper() + heading[1:]
         else:
-            heading = f"All components: {heading}" if layout.tied[entry] else f"Component {component}: {heading}"
+            heading = (
+                f"All components: {heading}" if layout.tied[entry] else f"Component {component}: {heading}"
+            )
         label = name.partition("[")[0] if part == "shape" else name.partition(":")[2]
         groups.setdefault(heading, []).append((label, name))
     return list(groups.items())
@@ -69,7 +75,9 @@ def notes(model: Any, table: Floats) -> list[str]:
     if table[:, SKEW].any():
         listed.append("Location is not the mean when skew is not 0. predict() gives the conditional mean.")
     if layout.estimates_df and np.isinf(table[:, TAIL]).any():
-        listed.append("df is infinite (normal tails), so it has no standard error; the others take it as known.")
+        listed.append(
+            "df is infinite (normal tails), so it has no standard error; the others take it as known."
+        )
     if (table[:, TAIL] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
     if model.penalised:
@@ -91,6 +99,9 @@ def lr_cautions(larger: Any, smaller: Any) -> list[str]:
     cautions = []
     if larger.penalised or getattr(smaller, "penalised", False):
         cautions.append("A fit is penalised, so its log-likelihood is a little under the maximum.")
-    if larger.layout.estimates_df and (smaller.layout.df if hasattr(smaller, "layout") else math.inf) == math.inf:
+    if (
+        larger.layout.estimates_df
+        and (smaller.layout.df if hasattr(smaller, "layout") else math.inf) == math.inf
+    ):
         cautions.append("Infinite df is on the boundary of the larger model, so the p-value is too large.")
     return cautions

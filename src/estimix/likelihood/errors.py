@@ -16,7 +16,12 @@ CHUNK_ROWS = 16_384
 
 
 def theta_covariance(
-    surface: Surface, theta: Floats, information: Floats, kind: str, cluster: Ints | None, counts: Floats | None
+    surface: Surface,
+    theta: Floats,
+    information: Floats,
+    kind: str,
+    cluster: Ints | None,
+    counts: Floats | None,
 ) -> Floats:
     """The covariance of the flattened theta, all NaN if there is none. An infinite df is treated as known.
 

@@ -15,7 +15,13 @@ MOST_ROUNDS = 30
 
 
 def maximise_holding(
-    sample: Sample, layout: Layout, penalised: bool, name: str, value: float, theta: Floats, covariance: Floats
+    sample: Sample,
+    layout: Layout,
+    penalised: bool,
+    name: str,
+    value: float,
+    theta: Floats,
+    covariance: Floats,
 ) -> tuple[float, Floats, bool]:
     """The objective, its theta, and whether the climb converged. ``covariance`` is that of theta at the fit.
 
@@ -33,7 +39,9 @@ def maximise_holding(
     return ascent.value + sample.loglik_offset, theta, False
 
 
-def _constraint(theta: Floats, layout: Layout, sample: Sample, name: str, value: float) -> tuple[float, Floats]:
+def _constraint(
+    theta: Floats, layout: Layout, sample: Sample, name: str, value: float
+) -> tuple[float, Floats]:
     """How far the parameter must move, and its gradient in theta, on the scale where it is most nearly linear."""
     at = layout.reported[name]
     if name.startswith("df"):

@@ -25,7 +25,9 @@ def mle(model: Any, data: Any = None, **options: Any) -> Any:
     MixtureFit or FunctionFit
     """
     if callable(model):
-        from estimix.likelihood.function import mle_function  # brings in scipy.optimize, which is slow to load
+        from estimix.likelihood.function import (
+            mle_function,
+        )  # brings in scipy.optimize, which is slow to load
 
         return mle_function(model, data, **options)
     for option in ("k", "gate", "shared"):

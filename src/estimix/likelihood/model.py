@@ -63,8 +63,14 @@ class MixtureModel:
                     search.whole, best.theta, best.information, self.cov, self.cluster, self.freq_weights
                 )
             # The last step is too small to change the objective, but it does shift its two parts.
-            loglik = search.whole.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
-            shares = best.counts / sample.total if layout.gated else softmax(best.theta[:, layout.span["gate"].start])
+            loglik = (
+                search.whole.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+            )
+            shares = (
+                best.counts / sample.total
+                if layout.gated
+                else softmax(best.theta[:, layout.span["gate"].start])
+            )
             order = np.argsort(-shares.round(9), kind="stable")
             matrix = renumbering(order, layout)
             theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
@@ -83,7 +89,9 @@ class MixtureModel:
                 n_starts=found.tried,
                 starts_reached=len(found.maxima[0].starts) if found.maxima[0].usable else 0,
                 starts_collapsed=found.collapsed,
-                rivals=tuple((m.ascent.value + sample.loglik_offset, m.ascent.theta) for m in found.maxima[1:10]),
+                rivals=tuple(
+                    (m.ascent.value + sample.loglik_offset, m.ascent.theta) for m in found.maxima[1:10]
+                ),
             )
             return MixtureFit(self, solution)
 
@@ -91,7 +99,9 @@ class MixtureModel:
         """The same model on these rows, each counted once for each time that it appears."""
         weights = None
         if self.source.weighted and self.sample.weights is not None:
-            weights = self.sample.weights[rows] / (1 if self.freq_weights is None else self.freq_weights[rows])
+            weights = self.sample.weights[rows] / (
+                1 if self.freq_weights is None else self.freq_weights[rows]
+            )
         source = self.source.resampled(len(rows))
         cov = "sandwich" if self.cov == "cluster" else self.cov
         return replace(self, sample=self.sample.take(rows, weights), source=source, cov=cov)
@@ -144,7 +154,9 @@ def build_model(
     penalised = check_flag("penalty", penalty)
     kind = _covariance_kind(cov, weights is not None, cluster is not None)
     parts = {"scale": scale, "gate": gate}
-    design = build_design(formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster)
+    design = build_design(
+        formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
+    )
     columns = {part: block.names for part, block in design.blocks.items()}
     gated = not is_intercept(design.blocks["gate"].columns)
     layout = make_layout(columns, gated, k=k, family=family, df=df, shared=shared)
@@ -161,5 +173,7 @@ def _covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
         return "cluster" if clustered else "sandwich" if weighted else "hessian"
     kind = check_choice("cov", cov, (*errors.KINDS, "robust")).replace("robust", "sandwich")
     if clustered != (kind == "cluster"):
-        raise ValueError(f'cluster= and cov="cluster" go together, but cov is {cov!r} and cluster is {"given" if clustered else "missing"}.')
+        raise ValueError(
+            f'cluster= and cov="cluster" go together, but cov is {cov!r} and cluster is {"given" if clustered else "missing"}.'
+        )
     return kind

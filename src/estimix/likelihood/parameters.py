@@ -45,7 +45,9 @@ def table_jacobian(table: Floats, layout: Layout, sample: Sample) -> Floats:
         at = layout.span["gate"].start
         out[:, at, :, at] = np.diag(table[:, at]) - np.outer(table[:, at], table[:, at])
     out[each, SKEW, each, SKEW] = 1
-    out[each, TAIL, each, TAIL] = np.where(table[:, TAIL] < 1e100, -np.minimum(table[:, TAIL], 1e100) ** 2, 0)
+    out[each, TAIL, each, TAIL] = np.where(
+        table[:, TAIL] < 1e100, -(np.minimum(table[:, TAIL], 1e100) ** 2), 0
+    )
     return out.reshape(k * width, k * width)
 
 
@@ -55,15 +57,21 @@ def read_start(start: Any, layout: Layout, sample: Sample) -> Floats:
     if not isinstance(start, Mapping | pd.Series):
         values = numbers("start", start)
         if values.shape != (len(layout.names),):
-            raise ValueError(f"start must have {len(layout.names)} values, for {list(layout.names)}, or be a dict.")
+            raise ValueError(
+                f"start must have {len(layout.names)} values, for {list(layout.names)}, or be a dict."
+            )
         start = dict(zip(layout.names, values, strict=True))
     elif isinstance(start, pd.Series):
         start = dict(start.items())
-    known = {name for j, row in enumerate(layout.entry_names) for entry in row for name in _spellings(entry, j)}
+    known = {
+        name for j, row in enumerate(layout.entry_names) for entry in row for name in _spellings(entry, j)
+    }
     known |= {f"proportion[{j}]" for j in range(layout.k)}
     for name in start:
         if name not in known:
-            raise ValueError(f"start has {name!r}, which this model lacks.{suggestion(str(name), layout.names)}")
+            raise ValueError(
+                f"start has {name!r}, which this model lacks.{suggestion(str(name), layout.names)}"
+            )
     return theta_from_names(start, layout, sample)
 
 
@@ -106,7 +114,9 @@ def theta_from_names(values: Mapping[str, Any], layout: Layout, sample: Sample) 
     missing = np.isnan(table)
     if missing[:, layout.span["location"]].any():
         j, at = np.argwhere(missing[:, layout.span["location"]])[0]
-        raise ValueError(f"start has no value for {layout.entry_names[j][at]!r}. Give every location coefficient.")
+        raise ValueError(
+            f"start has no value for {layout.entry_names[j][at]!r}. Give every location coefficient."
+        )
     for part, span in layout.span.items():
         theta[:, span] = sample.bases[part].to_whitened(np.nan_to_num(table[:, span]))
     scale, gate = layout.span["scale"], layout.span["gate"]

@@ -191,7 +191,9 @@ class _Whitener:
 
     def _whiten(self, out: Floats, factor: Floats) -> None:
         length = out.shape[1]
-        thread_map(lambda at: whiten(out, factor, at, min(at + CHUNK_ROWS, length)), self.starts, self.threads)
+        thread_map(
+            lambda at: whiten(out, factor, at, min(at + CHUNK_ROWS, length)), self.starts, self.threads
+        )
 
 
 def _combined_weights(design: Design) -> Floats | None:
@@ -218,7 +220,7 @@ def is_intercept(columns: list[Floats]) -> bool:
 
 def _same_memory(columns: list[Floats], others: list[Floats]) -> bool:
     def place(column: Floats) -> object:
-        return column[0] if column.strides == (0,) else (column.ctypes.data, column.strides)
+        return (float(column[0]),) if column.strides == (0,) else (column.ctypes.data, column.strides)
 
     return len(columns) == len(others) and all(
         place(a) == place(b) for a, b in zip(columns[::-1], others[::-1], strict=True)

@@ -6,39 +6,28 @@ the survivors climb again on ever larger ones.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from estimix._core.climb import Ascent, Outcome
+from estimix._core.climb import Ascent
 from estimix.aliases import Floats
-from estimix.likelihood.layout import SKEW, TAIL, Layout
+from estimix.likelihood.layout import Layout
+from estimix.likelihood.maxima import Maximum, distinct, leaders
 from estimix.likelihood.sample import Sample
-from estimix.likelihood.starts import Seeder, Thinner, reskewed
+from estimix.likelihood.skewing import add_skew, try_other_skews
+from estimix.likelihood.starts import Seeder, Thinner
 from estimix.likelihood.surface import Surface
 from estimix.parallel.threads import thread_map
 
 EM_STEPS = 12
-SAME_MAXIMUM = 1e-3  # in log-likelihood
 GROWTH = 8  # of the subsample, from one round to the next
 STARTS_AT_ONCE = 200
-MOST_EXTRA_WAVES = 3
+MOST_EXTRA_WAVES = 4
+AGREEING_STARTS = 10
 WORK_WORTH_THREADS = 3e7
-
-
-@dataclass
-class Maximum:
-    """The end of one or more climbs, and the numbers of the starts that led there."""
-
-    ascent: Ascent
-    starts: frozenset[int]
-
-    @property
-    def usable(self) -> bool:
-        return self.ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)
 
 
 class Found(NamedTuple):
@@ -70,8 +59,8 @@ class Search:
             maximum = Maximum(self.whole.climb(theta, em_steps=EM_STEPS), frozenset([self.tried]))
             self.tried += 1
             self.collapsed += not maximum.usable
-            maxima.append(self._try_other_skews(self.whole, maximum, only_flat=True))
-        return Found(self._finish(_distinct(maxima)), self.tried, self.collapsed)
+            maxima.append(try_other_skews(self.whole, maximum, only_stuck=True))
+        return Found(self._finish(distinct(maxima)), self.tried, self.collapsed)
 
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
         thinner = Thinner(self.sample, rng)
@@ -88,7 +77,7 @@ class Search:
                 maxima = self._explore(surface, seeder, n_starts)
             if last:
                 return maxima
-            maxima = _leaders(maxima, 10 + math.sqrt(size), 3 + self.tried // 20)
+            maxima = leaders(maxima, 10 + math.sqrt(size), 3 + self.tried // 20)
             size *= GROWTH
 
     def _explore(self, surface: Surface, seeder: Seeder, n_starts: int | None) -> list[Maximum]:
@@ -97,15 +86,15 @@ class Search:
         maxima = self._wave(surface, seeder, wave, [])
         # A best maximum that few starts found hints at a better one that none has.
         for _ in range(MOST_EXTRA_WAVES if n_starts is None and self.layout.k > 1 else 0):
-            if maxima[0].usable and len(maxima[0].starts) >= 3:
+            if maxima[0].usable and len(maxima[0].starts) >= AGREEING_STARTS:
                 break
             maxima = self._wave(surface, seeder, wave, maxima)
         if not self.layout.family.skewed:
             return maxima
-        hopeful = _leaders(maxima, 10 + 0.05 * surface.sample.total, 2 + self.tried // 10)
-        maxima = _distinct(skewed for maximum in hopeful for skewed in self._add_skew(surface, maximum))
-        hopeful = _leaders(maxima, 10, 1 + self.tried // 20)
-        return _distinct([*maxima, *(self._try_other_skews(surface, maximum) for maximum in hopeful)])
+        hopeful = leaders(maxima, 10 + 0.05 * surface.sample.total, 2 + self.tried // 10)
+        maxima = distinct(skewed for maximum in hopeful for skewed in add_skew(surface, maximum))
+        hopeful = leaders(maxima, 10, 1 + self.tried // 20)
+        return distinct([*maxima, *(try_other_skews(surface, maximum) for maximum in hopeful)])
 
     def _wave(self, surface: Surface, seeder: Seeder, count: int, earlier: list[Maximum]) -> list[Maximum]:
         maxima = earlier
@@ -114,7 +103,7 @@ class Search:
             fresh = [Maximum(ascent, frozenset([self.tried + at])) for at, ascent in enumerate(ascents)]
             self.tried += len(fresh)
             self.collapsed += sum(not maximum.usable for maximum in fresh)
-            maxima = _distinct(maxima + fresh)[:STARTS_AT_ONCE]
+            maxima = distinct(maxima + fresh)[:STARTS_AT_ONCE]
         return maxima
 
     def _climb_symmetric(self, surface: Surface, starts: Floats) -> list[Ascent]:
@@ -133,46 +122,13 @@ class Search:
         groups = np.array_split(starts, min(len(starts), 4 * self.threads))
         return [ascent for some in thread_map(climb_some, groups, self.threads, stop.set) for ascent in some]
 
-    def _skew_groups(self) -> list[list[int]]:
-        components = list(range(self.layout.k))
-        return [components] if "skew" in self.layout.shared else [[j] for j in components]
-
-    def _reskewed(self, theta: Floats, components: Iterable[int], skew: float) -> Floats:
-        return reskewed(theta, dict.fromkeys(components, skew), self.layout, self.sample)
-
-    def _add_skew(self, surface: Surface, symmetric: Maximum) -> list[Maximum]:
-        """Climbs from the likelier sign of each skew, and from zero if that ends lower than it began."""
-        theta = start = symmetric.ascent.theta
-        for group in self._skew_groups():
-            skew = max((1.0, -1.0), key=lambda skew: surface.value(self._reskewed(theta, group, skew)))  # noqa: B023
-            start = self._reskewed(start, group, skew)
-        maxima = [Maximum(surface.climb(start, em_steps=1), symmetric.starts)]
-        if not (maxima[0].usable and maxima[0].ascent.value > symmetric.ascent.value):
-            maxima.append(Maximum(surface.climb(theta), symmetric.starts))
-        return maxima
-
-    def _try_other_skews(self, surface: Surface, maximum: Maximum, only_flat: bool = False) -> Maximum:
-        """Restarts each skew on the other side of zero, or on both sides if it is near zero.
-
-        ``only_flat`` keeps to components that are nearly normal, whose likelihood is level at zero skew.
-        """
-        if not (self.layout.family.skewed and maximum.usable):
-            return maximum
-        for group in self._skew_groups():
-            theta = maximum.ascent.theta
-            skew, tail = theta[group[0], SKEW], theta[group[0], TAIL]
-            if only_flat and (abs(skew) > 0.7 or tail > 0.05):
-                continue
-            for other in (1.5, -1.5) if abs(skew) < 0.3 else (-math.copysign(1.5, skew),):
-                rival = Maximum(surface.climb(self._reskewed(theta, group, other), em_steps=1), maximum.starts)
-                maximum = _distinct([maximum, rival])[0]
-        return maximum
-
     def _carry(self, surface: Surface, maxima: list[Maximum]) -> list[Maximum]:
         """Climbs a smaller sample's maxima on a larger one."""
         exact = surface is self.whole and len(maxima) == 1
-        carried = _distinct(Maximum(surface.climb(old.ascent.theta, exact=exact), old.starts) for old in maxima)
-        return _distinct([self._try_other_skews(surface, carried[0], only_flat=True), *carried[1:]])
+        carried = distinct(
+            Maximum(surface.climb(old.ascent.theta, exact=exact), old.starts) for old in maxima
+        )
+        return distinct([try_other_skews(surface, carried[0], only_stuck=True), *carried[1:]])
 
     def _finish(self, maxima: list[Maximum]) -> list[Maximum]:
         """Climbs the leader exactly. If that shows it to be collapsing, the next takes its place."""
@@ -184,29 +140,5 @@ class Search:
             exact.em_steps = rough.em_steps
             maxima[0].ascent = exact
             if not maxima[0].usable:
-                maxima = _distinct(maxima)
+                maxima = distinct(maxima)
         return maxima
-
-
-def _distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
-    """Sorts from the best down, and merges those of one height. Collapses go, unless there is nothing else."""
-    maxima = list(maxima)
-    usable = [maximum for maximum in maxima if maximum.usable]
-    if not usable:
-        return [min(maxima, key=lambda maximum: maximum.ascent.outcome)]
-    merged: list[Maximum] = []
-    for maximum in sorted(usable, key=lambda maximum: -maximum.ascent.value):
-        if merged and merged[-1].ascent.value - maximum.ascent.value < SAME_MAXIMUM:
-            kept = min(merged[-1], maximum, key=_preference)
-            merged[-1] = Maximum(kept.ascent, merged[-1].starts | maximum.starts)
-        else:
-            merged.append(maximum)
-    return merged
-
-
-def _preference(maximum: Maximum) -> tuple[int, bool]:
-    return maximum.ascent.outcome, not maximum.ascent.exact
-
-
-def _leaders(maxima: list[Maximum], margin: float, most: int) -> list[Maximum]:
-    return [maxima[0], *(m for m in maxima[1:most] if m.ascent.value > maxima[0].ascent.value - margin)]

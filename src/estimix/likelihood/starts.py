@@ -1,14 +1,13 @@
 """Starting points. They depend on what the rows hold and on the seed, not on the rows' order or units."""
 
-import math
-
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.likelihood.layout import SKEW, Layout
+from estimix.likelihood.layout import TAIL, Layout
 from estimix.likelihood.sample import Sample
 
 MOST_SORTED_ROWS = 100_000
+START_TAILS = (0.1, 0.02, 0.5)  # 1 / df
 NORMAL_MEDIAN = 0.6745  # of |z|
 
 
@@ -64,7 +63,9 @@ class Seeder:
         lines = self._elemental_lines(remote=kind == 1)
         banded, nested = (kind == 0) & (layout.k > 1 or np.arange(count) == 0), (kind == 3) & (layout.k > 1)
         # The jitter parts components that a model without an intercept cannot shift.
-        lines[banded] = 0.1 * lines[banded] + self._band_levels(int(banded.sum()))[..., None] * means["location"]
+        lines[banded] = (
+            0.1 * lines[banded] + self._band_levels(int(banded.sum()))[..., None] * means["location"]
+        )
         lines[nested] *= 0.1
         if layout.k == 1:
             lines[0] = 0
@@ -74,12 +75,18 @@ class Seeder:
 
         theta = layout.blank(count)
         theta[..., layout.span["location"]] = lines
-        theta[..., layout.span["scale"]] = (log_variances - self.sample.scale_offset)[..., None] * means["scale"]
+        theta[..., layout.span["scale"]] = (log_variances - self.sample.scale_offset)[..., None] * means[
+            "scale"
+        ]
         theta[..., layout.span["gate"]] = np.log(shares)[..., None] * means["gate"]
+        if layout.estimates_df:
+            theta[..., TAIL] = np.resize(START_TAILS, count)[:, None]
         for part in ("scale", "gate"):  # components may differ in nothing but these slopes
             if self.sample.columns[part] is not None:
                 slopes = theta[nested, :, layout.span[part]]
-                theta[nested, :, layout.span[part]] = slopes + rng.normal(0, len(means[part]) ** -0.5, slopes.shape)
+                theta[nested, :, layout.span[part]] = slopes + rng.normal(
+                    0, len(means[part]) ** -0.5, slopes.shape
+                )
         return layout.tidy(theta)
 
     def _band_levels(self, count: int) -> Floats:
@@ -117,26 +124,10 @@ class Seeder:
         farther = distances > nearest
         held = len(self.y) - farther.sum(axis=2)
         ranked = np.sort(distances + farther * nearest.max(), axis=2).reshape(count * k, -1)
-        middle = np.minimum((held.ravel() + p) // 2 + 1, len(self.y) - 1)  # up to p rows lie on the line itself
+        middle = np.minimum(
+            (held.ravel() + p) // 2 + 1, len(self.y) - 1
+        )  # up to p rows lie on the line itself
         spread = ranked[np.arange(count * k), middle].reshape(count, k) / NORMAL_MEDIAN
         floor = 0.1 * nearest.mean(axis=2)  # ties can make a median zero
         spread = np.where(spread > 1e3 * self.sample.resolution + 1e-5 * floor, spread, floor + 1e-6)
         return 2 * np.log(spread), held + 0.1 * len(self.y) / k
-
-
-def reskewed(theta: Floats, skews: dict[int, float], layout: Layout, sample: Sample) -> Floats:
-    """Theta with new skews for some components, each keeping about its mean and variance."""
-    out, means = theta.copy(), sample.means
-    location, scale = layout.span["location"], layout.span["scale"]
-    for j, skew in skews.items():
-        before, after = _skew_normal_mean(theta[j, SKEW]), _skew_normal_mean(skew)
-        sigma = math.exp(0.5 * min(theta[j, scale] @ means["scale"] + sample.scale_offset, 200))
-        stretch = math.sqrt((1 - before**2) / (1 - after**2))
-        out[j, location] += sigma * (before - stretch * after) * means["location"]
-        out[j, scale] += 2 * math.log(stretch) * means["scale"]
-        out[j, SKEW] = skew
-    return layout.tidy(out) if layout.shared else out
-
-
-def _skew_normal_mean(skew: float) -> float:
-    return math.sqrt(2 / math.pi) * skew / math.hypot(1, skew)

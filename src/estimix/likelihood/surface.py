@@ -18,6 +18,7 @@ from estimix.parallel.threads import thread_map
 # The penalty's weights. docs/mathematics.md gives its form, and the reasons for these values.
 LEVEL_WEIGHT = 0.1
 SKEW_WEIGHT = 0.875913
+EXTREME_SKEW_WEIGHT = 60
 GATE_WEIGHT = 0.5
 
 ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
@@ -79,17 +80,20 @@ class Surface:
 
     def _penalty(self) -> Penalty:
         layout, means = self.layout, self.sample.means
-        gate_means = means["gate"]
+        p, q, gate_means = len(means["location"]), len(means["scale"]), means["gate"]
         # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
         length = math.sqrt(gate_means @ gate_means)
+        skew_repeats = layout.k if "skew" in layout.shared else 1
         return Penalty(
             layout.k,
             self.sample.total,
             means["scale"],
             gate_means / length if length > 0.999 else 0 * gate_means,
             level=LEVEL_WEIGHT * layout.own_coefficients**2,
-            shape=len(layout.columns["location"]) / 2 + 1,
-            skew=SKEW_WEIGHT / (layout.k if "skew" in layout.shared else 1),
+            shape=p / 2 + q,
+            skew=SKEW_WEIGHT / skew_repeats,
+            extreme_skew=EXTREME_SKEW_WEIGHT * (layout.k - 1) * (p + q) / self.sample.total / skew_repeats,
+            tail=layout.k * p**2 / self.sample.total if layout.estimates_df else 0,
             gate=GATE_WEIGHT,
         )
 

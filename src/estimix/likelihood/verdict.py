@@ -13,13 +13,17 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if ascent.outcome == Outcome.CONVERGED:
         at_limit = layout.estimates_df and (theta[:, TAIL] == 0).any()
-        return "Converged." + (" df is infinite: the tails are no heavier than normal ones." if at_limit else "")
+        return "Converged." + (
+            " df is infinite: the tails are no heavier than normal ones." if at_limit else ""
+        )
     if ascent.outcome == Outcome.COLLAPSED:
         return _collapse(found, component, layout, penalised)
     if ascent.outcome == Outcome.NOT_FINITE:
         return "The log-likelihood or its derivatives are not finite at any start. Look for extreme values."
     if ascent.outcome == Outcome.UNFINISHED:
-        return "The iteration limit was reached before a maximum. The data may not support so many parameters."
+        return (
+            "The iteration limit was reached before a maximum. The data may not support so many parameters."
+        )
     name, value = layout.entry_names[component][at], theta[component, at]
     if at - layout.width == SKEW and abs(value) > 20:
         return (
@@ -29,7 +33,9 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     if at - layout.width == TAIL and ascent.outcome == Outcome.RUNAWAY:
         return f"{name} is running away to zero. Look for tied responses, or fix df."
     if layout.gated and layout.span["gate"].start <= at < layout.span["gate"].stop:
-        return f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
+        return (
+            f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
+        )
     what = name.partition(":")[0]
     return (
         f"The end point is no strict maximum: the objective is level along {what}. "
@@ -45,4 +51,6 @@ def _collapse(found: Found, component: int, layout: Layout, penalised: bool) -> 
         cause = f"component {component} of this one shrank onto a few rows, or onto rows that it fits exactly"
     advice = ["fewer components"] * (layout.k > 1) + ["fewer covariates"]
     advice += ["the penalty (penalty=True)"] * (not penalised)
-    return f"{which}, so no maximum is left: {cause}. Look for ties and outliers, or try {' or '.join(advice)}."
+    return (
+        f"{which}, so no maximum is left: {cause}. Look for ties and outliers, or try {' or '.join(advice)}."
+    )
