@@ -38,6 +38,14 @@ def jacobian(fn: Function, x: Floats, bounds: Bounds | None = None) -> Floats:
     return np.stack(columns, axis=-1).reshape(*centre.shape, len(x))
 
 
+def along(fn: Function, x: Floats, steps: Floats) -> Floats:
+    """Derivatives of a vector-valued function along each row of ``steps``, whose lengths are known to suit it."""
+    nodes, to_coefficients = _STENCILS[0]
+    weighted = list(zip(nodes, to_coefficients[0], strict=True))
+    centre = np.array(fn(x))
+    return np.array([sum(w * (fn(x + t * step) - centre) for t, w in weighted) for step in steps]).T
+
+
 def _column(fn: Function, x: Floats, centre: Floats, j: int, bounds: Bounds) -> Floats:
     """Tries shorter steps, then longer ones, and keeps for each output the step that suits it best."""
     first = first_steps(x)[j]
@@ -142,7 +150,9 @@ def _sharpened(model: Quadratic, bounds: Bounds) -> Quadratic:
     for _ in range(3):
         if not turned.regular or np.abs(turned.spectrum[0]).min() > 1e-2:
             break
-        turned = Quadratic(fn, x, value, probe_all(fn, x, value, turned.conjugate_steps(), bounds, _HESSIAN_BLUR))
+        turned = Quadratic(
+            fn, x, value, probe_all(fn, x, value, turned.conjugate_steps(), bounds, _HESSIAN_BLUR)
+        )
         turned.measure_precisely()
     return turned if turned.doubt < min(model.doubt, 1e-2) else model
 

@@ -16,8 +16,8 @@ _SHRINK = 1 / 3
 _DIFFERENCE = 1e-4  # of the stride: short enough that a difference seldom crosses a kink
 
 
-def descend_creases(objective: Objective, radius: float, rng: np.random.Generator) -> bool:
-    """Search from about ``radius`` times each parameter's size away. False if the steps ran out."""
+def descend_creases(objective: Objective, radius: float, rng: np.random.Generator) -> None:
+    """Search from about ``radius`` times each parameter's size away."""
     bounds = objective.bounds
     movable = bounds.lower < bounds.upper
     basis = np.diag(radius * np.minimum(objective.size, bounds.upper - bounds.lower))[movable]
@@ -30,7 +30,7 @@ def descend_creases(objective: Objective, radius: float, rng: np.random.Generato
         length = float(np.linalg.norm(slope))
         finest = np.maximum(1e-13 * np.abs(x), 1e-14 * objective.size)
         if not length > rounding(value) or (np.abs(basis) < finest).all():
-            return True
+            return
         x, value, strides = _cross_lowest(objective, fn, x, value, -slope / length @ basis)
         growth = 0.5 if strides == 0 else 0.95 if strides == 1 else 1.2 ** (strides // 3)
         basis *= growth
@@ -39,7 +39,6 @@ def descend_creases(objective: Objective, radius: float, rng: np.random.Generato
             across = (slope - previous) / change
             basis -= (1 - _SHRINK) * np.outer(across, across @ basis)
             slope -= (1 - _SHRINK) * across * (across @ slope)
-    return False
 
 
 def _cross_lowest(

@@ -57,7 +57,9 @@ class Line(NamedTuple):
     @property
     def error(self) -> float:
         """Relative error of the slope and curvature, from which the bend's first order is gone."""
-        return min(self.bend, 1e100) ** 2 + self.blur if math.isfinite(self.bend) else math.inf
+        if not self.bend < REGULAR_MISFIT:
+            return self.bend * self.bend + self.blur if self.bend < math.inf else math.inf
+        return abs(self.cubic / self.signal) ** 2.5 + (self.quartic / self.signal) ** 2 + self.blur
 
     @property
     def regular(self) -> bool:
@@ -142,8 +144,10 @@ def probe(
         if length >= longest or line.bend == math.inf or (line.bend <= _TARGET_MISFIT and line.blur <= blur):
             break
         if line.regular:
-            growth = min(max(math.sqrt(4 * line.blur / blur), 3.0), 64.0)
-            growth = min(growth, max(3.0, _TARGET_MISFIT / max(line.bend - 4 * line.blur, 1e-9)))
+            # Far enough to clear the rounding, but not past where the bend would cost as much.
+            bend = max(line.bend - 4 * line.blur, 1e-12)
+            growth = min(math.sqrt(4 * line.blur / blur), (line.blur / bend**2) ** 0.25)
+            growth = min(max(growth, 3.0), 64.0)
         else:
             growth = 8.0 if line.blur < 1 else 64.0
         length = min(length * growth, longest)

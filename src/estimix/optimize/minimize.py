@@ -12,7 +12,7 @@ from estimix.optimize import searches
 from estimix.optimize.kinks import descend_creases
 from estimix.optimize.newton import Ending, Newton
 from estimix.optimize.objective import Objective, Stopped, Vector, one_number, rounding
-from estimix.optimize.parameters import Bounds
+from estimix.optimize.parameters import Bounds, default_names
 from estimix.optimize.verdict import objection, suspects
 
 METHODS = ("auto", "nelder-mead", "bfgs", "cg", "l-bfgs-b", "sann", "brent", "newton", "gradient")
@@ -32,6 +32,8 @@ class Minimum:
     message: str
     evaluations: int
     gradient_evaluations: int
+    smooth: bool  # whether a quadratic model proved it, as none can at a kink
+    steps: Floats  # in rows: difference steps that suit the end point, for the parameters off their bounds
     path: Floats  # a row for each accepted point: the parameters, then the value
 
 
@@ -53,19 +55,24 @@ def minimize(
     """
     start = np.array(start, dtype=np.float64)
     size = len(start)
-    names = names or [f"p{j}" for j in range(size)]
+    if method == "brent" and size != 1:
+        raise ValueError(f'method="brent" is for one parameter, but start has {size}.')
+    names = names or default_names(size)
     bounds = bounds or Bounds.none(size)
     budget = max_evaluations or 100_000 + 25_000 * size + 50 * size**2
     with np.errstate(all="ignore"):
         value = one_number(fn(start.copy()))
         if not math.isfinite(value):
             message = "The objective is not finite at start, so there is nowhere to search from."
-            return Minimum(start, value, False, message, 1, 0, np.append(start, value)[None])
+            return Minimum(
+                start, value, False, message, 1, 0, False, np.empty((0, size)), np.append(start, value)[None]
+            )
         objective = Objective(fn, start, value, bounds, budget, gradient)
         try:
-            fault = _auto(objective, names) if method == "auto" else _by_method(objective, method, names, seed)
+            newton = _auto(objective) if method == "auto" else _by_method(objective, method, seed)
+            fault = _judge(newton, names)
         except Stopped as stop:
-            fault = str(stop)
+            newton, fault = Newton(objective), str(stop)
     message = (fault or _success(objective, names)).replace("{optimum}", optimum)
     if gradient is not None and not objective.has_gradient:
         message += " The given gradient disagrees with the function's values, and was set aside."
@@ -77,35 +84,33 @@ def minimize(
         message,
         objective.evaluations,
         objective.gradient_evaluations,
+        newton.ending is Ending.PROVED,
+        newton.last_steps(),
         np.column_stack([np.array(points), values]),
     )
 
 
-def _auto(objective: Objective, names: Sequence[str]) -> str | None:
-    """BFGS, then Newton. If they prove nothing, a simplex from the start, whose path is more cautious."""
-    newton = Newton(objective)
-    if not searches.solve_separable(newton):
-        _follow_gradient(newton, "bfgs")
-    ending = newton.run(_NEWTON_STEPS)
-    if ending is not Ending.PROVED and len(objective.x) <= _LARGEST_SIMPLEX:
-        first_path, first_value = objective.path, objective.value
-        objective.path = first_path[:1]
-        objective.x, objective.value = first_path[0]
-        second, second_ending = Newton(objective), Ending.UNFINISHED
-        try:
-            searches.restarted_simplex(second, 10, 1e-6)
-            second_ending = second.run(_NEWTON_STEPS)
-        finally:
-            tie_goes_to = 1 if second_ending is Ending.PROVED else -1
-            if objective.value >= first_value + tie_goes_to * rounding(first_value):
-                objective.path = first_path
-                objective.x, objective.value = first_path[-1]
-        if objective.path is not first_path:
-            newton, ending = second, second_ending
-    return _judge(newton, ending, names)
+def _auto(objective: Objective) -> Newton:
+    """BFGS, then Newton. If they prove nothing, a simplex from the start, which seldom leaps onto a plateau."""
+    first = Newton(objective)
+    if not searches.solve_separable(first):
+        _follow_gradient(first, "bfgs")
+    if first.run(_NEWTON_STEPS) is Ending.PROVED or len(objective.x) > _LARGEST_SIMPLEX:
+        return first
+    first_path, first_value = objective.path, objective.value
+    objective.resume(first_path[:1])
+    second = Newton(objective)
+    try:
+        searches.restarted_simplex(second, 10, 1e-6)
+        second.run(_NEWTON_STEPS)
+    finally:
+        allowance = rounding(first_value) * (1 if second.ending is Ending.PROVED else -1)
+        if objective.value >= first_value + allowance:
+            objective.resume(first_path)
+    return first if objective.path is first_path else second
 
 
-def _by_method(objective: Objective, method: str, names: Sequence[str], seed: Seed) -> str | None:
+def _by_method(objective: Objective, method: str, seed: Seed) -> Newton:
     newton = Newton(objective)
     if method == "nelder-mead":
         searches.restarted_simplex(newton, 10, 1e-4)
@@ -115,7 +120,8 @@ def _by_method(objective: Objective, method: str, names: Sequence[str], seed: Se
         searches.anneal(newton, seed)
     elif method != "newton":
         _follow_gradient(newton, method)
-    return _judge(newton, newton.run(_NEWTON_STEPS), names)
+    newton.run(_NEWTON_STEPS)
+    return newton
 
 
 def _follow_gradient(newton: Newton, method: str) -> None:
@@ -131,19 +137,19 @@ def _follow_gradient(newton: Newton, method: str) -> None:
             return
 
 
-def _judge(newton: Newton, ending: Ending, names: Sequence[str]) -> str | None:
+def _judge(newton: Newton, names: Sequence[str]) -> str | None:
     """Why the end point is not a minimum, or None if it is. Resumes the search where that may help."""
     objective = newton.objective
     fault: str | None = _UNFINISHED
     for _ in range(4):
-        if ending is Ending.UNFINISHED:
+        if newton.ending is Ending.UNFINISHED:
             return _UNFINISHED
-        if ending is Ending.PROVED or _rest(newton):
+        if newton.ending is Ending.PROVED or _rest(newton):
             x = objective.x
-            fault = objection(objective, suspects(newton, ending), names)
+            fault = objection(objective, suspects(newton), names)
             if objective.x is x:
                 return fault
-        ending = newton.run(_NEWTON_STEPS // 10)
+        newton.run(_NEWTON_STEPS // 10)
     return fault
 
 
@@ -155,8 +161,8 @@ def _rest(newton: Newton) -> bool:
     quiet = 0
     for radius in (1e-2, 1e-4) * 4:
         x = objective.x
-        finished = descend_creases(objective, radius, rng)
-        quiet = quiet + 1 if finished and (np.abs(objective.x - x) <= 1e-6 * objective.size).all() else 0
+        descend_creases(objective, radius, rng)
+        quiet = quiet + 1 if (np.abs(objective.x - x) <= 1e-6 * objective.size).all() else 0
         if quiet == 2:
             return True
     return False

@@ -26,6 +26,7 @@ class Newton:
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
         self.model: Quadratic | None = None
+        self.ending = Ending.UNFINISHED
         self.loose: list[int] = []
         self._axis_steps = first_steps(objective.x)
         self._axes_at: tuple[Floats, list[Line]] | None = None
@@ -46,7 +47,21 @@ class Newton:
             self._axes_at = x, lines
         return self._axes_at[1]
 
+    def last_steps(self) -> Floats:
+        """Difference steps that suit the current point, one row for each free parameter."""
+        if (
+            self.ending is Ending.PROVED
+            and self.model is not None
+            and len(self.model.lines) == len(self.free())
+        ):
+            return self.model.steps
+        return np.diag(self._axis_steps)[self.free()]
+
     def run(self, iterations: int) -> Ending:
+        self.ending = self._iterate(iterations)
+        return self.ending
+
+    def _iterate(self, iterations: int) -> Ending:
         objective = self.objective
         steps, free, idle, creeping, rough = None, self.free(), 0, 0, 0
         for _ in range(iterations):

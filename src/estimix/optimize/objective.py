@@ -106,6 +106,11 @@ class Objective:
         if value < -1e250 or np.abs(x).max() > self._horizon:
             raise Stopped("The objective keeps improving without limit, so it seems to have no {optimum}.")
 
+    def resume(self, path: list[tuple[Floats, float]]) -> None:
+        """Go on from the end of another path."""
+        self.path = path
+        self.x, self.value = path[-1]
+
     def offer(self, x: Floats, value: float) -> bool:
         """Move to ``x`` if it is better by more than rounding."""
         better = value < self.value - rounding(self.value)

@@ -1,10 +1,9 @@
 """Reads ``start`` and ``bounds`` for every estimator that takes a user's function."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize
 
 from estimix.aliases import Floats
 from estimix.arguments import suggestion
@@ -38,8 +37,28 @@ class Bounds(NamedTuple):
     def contains(self, x: Floats) -> bool:
         return bool(((x >= self.lower) & (x <= self.upper)).all())
 
+    def require_inside(self, start: Floats, names: Sequence[str]) -> None:
+        """Refuses a start, or any row of a matrix of starts, that is out of bounds."""
+        if not self.contains(start):
+            points = np.atleast_2d(start)
+            row, j = np.argwhere(self.clip(points) != points)[0]
+            raise ValueError(
+                f"start for {names[j]!r} is {points[row, j]:g}, "
+                f"outside its bounds ({self.lower[j]:g}, {self.upper[j]:g})."
+            )
+
+    def holding(self, j: int, value: float) -> "Bounds":
+        """These bounds, with parameter ``j`` unable to leave ``value``."""
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[j] = upper[j] = value
+        return Bounds(lower, upper)
+
     def take(self, which: Any) -> "Bounds":
         return Bounds(self.lower[which], self.upper[which])
+
+
+def default_names(size: int) -> tuple[str, ...]:
+    return tuple(f"p{j}" for j in range(size))
 
 
 def is_named(values: Any) -> bool:
@@ -76,13 +95,13 @@ def position(argument: str, name: Any, names: Sequence[str]) -> int:
 
 def parse_start(start: Any, argument: str = "start") -> tuple[tuple[str, ...], Floats]:
     """Names and finite values from a number, sequence, dict or Series. Unnamed ones are p0, p1..."""
+    if np.iterable(start) and isinstance(start, Sized) and len(start) > MAX_PARAMETERS:
+        raise ValueError(f"{argument} has {len(start):,} parameters, past the limit of {MAX_PARAMETERS:,}.")
     named = is_named(start)
     values = np.atleast_1d(numbers(argument, [value for _, value in start.items()] if named else start))
     if values.ndim != 1 or values.size == 0:
         raise ValueError(f"{argument} must hold one number for each parameter, not shape {values.shape}.")
-    if values.size > MAX_PARAMETERS:
-        raise ValueError(f"{argument} has {values.size:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
-    names = tuple(str(key) for key, _ in start.items()) if named else tuple(f"p{j}" for j in range(values.size))
+    names = tuple(str(key) for key, _ in start.items()) if named else default_names(values.size)
     if len(set(names)) < len(names):
         raise ValueError(f"{argument} names {next(n for n in names if names.count(n) > 1)!r} twice.")
     if not np.isfinite(values).all():
@@ -100,20 +119,15 @@ def parse_bounds(bounds: Any, names: Sequence[str], start: Floats | None = None)
     for j, pair in _pairs(bounds, names):
         if pair is None:
             continue
-        if np.shape(pair) != (2,):
+        if isinstance(pair, str) or not np.iterable(pair) or len(pair := tuple(pair)) != 2:
             raise ValueError(f"bounds for {names[j]!r} must be a pair (low, high), not {pair!r:.80}.")
         low, high = pair
         low, high = numbers("bounds", [-np.inf if low is None else low, np.inf if high is None else high])
         if not low <= high:
             raise ValueError(f"bounds for {names[j]!r} must have low <= high, not ({low}, {high}).")
         limits.lower[j], limits.upper[j] = low, high
-    if start is not None and not limits.contains(start):
-        points = np.atleast_2d(start)
-        row, j = np.argwhere(limits.clip(points) != points)[0]
-        raise ValueError(
-            f"start for {names[j]!r} is {points[row, j]:g}, "
-            f"outside its bounds ({limits.lower[j]:g}, {limits.upper[j]:g})."
-        )
+    if start is not None:
+        limits.require_inside(start, names)
     return limits
 
 
@@ -122,7 +136,7 @@ def _pairs(bounds: Any, names: Sequence[str]) -> list[tuple[int, Any]]:
         return []
     if is_named(bounds):
         return [(position("bounds", name, names), pair) for name, pair in bounds.items()]
-    if isinstance(bounds, optimize.Bounds):
+    if hasattr(bounds, "lb") and hasattr(bounds, "ub"):
         bounds = np.column_stack([bounds.lb, bounds.ub])
         bounds = np.repeat(bounds, len(names), axis=0) if len(bounds) == 1 else bounds
     if isinstance(bounds, str) or not np.iterable(bounds):

@@ -30,7 +30,9 @@ def probe_all(
     if bounds.any_finite:
         # Cross differences add two steps, so each may take half of the room.
         longest = np.minimum(longest, [0.49 * room(x, step, bounds) for step in steps])
-    return [probe(fn, x, value, step, limit, blur) for step, limit in zip(steps, longest.tolist(), strict=True)]
+    return [
+        probe(fn, x, value, step, limit, blur) for step, limit in zip(steps, longest.tolist(), strict=True)
+    ]
 
 
 @cache

@@ -21,10 +21,10 @@ _PUSH = 0.03
 _MOST_SUSPECTS = 4
 
 
-def suspects(newton: Newton, ending: Ending) -> list[int]:
+def suspects(newton: Newton) -> list[int]:
     """The parameters along which the objective is least surely curved."""
     found, model = newton.loose[:_MOST_SUSPECTS], newton.model
-    if ending is Ending.PROVED or model is None:
+    if newton.ending is Ending.PROVED or model is None:
         return found
     level = [j for j, line in zip(newton.free(), newton.axes(), strict=True) if min(line[1:3]) <= line.noise]
     directions = np.array([model.least_curved(), *(line.step for line in model.lines if not line.regular)])
@@ -55,7 +55,9 @@ def objection(objective: Objective, parameters: Sequence[int], names: Sequence[s
             margin = noise + (1e-12 if exact else 1e-6) * abs(straight - value)
             if lowest < value - margin:
                 objective.move(lowest_at, lowest)
-                return f"The objective is still improving as {names[j]!r} changes; it may have no {{optimum}}."
+                return (
+                    f"The objective is still improving as {names[j]!r} changes; it may have no {{optimum}}."
+                )
             # A bound close by cuts the push short, and with it the rise.
             cut_short = pushed[j] in (bounds.lower[j], bounds.upper[j]) and sign * (
                 pushed[j] - x[j]

@@ -1,0 +1,150 @@
+"""``ex.grid_search``: a function on every point of a grid."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from typing import Any
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.arguments import check_count, check_flag
+from estimix.exceptions import warn_unconverged
+from estimix.optimize import derivatives
+from estimix.optimize.objective import one_number, within_domain
+from estimix.optimize.parameters import Bounds, default_names, numbers
+from estimix.optimize.result import GridResult
+from estimix.optimize.user_function import UserFunction
+
+MAX_GRID_POINTS = 50_000_000
+MAX_GRID_PARAMETERS = 30
+_BATCH = 16_384
+
+
+def grid_search(
+    fn: Callable[..., Any],
+    grid: Any,
+    *,
+    args: Any = (),
+    maximize: bool = False,
+    vectorized: bool = False,
+    hessian: bool = False,
+) -> GridResult:
+    """Evaluate a function at every combination of the given values, and find the best.
+
+    Parameters
+    ----------
+    fn : callable
+        ``fn(params, *args)`` gives one number. Points where it is not finite are passed over.
+    grid : dict or list
+        The values of each parameter, at most 50 million combinations in all.
+    args : tuple
+        Passed on to ``fn``.
+    maximize : bool
+        Seek the largest value.
+    vectorized : bool
+        Call ``fn`` on many points at once. ``params`` then has a row for each parameter and a column for
+        each point, so that ``a, b = params`` still works, and ``fn`` gives a value for each point.
+    hessian : bool
+        Also give the second derivatives of ``fn`` at the best point.
+
+    Returns
+    -------
+    GridResult
+        With ``params``, ``value``, ``surface``, ``trace`` and ``plot()``. ``converged`` is false if the best
+        point is on the edge of the grid, or the surface is flat there.
+    """
+    function = UserFunction("fn", fn, args)
+    sign = -1.0 if check_flag("maximize", maximize) else 1.0
+    check_flag("vectorized", vectorized)
+    check_flag("hessian", hessian)
+    names, axes = _parse_grid(grid)
+    calls = 0
+
+    def evaluate(points: Floats) -> Any:
+        nonlocal calls
+        calls += points.shape[1]
+        if not vectorized:
+            return [one_number(within_domain(function, point)) for point in points.T]
+        values = numbers("The value of fn", function(points))
+        if values.shape != points.shape[1:]:
+            raise ValueError(
+                f"With vectorized=True, fn gets params of shape {points.shape} and must return "
+                f"{points.shape[1]} values, not shape {values.shape}."
+            )
+        return values
+
+    surface = np.empty([len(axis) for axis in axes])
+    best, lowest = 0, math.inf
+    for first, points in _batches(axes):
+        values = surface.reshape(-1)[first : first + points.shape[1]]
+        with np.errstate(all="ignore"):
+            values[:] = evaluate(points)
+        ranked = np.where(np.isfinite(values), sign * values, np.inf)
+        if ranked[here := int(ranked.argmin())] < lowest:
+            best, lowest = first + here, ranked[here]
+    index = np.unravel_index(best, surface.shape)
+    x = np.array([axis[i] for axis, i in zip(axes, index, strict=True)])
+    curvature = None
+    if hessian:
+        extent = Bounds(np.array([axis.min() for axis in axes]), np.array([axis.max() for axis in axes]))
+        curvature = derivatives.hessian(lambda point: evaluate(point[:, None])[0], x, extent)
+    if fault := _objection(surface, index, names, axes):
+        warn_unconverged(fault)
+    return GridResult(
+        axes=axes,
+        surface=surface,
+        names=names,
+        named=isinstance(grid, Mapping),
+        x=x,
+        value=surface[index],
+        maximize=bool(maximize),
+        converged=not fault,
+        message=fault or "The best point lies inside the grid.",
+        evaluations=calls,
+        hessian=curvature,
+    )
+
+
+def _parse_grid(grid: Any) -> tuple[tuple[str, ...], list[Floats]]:
+    if not isinstance(grid, Mapping | list | tuple):
+        raise TypeError(f"grid must be a dict or list of each parameter's values, not {type(grid).__name__}.")
+    check_count("The number of parameters in grid", len(grid), 1, MAX_GRID_PARAMETERS)
+    names = tuple(map(str, grid)) if isinstance(grid, Mapping) else default_names(len(grid))
+    given = list(grid.values() if isinstance(grid, Mapping) else grid)
+    # Counted before anything is converted, for a range holds any number of values at no cost.
+    points = math.prod(
+        max(len(values), 1) for values in given if isinstance(values, Sized) and np.iterable(values)
+    )
+    check_count("The number of points in grid", points, 1, MAX_GRID_POINTS)
+    axes = [
+        np.atleast_1d(numbers(f"grid[{name!r}]", values)) for name, values in zip(names, given, strict=True)
+    ]
+    for name, axis in zip(names, axes, strict=True):
+        if axis.ndim != 1 or axis.size == 0 or not np.isfinite(axis).all():
+            raise ValueError(f"grid[{name!r}] must be a list of one or more finite numbers.")
+    return names, axes
+
+
+def _batches(axes: list[Floats]) -> Iterator[tuple[int, Floats]]:
+    """The grid's points in C order, as columns, each batch with the number of its first point."""
+    shape = [len(axis) for axis in axes]
+    total = math.prod(shape)
+    for first in range(0, total, _BATCH):
+        index = np.unravel_index(np.arange(first, min(first + _BATCH, total)), shape)
+        yield first, np.array([axis[i] for axis, i in zip(axes, index, strict=True)])
+
+
+def _objection(surface: Floats, index: tuple[Any, ...], names: Sequence[str], axes: list[Floats]) -> str:
+    """Why the best point may not be near an optimum, or ''."""
+    if not math.isfinite(surface[index]):
+        return "fn is not finite at any point of the grid."
+    for j, (name, axis) in enumerate(zip(names, axes, strict=True)):
+        if axis.min() == axis.max():
+            continue
+        line = surface[(*index[:j], slice(None), *index[j + 1 :])]
+        tied = axis[line == surface[index]]
+        if len(tied) == np.isfinite(line).sum() > 1:
+            return f"The surface is flat in {name!r}, so the grid does not determine it."
+        if axis.min() in tied or axis.max() in tied:
+            return f"The best point is on the edge of the grid in {name!r}, so the optimum may lie beyond it."
+    return ""
