@@ -1,11 +1,13 @@
 """The covariance of a mixture's estimates: the inverse observed information, or a sandwich round it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri
 
 from estimix.aliases import Floats, Ints
+from estimix.arguments import check_choice
 from estimix.likelihood.layout import TAIL
 from estimix.likelihood.parameters import softmax
 from estimix.likelihood.surface import Surface
@@ -13,6 +15,18 @@ from estimix.results.covariance import cluster_sums, meat
 
 KINDS = ("hessian", "opg", "sandwich", "cluster")
 CHUNK_ROWS = 16_384
+
+
+def covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
+    """The entry of KINDS that the user's options ask for."""
+    if cov is None:
+        return "cluster" if clustered else "sandwich" if weighted else "hessian"
+    kind = check_choice("cov", cov, (*KINDS, "robust")).replace("robust", "sandwich")
+    if clustered and kind != "cluster":
+        raise ValueError(f'cluster= implies cov="cluster", but cov is {cov!r}.')
+    if kind == "cluster" and not clustered:
+        raise ValueError('cov="cluster" needs cluster=, a column name or a vector of labels.')
+    return kind
 
 
 def theta_covariance(

@@ -8,11 +8,11 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.arguments import check_choice, check_count
 from estimix.exceptions import warn_unconverged
+from estimix.likelihood.errors import covariance_kind
 from estimix.likelihood.function_errors import covariance
 from estimix.likelihood.function_fit import FunctionFit
 from estimix.likelihood.function_model import FunctionModel
 from estimix.likelihood.function_rows import LogLikelihood
-from estimix.likelihood.model import _covariance_kind
 from estimix.optimize.minimize import METHODS
 from estimix.optimize.parameters import Bounds, is_named, numbers, parse_bounds, parse_start, position
 
@@ -73,7 +73,7 @@ def mle_function(
     limits = _hold(fixed, names, x, parse_bounds(bounds, names))
     x = np.where(limits.lower == limits.upper, limits.lower, x)
     limits.require_inside(x, names)
-    kind = _covariance_kind(cov, weights is not None, cluster is not None)
+    kind = covariance_kind(cov, weights is not None, cluster is not None)
     likelihood = LogLikelihood(loglik, data, x, gradient=gradient, simulate=simulate)
     likelihood.read_row_options(kind, cluster=cluster, weights=weights, freq_weights=freq_weights)
     likelihood.require_finite(x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
-from estimix.arguments import check_choice, check_flag
+from estimix.arguments import check_flag
 from estimix.design import build_design
 from estimix.likelihood import errors
 from estimix.likelihood.conditional import on_sample
@@ -152,7 +152,7 @@ def build_model(
 ) -> MixtureModel:
     """Checks the user's input, and makes the model's own whitened copy of it."""
     penalised = check_flag("penalty", penalty)
-    kind = _covariance_kind(cov, weights is not None, cluster is not None)
+    kind = errors.covariance_kind(cov, weights is not None, cluster is not None)
     parts = {"scale": scale, "gate": gate}
     design = build_design(
         formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
@@ -166,14 +166,3 @@ def build_model(
     with blas_threads(1):
         sample = whiten_design(design, layout.order, threads)
     return MixtureModel(sample, layout, Source.of(design), penalised, kind)
-
-
-def _covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
-    if cov is None:
-        return "cluster" if clustered else "sandwich" if weighted else "hessian"
-    kind = check_choice("cov", cov, (*errors.KINDS, "robust")).replace("robust", "sandwich")
-    if clustered != (kind == "cluster"):
-        raise ValueError(
-            f'cluster= and cov="cluster" go together, but cov is {cov!r} and cluster is {"given" if clustered else "missing"}.'
-        )
-    return kind

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -45,6 +44,8 @@ class Sample:
         Each part's columns, orthogonal with mean square 1; None for an intercept alone.
     weights : ndarray or None
         Frequency weights times relative weights, which sum to ``total``, the number of observations.
+    means : dict
+        Each part's column means. They are also its coefficients for the best fit to a constant 1.
     origin : ndarray
         The least-squares fit is ``origin @ columns["location"]``.
     resolution : float
@@ -56,6 +57,7 @@ class Sample:
     y: Floats
     columns: dict[str, Floats | None]
     weights: Floats | None
+    means: dict[str, Floats]
     bases: dict[str, Basis]
     origin: Floats
     unit: float
@@ -71,16 +73,6 @@ class Sample:
         """Turns the log-likelihood of ``y`` into the user's."""
         return -self.total * math.log(self.unit)
 
-    @cached_property
-    def means(self) -> dict[str, Floats]:
-        """Each part's column means. They are also its coefficients for the best fit to a constant 1."""
-        return {part: self._mean(values) for part, values in self.columns.items()}
-
-    def _mean(self, values: Floats | None) -> Floats:
-        if values is None:
-            return np.ones(1)
-        return (values.sum(axis=1) if self.weights is None else values @ self.weights) / self.total
-
     def matrix(self, part: str) -> Floats:
         """A part's columns without their padding, an intercept included."""
         values = self.columns[part]
@@ -94,22 +86,25 @@ class Sample:
         """The user's response, to rounding."""
         return self.baseline() + self.unit * self.y[: self.rows]
 
-    def take(self, rows: Ints, weights: Floats | None = None) -> "Sample":
+    def take(self, rows: Ints, weights: Floats | None = None, threads: int = 1) -> "Sample":
         """These rows in the same coordinates, each counted once. ``weights`` are relative."""
-
-        def gather(values: Floats) -> Floats:
-            out = padded_columns(len(values), len(rows))
-            out[:, : len(rows)] = values[:, rows]
-            return out
-
-        gathered = {id(values): gather(values) for values in self.columns.values() if values is not None}
+        sources = {
+            id(values): values for values in (self.y[None], *self.columns.values()) if values is not None
+        }
+        copies = {key: padded_columns(len(values), len(rows)) for key, values in sources.items()}
+        pairs = [pair for key in sources for pair in zip(sources[key], copies[key], strict=True)]
+        thread_map(lambda pair: pair[0].take(rows, out=pair[1][: len(rows)], mode="wrap"), pairs, threads)
+        columns = {part: copies.get(id(values)) for part, values in self.columns.items()}
+        if weights is not None:
+            weights = _padded(weights / weights.mean())
         return replace(
             self,
             rows=len(rows),
             total=float(len(rows)),
-            y=gather(self.y[None])[0],
-            columns={part: gathered.get(id(values)) for part, values in self.columns.items()},
-            weights=None if weights is None else _padded(weights / weights.mean()),
+            y=next(iter(copies.values()))[0],
+            columns=columns,
+            weights=weights,
+            means=_means(columns, weights, len(rows), threads),
         )
 
     def with_response(self, response: Floats) -> "Sample":
@@ -140,7 +135,8 @@ def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sa
     resolution = _resolution(factor, coefficients) / unit
     if resolution > 0.05:
         raise _exact_fit(design.response)
-    return Sample(design.n_rows, whitener.total, y, columns, weights, bases, origin, unit, resolution)
+    means = _means(columns, weights, whitener.total, threads if design.n_rows > 4 * CHUNK_ROWS else 1)
+    return Sample(design.n_rows, whitener.total, y, columns, weights, means, bases, origin, unit, resolution)
 
 
 class _Whitener:
@@ -194,6 +190,17 @@ class _Whitener:
         thread_map(
             lambda at: whiten(out, factor, at, min(at + CHUNK_ROWS, length)), self.starts, self.threads
         )
+
+
+def _means(
+    columns: dict[str, Floats | None], weights: Floats | None, total: float, threads: int
+) -> dict[str, Floats]:
+    def mean(values: Floats | None) -> Floats:
+        if values is None:
+            return np.ones(1)
+        return (values.sum(axis=1) if weights is None else values @ weights) / total
+
+    return dict(zip(columns, thread_map(mean, columns.values(), threads), strict=True))
 
 
 def _combined_weights(design: Design) -> Floats | None:

@@ -1,8 +1,8 @@
 """The search for the highest maximum.
 
-Starts climb a symmetric version of the model, which is cheaper and has no ridge at zero skew. The best
-distinct maxima then get their skew, trying both signs. On large data all this happens on a subsample, and
-the survivors climb again on ever larger ones.
+Most starts climb a symmetric version of the model, which is cheaper and has no ridge at zero skew; the best
+distinct maxima then get their skew. The other starts are skewed from the outset. On large data all this
+happens on a subsample, and the survivors climb again on ever larger ones.
 """
 
 import math
@@ -17,15 +17,15 @@ from estimix.aliases import Floats
 from estimix.likelihood.layout import Layout
 from estimix.likelihood.maxima import Maximum, distinct, leaders
 from estimix.likelihood.sample import Sample
-from estimix.likelihood.skewing import add_skew, try_other_skews
+from estimix.likelihood.skewing import add_skew, try_other_skews, with_random_skews
 from estimix.likelihood.starts import Seeder, Thinner
 from estimix.likelihood.surface import Surface
 from estimix.parallel.threads import thread_map
 
 EM_STEPS = 12
-GROWTH = 8  # of the subsample, from one round to the next
+MOST_GROWTH = 30  # of the subsample, from one round to the next
 STARTS_AT_ONCE = 200
-MOST_EXTRA_WAVES = 4
+MOST_WAVES = 5
 AGREEING_STARTS = 10
 WORK_WORTH_THREADS = 3e7
 
@@ -65,52 +65,68 @@ class Search:
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
         thinner = Thinner(self.sample, rng)
         seeder = Seeder(thinner, self.layout, rng)
-        size = max(600 * self.layout.k, 1000, 30 * self.layout.free)
         maxima: list[Maximum] = []
-        while True:
-            last = 2 * size > self.sample.rows
+        for size in self._subsample_sizes():
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
-            surface = self.whole if last else Surface(thinner.subsample(size), self.layout, True)
-            if maxima and maxima[0].usable:
-                maxima = self._carry(surface, maxima)
-            if not (maxima and maxima[0].usable):
-                maxima = self._explore(surface, seeder, n_starts)
-            if last:
-                return maxima
+            surface = Surface(thinner.subsample(size, self.threads), self.layout, True, threads=self.threads)
+            maxima = self._advance(surface, maxima, seeder, n_starts)
             maxima = leaders(maxima, 10 + math.sqrt(size), 3 + self.tried // 20)
-            size *= GROWTH
+        return self._advance(self.whole, maxima, seeder, n_starts)
+
+    def _subsample_sizes(self) -> list[int]:
+        smallest = max(600 * self.layout.k, 1000, 30 * self.layout.free)
+        ratio = self.sample.rows / smallest
+        rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
+        return [round(smallest * ratio ** (done / rounds)) for done in range(rounds)]
+
+    def _advance(
+        self, surface: Surface, maxima: list[Maximum], seeder: Seeder, n_starts: int | None
+    ) -> list[Maximum]:
+        """Carries maxima to a larger sample, or starts afresh on it if none survives."""
+        if maxima and maxima[0].usable:
+            maxima = self._carry(surface, maxima)
+        return maxima if maxima and maxima[0].usable else self._explore(surface, seeder, n_starts)
 
     def _explore(self, surface: Surface, seeder: Seeder, n_starts: int | None) -> list[Maximum]:
         self.tried = self.collapsed = 0
+        several, skewed = self.layout.k > 1, self.layout.family.skewed
         wave = n_starts or default_starts(self.layout)
-        maxima = self._wave(surface, seeder, wave, [])
-        # A best maximum that few starts found hints at a better one that none has.
-        for _ in range(MOST_EXTRA_WAVES if n_starts is None and self.layout.k > 1 else 0):
-            if maxima[0].usable and len(maxima[0].starts) >= AGREEING_STARTS:
+        direct = wave // 3 if several and skewed else 0
+        symmetric: list[Maximum] = []
+        maxima: list[Maximum] = []
+        for _ in range(MOST_WAVES if several and n_starts is None else 1):
+            symmetric = self._wave(surface, seeder, wave - direct, symmetric, symmetric=True)
+            maxima = self._wave(surface, seeder, direct, maxima, symmetric=False)
+            # A best maximum that few starts found hints at a better one that none has.
+            if symmetric[0].usable and len(symmetric[0].starts) >= AGREEING_STARTS:
                 break
-            maxima = self._wave(surface, seeder, wave, maxima)
-        if not self.layout.family.skewed:
-            return maxima
-        hopeful = leaders(maxima, 10 + 0.05 * surface.sample.total, 2 + self.tried // 10)
-        maxima = distinct(skewed for maximum in hopeful for skewed in add_skew(surface, maximum))
-        hopeful = leaders(maxima, 10, 1 + self.tried // 20)
+        if not skewed:
+            return symmetric
+        for maximum in leaders(symmetric, 10 + 0.05 * surface.sample.total, 2 + self.tried // 10):
+            maxima += add_skew(surface, maximum)
+        hopeful = leaders(distinct(maxima), 10, 1 + self.tried // 20)
         return distinct([*maxima, *(try_other_skews(surface, maximum) for maximum in hopeful)])
 
-    def _wave(self, surface: Surface, seeder: Seeder, count: int, earlier: list[Maximum]) -> list[Maximum]:
-        maxima = earlier
+    def _wave(
+        self, surface: Surface, seeder: Seeder, count: int, maxima: list[Maximum], symmetric: bool
+    ) -> list[Maximum]:
+        """Adds the ends of ``count`` new starts to ``maxima``."""
         for first in range(0, count, STARTS_AT_ONCE):
-            ascents = self._climb_symmetric(surface, seeder.starts(min(STARTS_AT_ONCE, count - first)))
+            starts = seeder.starts(min(STARTS_AT_ONCE, count - first))
+            if not symmetric:
+                starts = with_random_skews(surface, starts, seeder.rng)
+            ascents = self._climb_all(surface, starts, symmetric)
             fresh = [Maximum(ascent, frozenset([self.tried + at])) for at, ascent in enumerate(ascents)]
             self.tried += len(fresh)
             self.collapsed += sum(not maximum.usable for maximum in fresh)
             maxima = distinct(maxima + fresh)[:STARTS_AT_ONCE]
         return maxima
 
-    def _climb_symmetric(self, surface: Surface, starts: Floats) -> list[Ascent]:
+    def _climb_all(self, surface: Surface, starts: Floats, symmetric: bool) -> list[Ascent]:
         stop = Event()
 
         def climb_some(thetas: Floats) -> list[Ascent]:
-            own = Surface(surface.sample, self.layout, surface.penalised, symmetric=True, stop=stop)
+            own = Surface(surface.sample, self.layout, surface.penalised, symmetric=symmetric, stop=stop)
             ascents = [own.climb(theta, em_steps=EM_STEPS) for theta in thetas]
             for ascent in ascents:
                 ascent.information = np.empty(0)  # large, and not needed before the last climb

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats
 from estimix.likelihood.layout import SKEW, TAIL
@@ -11,6 +13,13 @@ from estimix.likelihood.surface import Surface
 RESTART_SKEW = 1.5
 
 Group = tuple[int, ...]  # components that have one skew
+
+
+def with_random_skews(surface: Surface, starts: Floats, rng: np.random.Generator) -> Floats:
+    groups = _groups(surface)
+    skews = RESTART_SKEW * np.sign(rng.random((len(starts), len(groups))) - 0.5)
+    pairs = zip(starts, skews.tolist(), strict=True)
+    return np.array([_reskewed(surface, theta, dict(zip(groups, row, strict=True))) for theta, row in pairs])
 
 
 def add_skew(surface: Surface, symmetric: Maximum) -> list[Maximum]:

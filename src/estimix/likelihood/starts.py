@@ -18,7 +18,7 @@ class Thinner:
         self.sample, self.rng = sample, rng
         rows: slice | Ints = slice(sample.rows)
         if sample.rows > MOST_SORTED_ROWS:  # sorting them all would cost more than the fit
-            rows = self._one_from_each_run(MOST_SORTED_ROWS // 2)
+            rows = self._one_from_each_run(MOST_SORTED_ROWS // 5)
         key = sample.y[rows].copy()
         for number, part in enumerate(sample.columns):
             if (values := sample.columns[part]) is not None:  # these break ties between different rows
@@ -36,11 +36,12 @@ class Thinner:
             return self.order[(quantiles * len(self.order)).astype(np.intp)]
         return self.order[np.searchsorted(self.cumulative, quantiles * self.cumulative[-1])]
 
-    def subsample(self, count: int) -> Sample:
+    def subsample(self, count: int, threads: int) -> Sample:
         if 2 * count < len(self.order) or len(self.order) == self.sample.rows:
             return self.sample.take(self.rows(count))
         rows = self._one_from_each_run(count)
-        return self.sample.take(rows, None if self.sample.weights is None else self.sample.weights[rows])
+        weights = None if self.sample.weights is None else self.sample.weights[rows]
+        return self.sample.take(rows, weights, threads)
 
 
 class Seeder:
