@@ -23,7 +23,7 @@ from estimix.likelihood.surface import Surface
 from estimix.parallel.threads import thread_map
 
 EM_STEPS = 12
-MOST_GROWTH = 30  # of the subsample, from one round to the next
+MOST_GROWTH = 12  # of the subsample, from one round to the next
 STARTS_AT_ONCE = 200
 MOST_WAVES = 5
 AGREEING_STARTS = 10
@@ -151,7 +151,7 @@ class Search:
         while maxima[0].usable and not maxima[0].ascent.exact:
             rough = maxima[0].ascent
             exact = self.whole.climb(rough.theta, exact=True)
-            history = np.concatenate([rough.history, exact.history[1:]])
+            history = np.concatenate([rough.history, exact.history])
             exact.history = history[history >= np.maximum.accumulate(history)]
             exact.em_steps = rough.em_steps
             maxima[0].ascent = exact

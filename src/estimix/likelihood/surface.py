@@ -22,7 +22,7 @@ EXTREME_SKEW_WEIGHT = 60
 GATE_WEIGHT = 0.5
 
 ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
-EXACT_GAIN = 5e-15  # for each row
+EXACT_GAIN = 5e-15  # for each row, and less on small data, where one more step costs little
 ROUGH_STEPS, EXACT_STEPS = 100, 1000
 
 # A component this much tighter than the widest must show that it is real.
@@ -104,7 +104,9 @@ class Surface:
         return self.objective.value(theta.ravel())
 
     def climb(self, theta: Floats, *, em_steps: int = 0, exact: bool = False) -> Ascent:
-        steps, gain = (EXACT_STEPS, EXACT_GAIN * self.sample.total) if exact else (ROUGH_STEPS, ROUGH_GAIN)
+        rows = self.sample.total
+        exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
+        steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
         ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
         if self.layout.k > 1 and ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
