@@ -1,4 +1,4 @@
-"""Builds the Cython core. ESTIMIX_CHECKED=1 turns bounds checks on."""
+"""Builds the Cython core. ESTIMIX_CHECKED=1 turns bounds checks and debugging symbols on."""
 
 import os
 import sysconfig
@@ -10,11 +10,16 @@ from setuptools import Extension, setup
 
 CORE = Path("src/estimix/_core")
 CHECKED = os.environ.get("ESTIMIX_CHECKED") == "1"
-MSVC = sysconfig.get_platform().startswith("win")
-X86_64 = sysconfig.get_platform().endswith(("x86_64", "amd64"))
+
+# This is the platform being built for, also in a cross build. A universal2 build has an x86-64 half.
+PLATFORM = sysconfig.get_platform()
+MSVC = PLATFORM.startswith("win")
+UNIVERSAL = PLATFORM.endswith("universal2")
+X86 = UNIVERSAL or PLATFORM.endswith(("x86_64", "amd64", "i686", "win32"))
 
 # These two -fno flags let loops vectorise and, unlike fast-math, change no result.
-FLAGS = ["/O2"] if MSVC else ["-O3", "-g0", "-fno-math-errno", "-fno-trapping-math"]
+LEVEL = ["-O1", "-g"] if CHECKED else ["-O3", "-g0"]
+FLAGS = ["/O2"] if MSVC else [*LEVEL, "-fno-math-errno", "-fno-trapping-math"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
 WIDE_FLAGS = {
@@ -28,34 +33,44 @@ DIRECTIVES = {
     "wraparound": False,
     "cdivision": True,
 }
+# Cython's memoryview code is compiled once, into this module, rather than into each one that uses it.
+SHARED = "estimix._core.cython_utilities"
+
+
+def wide_flags(module: str) -> list[str]:
+    flags = WIDE_FLAGS.get(module, [])
+    return [word for flag in flags for word in ("-Xarch_x86_64", flag)] if UNIVERSAL else flags
 
 
 def extension(source: Path) -> Extension:
-    numpy_root = Path(np.get_include()).parent
+    numpy_core = Path(np.get_include()).parent
+    draws_from_numpy = "numpy.random.c_distributions" in source.read_text(encoding="utf-8")
     # The row loops count on their small helpers being inlined with constant options.
-    inline = [("CYTHON_INLINE", "inline __attribute__((always_inline))")]
+    inline = "__forceinline" if MSVC else "inline __attribute__((always_inline))"
     return Extension(
         f"estimix._core.{source.stem}",
         [source.as_posix()],
         include_dirs=["include", np.get_include()],
-        library_dirs=[str(numpy_root.parent / "random" / "lib"), str(numpy_root / "lib")],
-        libraries=["npyrandom", "npymath"],
+        library_dirs=[str(numpy_core.parent / "random" / "lib"), str(numpy_core / "lib")],
+        libraries=["npyrandom", "npymath"] if draws_from_numpy else [],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")]
-        + (inline if source.stem.startswith("kernel_") and not MSVC else []),
-        extra_compile_args=FLAGS + WIDE_FLAGS.get(source.stem, []),
+        + ([("CYTHON_INLINE", inline)] if source.stem.startswith("kernel_") else []),
+        extra_compile_args=FLAGS + wide_flags(source.stem),
         depends=[header.as_posix() for header in Path("include/estimix").glob("*.h")],
     )
 
 
 def build(sources: list[Path]) -> None:
+    shared = Extension(SHARED, ["cython_utilities.c"], extra_compile_args=FLAGS)
     modules = cythonize(
-        [extension(source) for source in sources],
+        [shared, *map(extension, sources)],
         build_dir="build/checked" if CHECKED else "build/cython",
         include_path=["src"],
         compiler_directives=DIRECTIVES,
+        shared_utility_qualified_name=SHARED,
     )
     setup(ext_modules=modules, options={"build_ext": {"parallel": os.cpu_count()}})
 
 
 if __name__ == "__main__":
-    build([source for source in sorted(CORE.glob("*.pyx")) if X86_64 or source.stem not in WIDE_FLAGS])
+    build([source for source in sorted(CORE.glob("*.pyx")) if X86 or source.stem not in WIDE_FLAGS])

@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# Checks that the last commit builds, installs and runs, in clean environments outside the checkout.
+#
+#   tools/check_release.sh [wheels] [git] [lowest] [cpus] [compilers] [config]      by default, all of them
+#
+# Needs x86-64 Linux with micromamba, clang, qemu-user and gcc-aarch64-linux-gnu. The work is done in $SCRATCH,
+# by default a new temporary directory; name the same one again to keep the interpreters and tools.
+set -euo pipefail
+
+CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
+SCRATCH=${SCRATCH:-$(mktemp -d)}
+VERSIONS=(3.11 3.12 3.13)
+OLDEST=${VERSIONS[0]}
+export PATH=$PATH:$SCRATCH/tools/bin PIP_QUIET=2
+unset PYTHONPATH
+
+say() { printf '\n== %s\n' "$*"; }
+
+prepare() {
+    mkdir -p "$SCRATCH" && cd "$SCRATCH"
+    rm -rf clone dist && git clone --quiet "$CHECKOUT" clone
+    for version in "${VERSIONS[@]}"; do
+        [ -d "python$version" ] || micromamba create -q -y -p "$PWD/python$version" -c conda-forge "python=$version"
+    done
+    if [ ! -x tools/bin/cibuildwheel ]; then
+        micromamba create -q -y -p "$PWD/tools" -c conda-forge "python=$OLDEST" pip actionlint patchelf
+        tools/bin/python -m pip install auditwheel build twine cibuildwheel
+    fi
+    say "The sdist of $(git -C clone log -1 --format='%h, %s')"
+    tools/bin/python -m build --sdist --outdir dist clone > sdist.log
+    twine check --strict dist/*.tar.gz
+}
+
+# new_environment NAME VERSION PIP-ARGUMENTS...
+new_environment() {
+    "python$2/bin/python" -m venv --clear "$1"
+    "$1/bin/pip" install --no-compile "${@:3}"
+}
+
+main_job() { "$1/bin/python" clone/tools/main_job.py; }
+
+# Prints the name of the wheel for a Python version, which it first builds from the sdist if need be.
+wheel() {
+    [ -d "dist/$1" ] || "python$1/bin/python" -m pip wheel --no-deps --no-cache-dir -w "dist/$1" dist/*.tar.gz >&2
+    ls "dist/$1"/*.whl
+}
+
+check_wheels() {
+    for version in "${VERSIONS[@]}"; do
+        say "A wheel from the sdist, on Python $version"
+        new_environment environment "$version" "$(wheel "$version")"
+        main_job environment
+    done
+    say "auditwheel"
+    auditwheel show "$(wheel "$OLDEST")"
+    auditwheel repair --wheel-dir dist/repaired "$(wheel "$OLDEST")"
+}
+
+check_git() {
+    for version in "${VERSIONS[@]}"; do
+        say "pip install git+file://, on Python $version"
+        new_environment environment "$version" "git+file://$SCRATCH/clone"
+        main_job environment
+    done
+}
+
+check_lowest() {
+    say "The wheel at the lowest declared versions: the main job, then the whole suite"
+    tools/bin/python clone/tools/requirements.py --lowest build run test > lowest.txt
+    new_environment lowest "$OLDEST" --constraint lowest.txt "$(wheel "$OLDEST")"
+    main_job lowest
+    lowest/bin/pip install --no-compile -r lowest.txt
+    (cd clone && ../lowest/bin/python -m pytest -q --numprocesses=logical)
+    say "pip install git+file://, built by the lowest declared build requirements too"
+    lowest/bin/pip install --force-reinstall --no-deps --no-build-isolation "git+file://$SCRATCH/clone"
+    main_job lowest
+}
+
+check_cpus() {
+    say "Emulated processors without AVX-512, and without AVX2"
+    new_environment environment "$OLDEST" "$(wheel "$OLDEST")"
+    for pair in Haswell-v4:avx2 Nehalem:baseline; do
+        env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu "${pair%:*}" \
+            environment/bin/python clone/tools/main_job.py "${pair#*:}" 2> >(grep -v "TCG doesn't support" >&2)
+    done
+}
+
+check_compilers() {
+    say "A clang build: the main job, and the tests of the compiled code on every kernel"
+    CC=clang LDSHARED="clang -shared" new_environment environment "$OLDEST" --no-cache-dir "$(ls dist/*.tar.gz)[test]"
+    main_job environment
+    (cd clone && ../environment/bin/python -m pytest -q tests/_core tests/distributions tests/likelihood)
+    say "The headers on aarch64, under qemu"
+    aarch64-linux-gnu-gcc -O3 -Wall -Werror -static -I clone/include clone/tests/elementary.c -lm -o elementary
+    qemu-aarch64 elementary
+}
+
+check_config() {
+    say "The workflows, and what cibuildwheel would build"
+    (cd clone && actionlint)
+    for target in linux:x86_64,aarch64 macos:x86_64,arm64 windows:AMD64; do
+        (cd clone && cibuildwheel --print-build-identifiers --platform "${target%:*}" --archs "${target#*:}") | xargs
+    done
+}
+
+[ $# -gt 0 ] || set -- config wheels git cpus compilers lowest
+prepare
+for check in "$@"; do "check_$check"; done
+say "Passed: $*"

@@ -1,0 +1,50 @@
+"""Checks an installed estimix: fits the athletes' mixture, and runs each other compiled routine once.
+
+It needs only the run-time dependencies. An optional argument names the kernel that must have been chosen.
+"""
+
+import platform
+import sys
+from importlib import resources
+
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import special
+
+import estimix as ex
+from estimix._core import dispatch
+
+COVARIATES = "RCC + WCC + Hc + Hg + Fe + SSF + Bfat + LBM"
+
+
+def check_mixture() -> float:
+    fit = ex.mixture(f"BMI ~ {COVARIATES}", ex.datasets.ais(), scale=f"~ {COVARIATES}", k=2)
+    assert fit.converged, fit.message
+    assert np.isfinite(fit.location_se).all() and np.isfinite(fit.scale_se).all()
+    assert "LBM" in str(fit.summary())
+    return fit.loglik
+
+
+def check_distribution() -> None:
+    z = np.linspace(-30, 30, 101)
+    skew_normal = np.log(2 / np.pi) / 2 - z**2 / 2 + special.log_ndtr(2 * z)
+    assert_allclose(ex.skewtnorm.logpdf(z, np.inf, 2), skew_normal, rtol=1e-13)
+    assert_allclose(ex.skewtnorm.cdf(z, 4, 0), special.stdtr(4, z), rtol=1e-10)
+
+
+def check_line() -> None:
+    cars, line = ex.datasets.mtcars(), [30.09886054, -0.06822828]
+    assert_allclose(ex.ols("mpg ~ hp", cars).params, line, rtol=1e-7)
+    assert_allclose(ex.gibbs("mpg ~ hp", cars, seed=0).params.iloc[:2], line, rtol=0.02)
+
+
+if __name__ == "__main__":
+    assert resources.files("estimix").joinpath("py.typed").is_file()
+    assert sys.argv[1:] in ([], [dispatch.level()]), f"The {dispatch.level()} kernel was chosen."
+    check_distribution()
+    check_line()
+    loglik = check_mixture()
+    print(
+        f"Python {platform.python_version()}, NumPy {np.__version__}, {dispatch.level()} kernel: "
+        f"log-likelihood {loglik:.6f}"
+    )
