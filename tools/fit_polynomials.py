@@ -48,5 +48,5 @@ def table(name, meaning, function, interval, terms):
 
 
 if __name__ == "__main__":
-    header = "/* Written by tools/fit_polynomials.py. Coefficients run from the constant upward. */\n#pragma once\n"
+    header = "/* Written by tools/fit_polynomials.py. The constant comes first. */\n#pragma once\n"
     Path("include/estimix/polynomials.h").write_text("\n".join([header, *(table(*fit) for fit in FITS)]))

@@ -1,4 +1,4 @@
-/* Written by tools/fit_polynomials.py. Coefficients run from the constant upward. */
+/* Written by tools/fit_polynomials.py. The constant comes first. */
 #pragma once
 
 /* exp(r) = 1 + r + r^2 P(r), |r| <= log(2) / 2. Error in P: 1e-16. */

@@ -136,6 +136,21 @@ def test_tied_rows_do_not_become_a_component(ties, penalty):
     assert fit.converged and np.asarray(fit.sigma).min() > 0.7
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_tiny_samples_do_not_collapse_through_df(seed):
+    """With df near zero, every scale can shrink onto the few rows that the lines pass through."""
+    y, X, _, _ = simulate(14, df=1, seed=seed)
+    fit = ex.mixture(y, X)
+    assert fit.converged and np.asarray(fit.sigma).min() > 1e-3
+
+
+def test_a_lone_outlier_gets_a_component_with_a_finite_scale():
+    y = np.r_[np.random.default_rng(0).normal(size=100), 1e4]
+    fit = ex.mixture("y ~ 1", {"y": y}, family="normal")
+    assert fit.converged and "only 1.0 rows" in fit.message and np.asarray(fit.sigma).min() > 0.5
+    assert_allclose(fit.location[:, 0], [y[:100].mean(), 1e4])
+
+
 def test_the_penalty_keeps_a_separating_gate_finite():
     rng = np.random.default_rng(0)
     z = rng.normal(size=200)

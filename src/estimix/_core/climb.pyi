@@ -24,6 +24,7 @@ class Ascent:
     passes: int
     culprit: int
     exact: bool
+    merit: float
 
 class Climber:
     def __init__(

@@ -22,6 +22,7 @@ cpdef enum Outcome:
 
 cdef double SMALLEST_DF = 0.02
 cdef double EM_GAIN = 2e-3  # for each row: an M-step that promises less hands over to Newton
+cdef double ROUNDING = 1e-14  # of the objective, for each row
 cdef double SETTLED = 2e-3  # of a parameter's reach
 
 
@@ -32,7 +33,9 @@ cdef class Ascent:
     cdef public double value, loglik
     cdef public int outcome, em_steps, passes
     cdef public Py_ssize_t culprit
-    cdef public bint exact  # whether the caller asked for full precision
+    # For the caller to set: whether it asked for full precision, and the value by which it ranks this end.
+    cdef public bint exact
+    cdef public double merit
 
 
 cdef class Climber:
@@ -43,7 +46,7 @@ cdef class Climber:
 
     cdef Objective objective
     cdef Stepper stepper
-    cdef double fewest_rows, smallest_scale, largest_skew, tolerance
+    cdef double fewest_rows, smallest_scale, largest_skew, tolerance, rows
     cdef double[::1] buffer, history
     cdef Point here, trial
     cdef Py_ssize_t culprit, recorded
@@ -58,7 +61,7 @@ cdef class Climber:
         self.trial = objective.point_in(&self.buffer[objective.point_size()])
 
     def climb(self, const double[::1] theta, int em_steps, int most_steps, double tolerance):
-        """At most `em_steps` of the `most_steps` are EM. The climb ends when Newton would gain under `tolerance`."""
+        """At most `em_steps` of the `most_steps` are EM. It ends when Newton would gain under `tolerance`."""
         cdef Py_ssize_t size = self.objective.likelihood.size, k = self.objective.likelihood.problem.k
         cdef Py_ssize_t free = self.objective.free, a
         cdef Ascent ascent = Ascent()
@@ -87,52 +90,57 @@ cdef class Climber:
         return 0
 
     cdef int run(self, int em_steps, int most_steps) except -1 nogil:
-        cdef int steps, trouble
-        cdef double rows = 0, gain, noise, negligible
-        cdef Py_ssize_t j
-        self.passes = self.em_steps = self.recorded = 0
-        self.culprit = 0
+        cdef int steps, outcome
+        cdef bint em, more_em
+        self.passes = self.em_steps = self.recorded = self.culprit = 0
         self.stepper.reset()
         self.evaluate(&self.here, EM_CURVATURE if em_steps > 0 else HESSIAN)
         if not isfinite(self.here.value):
             return NOT_FINITE
         self.record()
-        for j in range(self.objective.likelihood.problem.k):
-            rows += self.here.counts[j]
+        self.rows = self.summed(self.here.counts)
         for steps in range(most_steps):
-            trouble = self.trouble()
-            if trouble:
-                return trouble
+            outcome = self.trouble()
+            if outcome != UNFINISHED:
+                return outcome
             if not self.stepper.propose(&self.here):
                 return NOT_FINITE
-            gain, noise = self.stepper.gain, self.residual_noise()
-            negligible = self.tolerance + noise * noise
-            if self.here.order == HESSIAN and gain < negligible:
-                if not self.stepper.is_newton and self.stepper.solve(&self.here, 0):
-                    self.stepper.is_newton = self.stepper.stretch <= 1
-                    gain = self.stepper.gain
-                if self.stepper.is_newton and gain < negligible and self.stepper.stretch < SETTLED + sqrt(self.tolerance):
-                    self.stepper.take(self.here.theta, self.here.theta)
-                    self.here.value += gain
-                    return CONVERGED
-                if gain < 1e-14 * rows + noise * noise or steps + 1 == most_steps:
-                    self.blame(self.stepper.longest)
-                    return FLAT
-                if not self.stepper.is_newton:
-                    self.stepper.propose(&self.here)
-                    gain = self.stepper.gain
-            self.attempt(self.next_order(steps, em_steps, gain < EM_GAIN * rows),
-                         4 * noise + 1e-14 * (fabs(self.here.value) + rows))
-            if self.here.order == EM_CURVATURE and (steps + 1 >= em_steps or gain < EM_GAIN * rows):
-                self.evaluate(&self.here, HESSIAN)  # the last M-step was refused
+            em = self.here.order == EM_CURVATURE
+            outcome = UNFINISHED if em else self.judge()
+            if outcome != UNFINISHED:
+                return outcome
+            more_em = em and steps + 1 < em_steps and self.stepper.gain > EM_GAIN * self.rows
+            if self.attempt(EM_CURVATURE if more_em else HESSIAN):
+                self.em_steps += em
+            elif em and not more_em:
+                self.evaluate(&self.here, HESSIAN)
+            if em and not more_em:
+                self.stepper.reset()
         return UNFINISHED
 
-    cdef Order next_order(self, int steps, int em_steps, bint slow) noexcept nogil:
-        return EM_CURVATURE if self.here.order == EM_CURVATURE and steps + 1 < em_steps and not slow else HESSIAN
+    cdef int judge(self) except -1 nogil:
+        """CONVERGED or FLAT if the proposed step gains next to nothing, and otherwise UNFINISHED."""
+        cdef double noise = self.residual_noise() ** 2, negligible = self.tolerance + noise
+        if self.stepper.gain >= negligible:
+            return UNFINISHED
+        if not self.stepper.is_newton and self.stepper.solve(&self.here, 0):
+            self.stepper.is_newton = self.stepper.stretch <= 1
+        if (self.stepper.is_newton and self.stepper.gain < negligible
+                and self.stepper.stretch < SETTLED + sqrt(self.tolerance)):
+            self.stepper.take(self.here.theta, self.here.theta)
+            self.here.value += self.stepper.gain
+            return CONVERGED
+        if self.stepper.gain < ROUNDING * self.rows + noise and not (
+                self.stepper.is_newton and self.stepper.stretch < SETTLED):
+            self.blame(self.stepper.longest)
+            return FLAT
+        if not self.stepper.is_newton:
+            self.stepper.propose(&self.here)
+        return UNFINISHED
 
-    cdef int attempt(self, Order order, double rounding) except -1 nogil:
-        """Moves by the proposed step unless the objective falls."""
-        cdef bint was_em = self.here.order == EM_CURVATURE
+    cdef int attempt(self, Order order) except -1 nogil:
+        """Moves by the proposed step unless the objective falls. Returns whether it moved."""
+        cdef double rounding = 4 * self.residual_noise() + ROUNDING * (fabs(self.here.value) + self.rows)
         self.stepper.take(self.here.theta, self.trial.theta)
         self.evaluate(&self.trial, order)
         cdef double rise = self.trial.value - self.here.value
@@ -142,41 +150,42 @@ cdef class Climber:
         self.stepper.learn(achieved)
         if achieved > 0:
             self.here, self.trial = self.trial, self.here
-            self.em_steps += was_em
             self.record()
-            if was_em and order == HESSIAN:
-                self.stepper.reset()
-        return 0
+        return achieved > 0
 
     cdef void record(self) noexcept nogil:
         if self.recorded == 0 or self.here.value >= self.history[self.recorded - 1]:
             self.history[self.recorded] = self.here.value
             self.recorded += 1
 
-    cdef double residual_noise(self) noexcept nogil:
-        """The length of the rounding errors in z. Whitened residuals are of order 1 before sigma divides them."""
-        cdef double precision = 0
+    cdef double summed(self, const double* by_component) noexcept nogil:
+        cdef double result = 0
         cdef Py_ssize_t j
         for j in range(self.objective.likelihood.problem.k):
-            precision += self.here.precisions[j]
-        return 1e-15 * sqrt(precision)
+            result += by_component[j]
+        return result
+
+    cdef double residual_noise(self) noexcept nogil:
+        """The length of z's rounding errors. Whitened residuals are of order 1 until sigma divides them."""
+        return 1e-15 * sqrt(self.summed(self.here.precisions))
 
     cdef int trouble(self) noexcept nogil:
-        """COLLAPSED, RUNAWAY or 0."""
+        """COLLAPSED or RUNAWAY, and otherwise UNFINISHED."""
         cdef const Problem* problem = &self.objective.likelihood.problem
-        cdef Py_ssize_t j
+        cdef Py_ssize_t j, first
         for j in range(problem.k):
-            self.culprit = j * problem.width
+            self.culprit = first = j * problem.width
             if (self.here.counts[j] < self.fewest_rows
                     or self.here.precisions[j] * self.smallest_scale ** 2 > self.here.counts[j]):
                 return COLLAPSED
-            self.culprit = j * problem.width + problem.parts[SKEW].offset
-            if self.objective.slots[self.culprit] >= 0 and fabs(self.here.theta[self.culprit]) > self.largest_skew:
+            if (self.is_beyond(first + problem.parts[SKEW].offset, self.largest_skew)
+                    or self.is_beyond(first + problem.parts[TAIL].offset, 1 / SMALLEST_DF)):
                 return RUNAWAY
-            self.culprit = j * problem.width + problem.parts[TAIL].offset
-            if self.objective.slots[self.culprit] >= 0 and self.here.theta[self.culprit] * SMALLEST_DF > 1:
-                return RUNAWAY
-        return 0
+        return UNFINISHED
+
+    cdef bint is_beyond(self, Py_ssize_t entry, double limit) noexcept nogil:
+        self.culprit = entry
+        return self.objective.slots[entry] >= 0 and fabs(self.here.theta[entry]) > limit
 
     cdef void blame(self, Py_ssize_t slot) noexcept nogil:
         self.culprit = 0

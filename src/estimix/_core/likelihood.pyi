@@ -12,7 +12,7 @@ class Likelihood:
     def __init__(
         self,
         y: Floats,
-        location: Floats,
+        location: Floats | None,
         scale: Floats | None,
         gate: Floats | None,
         weights: Floats | None,

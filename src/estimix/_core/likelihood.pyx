@@ -61,12 +61,13 @@ cdef Predictor predictor(const double[:, ::1] columns, Py_ssize_t stride) except
 cdef class Likelihood:
     """The log-likelihood of one model on one data set. An instance serves one thread at a time.
 
-    The arrays come from `padded_columns`; `scale` and `gate` are None where they are constant.
+    The arrays come from `padded_columns`; a part that is an intercept alone is None.
     `share_out(function, items)` maps over threads, and `stop` is an event that ends the work early.
     """
 
-    def __init__(self, const double[::1] y, location, scale, gate, const double[::1] weights, Py_ssize_t rows,
-                 Py_ssize_t k, double scale_offset, bint free_skew, bint free_tail, share_out=None, stop=None):
+    def __init__(self, const double[::1] y, location, scale, gate, const double[::1] weights,
+                 Py_ssize_t rows, Py_ssize_t k, double scale_offset, bint free_skew, bint free_tail,
+                 share_out=None, stop=None):
         cdef Problem* problem = &self.problem
         cdef Py_ssize_t stride = y.shape[0], part
         if stride % ROW_MULTIPLE or not 0 < rows <= stride or weights is not None and weights.shape[0] < rows:
@@ -185,7 +186,8 @@ cdef class Likelihood:
         sums.scores, sums.scores_stride = &columns[0, 0], columns.shape[1]
         self.partial[:] = 0
         with nogil:
-            self.kernel.add_rows(&self.problem, &theta[0], SCORES, start, stop, aligned(&self.scratch[0]), &sums)
+            self.kernel.add_rows(&self.problem, &theta[0], SCORES, start, stop, aligned(&self.scratch[0]),
+                                 &sums)
         return out[:, :stop - start]
 
 

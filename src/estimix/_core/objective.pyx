@@ -8,7 +8,7 @@ from estimix._core.kernel cimport EM_CURVATURE, HESSIAN, SCALE, VALUE, Sums
 
 
 cdef class Objective:
-    """`slots` gives each entry of theta its free parameter: -1 holds it, and equal slots tie entries together."""
+    """`slots` gives each entry of theta its free parameter: -1 holds it, and equal slots tie entries."""
 
     def __init__(self, Likelihood likelihood not None, Penalty penalty, const Py_ssize_t[::1] slots not None):
         cdef Py_ssize_t a

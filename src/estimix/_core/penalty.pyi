@@ -10,7 +10,7 @@ class Penalty:
         level: float,
         shape: float,
         skew: float,
-        extreme_skew: float
-        tail: float
+        extreme_skew: float,
+        tail: float,
         gate: float,
     ) -> None: ...

@@ -129,7 +129,8 @@ cdef double shape_term(const Target* target, Py_ssize_t j, double weight, double
     return weight * (log(moments[0] / rows) + along(target, level) + target.problem.scale_offset)
 
 
-cdef double level_term(const Target* target, double weight, const double* means, double* scratch) noexcept nogil:
+cdef double level_term(const Target* target, double weight, const double* means,
+                       double* scratch) noexcept nogil:
     """weight * sum over j of (mean squared gap between j's log variance and the others') / proportion[j].
 
     Derivatives are first found in 2k variables: the components' mean log variances, then their logits.
@@ -185,9 +186,9 @@ cdef inline void add_contrast(double* matrix, Py_ssize_t side, Py_ssize_t a, Py_
         matrix[max(a, b) * side + min(a, b)] -= amount
 
 
-cdef double gate_term(const Target* target, Py_ssize_t j, Py_ssize_t other, double weight, const double* means,
-                      double* centred) noexcept nogil:
-    """weight * log(1 + v / GATE_SPREAD), where v is the variance over rows of the log odds of j to `other`."""
+cdef double gate_term(const Target* target, Py_ssize_t j, Py_ssize_t other, double weight,
+                      const double* means, double* centred) noexcept nogil:
+    """weight * log(1 + v / GATE_SPREAD), for v the variance over rows of j's log odds to `other`."""
     cdef Direction own = direction(target, j, GATE, means), rival = direction(target, other, GATE, means)
     cdef double mean = along(target, own) - along(target, rival), variance = 0, rate, entry
     cdef Py_ssize_t a, b

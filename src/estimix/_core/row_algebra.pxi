@@ -84,7 +84,7 @@ cdef inline void add_strip(const Column* left, int height, const Column* right, 
 
 cdef void add_products(const Column* left, Py_ssize_t left_count, const Column* right, Py_ssize_t right_count,
                        bint triangular, Py_ssize_t n, double* out, Py_ssize_t out_stride) noexcept nogil:
-    """out[right.index, left.index] += right . left. If `triangular`, pairs above the diagonal may be skipped."""
+    """out[right.index, left.index] += right . left. `triangular` may skip pairs above the diagonal."""
     cdef Py_ssize_t a, skip
     for a in range(0, left_count, 3):
         skip = a if triangular else 0

@@ -208,7 +208,7 @@ cdef inline void m_step_curvature(const Slopes* d, lanes z, lanes inverse_sigma,
 
 cdef inline void weigh_rows(const Block* block, Py_ssize_t j, Order order, bint skewed, bint in_tau,
                             Sums* sums) noexcept nogil:
-    """Fills FIRST, PLAIN and SECOND. Called with constant options, so that each loop does only its own work."""
+    """Fills FIRST, PLAIN and SECOND. Its options are constants, so each loop does only its own work."""
     cdef Shape shape = block.shapes[j]
     cdef bint heavy = is_active(block, j, TAIL)
     cdef const double* own = kept(block, j, 0)
@@ -286,7 +286,8 @@ cdef void add_cross_terms(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil
     cdef double* space = block.scores + block.earlier_count * STRIDE
     if j > 0:
         count = list_scores(block, j, FIRST, block.products, block.right)
-        add_products(block.earlier, block.earlier_count, block.right, count, False, block.n, sums.hessian, side)
+        add_products(block.earlier, block.earlier_count, block.right, count, False, block.n, sums.hessian,
+                     side)
     if j < block.problem.k - 1:
         count = list_scores(block, j, PLAIN, space, added)
         for c in range(count):
@@ -299,7 +300,7 @@ cdef void add_cross_terms(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil
 cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
     cdef Py_ssize_t size, count, c, side = block.problem.k * block.problem.width
     cdef Order order = block.order
-    cdef bint skewed = is_active(block, j, SKEW)
+    cdef bint skewed = is_active(block, j, SKEW), wanted
     cdef Column first_column
     cdef int a, b
     if order == HESSIAN:
@@ -316,7 +317,8 @@ cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
         add_products(&first_column, 1, block.left, size, False, block.n, sums.gradient, 1)
         count = 0
         for b in range(a, PARTS):
-            if is_free(block, j, b) and (order == HESSIAN or order == EM_CURVATURE and in_m_step(a, b, skewed)):
+            wanted = order == HESSIAN or order == EM_CURVATURE and in_m_step(a, b, skewed)
+            if wanted and is_free(block, j, b):
                 count += list_columns(block, j, b, common(block, SECOND + PARTS * a + b),
                                       block.products + count * STRIDE, block.right + count)
         if count:
@@ -388,8 +390,8 @@ cdef double load_weights(const Block* block, Py_ssize_t rows) noexcept nogil:
     return total(result)
 
 
-cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_ssize_t start, Py_ssize_t stop,
-                   double* scratch, Sums* sums) noexcept nogil:
+cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
+                   Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil:
     """Adds rows start:stop to `sums`. `start` is a multiple of ROW_MULTIPLE."""
     cdef Block block
     cdef Sums moving = sums[0]

@@ -31,19 +31,19 @@ cdef class Stepper:
         self.damping, self.try_newton = 0.02, True
 
     cdef void constrain(self, Point* point) noexcept nogil:
-        """Rewrites the derivatives as if the pivot parameter followed the others, to keep to the constraint."""
+        """Rewrites the derivatives with the pivot parameter following the others, along the constraint."""
         cdef Py_ssize_t a, b, free = self.free, pivot = self.pivot
         cdef double* matrix = point.information
         if pivot < 0:
             return
+        cdef const double* row = matrix + pivot * free
         for a in range(free):
             if a != pivot:
                 point.gradient[a] -= self.ties[a] * point.gradient[pivot]
                 for b in range(free):
                     if b != pivot:
                         matrix[a * free + b] += (
-                            self.ties[a] * (self.ties[b] * matrix[pivot * free + pivot] - matrix[pivot * free + b])
-                            - self.ties[b] * matrix[a * free + pivot])
+                            self.ties[a] * (self.ties[b] * row[pivot] - row[b]) - self.ties[b] * row[a])
         point.gradient[pivot] = 0
         for a in range(free):
             matrix[a * free + pivot] = matrix[pivot * free + a] = a == pivot
@@ -114,7 +114,7 @@ cdef class Stepper:
         return True
 
     cdef void describe(self, const Point* point) noexcept nogil:
-        """The step's predicted gain, the curvature along it, and how far it stretches its parameters' reach."""
+        """The step's predicted gain, the curvature along it, and how far it stretches a parameter's reach."""
         cdef Py_ssize_t a, b, free = self.free
         cdef double* step = self.step
         cdef double slope = 0, bend = 0, length = 1e-300, follow = 0, row
@@ -145,7 +145,8 @@ cdef class Stepper:
             if not self.solve(point, self.damping):
                 self.damping *= 4
             elif self.stretch > 1:
-                self.damping += max(0.3 * self.damping, (self.damping + self.curvature) * (1.2 * self.stretch - 1))
+                self.damping += max(0.3 * self.damping,
+                                    (self.damping + self.curvature) * (1.2 * self.stretch - 1))
             else:
                 return True
         return False

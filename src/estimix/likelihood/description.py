@@ -8,6 +8,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.likelihood.layout import SKEW, TAIL, Layout
 from estimix.likelihood.solution import Solution
+from estimix.linear.regression import dropped_facts
 from estimix.report.table import Sections
 
 ERRORS = {
@@ -25,12 +26,8 @@ def title(layout: Layout, response: str) -> str:
 
 
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
-    layout, source = model.layout, model.source
-    listed: list[tuple[str, Any]] = [("Parameters", layout.free)]
-    if source.n_dropped:
-        listed.append(("Dropped (missing values)", source.n_dropped))
-    if source.n_zero_weight:
-        listed.append(("Dropped (zero weight)", source.n_zero_weight))
+    layout = model.layout
+    listed: list[tuple[str, Any]] = [("Parameters", layout.free), *dropped_facts(model.source)]
     if layout.family.heavy_tailed and not layout.estimates_df:
         listed.append(("df (fixed)", f"{layout.df:g}"))
     listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
@@ -62,7 +59,7 @@ def sections(layout: Layout) -> Sections:
             heading = heading[0].upper() + heading[1:]
         else:
             heading = (
-                f"All components: {heading}" if layout.tied[entry] else f"Component {component}: {heading}"
+                f"All components: {heading}" if layout.tied_in_table[entry] else f"Component {component}: {heading}"
             )
         label = name.partition("[")[0] if part == "shape" else name.partition(":")[2]
         groups.setdefault(heading, []).append((label, name))

@@ -35,6 +35,8 @@ class Layout:
         Each part's slice of a row of theta.
     df : float, "shared" or "separate"
         A fixed value, or how it is estimated.
+    tied : booleans
+        The columns of theta that all components share.
     slots : k x width integers
         The free parameter behind each entry of theta, or -1 for an entry that is held.
     """
@@ -61,6 +63,8 @@ class Layout:
         self.tied = np.array([*tied, "skew" in shared, df == "shared"])
         self.width = len(self.tied)
         self.own_coefficients = int((~self.tied[: self.span["scale"].stop]).sum())
+        # A component with fewer rows than this can pass through nearly all of them.
+        self.fewest_rows = self.own_coefficients + 0.5 if k > 1 else 0
         self.slots = self._slots(family.skewed)
         self.free = int(self.slots.max()) + 1
         if self.free > MAX_PARAMETERS:
@@ -103,7 +107,7 @@ class Layout:
 
     @cached_property
     def entry_names(self) -> list[list[str]]:
-        """The name of each entry of the user's table, which is theta's shape with columns in the user's order."""
+        """The name of each entry of the user's table: theta's shape, with columns in the user's order."""
         return [self._row_names(j) for j in range(self.k)]
 
     def _row_names(self, j: int) -> list[str]:
@@ -118,15 +122,24 @@ class Layout:
         return [*names, skew, f"df[{j}]" if self.df == "separate" else "df"]
 
     @cached_property
+    def tied_in_table(self) -> np.ndarray:
+        """``tied`` for the user's table, whose columns are in the user's order."""
+        tied = self.tied.copy()
+        for part, span in self.span.items():
+            tied[span][self.order[part]] = self.tied[span]
+        return tied
+
+    @cached_property
     def reported(self) -> dict[str, int]:
         """The parameters that a fit reports, and their positions in the flattened table."""
         shown = self.slots >= 0
         gate = self.span["gate"]
         shown[0, gate] = self.k > 1 and not self.gated
-        own = ~self.tied
+        tied = self.tied_in_table
+        own = ~tied
         own[gate] = False
         entries = np.arange(shown.size).reshape(shown.shape)
-        positions = np.concatenate([entries[:, own].ravel(), entries[0, self.tied], entries[:, gate].ravel()])
+        positions = np.concatenate([entries[:, own].ravel(), entries[0, tied], entries[:, gate].ravel()])
         names = [name for row in self.entry_names for name in row]
         return {names[at]: at for at in positions.tolist() if shown.flat[at]}
 
@@ -186,7 +199,7 @@ def _check_shared(shared: Any, columns: Mapping[str, Sequence[str]], family: Fam
     for entry in entries:
         if entry not in meanings:
             raise ValueError(
-                f"shared has {entry!r}, which is not 'location', 'scale', the 'skew' of a skewed family, or a "
-                f"coefficient such as {meanings['location'][-1]!r}.{suggestion(entry, meanings)}"
+                f"shared has {entry!r}, which is not 'location', 'scale', a skewed family's 'skew', or "
+                f"a coefficient such as {meanings['location'][-1]!r}.{suggestion(entry, meanings)}"
             )
     return frozenset(name for entry in entries for name in meanings[entry])

@@ -21,14 +21,14 @@ class Maximum:
 
 
 def distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
-    """Sorts from the best down, and merges those of one height. Collapses go, unless there is nothing else."""
+    """Sorts from the best down, and merges those of one height. Collapses go, unless nothing is left."""
     maxima = list(maxima)
     usable = [maximum for maximum in maxima if maximum.usable]
     if not usable:
         return [min(maxima, key=lambda maximum: maximum.ascent.outcome)]
     merged: list[Maximum] = []
-    for maximum in sorted(usable, key=lambda maximum: -maximum.ascent.value):
-        if merged and merged[-1].ascent.value - maximum.ascent.value < SAME_MAXIMUM:
+    for maximum in sorted(usable, key=lambda maximum: -maximum.ascent.merit):
+        if merged and merged[-1].ascent.merit - maximum.ascent.merit < SAME_MAXIMUM:
             kept = min(merged[-1], maximum, key=_preference)
             merged[-1] = Maximum(kept.ascent, merged[-1].starts | maximum.starts)
         else:
@@ -41,4 +41,4 @@ def _preference(maximum: Maximum) -> tuple[int, bool]:
 
 
 def leaders(maxima: list[Maximum], margin: float, most: int) -> list[Maximum]:
-    return [maxima[0], *(m for m in maxima[1:most] if m.ascent.value > maxima[0].ascent.value - margin)]
+    return [maxima[0], *(m for m in maxima[1:most] if m.ascent.merit > maxima[0].ascent.merit - margin)]

@@ -42,7 +42,7 @@ def mixture(
     Parameters
     ----------
     formula, data
-        The location's formula and a frame or dict; or a vector y and a matrix X, to which no intercept is added.
+        The location's formula and a frame or dict; or a vector y and a matrix X, used as given.
     scale : str or matrix, optional
         Covariates of log(sigma^2), such as ``"~ x"``. By default, an intercept.
     k : int

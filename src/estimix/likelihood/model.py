@@ -51,7 +51,7 @@ class MixtureModel:
     def estimate(
         self, n_starts: int | None = None, seed: Seed = 0, given: Sequence[Floats] = (), threads: int = 1
     ) -> MixtureFit:
-        """Fits from ``n_starts`` random starts (None for the default) and the ``given`` thetas. Never warns."""
+        """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         sample, layout = self.sample, self.layout
         with blas_threads(1):
             search = Search(sample, layout, self.penalised, threads)

@@ -52,7 +52,7 @@ def table_jacobian(table: Floats, layout: Layout, sample: Sample) -> Floats:
 
 
 def read_start(start: Any, layout: Layout, sample: Sample) -> Floats:
-    """The theta for a user's start: an earlier fit, values by name, or a vector in the order of ``params``."""
+    """The theta for a user's start: an earlier fit, values by name, or a vector ordered as ``params``."""
     start = getattr(start, "params", start)
     if not isinstance(start, Mapping | pd.Series):
         values = numbers("start", start)

@@ -34,7 +34,7 @@ def add_skew(surface: Surface, symmetric: Maximum) -> list[Maximum]:
 
 
 def try_other_skews(surface: Surface, maximum: Maximum, only_stuck: bool = False) -> Maximum:
-    """Restarts skews that are stuck at zero on both sides of it, and others on the far side. Keeps the best."""
+    """Restarts skews stuck at zero on both sides of it, and others on the far side. Keeps the best."""
     if not (surface.layout.family.skewed and maximum.usable):
         return maximum
     groups, theta = _groups(surface), maximum.ascent.theta
@@ -92,7 +92,8 @@ def _reskewed(surface: Surface, theta: Floats, skews: dict[Group, float]) -> Flo
     for group, skew in skews.items():
         for j in group:
             before, after = _skew_normal_mean(theta[j, SKEW]), _skew_normal_mean(skew)
-            sigma = math.exp(0.5 * min(theta[j, scale] @ sample.means["scale"] + sample.scale_offset, 200))
+            level = float(theta[j, scale] @ sample.means["scale"]) + sample.scale_offset
+            sigma = math.exp(0.5 * min(level, 200))
             stretch = math.sqrt((1 - before**2) / (1 - after**2))
             out[j, location] += sigma * (before - stretch * after) * sample.means["location"]
             out[j, scale] += 2 * math.log(stretch) * sample.means["scale"]

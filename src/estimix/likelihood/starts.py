@@ -98,7 +98,7 @@ class Seeder:
         return self.y[(middles * (len(self.y) - 1)).astype(np.intp)]
 
     def _elemental_lines(self, remote: np.ndarray) -> Floats:
-        """Lines through p rows each. Where ``remote``, rows are drawn by squared distance from earlier lines."""
+        """Lines through p rows each, which ``remote`` starts draw by squared distance from earlier lines."""
         (p, pool), k = self.x.shape, self.layout.k
         draws = self.rng.random((k, len(remote), p))
         chosen = (draws * pool).astype(np.intp)
@@ -118,7 +118,7 @@ class Seeder:
         return lines
 
     def _nearest_rows(self, lines: Floats) -> tuple[Floats, Floats]:
-        """Each line's log variance, from the median distance of the rows nearest to it, and its share of rows."""
+        """Each line's log variance, from the median distance of the rows nearest to it, and their count."""
         count, k, p = lines.shape
         distances = np.abs(self.y - lines.reshape(-1, p) @ self.x).reshape(count, k, -1)
         nearest = distances.min(axis=1, keepdims=True)

@@ -25,6 +25,9 @@ ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it ag
 EXACT_GAIN = 5e-15  # for each row, and less on small data, where one more step costs little
 ROUGH_STEPS, EXACT_STEPS = 100, 1000
 
+# Chance alone lines up a few rows, for a gain of up to about 6. Only real outliers gain more than this.
+THIN_HANDICAP = 10
+
 # A component this much tighter than the widest must show that it is real.
 SUSPECT_RATIO = 0.01
 ROWS_FOR_EACH_COEFFICIENT = 5
@@ -48,6 +51,7 @@ class Surface:
         normal: Floats | None = None,
     ) -> None:
         self.sample, self.layout, self.penalised = sample, layout, penalised
+        self.smallest_scale = max(10 * sample.resolution, 1e-14)
         share_out = None
         if threads > 1:
             stop = stop or Event()
@@ -71,8 +75,8 @@ class Surface:
         self.climber = Climber(
             self.objective,
             # A component may pass through a lean spell, so the climb gives up later than the verdict does.
-            fewest_rows=0.5 * self._fewest_rows(),
-            smallest_scale=max(10 * sample.resolution, 1e-14),
+            fewest_rows=0.5 if penalised else 0.5 * layout.fewest_rows,
+            smallest_scale=self.smallest_scale,
             # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
             largest_skew=min(max(200, 2 * sample.total), 1e5),
             normal=normal,
@@ -97,9 +101,6 @@ class Surface:
             gate=GATE_WEIGHT,
         )
 
-    def _fewest_rows(self) -> float:
-        return self.layout.own_coefficients + 0.5 if self.layout.k > 1 else 0
-
     def value(self, theta: Floats) -> float:
         return self.objective.value(theta.ravel())
 
@@ -109,7 +110,8 @@ class Surface:
         steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
         ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
-        if self.layout.k > 1 and ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
+        ascent.merit = ascent.value - THIN_HANDICAP * (min(ascent.counts.tolist()) < self.layout.fewest_rows)
+        if ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
             component = self._spurious_component(ascent)
             if component is not None:
                 ascent.outcome, ascent.culprit = Outcome.COLLAPSED, component * self.layout.width
@@ -118,10 +120,13 @@ class Surface:
     def _spurious_component(self, ascent: Ascent) -> int | None:
         """One with hardly more rows than coefficients, or a very tight one that rests on few or tied rows."""
         counts, precisions = ascent.counts.tolist(), ascent.precisions.tolist()
-        if min(counts) < self._fewest_rows():
+        held_by_penalty = self.penalised and ascent.outcome == Outcome.CONVERGED
+        if min(counts) < self.layout.fewest_rows and not held_by_penalty:
             return counts.index(min(counts))
         variances = [count / precision for count, precision in zip(counts, precisions, strict=True)]
         for j, variance in enumerate(variances):
+            if ascent.outcome != Outcome.CONVERGED and variance < (1e5 * self.smallest_scale) ** 2:
+                return j  # rounding stalled a collapse short of the floor
             if variance < SUSPECT_RATIO**2 * max(variances):
                 if self.penalised:
                     spurious = self._mean_square_residual(ascent, j) < 0.5

@@ -12,10 +12,7 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     component, at = divmod(culprit, layout.width)
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if ascent.outcome == Outcome.CONVERGED:
-        at_limit = layout.estimates_df and (theta[:, TAIL] == 0).any()
-        return "Converged." + (
-            " df is infinite: the tails are no heavier than normal ones." if at_limit else ""
-        )
+        return _success(theta, float(ascent.counts.min()), layout)
     if ascent.outcome == Outcome.COLLAPSED:
         return _collapse(found, component, layout, penalised)
     if ascent.outcome == Outcome.NOT_FINITE:
@@ -41,6 +38,18 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
         f"The end point is no strict maximum: the objective is level along {what}. "
         "Components may coincide, or the data may not support so many parameters."
     )
+
+
+def _success(theta: Floats, fewest: float, layout: Layout) -> str:
+    message = "Converged."
+    if layout.estimates_df and (theta[:, TAIL] == 0).any():
+        message += " df is infinite: the tails are no heavier than normal ones."
+    if fewest < layout.fewest_rows:
+        message += (
+            f" Component {layout.k - 1} holds only {fewest:.1f} rows, which may be outliers, so the penalty "
+            "sets its scale."
+        )
+    return message
 
 
 def _collapse(found: Found, component: int, layout: Layout, penalised: bool) -> str:
