@@ -1,22 +1,30 @@
 """The distribution of the response given the covariates, for a set of rows."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.distributions import moments
+from estimix.distributions.mixed import mixture_log_tails, mixture_quantile
 from estimix.distributions.pointwise import log_density
 from estimix.distributions.sampling import draw
 from estimix.likelihood.layout import SKEW, TAIL, Layout
-from estimix.likelihood.parameters import softmax, user_table
+from estimix.likelihood.parameters import softmax
 from estimix.likelihood.sample import Sample
+
+CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 
 
 @dataclass(frozen=True)
 class Conditional:
-    """``location``, ``sigma`` and ``proportions`` are k x n; ``skew`` and ``df`` have k entries."""
+    """``location``, ``sigma`` and ``proportions`` are k x n; ``skew`` and ``df`` have k entries.
+
+    A part that is the same on every row is a read-only broadcast. A row of NaN gives NaN.
+    """
 
     location: Floats
     sigma: Floats
@@ -25,53 +33,152 @@ class Conditional:
     df: Floats
     index: pd.Index
 
-    def mean(self) -> Floats:
+    def take(self, rows: slice | Ints) -> "Conditional":
+        parts = (values[:, rows] for values in (self.location, self.sigma, self.proportions))
+        return Conditional(*parts, self.skew, self.df, self.index[rows])  # type: ignore[call-arg]
+
+    def chunks(self) -> Iterator[slice]:
+        return (slice(start, start + CHUNK_ROWS) for start in range(0, self.location.shape[1], CHUNK_ROWS))
+
+    def standard_means(self) -> Floats:
+        """How many sigmas each component's mean lies above its location."""
         if (self.df <= 1).any():
             raise ValueError(
                 f"The response has no mean, because df is {self.df.min():.3g}, and a mean needs df > 1. "
-                "Use a quantile, such as the median."
+                "Use the median() or quantile() of fit.distribution()."
             )
-        offsets = moments.mean(self.df, self.skew)[:, None]
-        return (self.proportions * (self.location + offsets * self.sigma)).sum(axis=0)
+        return moments.mean(self.df, self.skew) if self.skew.any() else np.zeros(len(self.df))
 
-    def log_joint(self, y: Floats) -> Floats:
+    def mean(self) -> Floats:
+        offsets = self.standard_means()
+        mean = np.einsum("jn,jn->n", self.proportions, self.location)
+        if offsets.any():
+            mean += np.einsum("j,jn,jn->n", offsets, self.proportions, self.sigma)
+        return mean
+
+    def variance(self) -> Floats:
+        """Within the components plus between them, which unlike E[y^2] - mean^2 cannot cancel."""
+        offsets, spreads = self.standard_means()[:, None], moments.variance(self.df, self.skew)[:, None]
+        out = self.mean()
+        if np.isinf(spreads).any():
+            return np.where(np.isnan(out), np.nan, np.inf)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for rows in self.chunks():
+                sigma = self.sigma[:, rows]
+                squares = spreads * sigma**2 + (self.location[:, rows] + offsets * sigma - out[rows]) ** 2
+                out[rows] = np.einsum("jn,jn->n", self.proportions[:, rows], squares)
+        return out
+
+    def log_joint(self, y: Floats, rows: slice = slice(None)) -> Floats:
         """The log of each component's proportion times its density, k x n."""
+        proportions = self.proportions[:, rows]
+        out = np.empty(proportions.shape)
         with np.errstate(divide="ignore"):
-            out = np.log(self.proportions)
-        for j, row in enumerate(out):
-            row += log_density(y, self.df[j], self.skew[j], self.location[j], self.sigma[j])
+            log_proportions = np.log(_unrepeated(proportions))
+        for j, sigma in enumerate(_unrepeated(self.sigma[:, rows])):
+            density = log_density(y[rows], self.df[j], self.skew[j], self.location[j, rows], sigma)
+            np.add(density, log_proportions[j], out=out[j])
+        return out
+
+    def log_density(self, y: Floats) -> Floats:
+        out = np.empty(len(y))
+        with np.errstate(divide="ignore"):
+            for rows in self.chunks():
+                joint = self.log_joint(y, rows)
+                top = np.maximum(joint.max(axis=0), -np.finfo(float).max)
+                out[rows] = top + np.log(np.exp(joint - top).sum(axis=0))
         return out
 
     def membership(self, y: Floats) -> Floats:
         """Each component's probability given the response, k x n."""
-        return softmax(self.log_joint(y), axis=0)
+        out = np.empty(self.location.shape)
+        with np.errstate(invalid="ignore"):
+            for rows in self.chunks():
+                out[:, rows] = softmax(self.log_joint(y, rows), axis=0)
+        return out
+
+    def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
+        """The logs of the probabilities below and above y."""
+        return mixture_log_tails(y, self.proportions.T, self.location.T, self.sigma.T, self.df, self.skew)
+
+    def quantile(self, probability: float) -> Floats:
+        return mixture_quantile(
+            probability, self.proportions.T, self.location.T, self.sigma.T, self.df, self.skew
+        )
+
+    def normal_scores(self, y: Floats) -> Floats:
+        """The standard normal values with y's tail probabilities. The smaller tail's log never underflows."""
+        below, above = self.log_tails(y)
+        scores = np.minimum(below, above)
+        below -= above
+        return np.copysign(special.ndtri_exp(scores, out=scores), below, out=scores)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        rows = np.arange(self.location.shape[1])
-        chosen = (rng.random(len(rows)) > self.proportions[:-1].cumsum(axis=0)).sum(axis=0)
-        errors = draw(rng, self.df[chosen], self.skew[chosen], len(rows))
-        return self.location[chosen, rows] + self.sigma[chosen, rows] * errors
+        out = np.empty(self.location.shape[1])
+        for rows in self.chunks():
+            part, bounds = out[rows], _unrepeated(self.proportions[:-1, rows]).cumsum(axis=0)
+            chosen = (rng.random(len(part)) > bounds).sum(axis=0)
+            for j, (location, sigma) in enumerate(
+                zip(self.location[:, rows], self.sigma[:, rows], strict=True)
+            ):
+                own = np.flatnonzero(chosen == j)
+                part[own] = location[own] + sigma[own] * draw(rng, self.df[j], self.skew[j], len(own))
+        return out
 
 
-def on_sample(theta: Floats, layout: Layout, sample: Sample, index: pd.Index) -> Conditional:
-    """The distribution on the rows of a whitened sample."""
-    linear = {part: theta[:, span] @ sample.matrix(part) for part, span in layout.span.items()}
-    linear["location"] = sample.baseline() + sample.unit * linear["location"]
-    return _from_predictors(linear, user_table(theta, layout, sample), index)
+def on_sample(
+    theta: Floats, layout: Layout, sample: Sample, index: pd.Index, rows: slice | Ints = slice(None)
+) -> Conditional:
+    """The distribution on rows of a whitened sample."""
+    coefficients = {part: theta[:, span] for part, span in layout.span.items()}
+    coefficients["location"] = sample.origin + sample.unit * coefficients["location"]
+    linear = {
+        part: own if sample.columns[part] is None else own @ sample.matrix(part)[:, rows]
+        for part, own in coefficients.items()
+    }
+    return _from_predictors(linear, theta, layout, index)
 
 
 def on_new_rows(
-    theta: Floats, layout: Layout, sample: Sample, matrices: dict[str, Floats], index: pd.Index
+    theta: Floats, layout: Layout, sample: Sample, matrices: Mapping[str, Floats], index: pd.Index
 ) -> Conditional:
-    """The distribution on rows in the user's own columns."""
-    linear = {
-        part: sample.bases[part].to_user(theta[:, span]) @ matrices[part].T
-        for part, span in layout.span.items()
-    }
-    return _from_predictors(linear, user_table(theta, layout, sample), index)
+    """The distribution on rows in the user's own columns. One missing value blanks its whole row."""
+    linear = {part: sample.bases[part].to_user(theta[:, span]) for part, span in layout.span.items()}
+    missing = np.zeros(len(index), dtype=bool)
+    for part in linear:
+        if part == "location" or sample.columns[part] is not None:
+            linear[part] = linear[part] @ matrices[part].T
+            missing |= np.isnan(linear[part][0])
+    if missing.any():
+        linear = {part: np.where(missing, np.nan, values) for part, values in linear.items()}
+    return _from_predictors(linear, theta, layout, index)
 
 
-def _from_predictors(linear: dict[str, Floats], table: Floats, index: pd.Index) -> Conditional:
-    sigma = np.exp(np.clip(linear["scale"] / 2, -700, 700))
-    proportions = softmax(linear["gate"], axis=0)
-    return Conditional(linear["location"], sigma, proportions, table[:, SKEW], table[:, TAIL], index)
+def repeated(conditional: Conditional, index: pd.Index) -> Conditional:
+    """One row's distribution, once for each entry of ``index``."""
+    names = ("location", "sigma", "proportions")
+    parts = {name: _across(getattr(conditional, name), len(index)) for name in names}
+    return replace(conditional, index=index, **parts)
+
+
+def _from_predictors(
+    linear: dict[str, Floats], theta: Floats, layout: Layout, index: pd.Index
+) -> Conditional:
+    """Each predictor is k x n, or k x 1 if it is constant."""
+    sigma = linear["scale"] / 2
+    np.exp(sigma.clip(-700, 700, out=sigma), out=sigma)
+    location, sigma, proportions = (
+        _across(values, len(index)) for values in (linear["location"], sigma, softmax(linear["gate"], axis=0))
+    )
+    with np.errstate(divide="ignore", over="ignore"):
+        df = 1 / theta[:, TAIL] if layout.estimates_df else np.full(layout.k, layout.df)
+    return Conditional(location, sigma, proportions, theta[:, SKEW].copy(), df, index)
+
+
+def _across(values: Floats, count: int) -> Floats:
+    return values if values.shape[1] == count else np.broadcast_to(values, (len(values), count))
+
+
+def _unrepeated(values: Floats) -> Floats:
+    """A broadcast part as the one column that it repeats."""
+    return values[:, :1] if values.strides[1] == 0 else values

@@ -59,7 +59,9 @@ def sections(layout: Layout) -> Sections:
             heading = heading[0].upper() + heading[1:]
         else:
             heading = (
-                f"All components: {heading}" if layout.tied_in_table[entry] else f"Component {component}: {heading}"
+                f"All components: {heading}"
+                if layout.tied_in_table[entry]
+                else f"Component {component}: {heading}"
             )
         label = name.partition("[")[0] if part == "shape" else name.partition(":")[2]
         groups.setdefault(heading, []).append((label, name))

@@ -4,25 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import Any, Self
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats
-from estimix.design import new_rows
+from estimix.aliases import Floats, Seed
 from estimix.likelihood import description
-from estimix.likelihood.conditional import Conditional, on_new_rows, on_sample
 from estimix.likelihood.layout import SKEW, TAIL, Layout
-from estimix.likelihood.matching import matching_order, renumbering
+from estimix.likelihood.matching import matching_order, order_by_membership, renumbered
 from estimix.likelihood.parameters import table_jacobian, user_table
+from estimix.likelihood.plotting import MixturePlots
+from estimix.likelihood.prediction import MixturePrediction
 from estimix.likelihood.solution import Solution
 from estimix.report.table import Sections
 from estimix.results.fit import Fit, LikelihoodFit
 
+if TYPE_CHECKING:
+    from estimix.likelihood.component_count import ComponentsTest
 
-class MixtureFit(LikelihoodFit):
+
+class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
     """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
 
     Attributes
@@ -37,7 +40,7 @@ class MixtureFit(LikelihoodFit):
 
     def __init__(self, model: Any, solution: Solution) -> None:
         layout: Layout = model.layout
-        self.solution, self._layout = solution, layout
+        self.solution, self._layout, self._kept = solution, layout, {}
         self._table = user_table(solution.theta, layout, model.sample)
         jacobian = table_jacobian(self._table, layout, model.sample)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -66,6 +69,17 @@ class MixtureFit(LikelihoodFit):
     def penalty(self) -> float:
         """The penalty at the estimates; 0 for plain maximum likelihood."""
         return self.loglik - self.objective
+
+    @property
+    def icl(self) -> float:
+        """BIC less twice the log-probability of the likeliest labels, which overlap lowers. Lower is better."""
+        if self.k == 1:
+            return self.bic
+        sample = self.model.sample
+        certainty = np.log(self._conditional().membership(self._response()).max(axis=0))
+        if sample.weights is not None:
+            certainty *= sample.weights[: sample.rows]
+        return self.bic - 2 * float(certainty.sum())
 
     @property
     def history(self) -> Floats:
@@ -126,43 +140,37 @@ class MixtureFit(LikelihoodFit):
         variances = self._variances[:, columns]
         return np.sqrt(np.where((self._layout.slots[:, columns] >= 0) & (variances >= 0), variances, np.nan))
 
-    @property
-    def sigma(self) -> pd.DataFrame:
-        """Each component's scale on each row, n x k. It is the standard deviation only for normal errors."""
-        return self._by_component(self._conditional().sigma)
-
-    @property
-    def membership(self) -> pd.DataFrame:
-        """The probability that each row belongs to each component, given its response, n x k."""
-        return self._by_component(self._conditional().membership(self._response()))
-
-    @property
-    def labels(self) -> pd.Series:
-        """Each row's most probable component."""
-        return self._by_row(self._conditional().log_joint(self._response()).argmax(axis=0), "component")
-
-    @property
-    def fitted(self) -> pd.Series:
-        """The conditional mean of each row used."""
-        return self._by_row(self._conditional().mean(), "fitted")
-
-    @property
-    def residuals(self) -> pd.Series:
-        """The response minus the conditional mean, for each row used."""
-        return self._by_row(self._response() - self._conditional().mean(), "residual")
-
-    def predict(self, new: Any = None, *, scale: Any = None, gate: Any = None) -> pd.Series:
-        """The conditional mean of the response. It needs df > 1.
+    def components_test(
+        self,
+        replications: int = 999,
+        *,
+        n_starts: int = 20,
+        seed: Seed = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> ComponentsTest:
+        """Test this fit's k components against k + 1, by the parametric bootstrap of the likelihood ratio.
 
         Parameters
         ----------
-        new : frame, dict or matrix, optional
-            The columns that the formulas use, or X. By default, the rows that were fitted.
-        scale, gate : matrix, optional
-            The new rows of these parts, if the model was given them as matrices.
+        replications : int
+            The number of responses to draw from this fit. No p-value can be under 1 / (replications + 1).
+        n_starts : int
+            Random starts for each fit, to the data and to each drawn response alike.
+        seed, executor, threads, batch_size, progress
+            As in ``estimix.study``. A seed gives the same result on any executor and any number of cores.
+
+        Returns
+        -------
+        ComponentsTest
+            With ``statistic``, ``pvalue``, ``statistics`` and the ``larger`` fit.
         """
-        conditional = self._conditional(new, scale, gate)
-        return pd.Series(conditional.mean(), index=conditional.index, name="mean")
+        from estimix.likelihood.component_count import compare_counts
+
+        options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
+        return compare_counts(self, replications, n_starts, seed, options)
 
     def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
         """This fit with its components numbered as in ``reference``, by the rows that they share.
@@ -174,38 +182,26 @@ class MixtureFit(LikelihoodFit):
         """
         if self.k == 1:
             return self
-        if isinstance(reference, Fit):
-            reference = dict(zip(reference.names, reference.estimates, strict=True))
-        old = self.solution
-        order = matching_order(old.theta, self._layout, self.model.sample, reference)
-        if (order == np.arange(self.k)).all():
+        theta, layout, sample = self.solution.theta, self._layout, self.model.sample
+        if not isinstance(reference, Fit):
+            order = matching_order(theta, layout, sample, _by_name(reference))
+        elif getattr(reference, "k", 1) != self.k:
+            raise ValueError(f"reference must have {self.k} components, as this fit has.")
+        elif self._shares_coordinates(reference):
+            order = order_by_membership(theta, reference.solution.theta, layout, sample)
+        else:
+            order = matching_order(theta, layout, sample, _by_name(reference.params))
+        if order.tolist() == list(range(self.k)):
             return self
-        matrix = renumbering(order, self._layout)
-        renumbered = replace(
-            old,
-            theta=(matrix @ old.theta.ravel()).reshape(old.theta.shape),
-            covariance=matrix @ old.covariance @ matrix.T,
-            proportions=old.proportions[order],
+        return type(self)(self.model, renumbered(self.solution, order, layout))
+
+    def _shares_coordinates(self, other: Fit) -> TypeGuard[MixtureFit]:
+        """Whether theta means the same in both, as in a fit and its bootstrap refits."""
+        return (
+            isinstance(other, MixtureFit)
+            and other._layout is self._layout
+            and other.model.sample.bases is self.model.sample.bases
         )
-        return type(self)(self.model, renumbered)
-
-    def _conditional(self, new: Any = None, scale: Any = None, gate: Any = None) -> Conditional:
-        theta, source, sample = self.solution.theta, self.model.source, self.model.sample
-        if new is not None:
-            matrices, index = new_rows(source.encoders, new, scale=scale, gate=gate)
-            return on_new_rows(theta, self._layout, sample, matrices, index)
-        if scale is not None or gate is not None:
-            raise ValueError("scale= and gate= describe new rows, so they need new as well.")
-        return on_sample(theta, self._layout, sample, source.index.view())
-
-    def _by_row(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(values, index=self.model.source.index.view(), name=name, copy=False)
-
-    def _by_component(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(values.T, index=self.model.source.index.view(), copy=False)
-
-    def _response(self) -> Floats:
-        return self.model.sample.response()
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None
@@ -235,3 +231,11 @@ class MixtureFit(LikelihoodFit):
 
     def _notes(self) -> list[str]:
         return description.notes(self.model, self._table)
+
+
+def _by_name(reference: Any) -> Mapping[str, float]:
+    if isinstance(reference, pd.Series):
+        return dict(reference.items())
+    if not isinstance(reference, Mapping):
+        raise TypeError(f"reference must be a fit, or values by name, not {type(reference).__name__}.")
+    return reference

@@ -1,15 +1,18 @@
 """Numbers a mixture's components to agree with another fit, or with known values."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 
+from estimix._core.density import log_density
 from estimix.aliases import Floats, Ints
-from estimix.likelihood.conditional import on_sample
-from estimix.likelihood.layout import Layout
-from estimix.likelihood.parameters import table_from_names, theta_from_names, user_table
+from estimix.likelihood.layout import SKEW, TAIL, Layout
+from estimix.likelihood.parameters import softmax, table_from_names, user_table
 from estimix.likelihood.sample import Sample
+from estimix.likelihood.solution import Solution
+from estimix.likelihood.source import spread_rows
 
 MOST_MATCHED_ROWS = 5_000
 
@@ -17,28 +20,77 @@ MOST_MATCHED_ROWS = 5_000
 def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Mapping[str, float]) -> Ints:
     """For each of the reference's components, the one of theta's that shares the most rows with it.
 
-    A reference without all its location coefficients assigns no rows, so its values are matched directly.
+    What the reference leaves out is taken to be the same in all its components. If it lacks some location
+    coefficients, or has only some of another part's, it assigns no rows, and its values are matched directly.
     """
-    wanted = table_from_names(reference, layout)
-    if np.isnan(wanted[:, layout.span["location"]]).any():
-        own = user_table(theta, layout, sample)
-        usable = np.isfinite(own).all(axis=0) & np.isfinite(wanted).any(axis=0)
-        own, wanted = own[:, usable], wanted[:, usable]
-        gaps = np.nan_to_num((wanted[:, None] - own) / (np.ptp(own, axis=0) + 1e-300), posinf=0, neginf=0)
-        return best_assignment(-np.abs(gaps).sum(axis=2))
-    if sample.rows > MOST_MATCHED_ROWS:
-        rows = np.linspace(0, sample.rows - 1, MOST_MATCHED_ROWS).astype(np.intp)
-        sample = sample.take(rows, None if sample.weights is None else sample.weights[rows])
-    y, index = sample.response(), pd.RangeIndex(sample.rows)
-    other = theta_from_names(reference, layout, sample)
-    theirs, ours = (on_sample(point, layout, sample, index).membership(y) for point in (other, theta))
+    wanted, parts = _read_reference(tuple((name, float(value)) for name, value in reference.items()), layout)
+    if "location" not in parts:
+        return _order_by_value(user_table(theta, layout, sample), wanted)
+    other = np.where(np.isnan(wanted), theta.sum(axis=0) / layout.k, wanted)
+    for part in parts:
+        other[:, layout.span[part]] = sample.bases[part].to_whitened(wanted[:, layout.span[part]])
+    if "gate" in parts and not layout.gated:
+        other[:, layout.span["gate"]] = np.log(wanted[:, layout.span["gate"]])
+    other[:, TAIL] = np.where(np.isnan(wanted[:, TAIL]), other[:, TAIL], 1 / wanted[:, TAIL])
+    return order_by_membership(theta, other, layout, sample)
+
+
+@lru_cache(maxsize=16)  # a study asks again for every replication
+def _read_reference(items: tuple[tuple[str, float], ...], layout: Layout) -> tuple[Floats, list[str]]:
+    """The user's table, with NaN where it is silent, and the parts given in full: none if one is half given."""
+    table = table_from_names(dict(items), layout)
+    gate = table[:, layout.span["gate"]]
+    if layout.gated and not np.isnan(gate[1:]).all():
+        gate[0] = 0
+    elif not layout.gated and np.isnan(gate).sum() == 1:
+        gate[np.isnan(gate)] = max(1 - np.nansum(gate), 1e-12)
+    given = {part: ~np.isnan(table[:, span]) for part, span in layout.span.items()}
+    if any(mask.any() and not mask.all() for mask in given.values()):
+        return table, []
+    return table, [part for part, mask in given.items() if mask.all()]
+
+
+def _order_by_value(own: Floats, wanted: Floats) -> Ints:
+    """Each parameter's gaps are measured against its spread over the components, so units do not matter."""
+    usable = np.isfinite(own).all(axis=0) & np.isfinite(wanted).any(axis=0)
+    own, wanted = own[:, usable], np.where(np.isfinite(wanted[:, usable]), wanted[:, usable], np.nan)
+    spread = np.maximum(np.ptp(own, axis=0), np.nanmax(wanted, axis=0) - np.nanmin(wanted, axis=0))
+    gaps = (wanted[:, None] - own) / np.where(spread > 0, spread, 1)
+    return best_assignment(-np.nansum(gaps**2, axis=2))
+
+
+def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sample) -> Ints:
+    """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
+    rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
+    with np.errstate(all="ignore"):
+        joint = _log_joint(np.concatenate([other, theta]), layout, sample, rows)
+        theirs, ours = softmax(joint.reshape(2, layout.k, -1), axis=1)
     if sample.weights is not None:
-        ours *= sample.weights[: sample.rows]
-    return best_assignment(np.nan_to_num(theirs @ ours.T))
+        ours *= sample.weights[: sample.rows][rows]
+    agreement = theirs @ ours.T
+    if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing
+        agreement = np.nan_to_num(theirs) @ np.nan_to_num(ours).T
+    return best_assignment(agreement)
+
+
+def _log_joint(components: Floats, layout: Layout, sample: Sample, rows: slice | Ints) -> Floats:
+    """Each component's logit plus log-density. Studies call this often, so it stays in whitened units."""
+    location, log_variance, joint = (
+        components[:, span] @ sample.matrix(part)[:, rows] for part, span in layout.span.items()
+    )
+    y, sigma = sample.y[: sample.rows][rows], np.exp((log_variance + sample.scale_offset) / 2)
+    for row, df, skew, own_location, own_sigma in zip(
+        joint, 1 / components[:, [TAIL]], components[:, [SKEW]], location, sigma, strict=True
+    ):
+        row += log_density(y, df, skew, own_location, own_sigma)
+    return joint
 
 
 def best_assignment(agreement: Floats) -> Ints:
     """The column for each row that makes the total agreement largest."""
+    favourites = agreement.argmax(axis=1)
+    if len(set(favourites.tolist())) == len(agreement):
+        return favourites
     from scipy.optimize import linear_sum_assignment  # slow to import, and a plain fit does not need it
 
     return linear_sum_assignment(agreement, maximize=True)[1]
@@ -50,3 +102,14 @@ def renumbering(order: Ints, layout: Layout) -> Floats:
     matrix = np.eye(size).reshape(layout.k, layout.width, size)[order]
     matrix[:, layout.span["gate"]] -= matrix[0, layout.span["gate"]].copy()
     return matrix.reshape(size, size)
+
+
+def renumbered(solution: Solution, order: Ints, layout: Layout) -> Solution:
+    """The same solution with component j taken from ``order[j]``."""
+    matrix = renumbering(order, layout)
+    return replace(
+        solution,
+        theta=(matrix @ solution.theta.ravel()).reshape(solution.theta.shape),
+        covariance=matrix @ solution.covariance @ matrix.T,
+        proportions=solution.proportions[order],
+    )

@@ -1,6 +1,7 @@
 """What a mixture keeps of its input besides the whitened numbers."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,20 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 
-MOST_SHOWN_ROWS = 20_000
+MOST_SHOWN_ROWS = 5_000
+
+
+def spread_rows(rows: int, most: int) -> slice | Ints:
+    """Every row, or one from each of ``most`` equal runs. A fixed stride could keep in step with the data."""
+    if rows <= most:
+        return slice(None)
+    edges = np.arange(most + 1) * rows // most
+    return edges[:-1] + (_places(most) * np.diff(edges)).astype(np.intp)
+
+
+@cache
+def _places(count: int) -> Floats:
+    return np.random.default_rng(0).random(count)
 
 
 @dataclass(frozen=True)
@@ -28,12 +42,12 @@ class Source:
     weighted: bool
     freq_weights: Floats | None
     cluster: Ints | None
-    shown: slice
+    shown: slice | Ints
     variables: dict[str, Any]
 
     @classmethod
     def of(cls, design: Design) -> "Source":
-        shown = slice(None, None, -(-design.n_rows // MOST_SHOWN_ROWS))
+        shown = spread_rows(design.n_rows, MOST_SHOWN_ROWS)
         return cls(
             response=design.response,
             encoders=design.encoders,
@@ -50,4 +64,5 @@ class Source:
 
     def resampled(self, count: int) -> "Source":
         """For a refit on ``count`` rows, each counted once."""
-        return replace(self, index=pd.RangeIndex(count), freq_weights=None, cluster=None, variables={})
+        index, shown = pd.RangeIndex(count), slice(MOST_SHOWN_ROWS)
+        return replace(self, index=index, freq_weights=None, cluster=None, shown=shown, variables={})

@@ -127,16 +127,18 @@ def _check_same_data(first: Any, second: Any) -> None:
             f"other: the fits have different data, with {first.nobs:,} and {second.nobs:,} observations. "
             "If a column of one model has missing values, drop those rows before fitting either."
         )
-    one, another = _sorted_response(first), _sorted_response(second)
-    if one is not None and another is not None and not np.array_equal(one, another):
+    if not _same_responses(first, second):
         raise ValueError("other: the fits have different data, as their responses differ.")
 
 
-def _sorted_response(fit: Any) -> Floats | None:
-    """The distinct responses and their counts, which the order of the rows cannot change."""
-    response = fit._response()
-    if response is None:
-        return None
-    distinct, codes = np.unique(response, return_inverse=True)
-    counts = np.bincount(codes, weights=fit.model.freq_weights)
-    return np.stack([distinct, counts])[:, counts > 0]
+def _same_responses(*fits: Any) -> bool:
+    """In any order of rows, and to rounding: a fit may rebuild its response from its own coordinates."""
+    steps = []
+    for fit in fits:
+        if (response := fit._response()) is None:
+            return True
+        order, counts = np.argsort(response), fit.model.freq_weights
+        steps.append((response[order], np.cumsum(np.ones(len(order)) if counts is None else counts[order])))
+    ranks = np.union1d(*(ends for _, ends in steps))
+    one, another = (values.take(np.searchsorted(ends, ranks), mode="clip") for values, ends in steps)
+    return bool(np.abs(one - another).max() <= 1e-13 * np.abs(one).max())
