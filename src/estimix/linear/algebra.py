@@ -6,8 +6,9 @@ from scipy.linalg import lapack
 from estimix.aliases import Floats
 
 EPSILON = float(np.finfo(np.float64).eps)
-# Variances are squares, so a length outside this range overflows or vanishes.
-SMALLEST_LENGTH, LARGEST_LENGTH = 1e-150, 1e150
+# Variances are squares, so lengths need this much room on either side not to overflow or vanish.
+SMALLEST_LENGTH, LARGEST_LENGTH = 1e-130, 1e130
+_OUT_OF_RANGE = "for variances to be held in floating point. Rescale it."
 
 
 def invert_upper(R: Floats) -> Floats:
@@ -28,21 +29,23 @@ def constant_column(matrix: Floats) -> int | None:
 
 
 def bandwidth_basis(R: Floats, matrix: Floats) -> Floats:
-    """Maps scores of the orthonormalised ``matrix`` back to its own, leaving out the intercept's as R does."""
+    """Maps scores of the orthonormalised ``matrix`` back to its own, less the intercept's, as R does."""
     intercept = constant_column(matrix)
     return R if intercept is None or len(R) == 1 else np.delete(R, intercept, axis=1)
 
 
-def is_rounding_error(residual_length: float, estimates: Floats, column_lengths: Floats) -> bool:
-    """Whether residuals are no larger than the rounding of the terms that cancel in them."""
-    return bool(residual_length <= 4 * EPSILON * (np.abs(estimates) @ column_lengths))
+def is_rounding_error(residual_length: float, terms: float) -> bool:
+    """Whether residuals are only the rounding of the fit's terms, which have this summed length."""
+    return residual_length <= 4 * EPSILON * terms
 
 
 def check_magnitudes(response: str, length: float, names: tuple[str, ...], reach: Floats) -> None:
-    """Refuses units in which variances cannot be held. ``reach`` is each error for each unit of ``length``."""
-    advice = "for its variance to be held in floating point. Rescale"
+    """Refuses units in which variances cannot be held.
+
+    ``length`` is the response's, and ``reach`` holds the lengths of the rows of the inverted factor.
+    """
     if not SMALLEST_LENGTH < length < LARGEST_LENGTH:
-        raise ValueError(f"The response {response!r} is too large or too small {advice} it.")
+        raise ValueError(f"The response {response!r} is too large or too small {_OUT_OF_RANGE}")
     for name, each in zip(names, reach.tolist(), strict=True):
         if not (SMALLEST_LENGTH < each < LARGEST_LENGTH and SMALLEST_LENGTH < each * length < LARGEST_LENGTH):
-            raise ValueError(f"The coefficient of {name!r} is too large or too small {advice} the column.")
+            raise ValueError(f"The column {name!r} is too large or too small {_OUT_OF_RANGE}")

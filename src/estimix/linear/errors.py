@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from estimix._core.least_squares import symmetrise
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice, check_count, check_flag
 from estimix.results.covariance import SERIAL_KINDS, meat, serial_meat
+
+MAX_LAGS = 1_000_000_000
 
 
 class Errors(NamedTuple):
@@ -72,7 +73,7 @@ def choose_errors(
     if lags is not None:
         if kind != "newey-west":
             raise ValueError(f"lags is for cov='newey-west', not {kind!r}. 'HAC' takes bandwidth.")
-        width = check_count("lags", lags, minimum=0)
+        width = check_count("lags", lags, minimum=0, maximum=MAX_LAGS)
     return Errors(kind, width, bool(prewhite))
 
 
@@ -99,14 +100,11 @@ class ErrorDetails:
     def _bootstrap_notes(self) -> list[str]:
         if self.cov_type not in SERIAL_KINDS:
             return []
-        return [
-            f"The bootstrap treats rows as independent, so unlike cov={self.cov_type!r} it ignores their order."
-        ]
+        return [f"Unlike cov={self.cov_type!r}, the bootstrap treats the rows as independent."]
 
 
 def sandwich(bread: Floats, middle: Floats) -> Floats:
     """``bread @ middle @ bread.T``, exactly symmetric, and with no variance rounded below zero."""
-    product = bread @ middle @ bread.T
-    product = (product + product.T) / 2
-    product.flat[:: len(product) + 1] = np.maximum(product.diagonal(), 0)
+    product = bread.dot(middle).dot(bread.T)
+    symmetrise(product)
     return product

@@ -13,11 +13,11 @@ from estimix.design.table import listed
 from estimix.linear import algebra, first_stage
 from estimix.linear.errors import Errors, sandwich
 from estimix.linear.gmm_fit import GMMFit, IVFit
-from estimix.linear.gmm_methods import Estimate, estimate
+from estimix.linear.gmm_methods import Estimate, estimate, unit_frame
 from estimix.linear.instruments import LinearConditions
 from estimix.linear.moment_function import MomentFunction
 from estimix.linear.nonlinear import NonlinearConditions
-from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution
+from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution, vanishing_errors
 from estimix.optimize.parameters import numbers
 
 
@@ -73,8 +73,7 @@ class LinearGMM(_GMM):
         factors, weighting, p = conditions.factors, conditions.weighting, len(conditions.names)
         is_perfect = algebra.is_rounding_error(
             math.sqrt(weighting.dot(conditions.origin_residuals, conditions.origin_residuals)),
-            conditions.origin,
-            factors.lengths / factors.weakest,
+            float(np.abs(conditions.origin) @ factors.lengths) / factors.weakest,
         )
         # Every weight matrix gives the same perfect fit, and none can be estimated from it.
         method = "2sls" if is_perfect else self.options.method
@@ -83,7 +82,11 @@ class LinearGMM(_GMM):
         rss = float(weighting.dot(residuals, residuals))
         if method == "2sls":
             found = self._as_two_stage(conditions, found, rss, is_perfect)
-        caution = PERFECT_FIT if is_perfect else first_stage.weakness(factors, design.nobs)
+        covariance = sandwich(factors.inverse, found.middle)
+        cautions = [
+            first_stage.weakness(factors, design.nobs),
+            vanishing_errors(conditions.names, covariance, factors.inverse, rss / design.nobs),
+        ]
         return IVFit(
             Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
             factors,
@@ -91,11 +94,11 @@ class LinearGMM(_GMM):
             model=self,
             names=conditions.names,
             estimates=conditions.coefficients(found.point),
-            covariance=sandwich(factors.inverse, found.middle),
+            covariance=covariance,
             nobs=design.nobs,
             df_resid=design.nobs - p,
             converged=not found.fault,
-            message=f"{found.fault} {caution}".strip(),
+            message=PERFECT_FIT if is_perfect else " ".join(filter(None, [found.fault, *cautions])),
         )
 
     def _first_whitener(self, conditions: LinearConditions) -> Floats:
@@ -112,7 +115,7 @@ class LinearGMM(_GMM):
         """Two-stage least squares has conventions of its own: Sargan's test, and n - k under "iid"."""
         nobs, p = self.design.nobs, len(found.point)
         if self.errors.kind == "iid":
-            root = algebra.invert_upper(np.linalg.qr(conditions.factors.correlations, mode="r"))
+            root = unit_frame(conditions.linearise(found.point), np.eye(conditions.n_moments))
             found = found._replace(middle=root @ root.T * (rss / (nobs - p)))
         if conditions.n_moments == p:
             return found
@@ -137,9 +140,10 @@ class NonlinearGMM(_GMM):
             first = np.eye(conditions.n_moments) if root is None else root
             found = estimate(conditions, method, self.errors, first, start)
             covariance = sandwich(found.frame, found.middle)
-            if not np.isfinite(covariance).all():
-                conditions.require_distinct(found.point)
-                found = found._replace(fault=found.fault or "The estimates' covariance is not finite.")
+            found = self._judge(conditions, found, covariance)
+            is_perfect = not found.fault and conditions.is_perfect(found.point)
+        if is_perfect and conditions.n_moments > len(start):
+            found = found._replace(j_stat=math.nan)
         return GMMFit(
             found,
             conditions.n_moments,
@@ -150,8 +154,20 @@ class NonlinearGMM(_GMM):
             nobs=self.design.nobs,
             df_resid=self.design.nobs - len(start),
             converged=not found.fault,
-            message=found.fault,
+            message=PERFECT_FIT if is_perfect else found.fault,
         )
+
+    def _judge(self, conditions: NonlinearConditions, found: Estimate, covariance: Floats) -> Estimate:
+        if found.fault:
+            conditions.require_distinct(found.point)
+            is_exact = conditions.n_moments == len(found.point)
+            return found._replace(j_stat=math.nan) if is_exact else found
+        reach = algebra.lengths(found.frame, axis=1)
+        if not np.isfinite(covariance).all() or reach.min() < algebra.SMALLEST_LENGTH:
+            return found._replace(
+                fault="The variances are out of floating-point range. Rescale the parameters."
+            )
+        return found
 
     def refit(self, fit: GMMFit, rows: Ints) -> GMMFit:
         model = NonlinearGMM(self.function.take(rows), self.resample(rows), self.errors, self.options)

@@ -38,10 +38,15 @@ class Factors:
 
         Q, self.R = np.linalg.qr(self.regressors)
         check_rank(self.R, X.names, "the model")
-        check_rank(whole, Z.names, "the instruments, which make the weight matrix singular,")
+        try:
+            check_rank(whole, Z.names, "the instruments")
+        except ValueError as error:
+            raise ValueError(f"The weight matrix is singular. {error}") from None
         self.inverse, self.correlations = algebra.invert_upper(self.R), Q[:q]
         self.lengths, reach = algebra.lengths(self.R), algebra.lengths(self.inverse, axis=1)
         algebra.check_magnitudes(design.response, float(algebra.lengths(self.response)), X.names, reach)
+        self.to_basis = algebra.invert_upper(self.instruments)
+        algebra.check_magnitudes(design.response, 1.0, Z.names, algebra.lengths(self.to_basis, axis=1))
         self.weakest = float(np.linalg.svd(self.correlations, compute_uv=False)[-1])
         if self.weakest < max(1e-10, 100 * algebra.EPSILON * (self.lengths * reach).max()):
             names = [X.names[j] for j in self.endogenous]
@@ -79,7 +84,7 @@ class LinearConditions:
         self.factors = factors = Factors(design, self.weighting)
         self.names, self.n_moments = design.blocks["location"].names, factors.q
         self.X, Z = design.blocks["location"].matrix, design.blocks["instruments"].matrix
-        self.basis = (algebra.invert_upper(factors.instruments).T @ Z.T).T
+        self.basis = (factors.to_basis.T @ Z.T).T
         bread = weighted_inverse(np.eye(factors.q), factors.correlations)
         self.origin = factors.inverse @ (bread @ factors.response[: factors.q])
         self.origin_residuals = design.y - self.X @ self.origin

@@ -4,20 +4,20 @@ import math
 
 import numpy as np
 
-from estimix._core.refinement import precise_residuals
+from estimix._core.least_squares import precise_residuals, scale_by_leverage, solve_factor
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.linear import algebra
 from estimix.linear.errors import Errors, sandwich
 from estimix.linear.ols_fit import OLSFit
-from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution, row_chunks
+from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution, row_chunks, vanishing_errors
 from estimix.linear.weighting import Weighting
 from estimix.results.covariance import meat
 
-LEVERAGE_POWERS = {"HC0": 0.0, "HC1": 0.0, "HC2": 0.5, "HC3": 1.0}
-# QR loses about as many digits as its input's terms cancel. Past three, they are won back.
-REFINE_FROM = 1e3
+LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, dividing each squared residual
+# QR loses about as many digits as its input's terms cancel. Past two, they are won back.
+REFINE_FROM = 100
 MAX_SIMULATED_ROWS = 100_000_000
 
 
@@ -30,18 +30,16 @@ class LeastSquares(DesignModel):
         weighting = Weighting.of(design.weights, design.freq_weights)
         augmented = triangular_factor([X, design.y], weighting.roots())
         check_rank(augmented, block.names, "the model")
-        R, inverse = augmented[:p, :p], algebra.invert_upper(augmented[:p, :p])
-        lengths, reach = algebra.lengths(augmented), algebra.lengths(inverse, axis=1)
-        algebra.check_magnitudes(design.response, float(lengths[p]), block.names, reach)
+        inverse, estimates, reach, cancellation, terms = solve_factor(augmented)
+        R, response = augmented[:p, :p], augmented[:, p].tolist()
+        algebra.check_magnitudes(design.response, math.hypot(*response), block.names, reach)
 
-        estimates = inverse @ augmented[:p, p]
-        cancellation = float((lengths[:p] * reach).max())
-        if cancellation > REFINE_FROM or lengths[p] > REFINE_FROM * augmented[p, p]:
+        if cancellation > REFINE_FROM or terms > REFINE_FROM * response[p]:
             estimates, residuals = _refine(X, design.y, estimates, inverse, weighting)
         else:
             residuals = design.y - X @ estimates
         rss = float(weighting.dot(residuals, residuals))
-        is_perfect = algebra.is_rounding_error(math.sqrt(rss), estimates, lengths[:p])
+        is_perfect = algebra.is_rounding_error(math.sqrt(rss), terms)
 
         df_resid, width, message = design.nobs - p, None, ""
         if self.errors.kind == "classical":
@@ -51,13 +49,16 @@ class LeastSquares(DesignModel):
         else:
             middle, width = self._correlated(R, inverse, residuals, weighting)
         middle *= _small_sample_factor(self.errors.kind, design.nobs, df_resid)
+        covariance = sandwich(inverse, middle)
+        if self.cluster is not None:
+            message = vanishing_errors(block.names, covariance, inverse, rss / df_resid)
         return OLSFit(
             Solution(weighting, R, inverse, middle, residuals, rss, is_perfect),
             width,
             model=self,
             names=block.names,
             estimates=estimates,
-            covariance=sandwich(inverse, middle),
+            covariance=covariance,
             nobs=design.nobs,
             df_resid=df_resid,
             message=PERFECT_FIT if is_perfect else message,
@@ -68,19 +69,18 @@ class LeastSquares(DesignModel):
     ) -> tuple[Floats, str]:
         """The meat of HC0 to HC3, a chunk of rows at a time, and a caution if a row has leverage one."""
         X, kind = self.design.blocks["location"].matrix, self.errors.kind
-        factors, counts, power = weighting.weigh(residuals), weighting.counts, LEVERAGE_POWERS[kind]
+        factors, power = weighting.weigh(residuals), LEVERAGE_POWERS[kind]
         nearly_one = 1 - max(1e-11, 100 * algebra.EPSILON * cancellation)
-        total, caution = 0, ""
+        total, caution = np.zeros(inverse.shape), ""
         for rows in row_chunks(X):
-            basis = inverse.T @ X[rows].T
-            leverage = np.einsum("ij,ij->j", basis, basis)
-            if weighting.relative is not None:
-                leverage *= weighting.relative[rows]
-            if leverage[highest := leverage.argmax()] > nearly_one:
+            scores = inverse.T @ X[rows].T
+            highest, leverage = scale_by_leverage(
+                scores, factors[rows], _part(weighting.relative, rows), power
+            )
+            if leverage > nearly_one:
                 caution = self._leverage_caution(rows.start + highest)
-            basis *= factors[rows] / (1 - leverage) ** power if power else factors[rows]
-            total = total + meat(basis.T, "robust", freq_weights=None if counts is None else counts[rows])
-        return total, caution  # type: ignore[return-value]
+            total += meat(scores.T, "robust", freq_weights=_part(weighting.counts, rows))
+        return total, caution
 
     def _leverage_caution(self, row: int) -> str:
         kind, label = self.errors.kind, self.design.index[row]
@@ -121,6 +121,10 @@ class LeastSquares(DesignModel):
             raise ValueError("A perfect fit has no profile likelihood.")
         distance = (value - fit._estimates[j]) / algebra.lengths(solution.inverse[j])
         return fit.loglik - fit.nobs / 2 * math.log1p(distance**2 / solution.rss), None, True
+
+
+def _part(values: Floats | None, rows: slice) -> Floats | None:
+    return None if values is None else values[rows]
 
 
 def _classical_fit(design: Design) -> OLSFit:

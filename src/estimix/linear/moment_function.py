@@ -9,11 +9,10 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
-from estimix.design.selection import Selection
-from estimix.design.table import Rows, Table, is_table
-from estimix.design.weights import RowOptions
+from estimix.design.function_rows import read_row_options
 from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import numbers
+from estimix.optimize.user_function import private_copy
 from estimix.parallel.shipping import Parcel
 
 MAX_MOMENTS = 5_000
@@ -26,15 +25,15 @@ class MomentFunction:
     """
 
     def __init__(self, moments: Callable[..., Any], data: Any, names: tuple[str, ...], start: Floats) -> None:
-        self._parcel, self._data, self.names = Parcel(moments), copy.deepcopy(data), names
+        self._parcel, self._data, self.names = Parcel(moments), private_copy(data), names
         self.rows: Ints | None = None
         with np.errstate(all="ignore"):
             returned = moments(start.copy(), self._data)
         self.shape = n, q = _as_matrix(returned).shape
         if q > MAX_MOMENTS or q >= n:
             raise ValueError(
-                f"moments returned {n:,} rows and {q:,} columns. It must return a row for each observation and "
-                f"a column for each moment, with more rows than columns and at most {MAX_MOMENTS:,} columns."
+                f"moments returned {n:,} rows and {q:,} columns. It must return a row for each observation "
+                f"and a column for each moment: more rows than columns, and at most {MAX_MOMENTS:,} columns."
             )
         labels = returned.columns if isinstance(returned, pd.DataFrame) else (f"m{j}" for j in range(q))
         self.moment_names = tuple(map(str, labels))
@@ -55,23 +54,8 @@ class MomentFunction:
 
     def read_row_options(self, **given: Any) -> Design:
         """The weights and clusters, in a design with no columns. Rows that lack one are no longer used."""
-        n = self.shape[0]
-        by_name = any(isinstance(value, str) for value in given.values())
-        table = Table(self._data, "data") if by_name and is_table(self._data) else None
-        is_aligned = isinstance(self._data, pd.DataFrame | pd.Series) and len(self._data) == n
-        options = RowOptions(given, Rows(n, self._data.index if is_aligned else None, "moments"), table)
-        selection = Selection(n)
-        options.drop_missing(selection)
-        if (n_complete := selection.n_rows) == 0:
-            raise ValueError(
-                f"No rows are left: every one has a missing value in {', '.join(options.values)}."
-            )
-        options.drop_weightless(selection)
-        design = Design(np.zeros(selection.n_rows), "moments", {}, None, None)
-        design.n_dropped, design.n_zero_weight = n - n_complete, n_complete - selection.n_rows
-        options.attach(design, selection)
-        self.rows = None if selection.keep is None else np.flatnonzero(selection.keep)
-        return design.owned()
+        design, self.rows = read_row_options(self._data, self.shape[0], "moments", **given)
+        return design
 
     def require_finite(self, start: Floats) -> None:
         with np.errstate(all="ignore"):

@@ -1,6 +1,8 @@
 """The moment conditions of a user's function, and the checked search for their minimum."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -12,15 +14,17 @@ from estimix.design.table import listed
 from estimix.linear.algebra import EPSILON, invert_upper, lengths
 from estimix.linear.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
 from estimix.linear.errors import Errors
-from estimix.linear.gmm_methods import NEGLIGIBLE, SETTLED, unit_frame
+from estimix.linear.gmm_methods import NEGLIGIBLE, SETTLED, fixed_directions, unit_frame
 from estimix.linear.moment_function import MomentFunction
 from estimix.linear.weighting import Weighting
 from estimix.optimize.derivatives import jacobian
-from estimix.optimize.minimize import minimize
+from estimix.optimize.lines import FIRST_STEP
+from estimix.optimize.minimize import Minimum, minimize
 
 WELL_CONDITIONED = 1e3  # a worse Jacobian is measured again, along directions that it has orthogonalised
 UNIDENTIFIED = 1e11  # parameters this nearly collinear cannot be told apart by differences
 PROBE = 1e-3  # the step, in standard errors, over which the moments must follow their Jacobian
+NEARBY = 3  # standard errors
 NO_ROOT = "The moments cannot all be brought to zero from this start. They may have no solution; try another."
 
 
@@ -38,7 +42,7 @@ class NonlinearConditions:
         return self._row_weights @ self.function(point)
 
     def spread(self, point: Floats, errors: Errors) -> Spread:
-        scores, R, fault = self._scores(point)
+        scores, R, fault = self._scores(self.function(point))
         inverse, names = invert_upper(R), self.function.moment_names
         spread = spread_of_rows((inverse.T @ scores.T).T, errors, self.weighting, self.cluster, R, R, names)
         whitener = None if fault or spread.inverse_root is None else spread.inverse_root @ inverse.T
@@ -49,12 +53,17 @@ class NonlinearConditions:
 
     def require_distinct(self, point: Floats) -> None:
         """Refuses moments that repeat each other, which is one reason for a fit to be unidentified."""
-        if fault := self._scores(point)[2]:
+        if self.linearise(point).fault and (fault := self._scores(self.function(point))[2]):
             raise ValueError(f"The weight matrix is singular, and the model is not identified. {fault}")
 
-    def _scores(self, point: Floats) -> tuple[Floats, Floats, str]:
+    def is_perfect(self, point: Floats) -> bool:
+        """Whether the moments vary between rows by no more than the parameters' rounding moves them."""
+        local = self.linearise(point)
+        return not local.fault and (_rounding(point, local) > 1 or not self.function(point).any())
+
+    def _scores(self, rows: Floats) -> tuple[Floats, Floats, str]:
         """The weighted rows, and an invertible R that makes them orthonormal unless they are collinear."""
-        scores, counts = self.weighting.weigh(self.function(point).T).T, self.weighting.counts
+        scores, counts = self.weighting.weigh(rows.T).T, self.weighting.counts
         R = triangular_factor([scores], None if counts is None else np.sqrt(counts))
         try:
             check_rank(R, self.function.moment_names, "the moments")
@@ -69,29 +78,41 @@ class NonlinearConditions:
         return self._latest[1]
 
     def _linearise(self, point: Floats) -> Local:
-        scaling, frame = invert_upper(self._scores(point)[1]).T, np.eye(len(point))
-        local = Local(self.total(point), jacobian(self.total, point), frame, scaling)
+        rows, frame = self.function(point).copy(), np.eye(len(point))
+        slopes = jacobian(self.total, point)
+        scaling = self._scaling(rows, np.abs(slopes) @ np.abs(point))
+        local = Local(self._row_weights @ rows, slopes, frame, scaling)
         for _ in range(5):
-            R = np.linalg.qr(scaling @ local.jacobian, mode="r")
+            R = triangular_factor([scaling @ local.jacobian])
             if not np.isfinite(R).all() or not lengths(R).all():
                 lost = ~np.isfinite(local.jacobian).all(axis=0) | ~local.jacobian.any(axis=0)
                 return self._unidentified(local, frame[:, lost].any(axis=1))
             # A pivot lost to rounding still needs a finite direction to be measured along.
-            R.flat[:: len(R) + 1] = np.copysign(
-                np.maximum(np.abs(R.diagonal()), 1e-9 * lengths(R)), R.diagonal()
-            )
+            pivots = np.maximum(np.abs(R.diagonal()), 1e-9 * lengths(R))
+            np.fill_diagonal(R, np.copysign(pivots, R.diagonal()))
             inverse = invert_upper(R)
             frame = local.frame @ inverse
             if (lengths(inverse, axis=1) * lengths(R)).max() < WELL_CONDITIONED:
                 return self._confirmed(point, local._replace(jacobian=local.jacobian @ inverse, frame=frame))
             if _collinearity(frame).max() > UNIDENTIFIED:
                 break
-            local = local._replace(jacobian=self._jacobian_along(point, frame), frame=frame)
+            local = local._replace(jacobian=self._jacobian_along(point, frame, scaling), frame=frame)
         collinearity = _collinearity(frame)
         return self._unidentified(local, collinearity > 1e-3 * collinearity.max())
 
-    def _jacobian_along(self, point: Floats, frame: Floats) -> Floats:
-        return jacobian(lambda t: self.total(point + frame @ t), np.zeros(len(point)))
+    def _scaling(self, rows: Floats, terms: Floats) -> Floats:
+        """Orthonormalises the moments. One that is the same in every row is measured by its ``terms``."""
+        R, is_fixed = self._scores(rows)[1], rows[0] == rows[-1]
+        is_fixed[is_fixed] = (rows[:, is_fixed] == rows[0, is_fixed]).all(axis=0)
+        if is_fixed.any():
+            return np.diag(1 / np.where(is_fixed, np.where(terms > 0, terms / 100, 1), lengths(R)))
+        return invert_upper(R).T
+
+    def _jacobian_along(self, point: Floats, frame: Floats, scaling: Floats) -> Floats:
+        """Differences of the orthonormalised moments, over steps that swamp the point's rounding."""
+        stretch = 0.25 / FIRST_STEP
+        slopes = jacobian(lambda t: scaling @ self.total(point + frame @ t * stretch), np.zeros(len(point)))
+        return invert_upper(scaling.T).T @ slopes / stretch
 
     def _confirmed(self, point: Floats, local: Local) -> Local:
         """``local``, unless its Jacobian is noise, or too near zero to describe even a small step."""
@@ -103,7 +124,7 @@ class NonlinearConditions:
                 return self._unidentified(local, shares > 1e-3 * shares.max())
         return local
 
-    def _unidentified(self, local: Local, blamed: np.ndarray) -> Local:
+    def _unidentified(self, local: Local, blamed: Any) -> Local:
         names = [name for name, is_blamed in zip(self.names, blamed, strict=True) if is_blamed] or self.names
         fault = (
             f"The model is not identified here: the moments do not determine {listed(names)}, or are not "
@@ -114,25 +135,55 @@ class NonlinearConditions:
     def minimise(self, whitener: Floats, start: Floats) -> Found:
         if self.n_moments == len(start):
             return self._solve(start)
-        point = self._approach(whitener, start)
-        if self._is_straight(point):
-            found = self._gauss_newton(whitener, point)
-            if not found.fault:
-                return found
-        local = self.linearise(point)
-        if not local.fault:
-            # One unit of the criterion's own noise is taken as the scale, so that units cannot matter.
-            whitener = whitener / np.linalg.norm(whitener @ local.jacobian, ord=-2)
-            found = self._descend(whitener, point, unit_frame(local, whitener), "newton")
-            if not found.fault:
-                return found
-            if self._distance(whitener, point) < _rounding(point, local) > NEGLIGIBLE:
-                return Found(point)  # a perfect fit, whose criterion is all rounding error
-        return self._search(whitener, start)
+        found = self._descend(whitener, start)
+        if found.fault:
+            # Uneven weights can lead a search astray where even ones lead it near the minimum.
+            found = self._descend(whitener, self._approach(self._even_weights(start), start))
+        return self._search(whitener, start) if found.fault else found
+
+    def _even_weights(self, point: Floats) -> Floats:
+        return np.diag(1 / lengths(self._scores(self.function(point))[1]))
+
+    def _descend(self, whitener: Floats, start: Floats) -> Found:
+        point, centre = self._short_step(whitener, start), start
+        if point is None:
+            point = centre = self._approach(whitener, start)
+        local = self.linearise(centre)
+        if local.fault:
+            return Found(point, local.fault)
+        singular = np.linalg.svd(whitener @ local.jacobian, compute_uv=False)
+        # Rescaled so that a unit change of the criterion is a standard error or less.
+        whitener = whitener / max(singular[-1], EPSILON * singular[0])
+        if self._is_straight(centre):
+            return self._gauss_newton(whitener, point)
+        if singular[0] > WELL_CONDITIONED * singular[-1] or _rounding(point, local) > SETTLED:
+            return self._follow_valley(whitener, point, local)
+        return self._newton(whitener, point, local)
+
+    def _short_step(self, whitener: Floats, start: Floats) -> Floats | None:
+        """One Gauss-Newton step, if it is short and pays, as is usual when only the weights are new."""
+        if self._latest is None or (local := self.linearise(start)).fault:
+            return None
+        step = _step(whitener, local)
+        if not np.linalg.norm(step) < NEARBY:
+            return None
+        point = start + local.frame @ step
+        return point if self._criterion(whitener, point) <= self._criterion(whitener, start) else None
+
+    def _follow_valley(self, whitener: Floats, point: Floats, local: Local) -> Found:
+        """For a criterion that is noisy, or that uneven weights make a narrow, curved valley.
+
+        Gauss-Newton steps need no second differences, and cut across the curve. Saddles and maxima repel
+        them, so a point that they settle on from a random start is a minimum.
+        """
+        found = self._gauss_newton(whitener, point + local.frame @ fixed_directions(len(point))[0] / 10)
+        slack = NEGLIGIBLE * np.linalg.norm(whitener @ local.jacobian)
+        before, after = (math.sqrt(self._criterion(whitener, x)) for x in (point, found.point))
+        return found if not found.fault and after <= before + slack else self._newton(whitener, point, local)
 
     def _solve(self, start: Floats) -> Found:
         """With as many moments as parameters the weights are free, and are chosen to remove the units."""
-        whitener = np.diag(1 / lengths(self._scores(start)[1]))
+        whitener = self._even_weights(start)
         found = self._gauss_newton(None, self._approach(whitener, start))
         if found.fault:
             found = self._gauss_newton(None, self._search(whitener, start).point)
@@ -146,16 +197,26 @@ class NonlinearConditions:
             return start
         units = size / lengths(slopes)
         units = np.where(np.isfinite(units) & (units > 0), units, np.maximum(np.abs(start), 1))
+        # Short first steps keep a parameter from jumping across zero, or a pole, into another basin.
+        caution = np.where(start == 0, 1, np.clip(np.abs(start) / 2 / units, 1e-6, 1))
+        units = units * caution
 
-        def residuals(t: Floats) -> Floats:
+        @functools.lru_cache(maxsize=1)  # differences start from the point just evaluated
+        def evaluate(t: tuple[float, ...]) -> Floats:
             return whitener @ self.total(start + units * t) / size
 
+        def residuals(t: Floats) -> Floats:
+            return evaluate(tuple(t))
+
         def finite_slopes(t: Floats) -> Floats:
-            known = slopes * units / size if not t.any() else optimize.approx_fprime(t, residuals)
+            steps = 1e-6 * np.maximum(np.abs(t), 1)
+            known = optimize.approx_fprime(t, residuals, steps) if t.any() else slopes * units / size
             return np.nan_to_num(np.atleast_2d(known), posinf=0, neginf=0)
 
+        enough = min(1e-5, caution.min() / 100)  # of relative gain; a cautious first step gains little
+        origin = np.zeros(len(start))
         found = optimize.least_squares(
-            residuals, np.zeros(len(start)), finite_slopes, gtol=1e-12, max_nfev=200
+            residuals, origin, finite_slopes, ftol=enough, gtol=1e-12, max_nfev=200
         )
         return start + units * found.x
 
@@ -165,11 +226,8 @@ class NonlinearConditions:
         for _ in range(50):
             local = self.linearise(point)
             if local.fault:
-                return Found(point, local.fault)
-            step = (
-                -weighted_inverse(local.scaling if whitener is None else whitener, local.jacobian)
-                @ local.total
-            )
+                break
+            step = _step(local.scaling if whitener is None else whitener, local)
             size, noise = float(np.linalg.norm(step)), _rounding(point, local)
             if size < SETTLED + noise or last / 2 <= size < NEGLIGIBLE + 10 * noise:
                 return Found(point)
@@ -179,17 +237,11 @@ class NonlinearConditions:
             point, last = trial, size
         return Found(point, NO_ROOT)
 
-    def _distance(self, whitener: Floats, point: Floats) -> float:
-        local = self.linearise(point)
-        return float(np.linalg.norm(weighted_inverse(whitener, local.jacobian) @ local.total))
-
     def _is_straight(self, point: Floats) -> bool:
         """Whether the moments are linear here, so that a stationary point of the criterion is its minimum."""
         local = self.linearise(point)
-        if local.fault:
-            return False
         tolerance = 1e-7 * (1 + np.linalg.norm(local.scaling @ local.total)) + 10 * _rounding(point, local)
-        for t in np.random.default_rng(0).normal(size=(2, len(point))):
+        for t in fixed_directions(len(point)):
             step = local.frame @ t
             bend = self.total(point + step) + self.total(point - step) - 2 * local.total
             if not np.linalg.norm(local.scaling @ bend) < tolerance:
@@ -199,20 +251,35 @@ class NonlinearConditions:
     def _search(self, whitener: Floats, start: Floats) -> Found:
         """The slower, more careful search, for when steps by the Jacobian have failed."""
         found = minimize(lambda x: self._criterion(whitener, x), start, names=self.names)
-        return Found(found.x, "" if found.converged else found.message)
+        return self._verdict(whitener, found.x, found)
 
-    def _descend(self, whitener: Floats, point: Floats, frame: Floats, method: str) -> Found:
+    def _newton(self, whitener: Floats, point: Floats, local: Local) -> Found:
+        frame = unit_frame(local, whitener)
         found = minimize(
             lambda t: self._criterion(whitener, point + frame @ t),
             np.zeros(len(point)),
-            method=method,
+            method="newton",
             names=self.names,
         )
-        return Found(point + frame @ found.x, "" if found.converged else found.message)
+        return self._verdict(whitener, point + frame @ found.x, found)
+
+    def _verdict(self, whitener: Floats, point: Floats, found: Minimum) -> Found:
+        """The criterion's values can hide a lightly weighted moment, so the Jacobian must agree as well."""
+        if not found.converged:
+            return Found(point, found.message)
+        local = self.linearise(point)
+        if local.fault or np.linalg.norm(_step(whitener, local)) < PROBE + _rounding(point, local):
+            return Found(point, local.fault)
+        return Found(point, "The search stopped where the moments' Jacobian shows that there is no minimum.")
 
     def _criterion(self, whitener: Floats, point: Floats) -> float:
         whitened = whitener @ self.total(point)
         return float(whitened @ whitened)
+
+
+def _step(whitener: Floats, local: Local) -> Floats:
+    """The Gauss-Newton step in the local frame, whose unit is about a standard error."""
+    return -weighted_inverse(whitener, local.jacobian) @ local.total
 
 
 def _collinearity(frame: Floats) -> Floats:

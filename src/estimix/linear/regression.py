@@ -1,7 +1,7 @@
 """What a linear regression offers however it was estimated: fitted values, R-squared and prediction."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,13 +10,14 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
+from estimix.design.table import listed
 from estimix.linear.algebra import constant_column
 from estimix.linear.errors import Errors
 from estimix.linear.weighting import Weighting, resampled_clusters
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.regression import RowValues
 
-PERFECT_FIT = "The fit is perfect: the residuals are only rounding error, so errors and tests say nothing about sampling."
+PERFECT_FIT = "The fit is perfect: its residuals are only rounding, so errors and tests mean nothing."
 CELLS_PER_CHUNK = 32_768  # rows times columns that stay in cache between the steps of a pass
 
 
@@ -46,9 +47,21 @@ def require_spare_rows(design: Design) -> None:
     design.require_rows(p)
     if design.nobs == p:
         raise ValueError(
-            f"The model for {design.response!r} has as many parameters as rows ({p:,}), so it fits perfectly "
-            "and leaves no degrees of freedom for standard errors."
+            f"The model for {design.response!r} has as many parameters as rows ({p:,}), so it fits "
+            "perfectly and leaves no degrees of freedom for standard errors."
         )
+
+
+def vanishing_errors(names: Sequence[str], covariance: Floats, inverse: Floats, variance: float) -> str:
+    """A caution if robust errors are mere rounding beside the classical ones, or ''."""
+    is_zero = covariance.diagonal() < 1e-14 * variance * np.sum(inverse**2, axis=1)
+    if not is_zero.any():
+        return ""
+    blamed = listed(np.array(names)[is_zero].tolist())
+    return (
+        f"The errors of {blamed} are zero by construction and mean nothing: "
+        "the model fits exactly the sums of the clusters, or the rows, that they depend on."
+    )
 
 
 def dropped_facts(design: Design) -> list[tuple[str, Any]]:
@@ -57,7 +70,7 @@ def dropped_facts(design: Design) -> list[tuple[str, Any]]:
 
 
 class DesignModel:
-    """A design and a choice of errors: the part of `estimix.results.model.Model` that ols and gmm share."""
+    """A design and a choice of errors: what ols and gmm share of `estimix.results.model.Model`."""
 
     def __init__(self, design: Design, errors: Errors) -> None:
         self.design, self.errors = design, errors

@@ -27,6 +27,8 @@ class Weighting(NamedTuple):
         largest = weights.max()  # divided out first, so that the mean cannot overflow
         unit = float(largest * np.average(weights / largest, weights=freq_weights))
         relative = weights / unit
+        if not relative.all():
+            raise ValueError("weights span too wide a range to be compared. Set the smallest to zero.")
         return cls(
             relative, freq_weights, relative if freq_weights is None else relative * freq_weights, unit
         )
@@ -40,7 +42,7 @@ class Weighting(NamedTuple):
 
     def dot(self, first: Floats, second: Floats) -> Floats:
         """The weighted sum over rows of a vector times a vector or matrix."""
-        return (first if self.total is None else first * self.total) @ second
+        return (first if self.total is None else first * self.total).dot(second)
 
     def squares_about_mean(self, values: Floats) -> float:
         centred = values - np.average(values, weights=self.total)

@@ -53,7 +53,7 @@ def count_clusters(cluster: Ints, freq_weights: Floats | None = None) -> int:
 def cluster_sums(scores: Floats, cluster: Ints, freq_weights: Floats | None = None) -> Floats:
     """The rows of ``scores`` added up within each cluster."""
     columns = scores.T if freq_weights is None else (column * freq_weights for column in scores.T)
-    return np.array([np.bincount(cluster, column) for column in columns]).T
+    return np.array([np.bincount(cluster, column) for column in columns], dtype=np.float64).T
 
 
 def serial_meat(
@@ -106,8 +106,6 @@ def _repeat_rows(scores: Floats, counts: Floats) -> Floats:
             f"freq_weights stand for {cells:,.0f} scores in time order, past the limit of "
             f"{MAX_REPEATED_CELLS:,} for autocorrelation-robust errors."
         )
-    if (counts % 1).any():
-        raise ValueError("freq_weights must be whole numbers for autocorrelation-robust errors.")
     return np.repeat(scores.T, counts.astype(np.intp), axis=1).T
 
 
