@@ -70,8 +70,9 @@ def _beale(x):
     return [1.5, 2.25, 2.625] - x[0] * (1 - x[1] ** np.arange(1, 4))
 
 
-def _jennrich_sampson(x, i=tuple(range(1, 11))):
-    return 2 + 2 * np.array(i) - np.exp(np.outer(i, x)).sum(axis=1)
+def _jennrich_sampson(x):
+    i = np.arange(1, 11)
+    return 2 + 2 * i - np.exp(np.outer(i, x)).sum(axis=1)
 
 
 def _gulf(x):
@@ -146,6 +147,7 @@ EASY = [
     Problem("parabola", lambda x: (x[0] - 2) ** 2 + 1, [0]),
     Problem("sphere, 2", squares(lambda x: x - [1, 2]), [0, 0]),
     Problem("sphere, 10", squares(lambda x: x - np.arange(10)), [1] * 10),
+    Problem("sphere at zero, 5", lambda x: x @ x, [1] * 5),
     Problem("Booth", squares(lambda x: [x[0] + 2 * x[1] - 7, 2 * x[0] + x[1] - 5]), [0, 0]),
     Problem("quadratic, 5", _bowl(5), [0] * 5),
     Problem("quadratic, 30", _bowl(30), [0] * 30),

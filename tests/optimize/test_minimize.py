@@ -41,7 +41,8 @@ def test_known_minima(problem):
     found = solve(problem)
     assert found.converged
     if problem.answer:
-        assert_allclose(found.x, problem.answer, rtol=1e-5, atol=1e-7)
+        zero = np.equal(problem.answer, 0)
+        assert_allclose(found.x + zero, problem.answer + zero, rtol=1e-6 if found.smooth else 1e-5)
     if problem.values:
         assert np.isclose(found.value, problem.values, rtol=1e-5, atol=1e-8).any()
 

@@ -25,7 +25,7 @@ def covariance(model: FunctionModel, found: Minimum) -> tuple[Floats, str]:
     x, (lower, upper) = found.x, model.bounds
     matrix = np.full((len(x), len(x)), np.nan)
     matrix[lower == upper] = matrix[:, lower == upper] = 0
-    free = np.flatnonzero((x > lower) & (x < upper))
+    free = model.bounds.inside(x)
     if not found.converged or not free.size:
         return matrix, ""
     with np.errstate(all="ignore"):
@@ -35,7 +35,7 @@ def covariance(model: FunctionModel, found: Minimum) -> tuple[Floats, str]:
         bread = _inverse(spread if model.cov == "opg" else information)
         if bread is None:
             return matrix, _NO_SCORES if model.cov == "opg" else _NO_CURVATURE
-        inner = bread if model.cov in ("hessian", "opg") else bread @ spread @ bread
+        inner = bread if spread is None or model.cov == "opg" else bread @ spread @ bread
         block = steps[:, free].T @ inner @ steps[:, free]
     if not np.isfinite(block).all():
         return matrix, _NO_SCORES

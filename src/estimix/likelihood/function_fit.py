@@ -36,7 +36,7 @@ class FunctionFit(LikelihoodFit):
         lower, upper = model.bounds
         is_fixed, names = lower == upper, np.array(model.names, dtype=object)
         self.fixed = tuple(names[is_fixed])
-        self.on_bound = tuple(names[~is_fixed & ((found.x == lower) | (found.x == upper))])
+        self.on_bound = tuple(names[model.bounds.pressed(found.x)])
         self.evaluations = found.evaluations
         n_parameters = len(names) - len(self.fixed)
         super().__init__(

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, Self
 
 import narwhals.stable.v1 as nw
@@ -74,7 +74,8 @@ class LogLikelihood:
             row = bad[0] if self._rows is None else self._rows[bad[0]]
             where = "" if self.summed else f" in {bad.size:,} of {self._length:,} rows, first in row {row}"
             raise ValueError(
-                f"loglik is not finite at start{where}. Change start, or drop rows with missing values from data."
+                f"loglik is not finite at start{where}. "
+                "Change start, or drop rows with missing values from data."
             )
 
     def count(self, nobs: int | None) -> int | None:
@@ -107,7 +108,8 @@ class LogLikelihood:
             return given.ravel() if is_plain else np.full(len(params), np.nan)
         if given.shape[:1] != (self._length,) or given.size != self._length * len(params):
             raise ValueError(
-                f"gradient must return {len(params)} values, or that many for each row, not shape {given.shape}."
+                f"gradient must return {len(params)} values, or that many for each row, "
+                f"not shape {given.shape}."
             )
         scores = given.reshape(self._length, -1)
         scores = scores if self._rows is None else scores[self._rows]
@@ -188,7 +190,8 @@ def _parts(data: Any) -> Any:
 def _lengths(data: Any) -> set[int]:
     if (parts := _parts(data)) is not None:
         return set().union(*map(_lengths, parts))
-    return {len(data)} if np.iterable(data) and not isinstance(data, str) else set()
+    is_column = np.iterable(data) and isinstance(data, Sized) and not isinstance(data, str)
+    return {len(data)} if is_column else set()
 
 
 def _take(data: Any, rows: Ints) -> Any:

@@ -39,7 +39,7 @@ def jacobian(fn: Function, x: Floats, bounds: Bounds | None = None) -> Floats:
 
 
 def along(fn: Function, x: Floats, steps: Floats) -> Floats:
-    """Derivatives of a vector-valued function along each row of ``steps``, whose lengths are known to suit it."""
+    """Derivatives of a vector-valued function along each row of ``steps``, which are known to suit it."""
     nodes, to_coefficients = _STENCILS[0]
     weighted = list(zip(nodes, to_coefficients[0], strict=True))
     centre = np.array(fn(x))
@@ -76,14 +76,15 @@ def _slopes(
     fn: Function, x: Floats, centre: Floats, j: int, step: float, bounds: Bounds
 ) -> tuple[Floats, Floats, Any]:
     """Slopes at one step, their relative errors, and which outputs did not change."""
-    step = float(exact_step(x[j], np.float64(step)))
+    step = exact_step(x[j], step)
     known, moved = np.isfinite(centre), x.copy()
     rises = np.empty((4, len(centre)))
     for nodes, to_coefficients in _STENCILS:
         points = x[j] + step * nodes
         if points.min() < bounds.lower[j] or points.max() > bounds.upper[j]:
             continue
-        for row, moved[j] in zip(rises, points, strict=True):  # noqa: B020
+        for row, point in zip(rises, points, strict=True):
+            moved[j] = point
             np.subtract(np.ravel(within_domain(fn, moved)), centre, out=row)
             if not np.isfinite(row).all(where=known):
                 break
@@ -125,7 +126,7 @@ def hessian(fn: Function, x: Floats, bounds: Bounds | None = None) -> Floats:
 
 
 def curvature(fn: Function, x: Floats, steps: Floats, bounds: Bounds) -> Quadratic:
-    """The most exact model at a minimum, from a search's last ``steps``.
+    """An accurate model at a minimum, from a search's last ``steps``.
 
     Inverting its matrix keeps digits that inverting the Hessian itself would lose.
     """

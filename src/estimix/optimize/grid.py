@@ -53,7 +53,7 @@ def grid_search(
         With ``params``, ``value``, ``surface``, ``trace`` and ``plot()``. ``converged`` is false if the best
         point is on the edge of the grid, or the surface is flat there.
     """
-    function = UserFunction("fn", fn, args)
+    function = UserFunction("fn", fn, args).bound()
     sign = -1.0 if check_flag("maximize", maximize) else 1.0
     check_flag("vectorized", vectorized)
     check_flag("hessian", hessian)

@@ -5,7 +5,7 @@ Five values on a line fix a quartic. Its cubic and quartic terms show both a ste
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ INNER = 27 / 64
 FIRST_STEP = 1e-3
 REGULAR_MISFIT = 0.05
 _TARGET_MISFIT = 3e-3
+
+_Numbers = TypeVar("_Numbers", float, Floats)
 
 
 class Line(NamedTuple):
@@ -62,6 +64,11 @@ class Line(NamedTuple):
         return abs(self.cubic / self.signal) ** 2.5 + (self.quartic / self.signal) ** 2 + self.blur
 
     @property
+    def parabolic(self) -> bool:
+        """Whether the line is a parabola, as far as rounding can tell."""
+        return self.regular and self.bend < 1e-7 + 4 * self.blur
+
+    @property
     def regular(self) -> bool:
         return self.misfit < REGULAR_MISFIT
 
@@ -72,7 +79,7 @@ def first_steps(x: Floats) -> Floats:
     return FIRST_STEP * np.where(np.abs(x) < 1e-11, 1.0, np.abs(x))
 
 
-def exact_step(x: Floats, step: Floats) -> Floats:
+def exact_step(x: _Numbers, step: _Numbers) -> _Numbers:
     """``step`` rounded so that adding it, or its INNER fraction, to ``x`` loses nothing."""
     return ((x + step / 64) - x) * 64
 
@@ -84,7 +91,7 @@ def room(x: Floats, step: Floats, bounds: Bounds) -> float:
     return float(np.min(gap[moving] / np.abs(step[moving]), initial=np.inf))
 
 
-def extrapolate(outer: float, inner: float) -> float:
+def extrapolate(outer: _Numbers, inner: _Numbers) -> _Numbers:
     """Richardson's limit of an estimate with an error in step^2, made at the step and at INNER of it."""
     return (inner - INNER**2 * outer) / (1 - INNER**2)
 

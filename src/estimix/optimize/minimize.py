@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -64,9 +65,8 @@ def minimize(
         value = one_number(fn(start.copy()))
         if not math.isfinite(value):
             message = "The objective is not finite at start, so there is nowhere to search from."
-            return Minimum(
-                start, value, False, message, 1, 0, False, np.empty((0, size)), np.append(start, value)[None]
-            )
+            path = np.append(start, value)[None]
+            return Minimum(start, value, False, message, 1, 0, False, np.empty((0, size)), path)
         objective = Objective(fn, start, value, bounds, budget, gradient)
         try:
             newton = _auto(objective) if method == "auto" else _by_method(objective, method, seed)
@@ -91,11 +91,9 @@ def minimize(
 
 
 def _auto(objective: Objective) -> Newton:
-    """BFGS, then Newton. If they prove nothing, a simplex from the start, which seldom leaps onto a plateau."""
-    first = Newton(objective)
-    if not searches.solve_separable(first):
-        _follow_gradient(first, "bfgs")
-    if first.run(_NEWTON_STEPS) is Ending.PROVED or len(objective.x) > _LARGEST_SIMPLEX:
+    """The quick route, and if that proves nothing, a simplex from the start. The lower end point wins."""
+    first = _quick_route(objective)
+    if first.ending is Ending.PROVED or len(objective.x) > _LARGEST_SIMPLEX:
         return first
     first_path, first_value = objective.path, objective.value
     objective.resume(first_path[:1])
@@ -110,6 +108,19 @@ def _auto(objective: Objective) -> Newton:
     return first if objective.path is first_path else second
 
 
+def _quick_route(objective: Objective) -> Newton:
+    """BFGS, then Newton; or Newton alone on a quadratic, which it solves for fewer evaluations."""
+    newton = Newton(objective)
+    lines = newton.axes(searches.SCALING_BLUR)
+    is_quadratic = len(lines) == len(objective.x) and all(line.parabolic for line in lines)
+    if miss := searches.jump_to_vertices(newton):
+        if is_quadratic and newton.run(3) is Ending.PROVED:
+            return newton
+        _follow_gradient(newton, "bfgs", cautious=not miss < 0.5)
+    newton.run(_NEWTON_STEPS)
+    return newton
+
+
 def _by_method(objective: Objective, method: str, seed: Seed) -> Newton:
     newton = Newton(objective)
     if method == "nelder-mead":
@@ -119,17 +130,17 @@ def _by_method(objective: Objective, method: str, seed: Seed) -> Newton:
     elif method == "sann":
         searches.anneal(newton, seed)
     elif method != "newton":
-        _follow_gradient(newton, method)
+        # Without a memory of the curvature, "cg" and "gradient" depend wholly on their scaling.
+        _follow_gradient(newton, method, cautious=method in ("bfgs", "l-bfgs-b"))
     newton.run(_NEWTON_STEPS)
     return newton
 
 
-def _follow_gradient(newton: Newton, method: str) -> None:
+def _follow_gradient(newton: Newton, method: str, cautious: bool) -> None:
     """Run a gradient method, and again with fresh scales while the minimum is still far."""
     objective = newton.objective
-    quasi_newton = method in ("bfgs", "l-bfgs-b")
     for attempt in range(5):
-        before, problem = objective.x, searches.Rescaled(newton, cautious=quasi_newton and not attempt)
+        before, problem = objective.x, searches.Rescaled(newton, cautious and not attempt)
         if attempt and not problem.far:
             return
         searches.follow_gradient(problem, method)
@@ -169,6 +180,5 @@ def _rest(newton: Newton) -> bool:
 
 
 def _success(objective: Objective, names: Sequence[str]) -> str:
-    x, (lower, upper) = objective.x, objective.bounds
-    held = [repr(names[j]) for j in np.flatnonzero(((x == lower) | (x == upper)) & (lower < upper))]
+    held = [repr(name) for name in compress(names, objective.bounds.pressed(objective.x))]
     return "Converged to a local {optimum}" + (f", with {', '.join(held)} on a bound." if held else ".")

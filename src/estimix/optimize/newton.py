@@ -32,8 +32,7 @@ class Newton:
         self._axes_at: tuple[Floats, list[Line]] | None = None
 
     def free(self) -> Ints:
-        x, bounds = self.objective.x, self.objective.bounds
-        return np.flatnonzero((x > bounds.lower) & (x < bounds.upper))
+        return self.objective.bounds.inside(self.objective.x)
 
     def axes(self, blur: float = 1e-6) -> list[Line]:
         """A line along each free parameter. The searches take their scales from these."""
@@ -103,25 +102,32 @@ class Newton:
         # A small eigenvalue can be noise that the error estimate missed, so it needs a wide margin.
         if model.doubt > (0.2 if model.spectrum[0][0] > 0.1 else 1e-2):
             return False
-        objective = self.objective
         step, length = model.newton(model.slope)
         drift = model.doubt + length * max(line.bend for line in model.lines) / model.spectrum[0][0]
         if length > 0.3 or drift > 0.25 or not all(map(self._is_smooth, model.lines)):
             return False
+        self._step_onto(model, step, length, drift)
+        return True
+
+    def _step_onto(self, model: Quadratic, step: Floats, length: float, drift: float) -> None:
+        """Newton steps with one matrix. Each leaves about ``drift`` of the distance."""
+        objective = self.objective
+        free = self.free()
+        extent = np.abs(model.steps[:, free]).max(axis=0)
         tolerance = max(line.noise + abs(line.quartic) for line in model.lines)
-        for _ in range(5):
+        for _ in range(10):
             x = objective.bounds.clip(objective.x + step)
             # So near the minimum the slopes are more exact than a comparison of two values.
             if (x == objective.x).all() or not (value := objective.fn(x)) <= objective.value + tolerance:
                 break
             objective.move(x, value)
-            if length * drift < 1e-6:
+            # A parameter far smaller than its difference step needs that many more digits.
+            if length * drift < max(1e-12, min(1e-6, 1e-8 * np.min(np.abs(x[free]) / extent))):
                 break
             lines = [sample(objective.fn, x, value, direction) for direction in model.steps]
             previous, (step, length) = length, model.newton(np.array([line.slope for line in lines]))
             if length > previous / 2:
                 break
-        return True
 
     def _is_smooth(self, line: Line) -> bool:
         """Seen from far enough away, a kink or a level floor passes for a parabola. Look closer."""
@@ -168,14 +174,13 @@ class Newton:
 
     def _leave_bounds(self) -> bool:
         """Move inward every parameter that gains by leaving its bound."""
-        x, (lower, upper) = self.objective.x, self.objective.bounds
-        self.loose = []
-        for j in np.flatnonzero(((x == lower) | (x == upper)) & (lower < upper)).tolist():
-            if self._slope_is_unclear(j):
-                self.loose.append(j)
+        x = self.objective.x
+        pressed = self.objective.bounds.pressed(x).nonzero()[0].tolist()
+        self.loose = [j for j in pressed if self._try_leaving(j)]
         return self.objective.x is not x
 
-    def _slope_is_unclear(self, j: int) -> bool:
+    def _try_leaving(self, j: int) -> bool:
+        """Move one parameter off its bound if that pays. True if it stays with no clear slope to hold it."""
         objective = self.objective
         x, value, (lower, upper) = objective.x, objective.value, objective.bounds
         inward = np.zeros_like(x)

@@ -76,13 +76,13 @@ def optim(
     limits = parse_bounds(bounds, names, starts)
     slope = None
     if gradient is not None:
-        slope = checked_gradient(UserFunction("gradient", gradient, args), len(names), sign)
-    calls = 0
+        slope = checked_gradient(UserFunction("gradient", gradient, args).bound(), len(names), sign)
+    call, calls = function.bound(), 0
 
     def objective(x: Floats) -> float:
         nonlocal calls
         calls += 1
-        return sign * one_number(function(x))
+        return sign * one_number(call(x))
 
     options: dict[str, Any] = {"gradient": slope, "bounds": limits, "method": method, "names": names}
     options |= {"max_evaluations": budget, "seed": seed, "optimum": "maximum" if maximize else "minimum"}

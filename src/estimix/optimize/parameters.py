@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.arguments import suggestion
 
 # Checking an end point takes a Hessian: p^2 evaluations and p^2 doubles.
@@ -36,6 +37,14 @@ class Bounds(NamedTuple):
 
     def contains(self, x: Floats) -> bool:
         return bool(((x >= self.lower) & (x <= self.upper)).all())
+
+    def inside(self, x: Floats) -> Ints:
+        """The parameters that are off their bounds."""
+        return ((x > self.lower) & (x < self.upper)).nonzero()[0]
+
+    def pressed(self, x: Floats) -> NDArray[np.bool_]:
+        """Which parameters are on a bound that they are free to leave."""
+        return (x == self.lower) != (x == self.upper)
 
     def require_inside(self, start: Floats, names: Sequence[str]) -> None:
         """Refuses a start, or any row of a matrix of starts, that is out of bounds."""
@@ -146,6 +155,7 @@ def _pairs(bounds: Any, names: Sequence[str]) -> list[tuple[int, Any]]:
         return [(0, pairs)]
     if len(pairs) != len(names):
         raise ValueError(
-            f"bounds must have one (low, high) pair for each of the {len(names)} parameters, not {len(pairs)}."
+            f"bounds must have one (low, high) pair for each of the {len(names)} parameters, "
+            f"not {len(pairs)}."
         )
     return list(enumerate(pairs))

@@ -62,9 +62,12 @@ class Quadratic:
         size = len(self.lines)
         if size == 1:
             return
-        if size > 4 and self.regular and all(self._gap(w, self._rise(w)) < 1e-6 for w in _oblique(size)):
-            self.error = max(self.error, 1e-6)
-            return
+        if size > 4 and self.regular:
+            # If the diagonal alone predicts two oblique directions, there are no cross terms to find.
+            gap = max(self._gap(weights, self._rise(weights)) for weights in _oblique(size))
+            if gap < 1e-6:
+                self.error = max(self.error, size * gap)
+                return
         forward = self._corners(1)
         self._set_cross(forward)
         weights = _oblique(size)[0]
@@ -75,9 +78,14 @@ class Quadratic:
 
     def measure_precisely(self) -> None:
         """Find the cross terms to the order of the lines' own curvatures."""
-        outer = (self._corners(1) + self._corners(-1)) / 2
         inner = (self._corners(INNER) + self._corners(-INNER)) / 2
-        self._set_cross(extrapolate(outer, inner))  # type: ignore[arg-type]
+        if len(self.lines) > 4:
+            # With many parameters, two evaluations that may halve the work are well spent.
+            self._set_cross(inner)
+            weights = INNER * _oblique(len(self.lines))[0]
+            if self.regular and self._gap(weights, self._rise(weights)) < 1e-6 * self.spectrum[0][0]:
+                return
+        self._set_cross(extrapolate((self._corners(1) + self._corners(-1)) / 2, inner))
 
     def measure_by(self, gradient: Vector) -> bool:
         """Find the cross terms from a gradient. False if the function's values contradict it."""

@@ -80,7 +80,7 @@ class Optimum(Summarized):
         return [Table(self.names, {"estimate": Column(self._x, "Estimate", errors=1e-5 * np.abs(self._x))})]
 
     def _frame(self, points: Floats, **columns: Any) -> pd.DataFrame:
-        """Points in rows, then other columns, which take a trailing underscore if a parameter has their name."""
+        """Points in rows, then other columns. One that shares a parameter's name gets an underscore."""
         frame = pd.DataFrame(points, columns=list(self.names), copy=True)
         for name, values in columns.items():
             while name in frame:
@@ -121,7 +121,7 @@ class OptimResult(Optimum):
 
     @property
     def optima(self) -> pd.DataFrame:
-        """The distinct end points, best first, with ``value``, ``converged`` and the ``starts`` that led there."""
+        """The distinct end points, best first, with ``value``, ``converged`` and a count of ``starts``."""
         best = [runs[0] for runs in self._optima]
         return self._frame(
             np.array([run.x for run in best]),
@@ -153,7 +153,7 @@ class OptimResult(Optimum):
         axes = self._plot_axes(np.vstack(paths)[:, :-1])
         points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         with np.errstate(all="ignore"):
-            surface = np.apply_along_axis(guarded(self._fn, self._bounds), -1, points)
+            surface = np.apply_along_axis(guarded(self._fn.bound(), self._bounds), -1, points)
         return plot_surface(self.names, axes, surface, paths[0][-1], self.maximize, paths, ax)
 
     def _plot_axes(self, visited: Floats) -> list[Floats]:

@@ -13,6 +13,8 @@ from estimix.optimize.objective import EPS, Objective, rounding
 
 # SciPy's BFGS multiplies p x p matrices at every step.
 _LARGEST_DENSE = 100
+# A scale needs far fewer digits than a proof does.
+SCALING_BLUR = 1e-3
 
 
 class _Done(Exception):
@@ -36,7 +38,7 @@ class Rescaled:
     def __init__(self, newton: Newton, cautious: bool = False) -> None:
         self.objective = objective = newton.objective
         self.origin, self.level = objective.x, objective.value
-        lines, free = newton.axes(blur=1e-3), newton.free()
+        lines, free = newton.axes(SCALING_BLUR), newton.free()
         slopes = np.array([line.slope for line in lines])
         heights = np.array([max(line.signal + line.noise, abs(line.slope) / _reach(line)) for line in lines])
         self.unit = float(slopes / heights @ slopes)
@@ -50,10 +52,10 @@ class Rescaled:
             if line.regular:
                 self.width[j] = line.step[j] * min(math.sqrt(self.unit / height), _reach(line))
         self._curved_width = self.width.copy()
-        if cautious and (guessed := free[self.origin[free] != 0]).size:
-            magnitudes = np.abs(self.origin[guessed])
-            shares = self.width[guessed] / magnitudes
-            self.width[guessed] = magnitudes * np.maximum(shares.min(), 1e-8 * shares)
+        if cautious and not all(line.parabolic for line in lines):
+            guessed = free[self.origin[free] != 0]
+            shares = self.width[guessed] / np.abs(self.origin[guessed])
+            self.width[guessed] *= np.maximum(shares.min(initial=np.inf) / shares, 1e-8)
         self._first_gradient = None
         if len(free) == len(lower) and all(line.regular for line in lines):
             steps = np.array([line.step[j] for j, line in enumerate(lines)])
@@ -103,15 +105,21 @@ class Rescaled:
         return gradient
 
 
-def solve_separable(newton: Newton) -> bool:
-    """Jump to the vertex of every axis's parabola, if the function turns out to be their sum."""
-    objective, lines = newton.objective, newton.axes(blur=1e-3)
-    if not lines or not all(line.curvature > 0 and line.bend < 1e-6 for line in lines):
-        return False
+def jump_to_vertices(newton: Newton) -> float:
+    """Try the vertex of every axis's parabola at once. Gives the relative error of the predicted drop.
+
+    If the function behaves like the parabolas' sum, the jump is made and the error counts as 0.
+    """
+    objective, lines = newton.objective, newton.axes(SCALING_BLUR)
+    if not lines or not all(line.regular and line.curvature > 0 for line in lines):
+        return math.inf
     x = objective.x - sum(line.slope / line.curvature * line.step for line in lines)
-    drop = sum(line.slope**2 / line.curvature / 2 for line in lines)
+    drop = sum(line.slope / line.curvature * line.slope / 2 for line in lines)
     value = objective.fn(x)
-    return abs(objective.value - drop - value) <= 1e-4 * drop and objective.offer(x, value)
+    miss = abs(objective.value - drop - value) / drop if 0 < drop < math.inf else math.inf
+    if miss <= 1e-4 + max(line.blur for line in lines) and objective.offer(x, value):
+        return 0.0
+    return miss
 
 
 def follow_gradient(problem: Rescaled, method: str) -> None:
@@ -149,18 +157,20 @@ def _steepest_descent(problem: Rescaled, tolerance: float) -> None:
 
 
 def natural_widths(newton: Newton) -> Floats:
-    """Each parameter's magnitude; for one that is zero or makes no difference, its scale in the function."""
+    """Each parameter's magnitude, unless that is zero or far from its scale in the function."""
     x = newton.objective.x
     widths = np.where(x == 0, newton.objective.size, np.abs(x))
-    for j, line in zip(newton.free(), newton.axes(blur=1e-3), strict=True):
-        if line.regular and not 1e-3 < line.step[j] / FIRST_STEP / widths[j] < 1e3 or x[j] == 0:
-            widths[j] = line.step[j] / FIRST_STEP or widths[j]
+    for j, line in zip(newton.free(), newton.axes(SCALING_BLUR), strict=True):
+        measured = line.step[j] / FIRST_STEP
+        if line.regular and (x[j] == 0 or not 1e-3 < measured / widths[j] < 1e3):
+            widths[j] = measured
     return widths
 
 
 def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: int) -> None:
     """One Nelder-Mead run, from the current point and that point plus each row of ``edges``."""
     origin, bounds, size = objective.x, objective.bounds, len(edges)
+    bounded = bounds.any_finite
 
     def fn(z: Floats) -> float:
         x = origin + z @ edges
@@ -169,7 +179,6 @@ def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: 
         objective.offer(x, value := objective.fn(x))
         return min(value, 1e300)
 
-    bounded = bounds.any_finite
     options = {
         "initial_simplex": np.vstack([np.zeros(size), np.eye(size)]),
         "xatol": tolerance,

@@ -20,9 +20,10 @@ class UserFunction:
             raise TypeError(f"{name} must be a function, not {fn!r:.80}.")
         self._parcel = Parcel((fn, args if isinstance(args, tuple) else (args,)))
 
-    def __call__(self, params: Floats) -> Any:
+    def bound(self) -> Callable[[Floats], Any]:
+        """The function of the parameters alone."""
         fn, args = self._parcel.value
-        return fn(params, *args)
+        return (lambda params: fn(params, *args)) if args else fn
 
     def detached(self) -> Self:
         """The same function on copies of its arguments, for a result to keep."""

@@ -14,7 +14,6 @@ from scipy import linalg
 from estimix.aliases import Floats
 from estimix.optimize.newton import Ending, Newton
 from estimix.optimize.objective import Objective, Stopped, rounding
-from estimix.optimize.parameters import Bounds
 from estimix.optimize.searches import Rescaled, follow_gradient, restarted_simplex
 
 _PUSH = 0.03
@@ -26,7 +25,8 @@ def suspects(newton: Newton) -> list[int]:
     found, model = newton.loose[:_MOST_SUSPECTS], newton.model
     if newton.ending is Ending.PROVED or model is None:
         return found
-    level = [j for j, line in zip(newton.free(), newton.axes(), strict=True) if min(line[1:3]) <= line.noise]
+    axes = zip(newton.free().tolist(), newton.axes(), strict=True)
+    level = [j for j, line in axes if min(line.ahead, line.behind) <= line.noise]
     directions = np.array([model.least_curved(), *(line.step for line in model.lines if not line.regular)])
     directions /= newton.objective.size
     directions /= np.abs(directions).max(axis=1, keepdims=True) + 1e-300
@@ -59,9 +59,8 @@ def objection(objective: Objective, parameters: Sequence[int], names: Sequence[s
                     f"The objective is still improving as {names[j]!r} changes; it may have no {{optimum}}."
                 )
             # A bound close by cuts the push short, and with it the rise.
-            cut_short = pushed[j] in (bounds.lower[j], bounds.upper[j]) and sign * (
-                pushed[j] - x[j]
-            ) < 0.1 * _distance(objective, j)
+            on_bound = pushed[j] in (bounds.lower[j], bounds.upper[j])
+            cut_short = on_bound and abs(pushed[j] - x[j]) < 0.1 * _distance(objective, j)
             if lowest <= value + margin and not cut_short:
                 return (
                     f"The objective is flat in a direction that involves {names[j]!r}: "
@@ -72,10 +71,12 @@ def objection(objective: Objective, parameters: Sequence[int], names: Sequence[s
 
 def _noise(objective: Objective) -> float:
     """The spread of the objective over moves too small to matter."""
-    x, size = objective.x, objective.x.size
-    shifts = 1e-13 * np.random.default_rng(0).standard_normal((6, size))
-    values = np.array([objective.fn(objective.bounds.clip(x * (1 + shift))) for shift in shifts])
-    spread = np.abs(values[np.isfinite(values)] - objective.value).max(initial=0)
+    x = objective.x
+    shifts = np.random.default_rng(0).standard_normal((6, len(x)))
+    for share in (1e-13, 1e-9, 1e-6):  # a function that works in single precision ignores the first two
+        values = np.array([objective.fn(objective.bounds.clip(x + share * x * shift)) for shift in shifts])
+        if spread := np.abs(values[np.isfinite(values)] - objective.value).max(initial=0):
+            break
     return max(float(spread), rounding(objective.value))
 
 
@@ -110,7 +111,7 @@ def _profile(
         x[others] = z
         return x
 
-    bounds: Bounds = outer.bounds.take(others)
+    bounds = outer.bounds.take(others)
     size = len(start)
     budget = 2000 + 200 * size + 10 * size**2
     inner = Objective(lambda z: outer.fn(whole(z)), start[others], value, bounds, budget)
