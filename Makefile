@@ -60,7 +60,7 @@ $(VENV)/has-%: $(VENV)/has-build
 	$(call install,run $*)
 	touch $@
 
-install = $(RUN) tools/requirements.py $(1) > $@.txt && $(RUN) -m pip install --quiet --no-compile -r $@.txt
+install = $(RUN) tools/requirements.py $(1) > $@.txt && $(RUN) -m pip install --quiet -r $@.txt
 
 clean:
 	rm -rf build dist src/*.egg-info src/estimix/_core/*.so

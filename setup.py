@@ -32,6 +32,7 @@ DIRECTIVES = {
     "initializedcheck": CHECKED,
     "wraparound": False,
     "cdivision": True,
+    "show_performance_hints": not CHECKED,
 }
 # Cython's memoryview code is compiled once, into this module, rather than into each one that uses it.
 SHARED = "estimix._core.cython_utilities"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks that the last commit builds, installs and runs, in clean environments outside the checkout.
 #
-#   tools/check_release.sh [wheels] [git] [lowest] [cpus] [compilers] [config]      by default, all of them
+#   tools/check_release.sh [config] [wheels] [git] [cpus] [compilers] [lowest] [newest]    by default, all of them
 #
 # Needs x86-64 Linux with micromamba, clang, qemu-user and gcc-aarch64-linux-gnu. The work is done in $SCRATCH,
 # by default a new temporary directory; name the same one again to keep the interpreters and tools.
@@ -11,6 +11,7 @@ CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 SCRATCH=${SCRATCH:-$(mktemp -d)}
 VERSIONS=(3.11 3.12 3.13)
 OLDEST=${VERSIONS[0]}
+NEWEST=${VERSIONS[-1]}
 export PATH=$PATH:$SCRATCH/tools/bin PIP_QUIET=2
 unset PYTHONPATH
 
@@ -27,17 +28,20 @@ prepare() {
         tools/bin/python -m pip install auditwheel build twine cibuildwheel
     fi
     say "The sdist of $(git -C clone log -1 --format='%h, %s')"
-    tools/bin/python -m build --sdist --outdir dist clone > sdist.log
+    tools/bin/python -m build --sdist --outdir dist clone --quiet > sdist.log
     twine check --strict dist/*.tar.gz
 }
 
 # new_environment NAME VERSION PIP-ARGUMENTS...
 new_environment() {
     "python$2/bin/python" -m venv --clear "$1"
-    "$1/bin/pip" install --no-compile "${@:3}"
+    "$1/bin/pip" install "${@:3}"
 }
 
 main_job() { "$1/bin/python" clone/tools/main_job.py; }
+
+# suite ENVIRONMENT [PATHS...] runs the clone's tests on the package that is installed there.
+suite() { (cd clone && "../$1/bin/python" -m pytest -q --numprocesses=logical "${@:2}"); }
 
 # Prints the name of the wheel for a Python version, which it first builds from the sdist if need be.
 wheel() {
@@ -65,15 +69,21 @@ check_git() {
 }
 
 check_lowest() {
-    say "The wheel at the lowest declared versions: the main job, then the whole suite"
+    say "The wheel at the lowest declared versions"
     tools/bin/python clone/tools/requirements.py --lowest build run test > lowest.txt
     new_environment lowest "$OLDEST" --constraint lowest.txt "$(wheel "$OLDEST")"
     main_job lowest
-    lowest/bin/pip install --no-compile -r lowest.txt
-    (cd clone && ../lowest/bin/python -m pytest -q --numprocesses=logical)
-    say "pip install git+file://, built by the lowest declared build requirements too"
-    lowest/bin/pip install --force-reinstall --no-deps --no-build-isolation "git+file://$SCRATCH/clone"
+    say "pip install git+file://, built by the lowest declared versions too: the main job, then the whole suite"
+    lowest/bin/pip install --requirement lowest.txt
+    lowest/bin/pip install --force-reinstall --no-deps --no-build-isolation --no-cache-dir "git+file://$SCRATCH/clone"
     main_job lowest
+    suite lowest
+}
+
+check_newest() {
+    say "The whole suite on Python $NEWEST, with the newest dependencies"
+    new_environment newest "$NEWEST" "$(wheel "$NEWEST")[test]"
+    suite newest
 }
 
 check_cpus() {
@@ -89,7 +99,7 @@ check_compilers() {
     say "A clang build: the main job, and the tests of the compiled code on every kernel"
     CC=clang LDSHARED="clang -shared" new_environment environment "$OLDEST" --no-cache-dir "$(ls dist/*.tar.gz)[test]"
     main_job environment
-    (cd clone && ../environment/bin/python -m pytest -q tests/_core tests/distributions tests/likelihood)
+    suite environment tests/_core tests/distributions tests/likelihood
     say "The headers on aarch64, under qemu"
     aarch64-linux-gnu-gcc -O3 -Wall -Werror -static -I clone/include clone/tests/elementary.c -lm -o elementary
     qemu-aarch64 elementary
@@ -103,7 +113,7 @@ check_config() {
     done
 }
 
-[ $# -gt 0 ] || set -- config wheels git cpus compilers lowest
+[ $# -gt 0 ] || set -- config wheels git cpus compilers lowest newest
 prepare
 for check in "$@"; do "check_$check"; done
 say "Passed: $*"

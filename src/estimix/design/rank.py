@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import linalg
 
 from .._core import qr
 from ..aliases import Floats
@@ -36,3 +37,14 @@ def check_rank(R: Floats, names: Sequence[str], what: str) -> None:
     raise ValueError(
         f"The columns of {what} are collinear: {name!r} is {relation} {listed(others)}. Remove one of them."
     )
+
+
+def independent_columns(R: Floats, columns: Sequence[int]) -> list[int]:
+    """These columns of R, less each one that those before it explain."""
+    kept = list(columns)
+    part = triangular_factor([R[:, kept]])
+    while found := qr.first_dependent(part, len(kept), _TOLERANCE):
+        del kept[found[0]]
+        # Without that column the factor is triangular but for one diagonal, which rotations remove.
+        part = linalg.qr_delete(np.eye(len(part)), part, found[0], which="col")[1]
+    return kept

@@ -1,0 +1,134 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
+
+import estimix as ex
+from estimix.sklearn import MixtureRegressor, log_score
+
+
+@pytest.fixture(scope="module")
+def lines():
+    """Two lines, with z in the gate and in the scale."""
+    rng = np.random.default_rng(3)
+    x, z = rng.uniform(-1, 1, (2, 500))
+    upper = rng.random(500) < 1 / (1 + np.exp(-1 - 2 * z))
+    y = np.where(upper, 4 + 2 * x, -x) + 0.4 * np.exp(z / 2) * rng.standard_t(6, 500)
+    return pd.DataFrame({"x": x, "z": z, "g": rng.choice(list("abc"), 500), "y": y})
+
+
+# The checks' tiny and tied responses support no mixture, and the regressor rightly says so.
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning", "ignore:df is")
+@parametrize_with_checks([MixtureRegressor(), MixtureRegressor(k=1, family="normal", scale="all")])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_feature_names_are_checked():
+    check_dataframe_column_names_consistency("MixtureRegressor", MixtureRegressor(k=1))
+
+
+@pytest.mark.parametrize("features", [["z"], [1], [-1], np.array([1])])
+def test_it_is_the_formula_fit(lines, features):
+    model = MixtureRegressor(scale=features, gate=features).fit(lines[["x", "z"]], lines.y)
+    fit = ex.mixture("y ~ x + z", lines, scale="~ z", gate="~ z")
+    assert model.converged_
+    pd.testing.assert_series_equal(model.result_.params, fit.params, rtol=1e-6)
+    assert_allclose(model.predict(lines[["x", "z"]]), fit.predict(), rtol=1e-6)
+    assert_allclose(log_score(model, lines[["x", "z"]], lines.y), fit.loglik / len(lines))
+
+
+def test_log_score_is_the_normal_log_density_of_held_out_rows(lines):
+    X, y = lines[["x"]], lines.y
+    model = make_pipeline(StandardScaler(), MixtureRegressor(k=1, family="normal", penalty=False))
+    line = np.polyfit(X.x[:400], y[:400], 1)
+    errors = y - np.polyval(line, X.x)
+    expected = stats.norm.logpdf(errors[400:], scale=errors[:400].std(ddof=0)).mean()
+    assert_allclose(log_score(model.fit(X[:400], y[:400]), X[400:], y[400:]), expected)
+
+
+def test_a_search_over_a_pipeline_finds_two_components(lines):
+    pipeline = make_pipeline(StandardScaler(), MixtureRegressor(family="t"))
+    search = GridSearchCV(
+        pipeline, {"mixtureregressor__k": [1, 2]}, scoring=log_score, cv=3, error_score="raise"
+    )
+    assert search.fit(lines[["x", "z"]], lines.y).best_params_ == {"mixtureregressor__k": 2}
+
+
+def test_a_full_set_of_dummies_fits_as_a_factor_does(lines):
+    encoder = make_column_transformer((OneHotEncoder(), ["g"]), ("passthrough", ["x"]))
+    pipeline = make_pipeline(encoder, MixtureRegressor(family="t", scale="all")).fit(lines, lines.y)
+    fit = ex.mixture("y ~ g + x", lines, scale="~ g + x", family="t")
+    assert_allclose(pipeline.predict(lines), fit.predict(), rtol=1e-5)
+
+
+def test_later_dependent_features_are_the_ones_left_out(lines):
+    X = lines[["x"]].assign(
+        zero=0.0, twice=2 * lines.x, z=lines.z, both=lines.x - lines.z + 1, square=lines.z**2
+    )
+    names = MixtureRegressor(k=1).fit(X, lines.y).result_.params.filter(like="location").index
+    assert [name.partition(":")[2] for name in names] == ["Intercept", "x", "z", "square"]
+
+
+def test_without_an_intercept(lines):
+    model = MixtureRegressor(k=1, family="normal", fit_intercept=False).fit(lines[["x"]], lines.y)
+    assert_allclose(model.result_.location, [[lines.x @ lines.y / (lines.x @ lines.x)]])
+    with pytest.raises(ValueError, match="X is zero"):
+        model.fit(np.zeros((len(lines), 1)), lines.y)
+
+
+def test_whole_weights_repeat_rows_and_others_are_relative(lines):
+    X, y = lines[["x"]].to_numpy(), lines.y.to_numpy()
+    counts = np.random.default_rng(0).integers(0, 4, len(y))
+    repeated = MixtureRegressor().fit(X.repeat(counts, axis=0), y.repeat(counts))
+    assert_allclose(MixtureRegressor().fit(X, y, counts).predict(X), repeated.predict(X), rtol=1e-6)
+    relative = ex.mixture("y ~ x", lines, weights=counts).predict(lines)
+    assert_allclose(MixtureRegressor().fit(X, y, counts / 7).predict(X), relative, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rows", "response", "cause"),
+    [
+        (8, "y", "parameters, and there are 8 rows"),
+        (99, "2 * x + 1", "exactly"),
+        (99, "0 * x + 3", "constant"),
+    ],
+)
+def test_least_squares_stands_in_where_no_mixture_can_be_estimated(lines, rows, response, cause):
+    X, y = lines[["x"]][:rows], lines.eval(response)[:rows]
+    with pytest.warns(ex.ConvergenceWarning, match=cause):
+        model = MixtureRegressor().fit(X, y)
+    assert not model.converged_ and model.result_ is None
+    assert_allclose(model.predict(X), np.polyval(np.polyfit(X.x, y, 1), X.x))
+    with pytest.raises(ValueError, match=cause):
+        log_score(model, X, y)
+
+
+def test_the_median_stands_in_where_there_is_no_mean(lines):
+    with pytest.warns(UserWarning, match="no mean"):
+        model = MixtureRegressor(df=1).fit(lines[["x"]], lines.y)
+    assert model.statistic_ == "median"
+    assert_allclose(model.distribution(lines[["x"]]).cdf(model.predict(lines[["x"]])), 0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "text"),
+    [
+        ({"k": 0}, ValueError, "k must"),
+        ({"family": "cauchy"}, ValueError, "family"),
+        ({"statistic": "mode"}, ValueError, "statistic"),
+        ({"scale": ["xx"]}, ValueError, "scale has 'xx'"),
+        ({"gate": [2]}, ValueError, "gate has position 2"),
+        ({"scale": "~ x"}, TypeError, "scale must"),
+        ({"scale": [True, False]}, TypeError, "scale must"),
+    ],
+)
+def test_bad_options_are_named(lines, options, error, text):
+    with pytest.raises(error, match=text):
+        MixtureRegressor(**options).fit(lines[["x", "z"]], lines.y)
