@@ -25,8 +25,8 @@ ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it ag
 EXACT_GAIN = 5e-15  # for each row, and less on small data, where one more step costs little
 ROUGH_STEPS, EXACT_STEPS = 100, 1000
 
-# Chance alone lines up a few rows, for a gain of up to about 6. Only real outliers gain more than this.
-THIN_HANDICAP = 10
+# Chance alone lines up a few rows, for a gain of under 1 a coefficient. Real outliers gain this much more.
+THIN_HANDICAP = 8
 
 # A component this much tighter than the widest must show that it is real.
 SUSPECT_RATIO = 0.01
@@ -110,7 +110,8 @@ class Surface:
         steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
         ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
-        ascent.merit = ascent.value - THIN_HANDICAP * (min(ascent.counts.tolist()) < self.layout.fewest_rows)
+        thin = min(ascent.counts.tolist()) < self.layout.fewest_rows
+        ascent.merit = ascent.value - thin * (THIN_HANDICAP + self.layout.own_coefficients)
         if ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
             component = self._spurious_component(ascent)
             if component is not None:
