@@ -100,8 +100,8 @@ def call(name: str, target: Any) -> str:
 
 
 def prose(text: str) -> str:
-    """Markdown from reStructuredText: code keeps its characters, and nothing else is taken for markup."""
-    pieces = re.split(r"(`[^`]+`)", text.replace("``", "`"))
+    """Markdown from reStructuredText: code and emphasis stay, and nothing else is taken for markup."""
+    pieces = re.split(r"(`[^`]+`|(?<![\w*])\*\w[^*`]*\w\*(?![\w*]))", text.replace("``", "`"))
     pieces[::2] = [re.sub(r"([*<]|(?<!\w)_)", r"\\\1", piece) for piece in pieces[::2]]
     return "".join(pieces)
 
