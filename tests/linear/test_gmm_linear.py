@@ -101,7 +101,11 @@ def test_cue_under_iid_is_liml(data):
     assert_allclose(ex.gmm(FORMULA, data, method="cue", cov="iid").params["x"], -direction[1] / direction[0])
 
 
-@pytest.mark.parametrize("options", COVS[:3], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [*COVS[:3], {"cov": "HAC", "bandwidth": 3}, {"cov": "newey-west", "lags": 4, "prewhite": False}],
+    ids=str,
+)
 def test_cue_gradient_matches_differences(data, options):
     model = ex.gmm(FORMULA, data, weights="weight", freq_weights="count", **options).model
     conditions, point = LinearConditions(model.design), np.array([1.0, -2, 3])

@@ -1,14 +1,25 @@
 """Small steps on triangular factors and design matrices, shared by the linear estimators."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 from scipy.linalg import lapack
 
 from estimix.aliases import Floats
+from estimix.parallel.threads import blas_threads
 
 EPSILON = float(np.finfo(np.float64).eps)
 # Variances are squares, so lengths need this much room on either side not to overflow or vanish.
 SMALLEST_LENGTH, LARGEST_LENGTH = 1e-130, 1e130
 _OUT_OF_RANGE = "for variances to be held in floating point. Rescale it."
+
+
+def quiet_blas(n_rows: int, n_columns: int) -> AbstractContextManager[None]:
+    """One BLAS thread, unless the matrix is too small for BLAS to start any, or wide enough to gain by them.
+
+    On narrow matrices threads cost more than they save, and on a busy machine many times more.
+    """
+    return blas_threads(1) if n_rows * n_columns > 1000 and n_columns < 500 else nullcontext()
 
 
 def invert_upper(R: Floats) -> Floats:

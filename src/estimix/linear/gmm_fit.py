@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from estimix.linear import first_stage
+from estimix.linear.algebra import quiet_blas
 from estimix.linear.errors import ErrorDetails
 from estimix.linear.gmm_methods import Estimate
 from estimix.linear.instruments import Factors, LinearConditions
@@ -113,13 +114,15 @@ class IVFit(LinearPrediction, GMMFit):
         df, df_resid = first_stage.first_stage_df(self._factors, self.nobs)
         with np.errstate(divide="ignore"):
             partial_r2 = 1 / (1 + df_resid / (df * F.to_numpy()))
+        with quiet_blas(self.model.n_rows, self.n_moments):
+            robust = first_stage.robust_f(LinearConditions(self.model.design), self.model.errors)
         columns = {
             "F": F,
             "df": df,
             "df_resid": df_resid,
             "p": special.fdtrc(df, df_resid, F.to_numpy()),
             "partial_r2": partial_r2,
-            "robust_F": first_stage.robust_f(LinearConditions(self.model.design), self.model.errors),
+            "robust_F": robust,
         }
         return pd.DataFrame(columns)
 

@@ -69,6 +69,10 @@ class LinearGMM(_GMM):
     """A linear model with instruments."""
 
     def fit(self) -> IVFit:
+        with algebra.quiet_blas(self.n_rows, len(self.design.blocks["instruments"].names)):
+            return self._fit()
+
+    def _fit(self) -> IVFit:
         design, conditions = self.design, LinearConditions(self.design)
         factors, weighting, p = conditions.factors, conditions.weighting, len(conditions.names)
         is_perfect = algebra.is_rounding_error(
@@ -136,7 +140,8 @@ class NonlinearGMM(_GMM):
     def fit(self, start: Floats) -> GMMFit:
         conditions = NonlinearConditions(self.function, self.design)
         method, root = self.options
-        with np.errstate(all="ignore"):  # a search may try points outside the function's domain
+        # A search may try points outside the function's domain.
+        with np.errstate(all="ignore"), algebra.quiet_blas(self.n_rows, conditions.n_moments):
             first = np.eye(conditions.n_moments) if root is None else root
             found = estimate(conditions, method, self.errors, first, start)
             covariance = sandwich(found.frame, found.middle)

@@ -14,7 +14,7 @@ from estimix.linear import algebra
 from estimix.linear.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
 from estimix.linear.errors import Errors
 from estimix.linear.weighting import Weighting
-from estimix.results.covariance import SERIAL_KINDS, cluster_sums, count_clusters
+from estimix.results.covariance import SERIAL_KINDS, cluster_sums, count_clusters, serial_meat_slopes
 
 
 class Factors:
@@ -128,8 +128,8 @@ class LinearConditions:
     def _width_basis(self) -> Floats:
         return algebra.bandwidth_basis(self.factors.instruments, self.design.blocks["instruments"].matrix)
 
-    def cue_gradient(self, errors: Errors) -> Callable[[Floats], Floats] | None:
-        return None if errors.kind in SERIAL_KINDS else functools.partial(self._cue_gradient, errors)
+    def cue_gradient(self, errors: Errors) -> Callable[[Floats], Floats]:
+        return functools.partial(self._cue_gradient, errors)
 
     def _cue_gradient(self, errors: Errors, point: Floats) -> Floats:
         """With m the moments and S their variance, d(m' S^-1 m) = 2 a' dm - a' dS a, where a = S^-1 m."""
@@ -137,14 +137,16 @@ class LinearConditions:
         if whitener is None:
             return np.full(len(point), np.nan)
         a = whitener.T @ (whitener @ self.total(point))
-        pull = self._variance_slopes(a, self.residuals(point), errors.kind)
+        pull = self._variance_slopes(a, self.residuals(point), errors)
         return 2 * (self.weighting.dot(pull, self.X) @ self.factors.inverse - a @ self.factors.correlations)
 
-    def _variance_slopes(self, a: Floats, residuals: Floats, kind: str) -> Floats:
+    def _variance_slopes(self, a: Floats, residuals: Floats, errors: Errors) -> Floats:
         """Half the derivative of a' S a in each row's residual, for each unit of the row's weight."""
         weighting, cluster = self.weighting, self.design.cluster
-        if kind == "iid":
+        if errors.kind == "iid":
             return (residuals - np.average(residuals, weights=weighting.total)) * (a @ a / self.design.nobs)
+        if errors.kind in SERIAL_KINDS:
+            return self._serial_slopes(a, residuals, errors)
         combined = self.basis @ a
         scores = combined * weighting.weigh(residuals)
         scores -= np.average(scores, weights=weighting.counts)
@@ -155,3 +157,11 @@ class LinearConditions:
             )
             scores -= np.average(scores, weights=weighting.counts)
         return combined * scores
+
+    def _serial_slopes(self, a: Floats, residuals: Floats, errors: Errors) -> Floats:
+        assert errors.width is not None  # it is fixed at the first step
+        counts, scores = self.weighting.counts, self.basis * self.weighting.weigh(residuals)[:, None]
+        scores -= np.average(scores, axis=0, weights=counts)
+        slopes = serial_meat_slopes(scores, a, errors.kind, errors.width, errors.prewhite, counts)
+        slopes -= np.average(slopes, axis=0, weights=counts)
+        return np.einsum("ij,ij->i", slopes, self.basis)

@@ -25,6 +25,10 @@ class LeastSquares(DesignModel):
     """Least squares on a design. It meets `estimix.results.model.LikelihoodModel`."""
 
     def fit(self) -> OLSFit:
+        with algebra.quiet_blas(self.n_rows, len(self.design.blocks["location"].names)):
+            return self._fit()
+
+    def _fit(self) -> OLSFit:
         design, block = self.design, self.design.blocks["location"]
         X, p = block.matrix, len(block.names)
         weighting = Weighting.of(design.weights, design.freq_weights)

@@ -11,7 +11,7 @@ from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
 from estimix.design.table import listed
-from estimix.linear.algebra import constant_column
+from estimix.linear.algebra import constant_column, quiet_blas
 from estimix.linear.errors import Errors
 from estimix.linear.weighting import Weighting, resampled_clusters
 from estimix.results.intervals import critical_value, name_index
@@ -148,7 +148,8 @@ class LinearPrediction(RowValues):
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
         multiple = critical_value(level, self._test_df())
-        variance = self._line_variance(X)
+        with quiet_blas(*X.shape):
+            variance = self._line_variance(X)
         if interval == "prediction":
             variance += self._solution.rss / self.df_resid / self._new_weights(weights, index, new is None)
         reach = multiple * np.sqrt(variance)

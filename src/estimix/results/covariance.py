@@ -7,6 +7,7 @@ Every function returns a sum over rows, not a mean, so the covariance of an esti
 import math
 
 import numpy as np
+from scipy import linalg
 
 from estimix.aliases import Floats, Ints
 
@@ -94,9 +95,40 @@ def serial_meat(
     if width is None:
         basis = np.eye(p) if basis is None else basis / np.abs(basis).max()
         width = _andrews_bandwidth(series, basis) if kind == "HAC" else _newey_west_lags(series, basis, n)
-    kernel = _quadratic_spectral if kind == "HAC" else _bartlett
-    total = _weighted_autocovariances(series, kernel(width, len(series) - 1))
+    total = _weighted_autocovariances(series, _kernel(kind, width, len(series) - 1))
     return recolour @ total @ recolour.T, width
+
+
+def serial_meat_slopes(
+    scores: Floats, a: Floats, kind: str, width: float, prewhite: bool, freq_weights: Floats | None
+) -> Floats:
+    """Half the derivative of ``a @ serial_meat(scores) @ a`` in each score, for each repeat of its row."""
+    if freq_weights is not None:
+        slopes = serial_meat_slopes(_repeat_rows(scores, freq_weights), a, kind, width, prewhite, None)
+        starts = (np.cumsum(freq_weights) - freq_weights).astype(np.intp)
+        return np.add.reduceat(slopes, starts) / freq_weights[:, None]
+    if not prewhite:
+        return np.outer(_smooth(scores @ a, kind, width), a)
+    # The form is v'Kv, for v = changes @ m + past @ a with m such that v is orthogonal to the past.
+    past, changes = scores[:-1], np.diff(scores, axis=0)
+    cross = past.T @ changes
+    m = -np.linalg.solve(cross, past @ a @ past)
+    v = changes @ m + past @ a
+    smoothed = _smooth(v, kind, width)
+    multipliers = np.linalg.solve(cross.T, smoothed @ changes)  # of that orthogonality
+    rest = smoothed - past @ multipliers
+    by_row = np.array([np.append(0, rest), np.append(rest, 0), np.append(v, 0)])
+    return by_row.T @ np.array([m, a - m, -multipliers])
+
+
+def _smooth(values: Floats, kind: str, width: float) -> Floats:
+    """The product with the matrix of kernel weights."""
+    weights = _kernel(kind, width, len(values) - 1)
+    return linalg.matmul_toeplitz(np.pad(np.append(1, weights), (0, len(values) - 1 - len(weights))), values)
+
+
+def _kernel(kind: str, width: float, most: int) -> Floats:
+    return (_quadratic_spectral if kind == "HAC" else _bartlett)(width, most)
 
 
 def _repeat_rows(scores: Floats, counts: Floats) -> Floats:
