@@ -49,17 +49,6 @@ def test_a_posteriors_own_diagnostics_match_r(case):
         assert_allclose(getattr(measured, name), case["expect"][name], rtol=case["rtol"], err_msg=name)
 
 
-@pytest.mark.parametrize("shape", [(1, 301), (3, 200), (8, 99)])
-@pytest.mark.parametrize("memory", [-0.6, 0, 0.6])
-def test_a_posteriors_own_diagnostics_match_arviz(shape, memory):
-    draws = autoregression(1, shape, memory).round(1)  # with ties
-    measured = mixing.measure(draws[None])
-    for name in PER_PARAMETER[1:]:
-        assert_allclose(
-            getattr(measured, name)[0], getattr(diagnostics, name)(draws), rtol=1e-9, err_msg=name
-        )
-
-
 @pytest.mark.parametrize(("unit", "origin"), [(1e-200, 0), (1e-20, 0), (1e200, 0), (1, 1e7)])
 def test_units_do_not_matter(unit, origin):
     draws = np.stack([autoregression(2), autoregression(3)], axis=2)

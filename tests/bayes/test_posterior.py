@@ -155,9 +155,9 @@ def test_summary_counts_dropped_rows():
     assert {("Observations", 116), ("Dropped (missing)", 37)} <= set(posterior.summary().facts)
 
 
-def test_a_summary_loads_no_heavy_library():
+def test_sampling_unchecked_loads_no_heavy_library():
     code = (
-        "import sys, estimix as ex; str(ex.gibbs('mpg ~ hp', ex.datasets.mtcars(), seed=0));"
+        "import sys, estimix as ex; ex.gibbs('mpg ~ hp', ex.datasets.mtcars(), check=False).conf_int();"
         "print({'scipy.stats', 'matplotlib', 'arviz_stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -2,13 +2,14 @@
 
 import math
 import threading
-from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats, Ints, Seed
+from estimix.aliases import Floats, Ints
 from estimix.arguments import check_count, check_flag
 from estimix.bayes.memory import allocate
 from estimix.optimize.parameters import is_named
@@ -24,16 +25,22 @@ DIAGNOSTIC_COPIES = 13  # of one parameter's draws, held while its diagnostics a
 
 
 class Chain(Protocol):
-    """One chain. It is made and advanced on one thread, and adapts only during the schedule's warm-up."""
+    """One chain. One thread at a time advances it, and it adapts only during the schedule's warm-up."""
 
     start: Floats  # the parameters before the first iteration
-    block: int  # iterations that take a small part of a second; Ctrl-C is seen between blocks
+
+    @property
+    def block(self) -> int:
+        """Iterations that take a small part of a second. Ctrl-C is seen between blocks."""
 
     def advance(self, iterations: int, keep: slice, out: Floats) -> None:
         """Run ``iterations``, and write those picked by ``keep`` to ``out``, which is parameters x draws.
 
         A call never spans the end of the warm-up.
         """
+
+
+AnyChain = TypeVar("AnyChain", bound=Chain)
 
 
 class Schedule(NamedTuple):
@@ -67,6 +74,17 @@ class Samples(NamedTuple):
     schedule: Schedule
     draws: Floats
     warmup: Floats
+
+
+class Tuning(NamedTuple):
+    """Chains that tune together wait for ``adapt(chains)`` after each of these warm-up iterations.
+
+    ``stop`` is set on an error or Ctrl-C, for chains whose single iterations are long.
+    """
+
+    pauses: Sequence[int]
+    adapt: Callable[[list[Any]], None]
+    stop: threading.Event
 
 
 def plan(chains: int | None, draws: int, warmup: int, thin: int, n_starts: int = 0) -> Schedule:
@@ -103,43 +121,52 @@ def list_starts(start: Any) -> list[Any]:
 
 
 def run_chains(
-    make_chain: Callable[[int, np.random.Generator], Chain],
-    n_parameters: int,
-    schedule: Schedule,
+    make_chain: Callable[[int, np.random.Generator], AnyChain],
+    samples: Samples,
+    streams: Streams,
     *,
-    seed: Seed,
     threads: int,
     progress: bool,
-) -> Samples:
-    """Run ``make_chain(index, rng)`` for each chain. The draws do not depend on ``threads``."""
-    samples = _reserve(n_parameters, schedule)
-    streams = Streams(seed)
-    stopped, counting = threading.Event(), threading.Lock()
+    tuning: Tuning | None = None,
+) -> list[AnyChain]:
+    """Fill ``samples`` from each ``make_chain(index, rng)``. The draws do not depend on ``threads``."""
+    schedule = samples.schedule
+    pauses, adapt, stopped = tuning or Tuning((), lambda chains: None, threading.Event())
+    counting = threading.Lock()
     bar = Progress(schedule.chains * schedule.iterations, "Sampling", show=check_flag("progress", progress))
+    chains: dict[int, AnyChain] = {}
 
-    def fill(chain: Chain, iterations: int, thin: int, out: Floats) -> None:
-        for done in range(0, iterations, chain.block):
-            if stopped.is_set():
-                return
-            count = min(chain.block, iterations - done)
+    def fill(chain: Chain, done: int, end: int, thin: int, out: Floats) -> None:
+        while done < end and not stopped.is_set():
+            count = min(chain.block, end - done)
             keep = slice((-done - 1) % thin, None, thin)
             chain.advance(count, keep, out[:, done // thin : (done + count) // thin])
+            done += count
             with counting:
                 bar.advance(count)
 
-    def run(index: int) -> None:
-        chain = make_chain(index, streams(index))
-        samples.warmup[:, index, 0] = chain.start
-        fill(chain, schedule.warmup, schedule.warmup_thin, samples.warmup[:, index, 1:])
-        fill(chain, schedule.draws * schedule.thin, schedule.thin, samples.draws[:, index])
+    def run(done: int, pause: int | None, index: int) -> None:
+        if index not in chains:
+            chains[index] = make_chain(index, streams(index))
+            samples.warmup[:, index, 0] = chains[index].start
+        fill(
+            chains[index], done, pause or schedule.warmup, schedule.warmup_thin, samples.warmup[:, index, 1:]
+        )
+        if pause is None:
+            fill(chains[index], 0, schedule.draws * schedule.thin, schedule.thin, samples.draws[:, index])
 
+    indices = range(schedule.chains)
     # One BLAS thread also keeps a matrix product's rounding the same on any thread count.
     with bar, blas_threads(1):
-        thread_map(run, range(schedule.chains), threads, stop=stopped.set)
-    return samples
+        for done, pause in zip([0, *pauses], [*pauses, None], strict=True):
+            thread_map(partial(run, done, pause), indices, threads, stop=stopped.set)
+            if pause is not None:
+                adapt([chains[index] for index in indices])
+    return [chains[index] for index in indices]
 
 
-def _reserve(n_parameters: int, schedule: Schedule) -> Samples:
+def reserve(n_parameters: int, schedule: Schedule) -> Samples:
+    """Room for the draws, or a ValueError before any work is done."""
     chains, draws = schedule.chains, schedule.draws
     what = f"{chains:,} chains of {draws:,} draws of {n_parameters:,} parameters"
     advice = "Lower draws or chains; thin lengthens a run without using memory."

@@ -99,7 +99,6 @@ def rhat(draws: Any) -> Any:
     float, array or Series
         One value a parameter.
     """
-    # arviz-stats gives NaN for a single chain.
     given = _Draws(draws, "rhat", MIN_RHAT_DRAWS)
     return given.labelled(given.each(mixing.rhat))
 
@@ -118,7 +117,7 @@ def ess_bulk(draws: Any) -> Any:
         One value a parameter.
     """
     given = _Draws(draws, "ess_bulk", mixing.MIN_DRAWS)
-    return given.labelled(given.each(lambda values: array_stats.ess(values, method="bulk")))
+    return given.labelled(given.each(mixing.ess_bulk))
 
 
 def ess_tail(draws: Any) -> Any:
@@ -135,9 +134,7 @@ def ess_tail(draws: Any) -> Any:
         One value a parameter.
     """
     given = _Draws(draws, "ess_tail", mixing.MIN_DRAWS)
-    return given.labelled(
-        given.each(lambda values: array_stats.ess(values, method="tail", prob=mixing.TAILS))
-    )
+    return given.labelled(given.each(mixing.ess_tail))
 
 
 def mcse_mean(draws: Any) -> Any:
@@ -153,13 +150,8 @@ def mcse_mean(draws: Any) -> Any:
     float, array or Series
         One value a parameter, in its own units.
     """
-
-    def error(values: Floats) -> Floats:
-        standard, unit = mixing.standardize(values)
-        return unit * array_stats.mcse(standard, method="mean")
-
     given = _Draws(draws, "mcse_mean", mixing.MIN_DRAWS)
-    return given.labelled(given.each(error))
+    return given.labelled(given.each(mixing.mcse_mean))
 
 
 def autocorr(draws: Any, max_lag: int | None = None) -> Any:

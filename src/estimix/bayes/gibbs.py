@@ -1,15 +1,18 @@
 """``ex.gibbs``: from a formula to a checked posterior."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from estimix.aliases import Seed
-from estimix.arguments import check_flag
-from estimix.bayes.chains import list_starts, plan, run_chains
+from estimix.arguments import check_count, check_flag
+from estimix.bayes.chains import Schedule, list_starts, plan, reserve, run_chains
 from estimix.bayes.normal import NormalLinear
 from estimix.bayes.normal_chain import NormalChain, read_start
 from estimix.bayes.prior import Prior
 from estimix.bayes.regression import RegressionPosterior
-from estimix.design import build_design
+from estimix.design import Design, build_design
+from estimix.distributions.families import find_family
+from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, resolve_threads
 
 THREADED_VALUES = 100_000  # a run that draws fewer numbers is over before threads pay
@@ -19,6 +22,12 @@ def gibbs(
     formula: Any,
     data: Any,
     *,
+    scale: Any = None,
+    family: str = "normal",
+    k: int = 1,
+    df: float | str | None = None,
+    gate: Any = None,
+    shared: str | Sequence[str] | None = None,
     prior: Prior | None = None,
     weights: Any = None,
     freq_weights: Any = None,
@@ -32,19 +41,29 @@ def gibbs(
     threads: int | None = None,
     progress: bool = True,
 ) -> RegressionPosterior:
-    """Bayesian linear regression by Gibbs sampling.
+    """Sample the posterior of a regression: normal and linear, or any model of ``mle`` and ``mixture``.
 
-    The model is y ~ N(X beta, sigma^2), with independent normal and inverse gamma priors. Collinear columns,
-    and more columns than rows, are allowed.
+    By default the model is y ~ N(X beta, sigma^2), which allows collinear columns, and more columns than rows.
+    With ``scale``, another ``family`` or several components, parameters are named as in ``mixture``, and the
+    sampler mixes independent jumps with Hamiltonian trajectories, which it tunes during the warm-up.
 
     Parameters
     ----------
     formula, data
         A formula and a data frame or dict, or a vector y and a matrix X, which is used as given.
+    scale : str or matrix, optional
+        Covariates of log(sigma^2), such as ``"~ x"``.
+    family : {"normal", "t", "skew-normal", "skew-t-normal"}
+    k : int
+        The number of components.
+    df, gate, shared : optional
+        As in ``mixture``: fixed or "separate" degrees of freedom, covariates of the proportions, and what the
+        components have in common.
     prior : Prior, optional
         By default weakly informative, and scaled to the data.
     weights : str or vector, optional
-        Relative precisions: a row's variance is sigma^2 / weight, with the weights scaled to average 1.
+        Relative weights, scaled to average 1. In the normal linear model a row's variance is sigma^2 / weight.
+        In the others its log-likelihood counts times its weight.
     freq_weights : str or vector, optional
         How many times each row was observed.
     chains : int, optional
@@ -56,8 +75,8 @@ def gibbs(
     thin : int
         Iterations for each kept draw.
     start : dict, sequence, or a list of them, optional
-        One start for all chains, or one for each: values by name, or the coefficients and then "sigma2".
-        By default the starts are dispersed.
+        One start for all chains, or one for each: values by name, or all in the order of ``params``. By
+        default the starts are dispersed, over every mode that is found.
     check : bool
         Judge convergence now. Otherwise that waits for the first use of ``converged`` or ``summary``.
     seed : optional
@@ -69,7 +88,7 @@ def gibbs(
 
     Returns
     -------
-    RegressionPosterior
+    RegressionPosterior or MixturePosterior
 
     Warns
     -----
@@ -88,18 +107,40 @@ def gibbs(
     check, threads = check_flag("check", check), resolve_threads(threads)
     given = list_starts(start)
     schedule = plan(chains, draws, warmup, thin, len(given))
-    design = build_design(formula, data, weights=weights, freq_weights=freq_weights)
+    check_flag("progress", progress)
+    prior, rows = prior or Prior(), {"weights": weights, "freq_weights": freq_weights}
+    k, family = check_count("k", k), find_family(family).name
+    run: dict[str, Any] = {"seed": seed, "threads": threads, "progress": progress}
+    if k == 1 and family == "normal" and scale is None and gate is None and df is None:
+        posterior = _sample_normal(build_design(formula, data, **rows), prior, schedule, given, **run)
+    else:
+        from estimix.bayes.mixture.sampling import sample_mixture  # the normal model need not load all this
+
+        design = build_design(formula, data, parts={"scale": scale, "gate": gate}, **rows)
+        structure = {"k": k, "family": family, "df": df, "shared": shared}
+        posterior = sample_mixture(design, structure, prior, schedule, given, **run)
+    return posterior.checked() if check else posterior
+
+
+def _sample_normal(
+    design: Design,
+    prior: Prior,
+    schedule: Schedule,
+    given: list[Any],
+    seed: Seed,
+    threads: int,
+    progress: bool,
+) -> RegressionPosterior:
     with blas_threads(1):
-        model = NormalLinear(design, prior or Prior())
+        model = NormalLinear(design, prior)
         starts = [read_start(model, point) for point in given]
     size = len(model.names)
-    samples = run_chains(
+    samples = reserve(size, schedule)
+    run_chains(
         lambda index, rng: NormalChain(model, starts[index % len(starts)] if starts else None, rng),
-        size,
-        schedule,
-        seed=seed,
+        samples,
+        Streams(seed),
         threads=threads if size * schedule.chains * schedule.iterations > THREADED_VALUES else 1,
         progress=progress,
     )
-    posterior = RegressionPosterior(model, samples, design.nobs)
-    return posterior.checked() if check else posterior
+    return RegressionPosterior(model, samples, design.nobs)

@@ -10,10 +10,11 @@ import numpy as np
 from estimix.aliases import Floats, Seed
 from estimix.arguments import check_flag
 from estimix.bayes.adaptive import AdaptiveChain, default_warmup
-from estimix.bayes.chains import list_starts, plan, run_chains
+from estimix.bayes.chains import list_starts, plan, reserve, run_chains
 from estimix.bayes.posterior import Posterior
 from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import Bounds, is_named, numbers, parse_bounds, parse_start
+from estimix.parallel.runner import Streams
 from estimix.parallel.threads import resolve_threads
 from estimix.report.summary import Table
 
@@ -96,19 +97,17 @@ def metropolis(
         chains, draws, default_warmup(len(names)) if warmup is None else warmup, thin, len(starts)
     )
     density = _Density(log_density, args if isinstance(args, tuple) else (args,), names)
-    made: list[AdaptiveChain] = []
 
     def make_chain(index: int, rng: np.random.Generator) -> AdaptiveChain:
         point = starts[index % len(starts)]
-        chain = AdaptiveChain(density.at, point, limits, schedule.warmup, len(starts) == 1, rng)
-        made.append(chain)
-        return chain
+        return AdaptiveChain(density.at, point, limits, schedule.warmup, len(starts) == 1, rng)
 
     # Proposals stray outside the density's domain as a matter of course.
     with np.errstate(all="ignore"):
         for point in starts:
             density.check_start(point)
-        samples = run_chains(make_chain, len(names), schedule, seed=seed, threads=threads, progress=progress)
+        samples = reserve(len(names), schedule)
+        made = run_chains(make_chain, samples, Streams(seed), threads=threads, progress=progress)
     evaluations = sum(chain.walker.evaluations for chain in made)
     model = SampledDensity(names, limits, evaluations, sum(chain.walker.undefined for chain in made))
     posterior = Posterior(model, samples)

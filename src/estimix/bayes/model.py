@@ -14,6 +14,7 @@ from estimix.design import Design
 from estimix.report.summary import Table
 
 Rows = Mapping[str, Floats]
+Limits = Callable[[Rows, Floats | None], Floats]  # from rows and their weights to rows x 2
 
 
 class Model(Protocol):
@@ -61,10 +62,8 @@ class Regression(Model, Protocol):
     def means(self, draws: Floats, rows: Rows) -> Floats:
         """The response's mean, as draws x rows."""
 
-    def quantiles(
-        self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool
-    ) -> Floats:
-        """Rows x two limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
+    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
+        """A function for limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
 
     def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows."""
@@ -73,4 +72,4 @@ class Regression(Model, Protocol):
         """The log-density of ``y``, as draws x rows."""
 
     def row_cost(self, n_draws: int) -> int:
-        """Numbers held for each row by ``average_mean`` and ``quantiles``, which sets their batches' size."""
+        """Numbers held for each row by ``average_mean`` and ``limits``, which sets their batches' size."""

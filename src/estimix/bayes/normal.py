@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats
-from estimix.bayes.model import Rows
+from estimix.bayes.model import Limits, Rows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch, relative_weights
@@ -35,6 +36,11 @@ class NormalLinear:
     def __init__(self, design: Design, prior: Prior) -> None:
         coefficients = design.blocks["location"].names
         _check_names(coefficients)
+        if any(given is not None for given in prior.of_scale):
+            raise ValueError(
+                "The prior's scale_mean and scale_variance are for a scale model. Pass scale='~ 1', or use "
+                "sigma2_shape and sigma2_scale."
+            )
         self.names = (*coefficients, VARIANCE)
         self.n_coefficients = len(coefficients)
         self.design = design.owned()
@@ -132,9 +138,10 @@ class NormalLinear:
     def means(self, draws: Floats, rows: Rows) -> Floats:
         return draws[:-1].T @ rows["location"].T
 
-    def quantiles(
-        self, draws: Floats, rows: Rows, weights: Floats | None, tail: float, noise: bool
-    ) -> Floats:
+    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
+        return partial(self._limits, tail, noise)
+
+    def _limits(self, tail: float, noise: bool, rows: Rows, weights: Floats | None) -> Floats:
         """Given the variance all is normal, so these come from a short mixture, with no Monte Carlo error."""
         variances, probabilities = self.marginal.coarse
         centres, spreads = self.conditional(variances)

@@ -248,7 +248,8 @@ class Posterior(Fit):
 
     def _limits(self, level: float) -> Floats:
         tail = (1 - check_level(level)) / 2
-        return np.array([mixing.quantiles(draws[None], (tail, 1 - tail)).ravel() for draws in self._draws])
+        # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
+        return np.array([np.quantile(np.sort(draws), (tail, 1 - tail)) for draws in self._pooled])
 
     def _title(self) -> str:
         return self.model.title

@@ -14,23 +14,37 @@ MAX_SHAPE = 1e12  # past this, rounding hides the data's part in the log posteri
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Independent priors: normal for the coefficients, and inverse gamma for the error variance.
+    """Independent priors for a regression's parameters, in the units of the data.
 
     Whatever is left out gets a weakly informative default, scaled to the data. The summary prints the result.
+    Every component of a mixture has the same prior. A prior for a skew, df, proportions or gate that the model
+    lacks is passed over, so that one ``Prior`` can serve several models.
 
     Parameters
     ----------
     mean : float, sequence or dict, optional
-        The coefficients' prior mean: one for all, one for each, or some by name. It is 0 for a coefficient
-        that is given only a variance.
+        The location coefficients' normal prior mean: one for all, one for each, or some by name. It is 0 for
+        a coefficient that is given only a variance.
     variance : float, sequence, dict or matrix, optional
         Their prior variance (not precision), in the same forms, or a positive definite covariance matrix.
     sigma2_shape, sigma2_scale : float, optional
-        The density of sigma^2 is proportional to ``sigma2 ** -(shape + 1) * exp(-scale / sigma2)``.
+        The density of sigma^2 is proportional to ``sigma2 ** -(shape + 1) * exp(-scale / sigma2)``. With a
+        scale model, this is sigma^2 at the covariates' means, and replaces the normal prior of its intercept.
+    scale_mean, scale_variance : optional
+        The normal prior of the coefficients of log sigma^2, in the forms of ``mean`` and ``variance``.
+    skew_mean, skew_variance : float, optional
+        The normal prior of the skewness. By default 0 and 25.
+    df_shape, df_rate : float, optional
+        The gamma prior of the degrees of freedom, whose mean is shape / rate. By default 2 and 0.1.
+    concentration : float, optional
+        The symmetric Dirichlet prior of the proportions. By default 4.
+    gate_variance : optional
+        The normal prior, with mean 0, of the coefficients of the log odds between any two components. It has
+        the forms of ``variance``.
 
     Examples
     --------
-    >>> prior = Prior(mean={"hp": -0.05}, variance={"hp": 0.01})
+    >>> prior = ex.Prior(mean={"hp": -0.05}, variance={"hp": 0.01}, skew_variance=4)
     """
 
     mean: Any = None
@@ -38,6 +52,14 @@ class Prior:
     _: KW_ONLY
     sigma2_shape: float | None = None
     sigma2_scale: float | None = None
+    scale_mean: Any = None
+    scale_variance: Any = None
+    skew_mean: float | None = None
+    skew_variance: float | None = None
+    df_shape: float | None = None
+    df_rate: float | None = None
+    concentration: float | None = None
+    gate_variance: Any = None
 
     def __post_init__(self) -> None:
         checked = {
@@ -45,8 +67,21 @@ class Prior:
             "variance": _variance("variance", self.variance),
             "sigma2_shape": _positive("sigma2_shape", self.sigma2_shape, MAX_SHAPE),
             "sigma2_scale": _positive("sigma2_scale", self.sigma2_scale),
+            "scale_mean": _finite("scale_mean", self.scale_mean, most_axes=1),
+            "scale_variance": _variance("scale_variance", self.scale_variance),
+            "skew_mean": _number("skew_mean", self.skew_mean),
+            "skew_variance": _positive("skew_variance", self.skew_variance),
+            "df_shape": _positive("df_shape", self.df_shape, MAX_SHAPE),
+            "df_rate": _positive("df_rate", self.df_rate),
+            "concentration": _positive("concentration", self.concentration, MAX_SHAPE),
+            "gate_variance": _variance("gate_variance", self.gate_variance),
         }
         vars(self).update(checked)
+
+    @property
+    def of_scale(self) -> tuple[Any, Any]:
+        """``scale_mean`` and ``scale_variance``."""
+        return self.scale_mean, self.scale_variance
 
 
 def _finite(argument: str, values: Any, most_axes: int) -> Any:
@@ -69,10 +104,15 @@ def _finite(argument: str, values: Any, most_axes: int) -> Any:
     return array if array.ndim else float(array)
 
 
-def _positive(argument: str, value: Any, maximum: float = math.inf) -> float | None:
+def _number(argument: str, value: Any) -> float | None:
     number = _finite(argument, value, 0)
     if isinstance(number, dict):
         raise TypeError(f"The prior's {argument} must be a number, not {value!r}.")
+    return number
+
+
+def _positive(argument: str, value: Any, maximum: float = math.inf) -> float | None:
+    number = _number(argument, value)
     if number is not None and not 0 < number <= maximum:
         limit = "" if maximum == math.inf else f" and at most {maximum:g}"
         raise ValueError(f"The prior's {argument} must be positive{limit}, not {number:g}.")

@@ -95,12 +95,13 @@ class RegressionPosterior(RowValues, Posterior):
         mean = self._average_mean(cases)
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
-        limits, noise = np.empty((cases.count, 2)), interval == "prediction"
+        limits, find = (
+            np.empty((cases.count, 2)),
+            self.model.limits(self._pooled, tail, interval == "prediction"),
+        )
         with blas_threads(1):
             for batch in self._batches(cases):
-                limits[batch.span] = self.model.quantiles(
-                    self._pooled, batch.rows, batch.weights, tail, noise
-                )
+                limits[batch.span] = find(batch.rows, batch.weights)
         return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
     def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:

@@ -1,0 +1,182 @@
+"""A mixture's chains, and the warm-up in which they tune one sampler together."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from estimix._core.mover import Mover
+from estimix.aliases import Floats
+from estimix.bayes.chains import Schedule
+from estimix.bayes.mixture.atlas import Atlas
+from estimix.bayes.mixture.modes import Mode, is_collapsed
+from estimix.bayes.mixture.space import Space
+
+STAGES = (0.1, 0.25, 0.45, 0.7, 1.0)  # the shares of the warm-up after which the sampler is tuned
+SHORTEST_STAGE = 16
+BATCH = 8  # iterations, for judging how fast the chains forget
+MOST_RECORDS = 600  # of one chain in one stage
+MOST_CHARTS = 12
+MOST_EVALUATIONS = 400  # in an iteration
+GOOD_ACCEPTANCE = 0.6  # of jumps
+BLOCK_WORK = 3e8  # multiplications
+MOST_BLOCK_VALUES = 1 << 18
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """An iteration is some ``sweeps``, each of some ``jumps`` and, with a ``chance``, a trajectory."""
+
+    sweeps: int = 1
+    jumps: int = 2
+    chance: float = 1.0
+    length: float = 10.0  # gradients in a trajectory, as last measured
+
+    @property
+    def sweep_cost(self) -> float:
+        return self.jumps + self.chance * self.length
+
+
+class Sampler:
+    """What the chains share. It changes only between the stages of the warm-up, when no chain is running."""
+
+    def __init__(self, space: Space, modes: list[Mode], starts: list[Floats], schedule: Schedule) -> None:
+        self.space, self.modes, self.starts, self.warmup = space, modes, starts, schedule.warmup
+        self.atlas = Atlas.of_modes(modes)
+        self.masses = self.atlas.weights
+        self.charts = self.mode_charts = self.atlas.charts(space)
+        self.stages = _stage_ends(schedule.warmup)
+        self._stages_left = len(self.stages)
+        # Chains settle into their own modes before they may jump, or they would leave every ill-charted one.
+        settling = len(modes) > 1 and len(self.stages) > 1 and not starts
+        self.recipe = Recipe(jumps=0) if settling else Recipe()
+
+    def adapt(self, chains: Sequence["MixtureChain"]) -> None:
+        """Learns from the stage just run."""
+        movers = [chain.mover for chain in chains]
+        points, values, stride = zip(*(chain.take_records() for chain in chains), strict=True)
+        memory = _memory(
+            self.space, np.array(points), np.array(values), BATCH * self.recipe.sweeps // stride[0]
+        )
+        jumps = sum(mover.jumps for mover in movers)
+        acceptance = sum(mover.jumps_taken for mover in movers) / max(jumps, 1)
+        self._stages_left -= 1
+        self.atlas = replace(self.atlas, steps=_pooled_steps(movers))
+        if self._stages_left and (acceptance < 0.8):
+            self._improve_atlas(np.concatenate(points), 1 / memory, acceptance if jumps else None)
+        self._revise_recipe(movers, acceptance if jumps else 0.3, memory * stride[0])
+        for mover in movers:
+            mover.use(self.charts, self.atlas.steps)
+
+    def _improve_atlas(self, points: Floats, worth: float, acceptance: float | None) -> None:
+        atlas = self.atlas.refitted(points, worth)
+        if acceptance is not None and acceptance < GOOD_ACCEPTANCE and self._stages_left < len(STAGES) - 1:
+            atlas = replace(atlas, df=6.0 + self.space.size)
+            room = min(MOST_CHARTS - len(atlas.weights), 3)
+            if len((halved := atlas.split(points, worth, room)).weights) > len(atlas.weights):
+                atlas = halved.refitted(points, worth)
+        self.atlas, self.charts = atlas, atlas.charts(self.space)
+
+    def _revise_recipe(self, movers: Sequence[Mover], acceptance: float, memory: float) -> None:
+        """``memory`` is the number of sweeps that gave one effective draw."""
+        recipe = self.recipe
+        if trajectories := sum(mover.trajectories for mover in movers):
+            recipe = replace(recipe, length=sum(mover.gradients for mover in movers) / trajectories)
+        if self._stages_left:
+            # Jumps are cheap but can stick in a tail, so the fewer succeed, the more goes on trajectories.
+            jumps = min(1.3 / max(acceptance, 0.01), 1 + 20 * acceptance * recipe.length)
+            recipe = replace(recipe, jumps=round(jumps), chance=min(1, max(0.1, 2 * (0.85 - acceptance))))
+        wanted = memory / (2.5 if acceptance > GOOD_ACCEPTANCE else 1.3)
+        sweeps = min(math.ceil(wanted), max(1, int(MOST_EVALUATIONS / recipe.sweep_cost)))
+        self.recipe = replace(recipe, sweeps=sweeps)
+
+
+class MixtureChain:
+    """Runs the sampler's recipe. This meets ``chains.Chain``.
+
+    ``visits`` counts the kept draws near each mode, and ``collapsed`` is whether any had a collapsed scale.
+    """
+
+    def __init__(self, sampler: Sampler, index: int, rng: np.random.Generator) -> None:
+        self.sampler, self.space = sampler, sampler.space.for_thread()
+        if sampler.starts:
+            point = sampler.starts[index % len(sampler.starts)]
+        else:
+            point = _dispersed(self.space, sampler.modes[index % len(sampler.modes)], rng)
+        self.start = self.space.parameters(point[None])[:, 0]
+        self.mover = Mover(self.space.target, rng.bit_generator, point)
+        self.mover.use(sampler.charts, sampler.atlas.steps)
+        self.visits, self.collapsed = np.zeros(len(sampler.modes), dtype=np.intp), False
+        self._done, self._swept, self._stride = 0, 0, 1
+        self._records = np.empty((0, self.space.size + 1))
+
+    @property
+    def block(self) -> int:
+        sampler, size = self.sampler, self.space.size
+        labellings = len(self.space.labellings[0])
+        work = self.space.sample.rows * (20 * size + 200 * self.space.layout.k)
+        work += 10 * size * size * (2 + labellings * sampler.charts.count)
+        sweeps = min(BLOCK_WORK / (work * sampler.recipe.sweep_cost), MOST_BLOCK_VALUES / size)
+        return max(1, int(sweeps / sampler.recipe.sweeps))
+
+    def advance(self, iterations: int, keep: slice, out: Floats) -> None:
+        recipe, warming = self.sampler.recipe, self._done < self.sampler.warmup
+        points, values = self.mover.run(iterations * recipe.sweeps, recipe.jumps, recipe.chance, warming)
+        kept = np.ascontiguousarray(points[recipe.sweeps - 1 :: recipe.sweeps][keep])
+        out[:] = self.space.parameters(kept)
+        self._done += iterations
+        if warming:
+            self._record(np.column_stack([points, values]))
+        elif len(kept):
+            self.collapsed |= bool(is_collapsed(self.space, kept[-1:])[0])
+            nearest = self.sampler.mode_charts.nearest(kept) if len(self.visits) > 1 else [0] * len(kept)
+            self.visits += np.bincount(nearest, minlength=len(self.visits))
+
+    def _record(self, rows: Floats) -> None:
+        """Keeps every ``_stride``-th sweep of the stage, and thins again when there are too many."""
+        self._records = np.concatenate([self._records, rows[-self._swept % self._stride :: self._stride]])
+        self._swept += len(rows)
+        while len(self._records) > 2 * MOST_RECORDS:
+            self._records, self._stride = self._records[::2], 2 * self._stride
+
+    def take_records(self) -> tuple[Floats, Floats, int]:
+        """The stage's points and log densities, past its first few, and the sweeps between them."""
+        records, stride = self._records[len(self._records) // 10 :], self._stride
+        self._records, self._stride, self._swept = self._records[:0], 1, 0
+        return records[:, :-1], records[:, -1], stride
+
+
+def _stage_ends(warmup: int) -> list[int]:
+    """A stage that is too short to learn from joins the next."""
+    ends = [0]
+    for share in STAGES:
+        end = round(share * warmup)
+        if end - ends[-1] >= SHORTEST_STAGE and (end == warmup or warmup - end >= SHORTEST_STAGE):
+            ends.append(end)
+    return ends[1:]
+
+
+def _dispersed(space: Space, mode: Mode, rng: np.random.Generator) -> Floats:
+    """Twice as far out as a typical draw, or nearer where the density falls much faster than a normal's."""
+    offset = 2 * mode.factor @ rng.standard_normal(space.size)
+    while space.target.value(mode.point + offset) < mode.height - 4 * space.size - 10:
+        offset /= 1.5
+    return mode.point + offset
+
+
+def _pooled_steps(movers: Sequence[Mover]) -> Floats:
+    weights = np.array([mover.tuned for mover in movers]) + 1e-3
+    return np.exp(np.average(np.log([mover.steps for mover in movers]), axis=0, weights=weights))
+
+
+def _memory(space: Space, points: Floats, values: Floats, batch: int) -> float:
+    """Records for each effective draw of the slowest coordinate, from the variance of batch means."""
+    series = np.concatenate([space.unlabelled(points), values[..., None]], axis=2)
+    _, length, size = series.shape
+    batch = max(1, min(max(batch, 4), length // 2))
+    means = series[:, length % batch :].reshape(-1, batch, size).mean(axis=1)
+    variances = series.reshape(-1, size).var(axis=0)
+    if not variances.all():
+        return float(batch)
+    return max(1.0, float(batch * (means.var(axis=0, ddof=1) / variances).max()))

@@ -1,0 +1,176 @@
+"""Finds the posterior's modes, and gives each a normal approximation and a mass."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from estimix._core.climb import Outcome
+from estimix.aliases import Floats
+from estimix.bayes.mixture.space import Space
+from estimix.likelihood.layout import SKEW
+from estimix.likelihood.search import EM_STEPS, default_starts
+from estimix.likelihood.solution import Solution
+from estimix.likelihood.starts import Seeder, Thinner
+from estimix.likelihood.surface import Surface
+
+MOST_MODES = 8
+MOST_CANDIDATES = 10  # from each search
+MOST_FLIPPED = 3
+NEGLIGIBLE_MASS = 10.0  # in logs, with room for the error of a normal approximation
+MOST_STEPS = 60
+ENOUGH_GAIN = 1e-4
+SMALLEST_FLIP = 0.6  # of asinh(skew): clear of the level ground round zero
+PROBE = 1.5  # standard deviations
+
+
+class Mode(NamedTuple):
+    """Near ``point`` the posterior is about normal, with covariance ``factor @ factor.T``."""
+
+    point: Floats
+    height: float
+    factor: Floats
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + float(np.log(self.factor.diagonal()).sum())
+
+
+def find_modes(
+    space: Space, best: Solution, starts: Sequence[Floats], rng: np.random.Generator
+) -> list[Mode]:
+    """Climbs from the likelihood's maxima and the user's ``starts``. The heaviest mode comes first."""
+    margin = NEGLIGIBLE_MASS + space.size
+    thetas = [best.theta, *(theta for value, theta in best.rivals if value > best.objective - margin)]
+    found = _Found(space)
+    for point in [*map(space.point, thetas), *_scattered_maxima(space, rng), *starts]:
+        found.climb_from(point)
+    for mode in found.heaviest()[:MOST_FLIPPED]:
+        for point in _flipped(space, mode.point):
+            found.climb_from(point)
+    if not found.modes:  # every climb collapsed, so start from least squares
+        found.climb_from(_least_squares(space), steps=0)
+    if not found.modes:
+        raise ValueError("The posterior density is not finite at any start. Look for extreme values.")
+    return found.heaviest()
+
+
+def is_collapsed(space: Space, points: Floats) -> np.ndarray:
+    """Whether a component's scale is down at the response's rounding error, as it can be on tied values."""
+    sample = space.sample
+    levels = space.thetas(points)[..., space.layout.span["scale"]] @ sample.means["scale"]
+    floor = 2 * math.log(max(100 * sample.resolution, 1e-13))
+    return (levels.min(axis=1) + sample.scale_offset < floor) & (sample.means["scale"].any())
+
+
+class _Found:
+    """The distinct modes so far."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.modes: list[Mode] = []
+
+    def heaviest(self) -> list[Mode]:
+        modes = sorted(self.modes, key=lambda mode: -mode.log_mass)[:MOST_MODES]
+        return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_MASS]
+
+    def climb_from(self, point: Floats, steps: int = MOST_STEPS) -> None:
+        """Newton's method, with the signs of the curvatures ignored. It gives up on nearing a known mode."""
+        space, height = self.space, self.space.target.value(point)
+        for remaining in range(steps, -1, -1):
+            if height == -math.inf or any(self._is_near(mode, point, height) for mode in self.modes):
+                return
+            gradient, information = space.derivatives(point)
+            if not np.isfinite(information).all():
+                return
+            axes = _axes(information)
+            whitened = gradient @ axes
+            if not remaining or whitened @ whitened < 2 * ENOUGH_GAIN:
+                break
+            higher = _line_search(space, point, height, axes @ whitened)
+            if higher is None:
+                break
+            point, height = higher
+        if not is_collapsed(space, point[None])[0]:
+            self.modes.append(Mode(point, height, _probed(space, point, height, axes)))
+
+    def _is_near(self, mode: Mode, point: Floats, height: float) -> bool:
+        if abs(height - mode.height) > 0.05:
+            return False
+        gaps, widths = np.diff(self.space.unlabelled(np.array([point, mode.point])), axis=0), mode.factor
+        return bool(np.abs(gaps).max() < 0.5 * np.hypot.reduce(widths, axis=1).max())
+
+
+def _axes(information: Floats) -> Floats:
+    """Columns that span one standard deviation along each principal axis."""
+    units = np.sqrt(np.abs(information.diagonal()) + 1e-8)
+    curvatures, directions = np.linalg.eigh(information / np.outer(units, units))
+    return directions / np.sqrt(np.maximum(np.abs(curvatures), 1e-13)) / units[:, None]
+
+
+def _line_search(space: Space, point: Floats, height: float, step: Floats) -> tuple[Floats, float] | None:
+    step = step / max(1, np.abs(step).max() / 2)
+    for _ in range(20):
+        if (value := space.target.value(point + step)) > height:
+            return point + step, value
+        step = step / 3
+    return None
+
+
+def _probed(space: Space, point: Floats, height: float, axes: Floats) -> Floats:
+    """A triangular factor of the axes, each cut to where the density really falls: a top may be flat."""
+    axes = axes.copy()
+    for axis in axes.T:
+        for _ in range(20):
+            fall = height - max(space.target.value(point + side * axis) for side in (PROBE, -PROBE))
+            if fall < PROBE**2:
+                break
+            axis *= max(0.4, PROBE / math.sqrt(2 * fall))
+    factor = linalg.qr(axes.T, mode="r")[0].T
+    return factor * np.sign(factor.diagonal())
+
+
+def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
+    """More maxima, without skew. The likelihood's own search merges those of equal height, as mirrors are."""
+    layout, sample = space.layout, space.sample
+    count = default_starts(layout)
+    if count == 1:
+        return []
+    thinner, size = Thinner(sample, rng), max(1000, 30 * layout.free)
+    margin = NEGLIGIBLE_MASS + space.size
+    if sample.rows > 2 * size:
+        sample, margin = thinner.subsample(size, 1), margin + math.sqrt(size)
+    surface = Surface(sample, layout, True, symmetric=True)
+    ascents = [
+        surface.climb(theta, em_steps=EM_STEPS) for theta in Seeder(thinner, layout, rng).starts(count)
+    ]
+    ascents = [each for each in ascents if each.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)]
+    ascents.sort(key=lambda ascent: -ascent.value)
+    points, seen = [], []
+    for ascent in ascents:
+        signature = np.append(np.sort(ascent.theta[:, layout.span["location"]], axis=0), ascent.value)
+        if ascent.value > ascents[0].value - margin and all(
+            abs(signature - old).max() > 0.02 for old in seen
+        ):
+            seen.append(signature)
+            points.append(space.point(ascent.theta))
+            if layout.family.skewed:
+                points[-1][layout.slots[:, SKEW]] = SMALLEST_FLIP
+    return points[:MOST_CANDIDATES]
+
+
+def _flipped(space: Space, point: Floats) -> Iterator[Floats]:
+    """The point with each skew's sign changed, and then all. Means and variances stay."""
+    slots = np.unique(space.layout.slots[:, SKEW]) if space.layout.family.skewed else np.empty(0, np.intp)
+    for group in [*slots[:, None], *[slots] * (len(slots) > 1)]:
+        other = point.copy()
+        other[group] = -np.copysign(np.clip(np.abs(point[group]), SMALLEST_FLIP, 1.5), point[group])
+        yield other
+
+
+def _least_squares(space: Space) -> Floats:
+    theta = space.layout.blank()
+    theta[:, space.layout.span["scale"]] = -space.sample.scale_offset * space.sample.means["scale"]
+    return space.point(theta)

@@ -1,0 +1,105 @@
+"""The posterior of a mixture: its components' order, and the rows that belong to each."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.bayes.chains import Samples
+from estimix.bayes.mixture.model import BayesianMixture
+from estimix.bayes.mixture.tables import renumber, spaced
+from estimix.bayes.regression import RegressionPosterior
+from estimix.likelihood import description
+from estimix.likelihood.matching import matching_order
+from estimix.likelihood.parameters import theta_from_names
+from estimix.parallel.threads import blas_threads
+from estimix.report.table import Sections
+from estimix.results.fit import Fit
+
+MEMBERSHIP_DRAWS = 400
+MOST_MEMBERSHIP_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
+
+
+class MixturePosterior(RegressionPosterior):
+    """Draws from the posterior of k location-and-scale regressions, in descending proportion.
+
+    Attributes
+    ----------
+    k : int
+    family : str
+    """
+
+    model: BayesianMixture
+
+    def __init__(self, model: BayesianMixture, samples: Samples) -> None:
+        super().__init__(model, samples, model.design.nobs)
+        self.k, self.family = model.layout.k, model.layout.family.name
+
+    @property
+    def gate(self) -> Floats:
+        """Posterior means of the coefficients of each component's log odds against the first."""
+        return self._block("gate")
+
+    @property
+    def proportions(self) -> Floats:
+        """The posterior mean of each component's proportion. Under a gate, its mean membership."""
+        if not self.model.layout.gated:
+            return self._block("proportions")
+        weights = np.ones(self.model.design.n_rows)
+        for factor in (self.model.weights, self.model.design.freq_weights):
+            weights *= 1 if factor is None else factor
+        return np.average(self._membership, axis=0, weights=weights)
+
+    @property
+    def membership(self) -> pd.DataFrame:
+        """The posterior probability that each row belongs to each component, n x k."""
+        return pd.DataFrame(self._membership, index=self.model.design.index.view(), copy=True)
+
+    @property
+    def labels(self) -> pd.Series:
+        """Each row's most probable component."""
+        return self._by_row(self._membership.argmax(axis=1), "component")
+
+    def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
+        """This posterior with its components numbered as in ``reference``, by the rows that they share.
+
+        Parameters
+        ----------
+        reference : fit or mapping
+            A fit of the same model, or values of its parameters by name.
+        """
+        if self.k == 1:
+            return self
+        if isinstance(reference, Fit):
+            reference = dict(zip(reference.names, reference.estimates, strict=True))
+        layout, sample = self.model.layout, self.model.sample
+        theta = theta_from_names(dict(zip(self.names, self._estimates, strict=True)), layout, sample)
+        return self._renumbered(matching_order(theta, layout, sample, reference))
+
+    def _renumbered(self, order: Ints) -> Self:
+        """With component j taken from ``order[j]``. A verdict already given stands, and warns only once."""
+        if (order == np.arange(self.k)).all():
+            return self
+        samples = Samples(self.schedule, self._draws.copy(), self._warmup.copy())
+        for draws in (samples.draws, samples.warmup):
+            renumber(draws, self.model.layout, lambda _: order)
+        other = type(self)(self.model, samples)
+        other._message = self._message
+        return other
+
+    @cached_property
+    def _membership(self) -> Floats:
+        design, out = self.model.design, np.empty((self.model.design.n_rows, self.k))
+        count = min(MEMBERSHIP_DRAWS, max(20, MOST_MEMBERSHIP_VALUES // out.size))
+        some = spaced(self._pooled, count)
+        with blas_threads(1):
+            for batch in self._own_cases().batches(count * self.k // 4):
+                laws = self.model.laws(some, batch.rows)
+                out[batch.span] = laws.membership(design.y[batch.span]).mean(axis=0).T
+        return out
+
+    def _sections(self) -> Sections:
+        return description.sections(self.model.layout)

@@ -1,0 +1,99 @@
+"""From a design to a mixture's posterior: the prior, the modes, the chains, and the labels."""
+
+import math
+from functools import partial
+from threading import Event
+from typing import Any
+
+import numpy as np
+
+from estimix.aliases import Floats, Seed
+from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
+from estimix.bayes.mixture.chain import MixtureChain, Sampler
+from estimix.bayes.mixture.labels import Labeller
+from estimix.bayes.mixture.model import BayesianMixture, Survey
+from estimix.bayes.mixture.modes import find_modes
+from estimix.bayes.mixture.posterior import MixturePosterior
+from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.space import Space
+from estimix.bayes.prior import Prior
+from estimix.bayes.sketch import Sketch, relative_weights
+from estimix.design import Design
+from estimix.likelihood.layout import make_layout
+from estimix.likelihood.matching import order_by_membership
+from estimix.likelihood.model import MixtureModel
+from estimix.likelihood.parameters import read_start, user_table
+from estimix.likelihood.sample import is_intercept, whiten_design
+from estimix.likelihood.source import Source
+from estimix.parallel.runner import Streams
+from estimix.parallel.threads import blas_threads
+
+TIED_PROPORTIONS = 0.1  # posterior standard deviations: a smaller gap is within Monte Carlo error
+THREADED_WORK = 2e6  # rows times iterations: a shorter run is over before threads pay
+
+
+def sample_mixture(
+    design: Design,
+    structure: dict[str, Any],
+    prior: Prior,
+    schedule: Schedule,
+    starts: list[Any],
+    *,
+    seed: Seed,
+    threads: int,
+    progress: bool,
+) -> MixturePosterior:
+    """``structure`` holds k, family, df and shared. The search of ``ex.mixture`` shows where the modes lie."""
+    likelihood = _penalised_model(design, structure, threads)
+    layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
+    samples = reserve(len(layout.names), schedule)
+    with blas_threads(1):
+        numbers = MixturePrior(prior, Sketch(design, relative_weights(design)), layout, sample)
+        space = Space(sample, layout, numbers.core, stop)
+        points = [_start_point(space, start) for start in starts]
+        best = likelihood.estimate(threads=threads).solution
+        with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
+            modes = find_modes(space, best, points, streams(schedule.chains))
+        sampler = Sampler(space, modes, points, schedule)
+        if sample.rows * layout.k * schedule.iterations < THREADED_WORK:
+            threads = 1
+        tuning = Tuning(sampler.stages, sampler.adapt, stop)
+        make_chain = partial(MixtureChain, sampler)
+        chains = run_chains(make_chain, samples, streams, threads=threads, progress=progress, tuning=tuning)
+        survey = Survey(
+            sampler.masses, np.array([c.visits for c in chains]), any(c.collapsed for c in chains)
+        )
+        posterior = MixturePosterior(BayesianMixture(design, layout, sample, numbers, survey), samples)
+        if layout.k == 1:
+            return posterior
+        heaviest = space.thetas(modes[0].point[None])[0]
+        reference = user_table(heaviest, layout, sample)[
+            order_by_membership(heaviest, best.theta, layout, sample)
+        ]
+        Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
+        return _in_descending_order(posterior)
+
+
+def _penalised_model(design: Design, structure: dict[str, Any], threads: int) -> MixtureModel:
+    columns = {part: block.names for part, block in design.blocks.items()}
+    layout = make_layout(columns, not is_intercept(design.blocks["gate"].columns), **structure)
+    design.require_rows(layout.free)
+    with blas_threads(1):
+        sample = whiten_design(design, layout.order, threads)
+    return MixtureModel(sample, layout, Source.of(design), True, "hessian")
+
+
+def _start_point(space: Space, start: Any) -> Floats:
+    with np.errstate(all="ignore"):
+        point = space.point(read_start(start, space.layout, space.sample))
+    if not space.target.value(point) > -math.inf:
+        raise ValueError("The posterior density is zero at start. Give a less extreme one, or none.")
+    return point
+
+
+def _in_descending_order(posterior: MixturePosterior) -> MixturePosterior:
+    """Proportions that only Monte Carlo error tells apart keep their order, so that seeds agree on it."""
+    shares = posterior.proportions
+    spread = math.sqrt(1 / (posterior.k * posterior.nobs))
+    handicaps = TIED_PROPORTIONS * spread * np.arange(posterior.k)
+    return posterior._renumbered(np.argsort(handicaps - shares, kind="stable"))
