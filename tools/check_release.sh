@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Checks that the last commit builds, installs and runs, in clean environments outside the checkout.
 #
-#   tools/check_release.sh [config] [wheels] [git] [cpus] [compilers] [lowest] [newest]    by default, all of them
+#   tools/check_release.sh [config] [wheels] [git] [cpus] [clang] [aarch64] [lowest] [newest]
 #
-# Needs x86-64 Linux with micromamba, clang, qemu-user and gcc-aarch64-linux-gnu. The work is done in $SCRATCH,
-# by default a new temporary directory; name the same one again to keep the interpreters and tools.
+# By default it runs them all. It needs x86-64 Linux with micromamba, clang, qemu-user and gcc-aarch64-linux-gnu.
+# The work is done in $SCRATCH, by default a new temporary directory. Name one to keep its interpreters and tools.
 set -euo pipefail
 
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
@@ -95,14 +95,28 @@ check_cpus() {
     done
 }
 
-check_compilers() {
+check_clang() {
     say "A clang build: the main job, and the tests of the compiled code on every kernel"
     CC=clang LDSHARED="clang -shared" new_environment environment "$OLDEST" --no-cache-dir "$(ls dist/*.tar.gz)[test]"
     main_job environment
     suite environment tests/_core tests/distributions tests/likelihood
-    say "The headers on aarch64, under qemu"
-    aarch64-linux-gnu-gcc -O3 -Wall -Werror -static -I clone/include clone/tests/elementary.c -lm -o elementary
-    qemu-aarch64 elementary
+}
+
+check_aarch64() {
+    say "A wheel cross-compiled for aarch64, under qemu: the main job, and the tests of the density kernel"
+    [ -d aarch64 ] || micromamba create -q -y -p "$PWD/aarch64" --platform linux-aarch64 -c conda-forge "python=$OLDEST"
+    local site=$PWD/aarch64-packages cc=aarch64-linux-gnu-gcc
+    local install=(tools/bin/python -m pip install --upgrade --target "$site" --only-binary :all:
+        --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --platform linux_aarch64)
+    "${install[@]}" --requirement <(tools/bin/python clone/tools/requirements.py run) mpmath pytest
+    CC=$cc LDSHARED="$cc -shared -L$site/numpy/random/lib -L$site/numpy/_core/lib" \
+        CFLAGS="-DNDEBUG -I$PWD/aarch64/include/python$OLDEST" _PYTHON_HOST_PLATFORM=linux-aarch64 \
+        SETUPTOOLS_EXT_SUFFIX=.so tools/bin/python -m pip wheel --no-deps --no-cache-dir -w dist/aarch64 dist/*.tar.gz
+    "${install[@]}" --no-deps dist/aarch64/*.whl
+    local python=(env -u OPENBLAS_CORETYPE "PYTHONPATH=$site"
+        qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$PWD/aarch64/bin/python")
+    "${python[@]}" clone/tools/main_job.py baseline
+    (cd clone && "${python[@]}" -m pytest -q tests/_core)
 }
 
 check_config() {
@@ -113,7 +127,7 @@ check_config() {
     done
 }
 
-[ $# -gt 0 ] || set -- config wheels git cpus compilers lowest newest
+[ $# -gt 0 ] || set -- config wheels git cpus clang aarch64 lowest newest
 prepare
 for check in "$@"; do "check_$check"; done
 say "Passed: $*"
