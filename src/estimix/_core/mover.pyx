@@ -21,7 +21,7 @@ from estimix._core.target cimport Target
 
 cdef double SHORTEST = 1.1, LONGEST = 2.1  # durations: after pi / 2 a normal target has forgotten its start
 cdef double WANTED_ACCEPTANCE = 0.8
-cdef double CAREFUL_SHARE = 0.15, CAREFUL_STEP = 0.3  # some trajectories take short steps, to enter funnels
+cdef double CAREFUL_SHARE = 0.2  # of trajectories, which take shorter steps so as to enter funnels
 cdef double DIVERGED = 500  # an error in energy
 cdef double MOST_STEPS = 100
 
@@ -211,7 +211,7 @@ cdef class Mover:
     cdef int trajectory(self, bint tuning) except -1 nogil:
         cdef Py_ssize_t chart = self.enter_chart()
         cdef bint careful = random_standard_uniform(self.rng) < CAREFUL_SHARE
-        cdef double longest = self.steps[chart] * (CAREFUL_STEP if careful else 1)
+        cdef double longest = self.steps[chart] * (0.1 + 0.4 * random_standard_uniform(self.rng) if careful else 1)
         cdef double duration = SHORTEST + (LONGEST - SHORTEST) * random_standard_uniform(self.rng)
         cdef double count = fmin(ceil(duration / longest), MOST_STEPS)
         cdef double gain = self.integrate(chart, <Py_ssize_t>count, fmin(longest, duration / count))

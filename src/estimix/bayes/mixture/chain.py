@@ -19,7 +19,8 @@ BATCH = 8  # iterations, for judging how fast the chains forget
 MOST_RECORDS = 600  # of one chain in one stage
 MOST_CHARTS = 12
 MOST_EVALUATIONS = 400  # in an iteration
-GOOD_ACCEPTANCE = 0.6  # of jumps
+# Jumps accepted this often leave the atlas as it is; make sweeps easy to judge; call for more charts.
+NORMAL_ACCEPTANCE, GOOD_ACCEPTANCE, POOR_ACCEPTANCE = 0.8, 0.6, 0.48
 BLOCK_WORK = 3e8  # multiplications
 MOST_BLOCK_VALUES = 1 << 18
 
@@ -63,16 +64,19 @@ class Sampler:
         acceptance = sum(mover.jumps_taken for mover in movers) / max(jumps, 1)
         self._stages_left -= 1
         self.atlas = replace(self.atlas, steps=_pooled_steps(movers))
-        if self._stages_left and (acceptance < 0.8):
-            self._improve_atlas(np.concatenate(points), 1 / memory, acceptance if jumps else None)
+        if self._stages_left and acceptance < NORMAL_ACCEPTANCE:
+            self._improve_atlas(np.concatenate(points), 1 / memory, acceptance)
         self._revise_recipe(movers, acceptance if jumps else 0.3, memory * stride[0])
         for mover in movers:
             mover.use(self.charts, self.atlas.steps)
 
-    def _improve_atlas(self, points: Floats, worth: float, acceptance: float | None) -> None:
-        atlas = self.atlas.refitted(points, worth)
-        if acceptance is not None and acceptance < GOOD_ACCEPTANCE and self._stages_left < len(STAGES) - 1:
-            atlas = replace(atlas, df=6.0 + self.space.size)
+    def _improve_atlas(self, points: Floats, worth: float, acceptance: float) -> None:
+        """The first stage's acceptance says more about the starts than about the posterior's shape."""
+        atlas, settled = self.atlas, self._stages_left < len(self.stages) - 1
+        if settled:  # heavy tails lower the acceptance, but keep chains from sticking far out
+            atlas = replace(atlas, df=2.5 + self.space.size / 3)
+        atlas = atlas.refitted(points, worth)
+        if settled and acceptance < POOR_ACCEPTANCE:
             room = min(MOST_CHARTS - len(atlas.weights), 3)
             if len((halved := atlas.split(points, worth, room)).weights) > len(atlas.weights):
                 atlas = halved.refitted(points, worth)
@@ -87,7 +91,8 @@ class Sampler:
             # Jumps are cheap but can stick in a tail, so the fewer succeed, the more goes on trajectories.
             jumps = min(1.3 / max(acceptance, 0.01), 1 + 20 * acceptance * recipe.length)
             recipe = replace(recipe, jumps=round(jumps), chance=min(1, max(0.1, 2 * (0.85 - acceptance))))
-        wanted = memory / (2.5 if acceptance > GOOD_ACCEPTANCE else 1.3)
+        # A poorly charted posterior has slow corners that a short stage misses, so it gets a margin.
+        wanted = memory / (2.5 if acceptance > GOOD_ACCEPTANCE else 1.2)
         sweeps = min(math.ceil(wanted), max(1, int(MOST_EVALUATIONS / recipe.sweep_cost)))
         self.recipe = replace(recipe, sweeps=sweeps)
 
@@ -101,10 +106,11 @@ class MixtureChain:
     def __init__(self, sampler: Sampler, index: int, rng: np.random.Generator) -> None:
         self.sampler, self.space = sampler, sampler.space.for_thread()
         if sampler.starts:
-            point = sampler.starts[index % len(sampler.starts)]
+            given = sampler.starts[index % len(sampler.starts)]
+            point = self.space.matched(given, self.space.thetas(sampler.modes[0].point[None])[0])
         else:
-            point = _dispersed(self.space, sampler.modes[index % len(sampler.modes)], rng)
-        self.start = self.space.parameters(point[None])[:, 0]
+            given = point = _dispersed(self.space, sampler.modes[index % len(sampler.modes)], rng)
+        self.start = self.space.parameters(given[None])[:, 0]
         self.mover = Mover(self.space.target, rng.bit_generator, point)
         self.mover.use(sampler.charts, sampler.atlas.steps)
         self.visits, self.collapsed = np.zeros(len(sampler.modes), dtype=np.intp), False

@@ -41,12 +41,15 @@ class Mode(NamedTuple):
 def find_modes(
     space: Space, best: Solution, starts: Sequence[Floats], rng: np.random.Generator
 ) -> list[Mode]:
-    """Climbs from the likelihood's maxima and the user's ``starts``. The heaviest mode comes first."""
+    """Climbs from the likelihood's maxima and the user's ``starts``. The heaviest mode comes first.
+
+    Components are numbered as in ``best``.
+    """
     margin = NEGLIGIBLE_MASS + space.size
     thetas = [best.theta, *(theta for value, theta in best.rivals if value > best.objective - margin)]
     found = _Found(space)
     for point in [*map(space.point, thetas), *_scattered_maxima(space, rng), *starts]:
-        found.climb_from(point)
+        found.climb_from(space.matched(point, best.theta))
     for mode in found.heaviest()[:MOST_FLIPPED]:
         for point in _flipped(space, mode.point):
             found.climb_from(point)

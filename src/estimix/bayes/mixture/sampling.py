@@ -20,7 +20,6 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.sketch import Sketch, relative_weights
 from estimix.design import Design
 from estimix.likelihood.layout import make_layout
-from estimix.likelihood.matching import order_by_membership
 from estimix.likelihood.model import MixtureModel
 from estimix.likelihood.parameters import read_start, user_table
 from estimix.likelihood.sample import is_intercept, whiten_design
@@ -66,10 +65,7 @@ def sample_mixture(
         posterior = MixturePosterior(BayesianMixture(design, layout, sample, numbers, survey), samples)
         if layout.k == 1:
             return posterior
-        heaviest = space.thetas(modes[0].point[None])[0]
-        reference = user_table(heaviest, layout, sample)[
-            order_by_membership(heaviest, best.theta, layout, sample)
-        ]
+        reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample)
         Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         return _in_descending_order(posterior)
 

@@ -1,5 +1,6 @@
 """The coordinates that the sampler moves in. ``_core.target`` defines them."""
 
+import math
 from copy import copy
 from functools import cached_property
 from itertools import permutations
@@ -11,11 +12,12 @@ from estimix._core.target import Target
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import CorePrior
 from estimix.likelihood.layout import SKEW, TAIL, Layout
+from estimix.likelihood.matching import order_by_membership
 from estimix.likelihood.parameters import user_table
 from estimix.likelihood.sample import Sample
 from estimix.likelihood.surface import Surface
 
-MOST_PERMUTED = 3  # components; past this, summing over k! labellings would cost more than the likelihood
+MOST_LABELLED_WORK = 10_000  # k! times size^2: past this, summing over labellings costs more than it gains
 LARGEST_START_DF = 100
 DIFFERENCE = 1e-5
 
@@ -81,6 +83,14 @@ class Space:
         table[:, TAIL] = -np.log(np.where(theta[:, TAIL] > 0, theta[:, TAIL], 1 / LARGEST_START_DF))
         return table.ravel()[self._entries]
 
+    def matched(self, point: Floats, reference: Floats) -> Floats:
+        """The same model, with its components numbered as in the theta ``reference``."""
+        if self.layout.k == 1:
+            return point
+        theta = self.thetas(point[None])[0]
+        order = order_by_membership(theta, reference, self.layout, self.sample)
+        return self.point(self.layout.tidy(theta[order]))
+
     def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
         """The gradient and minus the Hessian. Only the parts that need no data are found by differences."""
         size, steps = self.size, DIFFERENCE * np.eye(self.size)
@@ -104,10 +114,9 @@ class Space:
     @cached_property
     def labellings(self) -> tuple[Ints, Ints]:
         """The ``sources`` and ``bases`` of ``_core.mover.Charts``. The first labelling changes nothing."""
-        layout = self.layout
-        orders = np.array(
-            list(permutations(range(layout.k)) if layout.k <= MOST_PERMUTED else [range(layout.k)])
-        )
+        layout, labels = self.layout, range(self.layout.k)
+        affordable = layout.k <= 3 or math.factorial(layout.k) * self.size**2 <= MOST_LABELLED_WORK
+        orders = np.array(list(permutations(labels)) if affordable else [labels])
         sources = np.where(layout.slots >= 0, layout.slots, self.size)[orders]
         bases = np.full_like(sources, self.size)
         bases[..., layout.span["gate"]] = sources[:, :1, layout.span["gate"]]

@@ -1,0 +1,75 @@
+"""Effective draws a second of the worst parameter: ``ex.gibbs`` against NumPyro's NUTS, and nutpie if installed.
+
+Both sides have the same priors and schedule, and count their warm-up. estimix also counts its search for
+modes and its relabelling. The peers start at the truth, and their compilation is not counted.
+"""
+
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+
+import estimix as ex
+from benchmarks.harness import Comparison, Figure, Timing, format_seconds, timed
+from benchmarks.mixture_data import COMPONENTS, DF, simulate
+from benchmarks.peers.numpyro_mixture import compile_nutpie, compile_nuts, make_model
+
+PRIOR = ex.Prior(
+    mean=0,
+    variance=25,
+    scale_mean=0,
+    scale_variance=4,
+    skew_mean=0,
+    skew_variance=25,
+    df_shape=2,
+    df_rate=0.1,
+    concentration=4,
+)
+SCHEDULE = {"warmup": 500, "draws": 1000}
+SIZES = [(1_500, 1, 4), (100, 1, 4), (50_000, 1, 1), (1_500, 2, 4)]  # rows, components, chains
+FAMILY = "skew-t-normal"
+
+
+def truth(k):
+    intercept, slope, scale_slope, skew, weight = COMPONENTS[:k].T
+    return {
+        "location": np.column_stack([intercept, slope, slope]),
+        "scale": np.column_stack([0 * slope, scale_slope, scale_slope]),
+        "skew": skew,
+        "df": np.array([DF]),
+        "proportion": weight / weight.sum(),
+    }
+
+
+def per_effective_draw(timing, reference):
+    """The answer is each posterior mean, in posterior standard deviations of the ``reference`` draws."""
+    draws = timing.answer
+    means = [draws[name].mean() / values.std() for name, values in reference.items()]
+    return Timing(timing.seconds / ex.diagnostics.ess_bulk(draws).min(), means)
+
+
+def compare(n, k, chains):
+    y, X, H = simulate(n, k)
+    options = {"scale": H, "family": FAMILY, "k": k, "prior": PRIOR, "chains": chains, **SCHEDULE}
+    sample = partial(ex.gibbs, y, X, **options, seed=0, threads=1, progress=False)
+    ours = timed(partial(sample, check=False), lambda posterior: posterior.draws)
+    model = make_model(y, X, H, PRIOR, family=FAMILY, k=k)
+    compilers = {"NumPyro": compile_nuts} | ({"nutpie": compile_nutpie} if find_spec("nutpie") else {})
+    peers = {
+        name: per_effective_draw(timed(partial(make(model, truth(k), **SCHEDULE), 0, chains)), ours.answer)
+        for name, make in compilers.items()
+    }
+    own = per_effective_draw(ours, ours.answer)
+    rates = f"{1 / own.seconds:,.0f} a second, against " + "; ".join(
+        f"{1 / peer.seconds:,.0f}" for peer in peers.values()
+    )
+    work = f"an effective draw, n = {n:,}, k = {k}"
+    yield Comparison(work, own, peers, goal=10, rtol=0, atol=0.4 / np.sqrt(chains), note=rates)
+    checked = timed(sample, lambda posterior: posterior.converged)
+    failure = "" if checked.answer else "NOT CONVERGED"
+    yield Figure("the whole call, with its diagnostics", format_seconds(checked.seconds), failure=failure)
+
+
+def run():
+    for size in SIZES:
+        yield from compare(*size)

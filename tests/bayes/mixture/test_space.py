@@ -1,0 +1,129 @@
+"""The compiled log posterior, against one written in the user's coordinates with SciPy's distributions."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import estimix as ex
+from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.sampling import _penalised_model
+from estimix.bayes.mixture.space import Space
+from estimix.bayes.sketch import Sketch
+from estimix.design import build_design
+
+RNG = np.random.default_rng(0)
+X = np.column_stack([np.ones(40), RNG.normal(3, 2, (40, 2))])
+Y = X.sum(axis=1) + 3 * RNG.standard_t(4, 40)
+MEAN, COVARIANCE = np.array([1, 0.5, -1]), np.array([[9, 1, -1], [1, 2, 0.5], [-1, 0.5, 1]])
+COMMON = {"skew_mean": 1, "skew_variance": 3, "df_shape": 3, "df_rate": 0.4, "concentration": 2.5}
+SCALE = {"scale_mean": 0.1, "scale_variance": [4, 0.5, 0.2]}
+MODELS = [
+    {"family": "normal"},
+    {"family": "t", "df": 4},
+    {"family": "skew-normal"},
+    {},
+    {"sigma2": True},
+    {"k": 2},
+    {"k": 2, "sigma2": True, "shared": "scale"},
+    {"k": 3, "df": "separate", "gated": True},
+    {"k": 3, "shared": ["location:x1", "scale:x0", "skew"]},
+]
+
+
+def make_space(family="skew-t-normal", k=1, df=None, shared=None, gated=False, sigma2=False):
+    design = build_design(Y, X, parts={"scale": X, "gate": X[:, :2] if gated else None})
+    model = _penalised_model(design, {"k": k, "family": family, "df": df, "shared": shared}, 1)
+    level = {"sigma2_shape": 2, "sigma2_scale": 5} if sigma2 else {}
+    prior = ex.Prior(MEAN, COVARIANCE, gate_variance=[3, 0.5], **COMMON, **SCALE, **level)
+    numbers = MixturePrior(prior, Sketch(design, None), model.layout, model.sample)
+    return Space(model.sample, model.layout, numbers.core)
+
+
+def shared_normal(rows, mean, covariance):
+    """Each row has this normal distribution, but a column that is the same in all of them counts once."""
+    total = stats.multivariate_normal(mean, covariance).logpdf(rows).sum()
+    tied = (rows == rows[0]).all(axis=0)
+    if tied.any():
+        marginal = stats.multivariate_normal(mean[tied], covariance[np.ix_(tied, tied)])
+        total -= (len(rows) - 1) * marginal.logpdf(rows[0, tied])
+    return total
+
+
+def log_posterior(values, family="skew-t-normal", k=1, df=None, gated=False, sigma2=False, shared=None):
+    def gather(part, columns, absent=0.0):
+        def one(j, column):
+            return values.get(f"{part}[{j}]{column}", values.get(part + column, absent))
+
+        return np.array([[one(j, column) for column in columns] for j in range(k)])
+
+    location, scale, gate = (gather(part, [":x0", ":x1", ":x2"]) for part in ("location", "scale", "gate"))
+    skew, nu = gather("skew", [""]), gather("df", [""], df if family == "t" else np.inf)
+    total = shared_normal(location, MEAN, COVARIANCE)
+    if sigma2:
+        levels = np.unique(scale @ X.mean(axis=0))
+        total += (stats.invgamma(2, scale=5).logpdf(np.exp(levels)) + levels).sum()
+        total += shared_normal(scale[:, 1:], np.full(2, 0.1), np.diag([0.5, 0.2]))
+    else:
+        total += shared_normal(scale, np.full(3, 0.1), np.diag([4, 0.5, 0.2]))
+    total += stats.norm(1, 3**0.5).logpdf(np.unique(skew)).sum()
+    if family == "skew-t-normal":
+        total += stats.gamma(3, scale=2.5).logpdf(np.unique(nu)).sum()
+    if gated:
+        shares = special.softmax(gate @ X.T, axis=0)
+        between = np.kron((np.eye(k - 1) + 1) / 2, np.diag([3, 0.5]))
+        total += stats.multivariate_normal(cov=between).logpdf(gate[1:, :2].ravel())
+    else:
+        shares = gather("proportion", [""], 1.0)
+        total += 1.5 * np.log(shares).sum()
+    sigma = np.exp(scale @ X.T / 2)
+    z = (Y - location @ X.T) / sigma
+    return (
+        total + np.log((shares * 2 / sigma * stats.t.pdf(z, nu) * special.ndtr(skew * z)).sum(axis=0)).sum()
+    )
+
+
+def differences(function, point, step=1e-5):
+    return np.array(
+        [(function(point + h) - function(point - h)) / (2 * step) for h in step * np.eye(len(point))]
+    )
+
+
+def random_point(space, seed):
+    return np.random.default_rng(seed).normal(0.3, 0.3, space.size)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_density_is_the_posterior_times_the_jacobian(model):
+    space = make_space(**model)
+    free = [name != "proportion[0]" for name in space.layout.names]
+
+    def gap(point):
+        values = dict(zip(space.layout.names, space.parameters(point[None])[:, 0], strict=True))
+        jacobian = differences(lambda at: space.parameters(at[None])[free, 0], point)
+        return space.target.value(point) - log_posterior(values, **model) - np.linalg.slogdet(jacobian)[1]
+
+    gaps = [gap(random_point(space, seed)) for seed in range(3)]
+    assert_allclose(gaps, gaps[0], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_derivatives_and_inverse(model):
+    space = make_space(**model)
+    point = random_point(space, 3)
+    gradient, information = space.derivatives(point)
+    assert_allclose(gradient, differences(space.target.value, point), rtol=1e-6, atol=1e-6)
+    assert_allclose(
+        -information, differences(lambda at: space.derivatives(at)[0], point), rtol=1e-4, atol=1e-4
+    )
+    assert_allclose(space.point(space.thetas(point[None])[0]), point)
+
+
+@pytest.mark.parametrize("model", MODELS[5:], ids=str)
+def test_every_labelling_has_the_same_density(model):
+    space = make_space(**model)
+    padded = np.append(random_point(space, 4), 0)
+    points = np.array([padded[source] - padded[base] for source, base in zip(*space.labellings, strict=True)])
+    assert len(np.unique(points, axis=0)) == special.factorial(model["k"])
+    assert_allclose([space.target.value(point) for point in points], space.target.value(padded[:-1]))
+    assert_allclose(np.ptp(space.unlabelled(points), axis=0), 0, atol=1e-12)
