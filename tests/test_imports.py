@@ -13,7 +13,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 LAYERS = [
     ("aliases", "exceptions"),
     ("_core", "arguments", "datasets"),
-    ("parallel", "report"),
+    ("parallel", "report", "cpu"),
     ("optimize", "design"),
     ("results",),
     ("linear", "distributions"),

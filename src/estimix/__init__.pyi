@@ -3,6 +3,7 @@ from .bayes import diagnostics as diagnostics
 from .bayes.gibbs import gibbs as gibbs
 from .bayes.metropolis import metropolis as metropolis
 from .bayes.prior import Prior as Prior
+from .cpu import kernel_level as kernel_level
 from .distributions.skewtnorm import skewtnorm as skewtnorm
 from .exceptions import ConvergenceWarning as ConvergenceWarning
 from .likelihood.mixture import mixture as mixture

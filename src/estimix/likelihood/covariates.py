@@ -23,6 +23,8 @@ class Covariates:
     ----------
     values : dict
         Each covariate that varies, by name.
+    factors : set
+        The numeric variables that a formula marks as categories, with ``C()``.
     """
 
     def __init__(self, model: Any) -> None:
@@ -41,11 +43,18 @@ class Covariates:
             else:
                 columns = zip(encoder.names, matrix, strict=True)
                 self._matrices[part] = [self._adopt(part, name, column) for name, column in columns]
+        self.factors = {
+            name
+            for encoder in self._formulas.values()
+            for feature in encoder.features.values()
+            for name in feature.variables
+            if feature.coding is not None and len(pd.unique(self.values[name])) == len(feature.names(False))
+        }
         self._typical = {name: _typical(values) for name, values in self.values.items()}
         self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
 
     def along(self, name: str | None, theta: Floats) -> Conditional:
-        """The distribution at each row's value of one covariate, with the others at their medians or modes."""
+        """The distribution at each row's value of one covariate, with the others held typical."""
         columns = self._typical if name is None else {**self._typical, name: self.values[name]}
         matrices = {
             part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
@@ -92,7 +101,7 @@ def _same(one: Floats, other: Floats) -> bool:
 
 
 def _typical(values: Any) -> Any:
-    """A column that repeats the median or the commonest level. It is a value in the data, so any term takes it."""
+    """Repeats the median or the commonest level: a value in the data, so that any term accepts it."""
     if kind_of(values) == "labels":
         codes = pd.factorize(values)[0]
         row = np.argmax(codes == np.bincount(codes).argmax())

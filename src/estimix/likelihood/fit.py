@@ -72,7 +72,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     @property
     def icl(self) -> float:
-        """BIC less twice the log-probability of the likeliest labels, which overlap lowers. Lower is better."""
+        """BIC plus a charge for overlap: minus twice the log-probability of ``labels``. Lower is better."""
         if self.k == 1:
             return self.bic
         sample = self.model.sample
@@ -183,19 +183,17 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         if self.k == 1:
             return self
         theta, layout, sample = self.solution.theta, self._layout, self.model.sample
-        if not isinstance(reference, Fit):
-            order = matching_order(theta, layout, sample, _by_name(reference))
-        elif getattr(reference, "k", 1) != self.k:
+        if isinstance(reference, Fit) and getattr(reference, "k", 1) != self.k:
             raise ValueError(f"reference must have {self.k} components, as this fit has.")
-        elif self._shares_coordinates(reference):
+        if self._shares_coordinates(reference):
             order = order_by_membership(theta, reference.solution.theta, layout, sample)
         else:
-            order = matching_order(theta, layout, sample, _by_name(reference.params))
+            order = matching_order(theta, layout, sample, _by_name(reference))
         if order.tolist() == list(range(self.k)):
             return self
         return type(self)(self.model, renumbered(self.solution, order, layout))
 
-    def _shares_coordinates(self, other: Fit) -> TypeGuard[MixtureFit]:
+    def _shares_coordinates(self, other: object) -> TypeGuard[MixtureFit]:
         """Whether theta means the same in both, as in a fit and its bootstrap refits."""
         return (
             isinstance(other, MixtureFit)
@@ -234,6 +232,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
 
 def _by_name(reference: Any) -> Mapping[str, float]:
+    reference = getattr(reference, "params", reference)
     if isinstance(reference, pd.Series):
         return dict(reference.items())
     if not isinstance(reference, Mapping):

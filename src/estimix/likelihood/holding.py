@@ -1,17 +1,21 @@
 """The maximum with one of the user's parameters held, for profile likelihoods."""
 
+import copy
 import math
 
 import numpy as np
+from scipy import special
 
-from estimix._core.climb import Outcome
+from estimix._core.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.likelihood.layout import TAIL, Layout
 from estimix.likelihood.parameters import table_jacobian, user_table
 from estimix.likelihood.sample import Sample
 from estimix.likelihood.surface import Surface
 
-MOST_ROUNDS = 30
+# In units of about a standard error.
+STEP = 0.01
+LEVEL = 1e-3  # a slope this small leaves a gain near 1e-6
 
 
 def maximise_holding(
@@ -23,26 +27,72 @@ def maximise_holding(
     theta: Floats,
     covariance: Floats,
 ) -> tuple[float, Floats, bool]:
-    """The objective, its theta, and whether the climb converged. ``covariance`` is that of theta at the fit.
-
-    Each climb keeps to a plane. That is exact for all but one of three or more proportions, for which the
-    plane is a tangent, and is laid again until the proportion has the value.
-    """
-    for _ in range(MOST_ROUNDS):
+    """The objective, its theta, and whether the climb converged. ``covariance`` is the fitted theta's."""
+    at, is_level = layout.reported[name], True
+    if name.startswith("proportion"):
+        surface = Surface(sample, _with_proportions_held(layout), penalised)
+        ascent, is_level = _hold_proportion(surface, theta, at // layout.width, value)
+    else:  # the parameter is linear in theta, so the climb keeps to a plane
         gap, slope = _constraint(theta, layout, sample, name, value)
         surface = Surface(sample, layout, penalised, normal=slope @ layout.spread)
         ascent = surface.climb(_onto_plane(surface, theta, gap, slope, covariance), exact=True)
-        theta, converged = ascent.theta, ascent.outcome == Outcome.CONVERGED
-        curved = name.startswith("proportion")
-        if not (converged and curved) or abs(_constraint(theta, layout, sample, name, value)[0]) < 1e-8:
-            return ascent.value + sample.loglik_offset, theta, converged
-    return ascent.value + sample.loglik_offset, theta, False
+    return ascent.value + sample.loglik_offset, ascent.theta, is_level and ascent.outcome == Outcome.CONVERGED
+
+
+def _with_proportions_held(layout: Layout) -> Layout:
+    held, slots = copy.copy(layout), layout.slots.copy()
+    slots[:, layout.span["gate"]] = -1
+    held.slots = np.unique(slots, return_inverse=True)[1].reshape(slots.shape) - 1
+    return held
+
+
+def _hold_proportion(surface: Surface, theta: Floats, j: int, value: float) -> tuple[Ascent, bool]:
+    """Climbs with every proportion held. From three components up, BFGS finds how the others share the rest.
+
+    The logits that give one proportion a value form a curved surface, which a climb cannot follow.
+    """
+    if not 0 < value < 1:
+        raise ValueError("A proportion must lie between 0 and 1.")
+    column, others = surface.layout.span["gate"].start, np.arange(len(theta)) != j
+    unit = 1 / math.sqrt(surface.sample.total)  # about a logit's standard error
+    origin = theta[others, column]
+
+    def placed(start: Floats, shifts: Floats) -> Floats:
+        out = start.copy()
+        out[j, column] = special.logit(value)
+        out[others, column] = special.log_softmax(origin + unit * np.append(0, shifts))
+        out[:, column] -= out[0, column]
+        return out
+
+    unshifted = np.zeros(len(theta) - 2)
+    best, steepest = surface.climb(placed(theta, unshifted), exact=True), 0.0
+
+    def fall_and_slope(shifts: Floats) -> tuple[float, Floats]:
+        nonlocal best, steepest
+        ascent = surface.climb(placed(best.theta, shifts), exact=True)
+        # The other parameters are at a maximum, so their own movement adds nothing to the slope.
+        behind, ahead = (
+            [surface.value(placed(ascent.theta, shifts + side * step)) for step in STEP * np.eye(len(shifts))]
+            for side in (-1, 1)
+        )
+        slope = np.subtract(behind, ahead) / (2 * STEP)
+        if ascent.value >= best.value - 1e-9:
+            best, steepest = ascent, np.abs(slope).max()
+        return -ascent.value, slope
+
+    if len(unshifted):
+        from scipy.optimize import minimize  # slow to import, and a plain fit does not need it
+
+        minimize(
+            fall_and_slope, unshifted, jac=True, method="BFGS", options={"gtol": LEVEL / 100, "maxiter": 100}
+        )
+    return best, bool(steepest < LEVEL)
 
 
 def _constraint(
     theta: Floats, layout: Layout, sample: Sample, name: str, value: float
 ) -> tuple[float, Floats]:
-    """How far the parameter must move, and its gradient in theta, on the scale where it is most nearly linear."""
+    """How far the parameter must move, and its gradient in theta. For df, both are of 1 / df."""
     at = layout.reported[name]
     if name.startswith("df"):
         if not value > 0:
@@ -51,12 +101,7 @@ def _constraint(
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite.")
     table = user_table(theta, layout, sample)
-    now, slope = table.flat[at], table_jacobian(table, layout, sample)[at]
-    if not name.startswith("proportion"):
-        return value - now, slope
-    if not 0 < value < 1:
-        raise ValueError("A proportion must lie between 0 and 1.")
-    return math.log(value / (1 - value) * (1 - now) / now), slope / (now * (1 - now))
+    return value - table.flat[at], table_jacobian(table, layout, sample)[at]
 
 
 def _onto_plane(surface: Surface, theta: Floats, gap: float, slope: Floats, covariance: Floats) -> Floats:

@@ -15,6 +15,7 @@ from estimix.likelihood.solution import Solution
 from estimix.likelihood.source import spread_rows
 
 MOST_MATCHED_ROWS = 5_000
+SAME_COMPONENT = 2e-3  # in sigmas for location; the other entries of theta are free of units
 
 
 def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Mapping[str, float]) -> Ints:
@@ -37,7 +38,7 @@ def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Map
 
 @lru_cache(maxsize=16)  # a study asks again for every replication
 def _read_reference(items: tuple[tuple[str, float], ...], layout: Layout) -> tuple[Floats, list[str]]:
-    """The user's table, with NaN where it is silent, and the parts given in full: none if one is half given."""
+    """The user's table, NaN where it is silent, and the parts given in full: none if one is half given."""
     table = table_from_names(dict(items), layout)
     gate = table[:, layout.span["gate"]]
     if layout.gated and not np.isnan(gate[1:]).all():
@@ -94,6 +95,26 @@ def best_assignment(agreement: Floats) -> Ints:
     from scipy.optimize import linear_sum_assignment  # slow to import, and a plain fit does not need it
 
     return linear_sum_assignment(agreement, maximize=True)[1]
+
+
+def coincidence(theta: Floats, layout: Layout, sample: Sample) -> str:
+    """Says which two components are the same, if any are.
+
+    They can share their proportion in any way, though a penalty or rounding may make it look like a maximum.
+    """
+    if layout.k == 1:
+        return ""
+    gaps = np.abs(theta[:, None] - theta)
+    log_variances = theta[:, layout.span["scale"]] @ sample.means["scale"] + sample.scale_offset
+    gaps[..., layout.span["location"]] *= np.exp(-log_variances / 2)[:, None, None]
+    gaps[..., layout.span["gate"]] = 0
+    for one, other in zip(*np.nonzero(gaps.max(axis=2) < SAME_COMPONENT), strict=True):
+        if one < other:
+            return (
+                f"Components {one} and {other} coincide, so their proportions are not determined. "
+                "The data support fewer components."
+            )
+    return ""
 
 
 def renumbering(order: Ints, layout: Layout) -> Floats:

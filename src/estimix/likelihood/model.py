@@ -15,7 +15,7 @@ from estimix.likelihood.conditional import on_sample
 from estimix.likelihood.fit import MixtureFit
 from estimix.likelihood.holding import maximise_holding
 from estimix.likelihood.layout import Layout, make_layout
-from estimix.likelihood.matching import renumbering
+from estimix.likelihood.matching import coincidence, renumbering
 from estimix.likelihood.parameters import softmax
 from estimix.likelihood.sample import Sample, is_intercept, whiten_design
 from estimix.likelihood.search import Search
@@ -76,6 +76,7 @@ class MixtureModel:
             theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
             component, entry = divmod(best.culprit, layout.width)
             culprit = order.tolist().index(component) * layout.width + entry
+            twins = coincidence(theta, layout, sample) if best.outcome == Outcome.CONVERGED else ""
             solution = Solution(
                 theta=theta,
                 covariance=matrix @ covariance @ matrix.T,
@@ -84,8 +85,8 @@ class MixtureModel:
                 objective=best.value + sample.loglik_offset,
                 history=best.history + sample.loglik_offset,
                 em_steps=best.em_steps,
-                converged=best.outcome == Outcome.CONVERGED,
-                message=describe(found, theta, culprit, layout, self.penalised),
+                converged=best.outcome == Outcome.CONVERGED and not twins,
+                message=twins or describe(found, theta, culprit, layout, self.penalised),
                 n_starts=found.tried,
                 starts_reached=len(found.maxima[0].starts) if found.maxima[0].usable else 0,
                 starts_collapsed=found.collapsed,

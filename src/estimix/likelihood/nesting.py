@@ -126,9 +126,9 @@ def _embedded(smaller: Smaller, layout: Layout, sample: Sample, split: int) -> F
 
 
 def _parted(theta: Floats, layout: Layout, sample: Sample, copies: list[int], way: str) -> Floats:
-    """Moves copies of a component apart in location or in scale. Equal copies are a saddle, and would stay."""
+    """Moves copies of a component apart in location or in scale. Equal copies would stay equal."""
     span, means = layout.span, sample.means
-    log_variance = theta[copies[0], span["scale"]] @ means["scale"] + sample.scale_offset
+    log_variance = float(theta[copies[0], span["scale"]] @ means["scale"]) + sample.scale_offset
     step = 0.7 * math.exp(min(log_variance, 200) / 2) if way == "location" else 1.0
     # Without an intercept the means are near zero, and it is the tilt that parts the copies.
     direction = means[way] + 0.1 / math.sqrt(len(means[way]))

@@ -174,7 +174,7 @@ class MixturePlots:
         values = (
             np.arange(self.model.n_rows)[self.model.source.shown] if name is None else covariates.values[name]
         )
-        x, levels = _positions(values)
+        x, levels = _positions(values, name in covariates.factors)
         distinct, first = np.unique(x, return_index=True)
         lines = along.location[:, first]
         lower, upper = lines + reach[..., None] * along.sigma[:, first]
@@ -183,7 +183,7 @@ class MixturePlots:
         )
 
     def _mean_densities(self, grid: Floats) -> Floats:
-        """Each component's share of the density in each cell. By differences of the cdf, no spike is missed."""
+        """Each component's share of the density in each cell. Differences of the cdf miss no spike."""
         own, weights = self._shown_rows(), self._weights()
         if not any(values.strides[1] for values in (own.location, own.sigma, own.proportions)):
             own, weights = own.take(slice(1)), None
@@ -209,9 +209,9 @@ def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
     return names
 
 
-def _positions(values: Any) -> tuple[Any, list[str] | None]:
+def _positions(values: Any, is_factor: bool) -> tuple[Any, list[str] | None]:
     """Places on an axis, and the names of the levels if they are categories."""
-    if kind_of(values) == "labels" or values.dtype.kind == "b":
+    if is_factor or kind_of(values) == "labels" or values.dtype.kind == "b":
         codes, levels = pd.factorize(values, sort=True)
         return codes, [str(level) for level in levels]
     if kind_of(values) == "dates":
@@ -220,15 +220,15 @@ def _positions(values: Any) -> tuple[Any, list[str] | None]:
 
 
 def _bulk(y: Floats, some: Floats) -> tuple[float, float]:
-    """The range of the response, without outliers far beyond the middle of ``some`` of it."""
+    """The range of ``some`` of the response, without outliers far beyond its middle."""
     low, high = np.quantile(some, [0.05, 0.95])
     reach = FAR_OUT * (high - low)
-    near = y[(y >= low - reach) & (y <= high + reach)] if reach > 1e-12 * abs(high) else y
+    near = some[(some >= low - reach) & (some <= high + reach)] if reach > 1e-12 * np.abs(some).max() else y
     return float(near.min()), float(near.max())
 
 
 def _normal_quantiles(name: str, values: Floats, weights: Floats | None, is_standard: bool) -> Quantiles:
-    """Sorted values against normal quantiles. Of many, it keeps points evenly spaced along the normal axis."""
+    """Sorted values against normal quantiles. Of many, it keeps those evenly spaced on the normal axis."""
     from estimix.report.plots.mixture import Quantiles
 
     if weights is None:
@@ -240,7 +240,8 @@ def _normal_quantiles(name: str, values: Floats, weights: Floats | None, is_stan
     first, third = np.interp([0.25, 0.75], places, values)
     slope = (third - first) / (2 * special.ndtri(0.75))
     if len(values) > QQ_POINTS:
-        wanted = special.ndtr(np.linspace(*special.ndtri(places[[0, -1]]), QQ_POINTS)[1:-1])
+        low, high = special.ndtri(places[[0, -1]])
+        wanted = special.ndtr(np.linspace(low, high, QQ_POINTS)[1:-1])
         kept = np.unique([0, *np.searchsorted(places, wanted).clip(max=len(values) - 1), len(values) - 1])
         values, places = values[kept], places[kept]
     line = (0.0, 1.0) if is_standard else ((first + third) / 2, slope)

@@ -109,7 +109,7 @@ class MixturePrediction:
         Parameters
         ----------
         new, scale, gate
-            As for `predict`. If ``new`` holds the response, that is the default ``y`` of the result's methods.
+            As for `predict`. If ``new`` holds the response, the result's methods use it by default.
 
         Returns
         -------

@@ -17,9 +17,9 @@ MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
 class PredictiveDistribution:
     """The distribution of the response on each of some rows, with the parameters at their estimates.
 
-    Results keep the rows' index, and a row with a missing value gives NaN. Where a method takes ``y``, that is
-    a number, or a vector with a value for each row; by default, the rows' own response. If there is only one
-    row, ``y`` may be any vector, and then labels the result.
+    Results keep the rows' index, and a row with a missing value gives NaN. A method's ``y`` is a number, or
+    a vector with a value for each row; by default, the rows' own response. If there is only one row, ``y``
+    may be any vector, and then labels the result.
     """
 
     def __init__(self, conditional: Conditional, response: Floats | None, is_labelled: bool) -> None:
@@ -173,7 +173,7 @@ class PredictiveDistribution:
         rows = len(self._conditional.index)
         if columns * max(rows, 1) > MAX_VALUES:
             raise ValueError(
-                f"{argument}: {columns:,} values for each of {rows:,} rows is past the limit of {MAX_VALUES:,}."
+                f"{argument}: {columns:,} for each of {rows:,} rows is past the limit of {MAX_VALUES:,}."
             )
         return np.empty((columns, rows))
 

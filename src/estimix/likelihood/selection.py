@@ -90,15 +90,15 @@ def select(
         count_clusters(design.cluster)
     grid = _Grid(design, families, df, shared)
     cells = {(count, name): grid.cell(count, name) for count in counts for name in families}
-    layouts = {key: cell for key, cell in cells.items() if isinstance(cell, Layout)}
+    layouts = [cell for cell in cells.values() if isinstance(cell, Layout)]
     if not layouts:
         raise ValueError(str(cells[counts[0], families[0]]))
 
-    largest = max(layouts.values(), key=lambda layout: layout.k)
+    largest = max(layouts, key=lambda layout: layout.k)
     with blas_threads(1):
         sample = whiten_design(design, largest.order, resolve_threads(threads))
     base = MixtureModel(sample, largest, Source.of(design), penalised, kind)
-    models = [with_layout(base, layout) for layout in layouts.values()]
+    models = [with_layout(base, layout) for layout in layouts]
     run = partial(
         run_tasks,
         executor=executor,
@@ -108,8 +108,9 @@ def select(
         label="Select",
     )
     solutions = _solve(models, n_starts, seed if isinstance(seed, Integral) else entropy, run)
-    fits = dict(zip(layouts, map(MixtureFit, models, solutions), strict=True))
-    result = Selection([Cell(*key, fits.get(key, cell)) for key, cell in cells.items()], criterion)
+    fits = map(MixtureFit, models, solutions)
+    rows = [Cell(*key, cell if isinstance(cell, str) else next(fits)) for key, cell in cells.items()]
+    result = Selection(rows, criterion)
     if not result.converged:
         warn_unconverged(result.message)
     return result
@@ -164,7 +165,7 @@ class _Grid:
 def _solve(
     models: list[MixtureModel], n_starts: int | None, seed: Any, run: Callable[..., list[Solution]]
 ) -> list[Solution]:
-    """The random starts, which are most of the work, go all at once. Then each model waits for its parents."""
+    """The random starts, most of the work, go all at once. Then each model waits for its parents."""
     solutions = run(lambda at: models[at].estimate(n_starts, seed).solution, len(models))
     layouts = [model.layout for model in models]
     parents = [_parents(at, layouts) for at in range(len(models))]

@@ -70,7 +70,7 @@ def components_plot(
         (_draw_lines if panel.levels is None else _draw_levels)(drawn, panel)
         _limit_to_points(drawn, panel)
         drawn.set_xlabel(plain(panel.name))
-    name = plain(response) + ", other covariates held typical" * is_adjusted
+    name = plain(response) + ", adjusted" * is_adjusted
     handles: list[Any] = [
         Line2D([], [], color=color(j), label="location" if k == 1 else f"component {j}")
         for j in range(min(k, len(COLORS)))
@@ -105,7 +105,7 @@ def _draw_levels(axes: Axes, panel: Panel) -> None:
         axes.hlines(line, x - width / 2, x + width / 2, color=color(j), lw=1.6, zorder=3)
     step = -(-len(panel.grid) // MOST_LEVEL_LABELS)
     names = [plain(level) for level in (panel.levels or [])[::step]]
-    slant = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 30 else {}
     axes.set_xticks(panel.grid[::step], names, **slant)
 
 
@@ -136,7 +136,7 @@ def density_plot(
     outside: int,
     ax: Axes | None,
 ) -> Figure:
-    """``densities`` is components x grid, and sums to the mixture's. ``outside`` counts rows beyond the bins."""
+    """``densities`` is components x grid, summing to the mixture's. ``outside`` counts rows in no bin."""
     figure, (panel,) = new_figure(ax=ax)
     label = f"data ({outside:,} far out, not shown)" if outside else "data"
     panel.stairs(heights, edges, fill=True, color="#D5D5D5", label=label)
@@ -172,11 +172,12 @@ def convergence_plot(
     ):
         if len(steps[part]):
             panel.plot(steps[part], history[part], "o", color=shade, markersize=4, label=label)
-    for number, height in enumerate(rivals):
+    # Those below the start would squeeze the climb against the top.
+    for number, height in enumerate(rival for rival in rivals if rival >= history[0]):
         panel.axhline(height, color=GUIDE, ls=":", lw=0.8, label="other starts' ends" * (number == 0))
     panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.ticklabel_format(axis="y", useOffset=False, style="plain")
     panel.set(xlabel="Step", ylabel=name, title="" if converged else "Not converged")
     if len(history):
-        panel.legend(frameon=False, loc="lower right")
+        panel.legend(loc="lower right", framealpha=1, edgecolor="white")
     return figure

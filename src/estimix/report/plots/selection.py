@@ -1,5 +1,7 @@
 """The plot of a table of models."""
 
+from typing import Any
+
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,10 +15,14 @@ MARKERS = "os^D"
 def selection_plot(
     table: pd.DataFrame, column: str, label: str, winner: int | None, ax: Axes | None
 ) -> Figure:
-    """``table`` has ``k``, ``family``, ``converged`` and the ``column`` to show. ``winner`` is a row of it."""
+    """``table`` has ``k``, ``family``, ``converged`` and the ``column`` to show. ``winner`` is a row."""
     figure, (panel,) = new_figure(ax=ax)
     for position, (family, rows) in enumerate(table.groupby("family", sort=False)):
-        style = {"color": color(position), "marker": MARKERS[position % len(MARKERS)], "markersize": 5.5}
+        style: dict[str, Any] = {
+            "color": color(position),
+            "marker": MARKERS[position % len(MARKERS)],
+            "markersize": 5.5,
+        }
         panel.plot(rows["k"], rows[column], lw=1.3, label=family, **style)
         failed = rows[~rows["converged"]]
         panel.plot(failed["k"], failed[column], ls="", markerfacecolor="white", **style)

@@ -1,0 +1,36 @@
+"""The two examples on mixtures."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import estimix as ex
+from examples import athletes, simulation_study
+
+
+def test_athletes(tmp_path, capsys):
+    fits = athletes.main(tmp_path)
+    assert [fit.nobs for fit in fits.values()] == [202, 100, 102]
+    for fit in fits.values():
+        assert fit.converged
+        assert np.isfinite([fit.location_se, fit.scale_se]).all()
+        assert fit.proportions.min() > 0.05
+        assert fit.sigma.min(axis=None) > 1e-3
+    assert f"Kernel in use: {ex.kernel_level()}" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("athletes_*.png"))) >= 4
+
+
+def test_the_simulated_data_follow_the_stated_truth():
+    cell = simulation_study.Cell(df=4, proportion=0.25, n=40_000)
+    truth = simulation_study.truth(cell)
+    data = simulation_study.simulate(cell, np.random.default_rng(0))
+    fit = simulation_study.estimate(cell, True, data).aligned(truth)
+    assert_allclose(fit.location, [[0, 1, 1], [0, -1, -1]], atol=0.1)
+    assert max(abs(fit.params[name] - value) / fit.se[name] for name, value in truth.items()) < 3.5
+
+
+def test_a_short_simulation_study(capsys):
+    studies = simulation_study.main(2, plain=True, threads=1, progress=False)
+    assert [len(cells) for cells in studies.values()] == [18, 18]
+    assert sum(study.n_failed for study in studies["default"].values()) == 0
+    printed = capsys.readouterr().out
+    assert all(words in printed for words in ("df = 3", "df = 4", "df = 5", "plain ML", "36 of 36"))
