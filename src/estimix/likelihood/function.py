@@ -76,7 +76,7 @@ def mle_function(
     kind = covariance_kind(cov, weights is not None, cluster is not None)
     likelihood = LogLikelihood(loglik, data, x, gradient=gradient, simulate=simulate)
     likelihood.read_row_options(kind, cluster=cluster, weights=weights, freq_weights=freq_weights)
-    likelihood.require_finite(x)
+    likelihood.require_finite_start()
     model = FunctionModel(
         likelihood,
         names,
@@ -86,7 +86,7 @@ def mle_function(
         method=check_choice("method", method, METHODS),
         budget=None if max_evaluations is None else check_count("max_evaluations", max_evaluations),
     )
-    found = model.maximize(x)
+    found = model.maximize(x, curvature=True)
     matrix, fault = covariance(model, found)
     fit = FunctionFit(model, found, matrix, fault)
     if not fit.converged:

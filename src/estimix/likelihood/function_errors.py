@@ -48,6 +48,8 @@ def _derivatives(
 ) -> tuple[Floats, Floats | None, Callable[[], Floats]]:
     """Directions in rows; the information along them, if there is any; and a way to get the rows' scores."""
     x, bounds, values = found.x, model.bounds, model.likelihood.values
+    if found.curvature is not None:
+        return found.steps, found.curvature, lambda: derivatives.along(values, x, found.steps)
     local = derivatives.curvature(model.objective, x, found.steps, bounds)
     gaps = np.minimum(x - bounds.lower, bounds.upper - x)[free]
     is_cramped = (gaps < np.maximum(FIRST_STEP * np.abs(x), 4 * np.abs(local.steps).max(axis=0))[free]).any()

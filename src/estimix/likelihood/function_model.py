@@ -8,6 +8,7 @@ from estimix.aliases import Floats, Ints
 from estimix.likelihood.function_fit import FunctionFit
 from estimix.likelihood.function_rows import LogLikelihood
 from estimix.optimize.minimize import Minimum, minimize
+from estimix.optimize.objective import guarded
 from estimix.optimize.parameters import Bounds
 
 
@@ -38,7 +39,7 @@ class FunctionModel:
     def objective(self, params: Floats) -> float:
         return -self.likelihood(params)
 
-    def maximize(self, start: Floats) -> Minimum:
+    def maximize(self, start: Floats, *, curvature: bool = False) -> Minimum:
         """The minimum of the negative log-likelihood."""
         return minimize(
             self.objective,
@@ -49,6 +50,7 @@ class FunctionModel:
             names=self.names,
             max_evaluations=self.budget,
             optimum="maximum",
+            curvature=curvature,
         )
 
     def refit(self, fit: FunctionFit, rows: Ints) -> FunctionFit:
@@ -70,8 +72,8 @@ class FunctionModel:
         with np.errstate(all="ignore"):
             predicted = x + np.nan_to_num(covariance / covariance[j], posinf=0, neginf=0) * (value - x[j])
             starts = [held.bounds.clip(point) for point in (predicted, x)]
-            values = [self.objective(point) for point in starts]
-        found = held.maximize(starts[int(np.argmin(np.nan_to_num(values, nan=np.inf)))])
+            best = min(starts, key=guarded(self.objective, held.bounds))
+        found = held.maximize(best)
         return -found.value, found.x, found.converged
 
     def _refit(self, fit: FunctionFit, likelihood: LogLikelihood) -> FunctionFit:

@@ -54,7 +54,8 @@ class LogLikelihood:
         self.multipliers: Floats | None = None
         self._rows: Ints | None = None
         with np.errstate(all="ignore"):
-            self._length = len(_as_vector(self._call("loglik", start.copy())))
+            is_finite = np.isfinite(_as_vector(self._call(start.copy())))
+        self._length, self._bad_at_start = len(is_finite), (~is_finite).nonzero()[0]
         self.summed = self._length == 1
 
     def read_row_options(self, cov: str, **given: Any) -> None:
@@ -67,12 +68,10 @@ class LogLikelihood:
         design, self._rows = read_row_options(self.data, self._length, "loglik", **given)
         self._use(design)
 
-    def require_finite(self, start: Floats) -> None:
-        with np.errstate(all="ignore"):
-            bad = np.flatnonzero(~np.isfinite(self.values(start)))
+    def require_finite_start(self) -> None:
+        bad = self._bad_at_start if self._rows is None else np.intersect1d(self._bad_at_start, self._rows)
         if bad.size:
-            row = bad[0] if self._rows is None else self._rows[bad[0]]
-            where = "" if self.summed else f" in {bad.size:,} of {self._length:,} rows, first in row {row}"
+            where = "" if self.summed else f" in {bad.size:,} of {self._length:,} rows, first in row {bad[0]}"
             raise ValueError(
                 f"loglik is not finite at start{where}. "
                 "Change start, or drop rows with missing values from data."
@@ -84,25 +83,30 @@ class LogLikelihood:
 
     def values(self, params: Floats) -> Floats:
         """The unweighted value of each row in use; NaN outside the function's domain."""
-        returned = within_domain(lambda x: self._call("loglik", x), params)
-        # A function that gives rows may still give a lone -inf for impossible parameters.
-        values = _as_vector(returned)
-        if len(values) == 1 and not math.isfinite(values[0]):
-            values = np.full(self._length, np.nan)
-        if len(values) != self._length:
-            raise ValueError(f"loglik returned {len(values):,} values, but {self._length:,} at start.")
-        return values if self._rows is None else values[self._rows]
+        return self._in_use(within_domain(self._call, params))
 
     def __call__(self, params: Floats) -> float:
-        values = self.values(params)
-        # pandas leaves NaN out of a sum, so a likelihood that is undefined in every row sums to zero.
-        if self.summed and values[0] == 0 and isinstance(self.data, pd.DataFrame | pd.Series):
-            return math.nan
-        return float(values.sum() if self.multipliers is None else (values * self.multipliers).sum())
+        """The weighted sum. The caller deals with errors of domain, and may find ``params`` changed."""
+        returned = self._call(params)
+        if self.summed:
+            total = returned if isinstance(returned, float) else self._in_use(returned)[0]
+            # pandas leaves NaN out of a sum, so a likelihood that is undefined in every row sums to zero.
+            return math.nan if total == 0 and isinstance(self.data, pd.DataFrame | pd.Series) else total
+        values = self._in_use(returned)
+        return np.add.reduce(values if self.multipliers is None else values * self.multipliers)
+
+    def _in_use(self, returned: Any) -> Floats:
+        values = _as_vector(returned)
+        if len(values) != self._length:
+            # A function that gives rows may still give a lone -inf for impossible parameters.
+            if len(values) > 1 or math.isfinite(values[0]):
+                raise ValueError(f"loglik returned {len(values):,} values, but {self._length:,} at start.")
+            values = np.full(self._length, np.nan)
+        return values if self._rows is None else values[self._rows]
 
     def gradient(self, params: Floats) -> Floats:
         """The gradient of the sum; NaN if the user gives only a sum that ignores the rows' weights."""
-        given = numbers("The value of gradient", self._call("gradient", params))
+        given = numbers("The value of gradient", self._call(params, "gradient"))
         if given.size == len(params):
             is_plain = self._rows is None and self.multipliers is None
             return given.ravel() if is_plain else np.full(len(params), np.nan)
@@ -157,7 +161,7 @@ class LogLikelihood:
             weights = design.weights / design.weights.max() * counts
             self.multipliers = weights * (design.nobs / weights.sum())
 
-    def _call(self, name: str, params: Floats) -> Any:
+    def _call(self, params: Floats, name: str = "loglik") -> Any:
         function = self._functions.value[name]
         return function(params, self.data) if self._takes_data else function(params)
 
@@ -174,6 +178,8 @@ def _takes_two(function: Callable[..., Any]) -> bool:
 def _as_vector(returned: Any) -> Floats:
     is_ready = type(returned) is np.ndarray and returned.dtype == np.float64
     values = returned if is_ready else numbers("The value of loglik", returned)
+    if values.ndim == 1 and values.size:
+        return values
     if values.size == 0 or values.size != max(values.shape, default=1):
         raise ValueError(f"loglik must return one value a row, or their sum, not shape {values.shape}.")
     return values.reshape(-1)

@@ -21,7 +21,7 @@ def descend_creases(objective: Objective, radius: float, rng: np.random.Generato
     bounds = objective.bounds
     movable = bounds.lower < bounds.upper
     basis = np.diag(radius * np.minimum(objective.size, bounds.upper - bounds.lower))[movable]
-    fn = (lambda x: objective.fn(bounds.reflect(x))) if bounds.any_finite else objective.fn
+    fn = (lambda x: objective.fn(bounds.reflect(x))) if objective.bounded else objective.fn
     x = objective.x + rng.uniform(-1, 1, len(basis)) @ basis
     if (value := fn(x)) == math.inf:
         x, value = objective.x, objective.value

@@ -34,22 +34,12 @@ class Line(NamedTuple):
     cubic: float
     quartic: float
     noise: float
+    signal: float  # the parabola's height
+    bend: float  # the cubic and quartic terms, relative to it
+    blur: float  # the noise, relative to it
 
     def rise(self, t: float) -> float:
         return self.slope * t + self.cubic * t**3 + (self.curvature * t**2 + self.quartic * t**4) / 2
-
-    @property
-    def signal(self) -> float:
-        # A straight line has no curvature to resolve, so a little of the slope counts.
-        return abs(self.curvature) + 1e-7 * abs(self.slope) + 1e-300
-
-    @property
-    def bend(self) -> float:
-        return (abs(self.cubic) + abs(self.quartic)) / self.signal
-
-    @property
-    def blur(self) -> float:
-        return (self.noise + 1e-300) / self.signal
 
     @property
     def misfit(self) -> float:
@@ -70,7 +60,7 @@ class Line(NamedTuple):
 
     @property
     def regular(self) -> bool:
-        return self.misfit < REGULAR_MISFIT
+        return self.bend + self.blur < REGULAR_MISFIT
 
 
 def first_steps(x: Floats) -> Floats:
@@ -81,14 +71,13 @@ def first_steps(x: Floats) -> Floats:
 
 def exact_step(x: _Numbers, step: _Numbers) -> _Numbers:
     """``step`` rounded so that adding it, or its INNER fraction, to ``x`` loses nothing."""
-    return ((x + step / 64) - x) * 64
+    return ((x + step / 64.0) - x) * 64.0
 
 
-def room(x: Floats, step: Floats, bounds: Bounds) -> float:
-    """The largest multiple of ``step`` that stays in bounds on both sides of ``x``."""
-    moving = step != 0
+def room(x: Floats, steps: Floats, bounds: Bounds) -> Floats:
+    """The largest multiple of each row of ``steps`` that stays in bounds on both sides of ``x``."""
     gap = np.minimum(x - bounds.lower, bounds.upper - x)
-    return float(np.min(gap[moving] / np.abs(step[moving]), initial=np.inf))
+    return np.where(steps == 0, np.inf, gap / np.abs(steps)).min(axis=1)
 
 
 def extrapolate(outer: _Numbers, inner: _Numbers) -> _Numbers:
@@ -109,8 +98,12 @@ def sample(fn: Scalar, x: Floats, value: float, step: Floats) -> Line:
         curvature = extrapolate(even, (near_ahead + near_behind) / INNER**2)
         if math.isfinite(slope + curvature):
             noise = rounding(abs(value) + abs(ahead) + abs(behind))
-            return Line(step, ahead, behind, slope, curvature, odd - slope, even - curvature, noise)
-    return Line(step, ahead, behind, 0.0, 0.0, math.inf, math.inf, 0.0)
+            # A straight line has no curvature to resolve, so a little of the slope counts.
+            signal = abs(curvature) + 1e-7 * abs(slope) + 1e-300
+            cubic, quartic = odd - slope, even - curvature
+            bend, blur = (abs(cubic) + abs(quartic)) / signal, (noise + 1e-300) / signal
+            return Line(step, ahead, behind, slope, curvature, cubic, quartic, noise, signal, bend, blur)
+    return Line(step, ahead, behind, 0.0, 0.0, math.inf, math.inf, 0.0, 1e-300, math.inf, 1.0)
 
 
 def probe(
@@ -126,7 +119,7 @@ def probe(
     ``blur`` is the share of the curvature that rounding may take before a longer step is sought.
     """
     first = min(1.0, longest)
-    best = start = sample(fn, x, value, first * step)
+    best = start = sample(fn, x, value, step if first == 1 else first * step)
     if best.bend <= _TARGET_MISFIT and best.blur <= blur:
         return best
 

@@ -35,6 +35,7 @@ class Minimum:
     gradient_evaluations: int
     smooth: bool  # whether a quadratic model proved it, as none can at a kink
     steps: Floats  # in rows: difference steps that suit the end point, for the parameters off their bounds
+    curvature: Floats | None  # the Hessian along `steps`, if it was asked for and came cheaply
     path: Floats  # a row for each accepted point: the parameters, then the value
 
 
@@ -49,6 +50,7 @@ def minimize(
     max_evaluations: int | None = None,
     seed: Seed = 0,
     optimum: str = "minimum",
+    curvature: bool = False,
 ) -> Minimum:
     """Search for a local minimum of ``fn`` from ``start``, and check the end point.
 
@@ -66,17 +68,17 @@ def minimize(
         if not math.isfinite(value):
             message = "The objective is not finite at start, so there is nowhere to search from."
             path = np.append(start, value)[None]
-            return Minimum(start, value, False, message, 1, 0, False, np.empty((0, size)), path)
+            return Minimum(start, value, False, message, 1, 0, False, np.empty((0, size)), None, path)
         objective = Objective(fn, start, value, bounds, budget, gradient)
         try:
             newton = _auto(objective) if method == "auto" else _by_method(objective, method, seed)
             fault = _judge(newton, names)
+            matrix = newton.last_curvature() if curvature and fault is None else None
         except Stopped as stop:
-            newton, fault = Newton(objective), str(stop)
+            newton, fault, matrix = Newton(objective), str(stop), None
     message = (fault or _success(objective, names)).replace("{optimum}", optimum)
     if gradient is not None and not objective.has_gradient:
         message += " The given gradient disagrees with the function's values, and was set aside."
-    points, values = zip(*objective.path, strict=True)
     return Minimum(
         objective.x,
         objective.value,
@@ -86,8 +88,15 @@ def minimize(
         objective.gradient_evaluations,
         newton.ending is Ending.PROVED,
         newton.last_steps(),
-        np.column_stack([np.array(points), values]),
+        matrix,
+        _table(objective.path),
     )
+
+
+def _table(path: list[tuple[Floats, float]]) -> Floats:
+    table = np.empty((len(path), len(path[0][0]) + 1))
+    table[:, :-1], table[:, -1] = zip(*path, strict=True)
+    return table
 
 
 def _auto(objective: Objective) -> Newton:
@@ -116,7 +125,9 @@ def _quick_route(objective: Objective) -> Newton:
     if miss := searches.jump_to_vertices(newton):
         if is_quadratic and newton.run(3) is Ending.PROVED:
             return newton
-        _follow_gradient(newton, "bfgs", cautious=not miss < 0.5)
+        cautious = not miss < 0.5 and bool(objective.x.any())  # zeros are no guess to be kept
+        if cautious or not searches.take_full_steps(searches.Rescaled(newton)):
+            _follow_gradient(newton, "bfgs", cautious)
     newton.run(_NEWTON_STEPS)
     return newton
 
@@ -180,5 +191,6 @@ def _rest(newton: Newton) -> bool:
 
 
 def _success(objective: Objective, names: Sequence[str]) -> str:
-    held = [repr(name) for name in compress(names, objective.bounds.pressed(objective.x))]
+    pressed = objective.bounds.pressed(objective.x) if objective.bounded else ()
+    held = [repr(name) for name in compress(names, pressed)]
     return "Converged to a local {optimum}" + (f", with {', '.join(held)} on a bound." if held else ".")

@@ -28,11 +28,13 @@ class Newton:
         self.model: Quadratic | None = None
         self.ending = Ending.UNFINISHED
         self.loose: list[int] = []
+        self._every = np.arange(len(objective.x))
         self._axis_steps = first_steps(objective.x)
         self._axes_at: tuple[Floats, list[Line]] | None = None
 
     def free(self) -> Ints:
-        return self.objective.bounds.inside(self.objective.x)
+        objective = self.objective
+        return objective.bounds.inside(objective.x) if objective.bounded else self._every
 
     def axes(self, blur: float = 1e-6) -> list[Line]:
         """A line along each free parameter. The searches take their scales from these."""
@@ -41,20 +43,24 @@ class Newton:
         if self._axes_at is None or self._axes_at[0] is not x:
             steps = np.diag(self._axis_steps)[free]
             lines = probe_all(objective.fn, x, objective.value, steps, objective.bounds, blur)
-            for j, line in zip(free, lines, strict=True):
+            for j, line in zip(free.tolist(), lines, strict=True):
                 self._axis_steps[j] = line.step[j] if line.regular else first_steps(objective.size)[j]
             self._axes_at = x, lines
         return self._axes_at[1]
 
     def last_steps(self) -> Floats:
         """Difference steps that suit the current point, one row for each free parameter."""
-        if (
-            self.ending is Ending.PROVED
-            and self.model is not None
-            and len(self.model.lines) == len(self.free())
-        ):
-            return self.model.steps
-        return np.diag(self._axis_steps)[self.free()]
+        proof = self._proof()
+        return np.diag(self._axis_steps)[self.free()] if proof is None else proof.steps
+
+    def last_curvature(self) -> Floats | None:
+        """The Hessian along `last_steps`, if the proof's own values nearly suffice to measure it."""
+        proof = self._proof()
+        return proof.matrix if proof is not None and proof.refine() else None
+
+    def _proof(self) -> Quadratic | None:
+        is_proved = self.ending is Ending.PROVED and self.model is not None
+        return self.model if is_proved and len(self.model.lines) == len(self.free()) else None
 
     def run(self, iterations: int) -> Ending:
         self.ending = self._iterate(iterations)
@@ -64,7 +70,7 @@ class Newton:
         objective = self.objective
         steps, free, idle, creeping, rough = None, self.free(), 0, 0, 0
         for _ in range(iterations):
-            if not np.array_equal(free, now_free := self.free()):
+            if (now_free := self.free()).tolist() != free.tolist():
                 steps, free = None, now_free
             x, value = objective.x, objective.value
             self.model = model = self._measure(steps) if free.size else None
@@ -104,7 +110,7 @@ class Newton:
             return False
         step, length = model.newton(model.slope)
         drift = model.doubt + length * max(line.bend for line in model.lines) / model.spectrum[0][0]
-        if length > 0.3 or drift > 0.25 or not all(map(self._is_smooth, model.lines)):
+        if length > 0.3 or drift > 0.25 or not self._is_smooth(model):
             return False
         self._step_onto(model, step, length, drift)
         return True
@@ -118,27 +124,30 @@ class Newton:
         for _ in range(10):
             x = objective.bounds.clip(objective.x + step)
             # So near the minimum the slopes are more exact than a comparison of two values.
-            if (x == objective.x).all() or not (value := objective.fn(x)) <= objective.value + tolerance:
+            if (
+                x.tolist() == objective.x.tolist()
+                or not (value := objective.fn(x)) <= objective.value + tolerance
+            ):
                 break
             objective.move(x, value)
             # A parameter far smaller than its difference step needs that many more digits.
-            if length * drift < max(1e-12, min(1e-6, 1e-8 * np.min(np.abs(x[free]) / extent))):
+            if length * drift < max(1e-12, min(1e-6, 1e-8 * min((np.abs(x[free]) / extent).tolist()))):
                 break
             lines = [sample(objective.fn, x, value, direction) for direction in model.steps]
             previous, (step, length) = length, model.newton(np.array([line.slope for line in lines]))
             if length > previous / 2:
                 break
 
-    def _is_smooth(self, line: Line) -> bool:
+    def _is_smooth(self, model: Quadratic) -> bool:
         """Seen from far enough away, a kink or a level floor passes for a parabola. Look closer."""
-        objective, t = self.objective, 5 / 32
-        extent = np.abs(line.step) / np.maximum(np.abs(objective.x), 0.01 * objective.typical)
-        if line.bend * extent.max() < 1e-5:
-            return True
-        allowed = line.noise + (3e-6 + 3e-3 * line.bend) * line.signal
+        objective = self.objective
+        extents = np.abs(model.steps) / np.maximum(np.abs(objective.x), 0.01 * objective.typical)
         return all(
-            abs(objective.fn(objective.x + s * line.step) - objective.value - line.rise(s)) <= allowed
-            for s in (t, -t)
+            abs(objective.fn(objective.x + t * line.step) - objective.value - line.rise(t))
+            <= line.noise + (3e-6 + 3e-3 * line.bend) * line.signal
+            for line, extent in zip(model.lines, extents.max(axis=1).tolist(), strict=True)
+            if not line.bend * extent < 1e-5
+            for t in (5 / 32, -5 / 32)
         )
 
     def _advance(self, model: Quadratic) -> bool:
@@ -175,6 +184,8 @@ class Newton:
     def _leave_bounds(self) -> bool:
         """Move inward every parameter that gains by leaving its bound."""
         x = self.objective.x
+        if not self.objective.bounded:
+            return False
         pressed = self.objective.bounds.pressed(x).nonzero()[0].tolist()
         self.loose = [j for j in pressed if self._try_leaving(j)]
         return self.objective.x is not x

@@ -78,7 +78,7 @@ class Objective:
             return fn(x)
 
         self.fn = guarded(counted, bounds)
-        self.bounds = bounds
+        self.bounds, self.bounded = bounds, bounds.any_finite
         self.evaluations = 1
         self.gradient_evaluations = 0
         self.has_gradient = gradient is not None
@@ -86,7 +86,7 @@ class Objective:
         self.x, self.value = start, value
         self.path = [(start, value)]
         self._gradient = gradient
-        self._horizon = 1e50 * max(1.0, self.typical.max())
+        self._horizon = 1e50 * max(1.0, *self.typical.tolist())
 
     @property
     def size(self) -> Floats:
@@ -103,7 +103,7 @@ class Objective:
         """Make ``x`` the current point."""
         self.x, self.value = x, value
         self.path.append((x, value))
-        if value < -1e250 or np.abs(x).max() > self._horizon:
+        if value < -1e250 or max(map(abs, x.tolist())) > self._horizon:
             raise Stopped("The objective keeps improving without limit, so it seems to have no {optimum}.")
 
     def resume(self, path: list[tuple[Floats, float]]) -> None:

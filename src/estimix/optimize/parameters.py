@@ -25,7 +25,7 @@ class Bounds(NamedTuple):
 
     @property
     def any_finite(self) -> bool:
-        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+        return max(self.lower.tolist()) > -np.inf or min(self.upper.tolist()) < np.inf
 
     def clip(self, x: Floats) -> Floats:
         return np.minimum(np.maximum(x, self.lower), self.upper)
@@ -36,7 +36,7 @@ class Bounds(NamedTuple):
         return self.clip(inside + (inside - x))
 
     def contains(self, x: Floats) -> bool:
-        return bool(((x >= self.lower) & (x <= self.upper)).all())
+        return bool(np.count_nonzero((x >= self.lower) & (x <= self.upper)) == x.size)
 
     def inside(self, x: Floats) -> Ints:
         """The parameters that are off their bounds."""

@@ -6,9 +6,10 @@ conjugate directions the Hessian is near the identity, however ill-conditioned t
 
 import math
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
+from scipy.linalg import lapack
 
 from estimix.aliases import Floats
 from estimix.optimize.lines import INNER, Line, extrapolate, probe, room
@@ -26,13 +27,11 @@ def probe_all(
     reach: Floats | None = None,
 ) -> list[Line]:
     """A line along each row of ``steps``. No step moves a parameter by more than its ``reach``."""
-    longest = np.full(len(steps), np.inf) if reach is None else 1 / (np.abs(steps) / reach).max(axis=1)
+    longest = [math.inf] * len(steps) if reach is None else (1 / (np.abs(steps) / reach).max(axis=1)).tolist()
     if bounds.any_finite:
         # Cross differences add two steps, so each may take half of the room.
-        longest = np.minimum(longest, [0.49 * room(x, step, bounds) for step in steps])
-    return [
-        probe(fn, x, value, step, limit, blur) for step, limit in zip(steps, longest.tolist(), strict=True)
-    ]
+        longest = np.minimum(longest, 0.49 * room(x, steps, bounds)).tolist()
+    return [probe(fn, x, value, step, limit, blur) for step, limit in zip(steps, longest, strict=True)]
 
 
 @cache
@@ -52,10 +51,14 @@ class Quadratic:
         self.fn, self.x, self.value, self.lines = fn, x, value, lines
         self.steps = np.array([line.step for line in lines])
         self.slope = np.array([line.slope for line in lines])
-        self.matrix = np.diag([line.curvature for line in lines])
+        self.matrix = self._diagonal = np.diag([line.curvature for line in lines])
         self.heights = np.array([line.signal + line.noise for line in lines])
+        self._root, self._lowest = np.sqrt(self.heights), self.heights.min()
         self.regular = all(line.regular for line in lines)
-        self.error = max((abs(line.quartic) / line.signal + line.blur) for line in lines)
+        self.error = self._line_error = max((abs(line.quartic) / line.signal + line.blur) for line in lines)
+        self._spectrum: tuple[Floats, Floats] | None = None
+        self._corners_at: dict[float, Floats] = {}
+        self._obliques: dict[tuple[int, float], tuple[Floats, float]] = {}
 
     def measure(self) -> None:
         """Find the cross terms with as few evaluations as keep the matrix trustworthy."""
@@ -64,28 +67,38 @@ class Quadratic:
             return
         if size > 4 and self.regular:
             # If the diagonal alone predicts two oblique directions, there are no cross terms to find.
-            gap = max(self._gap(weights, self._rise(weights)) for weights in _oblique(size))
+            gap = max(self._gap(0), self._gap(1))
             if gap < 1e-6:
                 self.error = max(self.error, size * gap)
                 return
-        forward = self._corners(1)
-        self._set_cross(forward)
-        weights = _oblique(size)[0]
-        rise = self._rise(weights)
-        if self._gap(weights, rise) > 1e-4 * self.spectrum[0][0]:
-            self._set_cross((forward + self._corners(-1)) / 2)
-        self.error = max(self.error, self._gap(weights, rise))
+        self._set_cross(self._corners(1))
+        if (gap := self._gap()) > 1e-4 * self.spectrum[0][0]:
+            self._set_cross(self._central(1))
+            gap = self._gap()
+        self.error = max(self.error, gap)
+
+    def refine(self) -> bool:
+        """Make the cross differences central. Whether the matrix is then precise, also at its minimum."""
+        allowed = 5e-6 * self.spectrum[0][0]
+        length = self.newton(self.slope)[1]
+        if not self._line_error + 6 * length * max(line.bend for line in self.lines) < allowed:
+            return False
+        if len(self.lines) == 1:
+            return True
+        self._set_cross(self._central(1))
+        # The two sides differ by the mixed third derivatives, which change the matrix on the way there.
+        skew = np.abs((self._corners(1) - self._corners(-1)) / self._root / self._root[:, None]).max()
+        return self._gap() + length * skew < allowed
 
     def measure_precisely(self) -> None:
         """Find the cross terms to the order of the lines' own curvatures."""
-        inner = (self._corners(INNER) + self._corners(-INNER)) / 2
+        inner = self._central(INNER)
         if len(self.lines) > 4:
             # With many parameters, two evaluations that may halve the work are well spent.
             self._set_cross(inner)
-            weights = INNER * _oblique(len(self.lines))[0]
-            if self.regular and self._gap(weights, self._rise(weights)) < 1e-6 * self.spectrum[0][0]:
+            if self.regular and self._gap(0, INNER) < 1e-6 * self.spectrum[0][0]:
                 return
-        self._set_cross(extrapolate((self._corners(1) + self._corners(-1)) / 2, inner))
+        self._set_cross(extrapolate(self._central(1), inner))
 
     def measure_by(self, gradient: Vector) -> bool:
         """Find the cross terms from a gradient. False if the function's values contradict it."""
@@ -97,15 +110,16 @@ class Quadratic:
         if not (gap <= allowed)[[line.regular for line in self.lines]].all():
             return False
         self._set_cross(np.triu(cross + cross.T, 1) / 2)
-        weights = _oblique(len(self.lines))[0]
-        self.error = max(self.error, self._gap(weights, self._rise(weights)))
+        self.error = max(self.error, self._gap())
         return True
 
-    @cached_property
+    @property
     def spectrum(self) -> tuple[Floats, Floats]:
         """Eigenvalues and eigenvectors of the matrix scaled to a unit diagonal."""
-        root = np.sqrt(self.heights)
-        return np.linalg.eigh(np.clip(self.matrix / root / root[:, None], -1e12, 1e12))
+        if self._spectrum is None:
+            scaled = self.matrix / self._root / self._root[:, None]
+            self._spectrum = lapack.dsyevd(np.minimum(np.maximum(scaled, -1e12), 1e12), lower=1)[:2]
+        return self._spectrum
 
     @property
     def curved(self) -> bool:
@@ -122,14 +136,14 @@ class Quadratic:
     def newton(self, slope: Floats) -> tuple[Floats, float]:
         """The Newton step, turned downhill where curvature is negative, and its length in stencil widths."""
         values, vectors = self._magnitudes(), self.spectrum[1]
-        root = np.sqrt(self.heights)
-        along = (slope / root) @ vectors
-        step = -(vectors @ (along / values) / root) @ self.steps
-        return step, math.sqrt((along**2 / values).sum() / self.heights.min() / values.min())
+        along = (slope / self._root).dot(vectors)
+        moves = along / values
+        step = -(vectors.dot(moves) / self._root).dot(self.steps)
+        return step, math.sqrt(along.dot(moves) / self._lowest / min(values.tolist()))
 
     def least_curved(self) -> Floats:
         """The direction of least, or most negative, curvature."""
-        weights = self.spectrum[1][:, 0] / np.sqrt(self.heights)
+        weights = self.spectrum[1][:, 0] / self._root
         return weights / np.abs(weights).max() @ self.steps
 
     def conjugate_steps(self) -> Floats:
@@ -152,32 +166,37 @@ class Quadratic:
 
     def _corners(self, t: float) -> Floats:
         """Cross differences at ``t`` times each pair of steps, in the upper triangle."""
-        steps = t * self.steps
-        rises = [line.rise(t) for line in self.lines]
-        cross = np.zeros_like(self.matrix)
-        for j in range(1, len(steps)):
-            corners = self.x + steps[j] + steps[:j]
-            cross[:j, j] = [self.fn(corners[i]) - self.value - rises[i] - rises[j] for i in range(j)]
-        return cross / t**2
+        if t not in self._corners_at:
+            steps, rises = t * self.steps, [line.rise(t) for line in self.lines]
+            cross = np.zeros(self.matrix.shape)
+            for j in range(1, len(steps)):
+                corners = self.x + steps[j] + steps[:j]
+                cross[:j, j] = [self.fn(corners[i]) - self.value - rises[i] - rises[j] for i in range(j)]
+            self._corners_at[t] = cross / t**2
+        return self._corners_at[t]
+
+    def _central(self, t: float) -> Floats:
+        return (self._corners(t) + self._corners(-t)) / 2
 
     def _set_cross(self, upper: Floats) -> None:
-        if not np.isfinite(upper).all():
+        if np.count_nonzero(np.isfinite(upper)) < upper.size:
             upper, self.error = np.where(np.isfinite(upper), upper, 0.0), math.inf
-        self.matrix = upper + upper.T + np.diag(np.diag(self.matrix))
-        self.__dict__.pop("spectrum", None)
+        self.matrix, self._spectrum = upper + upper.T + self._diagonal, None
 
-    def _balanced(self, weights: Floats) -> Floats:
-        # Near a bound, many steps together may go further than any two.
-        weights = weights * np.sqrt(self.heights.min() / self.heights)
-        extent = np.abs(weights @ self.steps) / (2 * np.abs(self.steps).max(axis=0) + 1e-300)
-        return weights / max(1.0, extent.max())
-
-    def _rise(self, weights: Floats) -> float:
-        step = self._balanced(weights) @ self.steps
-        return (self.fn(self.x + step) - self.value) + (self.fn(self.x - step) - self.value)
-
-    def _gap(self, weights: Floats, rise: float) -> float:
+    def _gap(self, which: int = 0, t: float = 1.0) -> float:
         """The model's relative error in predicting the second difference along an oblique direction."""
-        weights = self._balanced(weights)
-        gap = abs(rise - weights @ self.matrix @ weights) / (weights**2 @ self.heights)
+        if (which, t) not in self._obliques:
+            self._obliques[which, t] = self._oblique_rise(t * _oblique(len(self.lines))[which])
+        weights, rise = self._obliques[which, t]
+        gap = abs(rise - weights.dot(self.matrix).dot(weights)) / (weights * weights).dot(self.heights)
         return float(gap) if gap < math.inf else math.inf
+
+    def _oblique_rise(self, weights: Floats) -> tuple[Floats, float]:
+        """The weights, balanced so that every step counts alike, and the second difference along them."""
+        weights = weights * (math.sqrt(self._lowest) / self._root)
+        # Near a bound, many steps together may go further than any two.
+        if len(weights) > 4:
+            extent = np.abs(weights.dot(self.steps)) / (2 * np.abs(self.steps).max(axis=0) + 1e-300)
+            weights = weights / max(1.0, extent.max())
+        step = weights.dot(self.steps)
+        return weights, (self.fn(self.x + step) - self.value) + (self.fn(self.x - step) - self.value)

@@ -10,9 +10,12 @@ from estimix.aliases import Floats, Seed
 from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
 from estimix.optimize.objective import EPS, Objective, rounding
+from estimix.optimize.parameters import Bounds
 
 # SciPy's BFGS multiplies p x p matrices at every step.
 _LARGEST_DENSE = 100
+# L-BFGS-B aims at a bound at every step. If the objective is infinite there, it only crawls.
+_MOST_WALLS = 3
 # A scale needs far fewer digits than a proof does.
 SCALING_BLUR = 1e-3
 
@@ -56,12 +59,16 @@ class Rescaled:
             guessed = free[self.origin[free] != 0]
             shares = self.width[guessed] / np.abs(self.origin[guessed])
             self.width[guessed] *= np.maximum(shares.min(initial=np.inf) / shares, 1e-8)
+        self.walls_left = math.inf
         self._first_gradient = None
         if len(free) == len(lower) and all(line.regular for line in lines):
             steps = np.array([line.step[j] for j, line in enumerate(lines)])
             self._first_gradient = slopes / steps * self.width / self.unit
-        self._bounded = objective.bounds.any_finite
+        self._bounded = objective.bounded
         self.lower, self.upper = (lower - self.origin) / self.width, (upper - self.origin) / self.width
+
+    def is_outside(self, z: Floats) -> bool:
+        return self._bounded and not Bounds(self.lower, self.upper).contains(z)
 
     def point(self, z: Floats) -> Floats:
         x = self.origin + self.width * z
@@ -70,31 +77,42 @@ class Rescaled:
         lower, upper = bounds = self.objective.bounds
         return np.where(z <= self.lower, lower, np.where(z >= self.upper, upper, bounds.clip(x)))
 
-    def value_and_gradient(self, z: Floats) -> tuple[float, Floats]:
-        if self._first_gradient is not None and not z.any():
+    @property
+    def tolerance(self) -> float:
+        """Forward differences cannot resolve a slope below this."""
+        return max(1e-6, 10 * math.sqrt(EPS * abs(self.level) / self.unit))
+
+    def value_and_gradient(self, z: Floats, ceiling: float = 1e3) -> tuple[float, Floats]:
+        """The rise from z = 0, and its gradient. Above ``ceiling`` no gradient is measured."""
+        length = z.dot(z)
+        if length == 0 and self._first_gradient is not None:
             return 0.0, self._first_gradient
-        if not np.isfinite(z).all():
+        if not length < math.inf:
             raise _Done
         objective, x = self.objective, self.point(z)
         value = objective.fn(x)
         rise = (value - self.level) / self.unit
-        # A line search cannot interpolate an infinite or enormous value: show it a modest wall.
-        if rise > 1e3:
-            return 10.0, np.zeros_like(z)
+        if rise > ceiling:
+            return self._wall()
         objective.offer(x, value)
         gradient = objective.gradient(x) if objective.has_gradient else self._differences(x, value)
         gradient = gradient * self.width / self.unit
         if self._bounded:
             gradient[(z < self.lower) | (z > self.upper)] = 0
-        if not np.isfinite(gradient).all():
-            return 10.0, np.zeros_like(z)
-        return rise, gradient
+        return (rise, gradient) if gradient.dot(gradient) < math.inf else self._wall()
+
+    def _wall(self) -> tuple[float, Floats]:
+        """A line search cannot interpolate an infinite or enormous value, so it is shown a modest one."""
+        self.walls_left -= 1
+        if self.walls_left == 0:
+            raise _Done
+        return 10.0, np.zeros(len(self.origin))
 
     def _differences(self, x: Floats, value: float) -> Floats:
         fn = self.objective.fn
         steps = self._curved_width * math.sqrt(EPS * max(1.0, 4 * abs(value) / self.unit))
         steps = np.maximum(steps, 1e3 * EPS * np.abs(x))
-        gradient, moved = np.zeros_like(x), x.copy()
+        gradient, moved = np.zeros(len(x)), x.copy()
         for j, (here, step) in enumerate(zip(x.tolist(), steps.tolist(), strict=True)):
             for there in (here + step, here - step):
                 moved[j] = there
@@ -122,23 +140,59 @@ def jump_to_vertices(newton: Newton) -> float:
     return miss
 
 
+def take_full_steps(problem: Rescaled) -> bool:
+    """BFGS without SciPy's line search, which costs more than a cheap objective does.
+
+    It gives up, and returns False, at the first step that needs a real search or that meets a bound.
+    """
+    z, tolerance = np.zeros(len(problem.origin)), problem.tolerance
+    if len(z) > _LARGEST_DENSE:
+        return False
+    inverse = optimize.BFGS(init_scale=1.0)
+    inverse.initialize(len(z), "inv_hess")
+    value, gradient = problem.value_and_gradient(z)
+    with suppress(_Done):
+        for _ in range(50 + 10 * len(z)):
+            if max(map(abs, gradient.tolist())) < tolerance:
+                return value <= 0
+            step = -inverse.dot(gradient)
+            for _ in range(4):
+                slope = gradient.dot(step)
+                new_value, new_gradient = problem.value_and_gradient(z + step, value + 1e-4 * slope)
+                if new_value <= value:
+                    break
+                step /= 3
+            z, change = z + step, new_gradient - gradient
+            if new_value > value or not change.dot(step) > -0.1 * slope or problem.is_outside(z):
+                break
+            inverse.update(step, change)
+            value, gradient = new_value, new_gradient
+    return False
+
+
 def follow_gradient(problem: Rescaled, method: str) -> None:
     """One run of "bfgs", "l-bfgs-b", "cg" or "gradient"."""
-    size = len(problem.origin)
-    # Forward differences cannot resolve a slope below this.
-    tolerance = max(1e-6, 10 * math.sqrt(EPS * abs(problem.level) / problem.unit))
-    options, limits = {"gtol": tolerance, "maxiter": 200 + 50 * size}, None
-    if method == "bfgs" and (problem.objective.bounds.any_finite or size > _LARGEST_DENSE):
-        method = "l-bfgs-b"
-    if method == "l-bfgs-b":
-        options |= {"ftol": 1e-14, "maxcor": 20, "maxfun": 10**9}
+    is_dense = len(problem.origin) <= _LARGEST_DENSE
+    if method == "gradient":
+        with suppress(_Done):
+            _steepest_descent(problem, problem.tolerance)
+    elif method == "l-bfgs-b" or (method == "bfgs" and (problem.objective.bounded or not is_dense)):
+        problem.walls_left = _MOST_WALLS if is_dense and problem.objective.bounded else math.inf
         limits = optimize.Bounds(problem.lower, problem.upper)
+        _by_scipy(problem, "l-bfgs-b", limits, ftol=1e-14, maxcor=20, maxfun=10**9)
+        if problem.walls_left == 0:
+            _by_scipy(problem, "bfgs")
+    else:
+        _by_scipy(problem, method)
+
+
+def _by_scipy(
+    problem: Rescaled, method: str, limits: optimize.Bounds | None = None, **options: float
+) -> None:
+    fn, z = problem.value_and_gradient, np.zeros(len(problem.origin))
+    options |= {"gtol": problem.tolerance, "maxiter": 200 + 50 * len(z)}
     with suppress(_Done):
-        if method == "gradient":
-            _steepest_descent(problem, tolerance)
-        else:
-            fn = problem.value_and_gradient
-            optimize.minimize(fn, np.zeros(size), jac=True, method=method, bounds=limits, options=options)
+        optimize.minimize(fn, z, jac=True, method=method, bounds=limits, options=options)
 
 
 def _steepest_descent(problem: Rescaled, tolerance: float) -> None:
@@ -170,11 +224,10 @@ def natural_widths(newton: Newton) -> Floats:
 def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: int) -> None:
     """One Nelder-Mead run, from the current point and that point plus each row of ``edges``."""
     origin, bounds, size = objective.x, objective.bounds, len(edges)
-    bounded = bounds.any_finite
 
     def fn(z: Floats) -> float:
         x = origin + z @ edges
-        if bounded:
+        if objective.bounded:
             x = bounds.reflect(x)
         objective.offer(x, value := objective.fn(x))
         return min(value, 1e300)
