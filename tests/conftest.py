@@ -1,6 +1,13 @@
+import signal
+
 import pytest
 
 from estimix._core import dispatch
+
+
+def pytest_configure():
+    # A shell's background job starts with Ctrl-C ignored, and the tests that send one would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=dispatch.available())
