@@ -70,14 +70,12 @@ class Covariates:
 
     def _follows_from_variables(self, part: str, matrix: Floats) -> bool:
         encoder, variables = self.model.source.encoders[part], self.model.source.variables
-        if not encoder.variables or any(
-            name not in variables or variables[name].ndim > 1 for name in encoder.variables
-        ):
+        # The rows are reversed, which a term that looks at its neighbours would notice.
+        given = {name: variables[name][::-1] for name in encoder.variables if name in variables}
+        if not given or any(values.ndim > 1 for values in given.values()):
             return False
-        try:  # in another order, which a term that looks at its neighbours would notice
-            rebuilt = new_rows({part: encoder}, {name: variables[name][::-1] for name in encoder.variables})[
-                0
-            ]
+        try:
+            rebuilt, _ = new_rows({part: encoder}, given)
         except ValueError:
             return False
         return all(map(_same, rebuilt[part][::-1].T, matrix))
@@ -90,9 +88,8 @@ class Covariates:
         name = f"{part}:{name}" if name in self.values else name
         size, spread = np.abs(column).max(), np.ptp(column)
         step = 10.0 ** np.ceil(np.log10(max(spread * 10.0**-KEPT_DIGITS, size * 1e-13, 1e-300)))
-        self.values[name] = (
-            np.round(column / step) * step if spread > 1e-13 * size else np.full_like(column, column[0])
-        )
+        is_constant = spread <= 1e-13 * size
+        self.values[name] = np.full_like(column, column[0]) if is_constant else np.round(column / step) * step
         return name
 
 

@@ -80,11 +80,11 @@ def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> S
 def _climb_from(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
     starts = [start for each in smaller for start in _starts(model, each)]
     found = model.estimate(0, given=[own.theta] * has_likelihood(own) + starts).solution
-    gain = found.objective - own.objective
+    gain, collapsed = found.objective - own.objective, found.starts_collapsed + own.starts_collapsed
     is_same = abs(gain) < SAME_OBJECTIVE and own.converged >= found.converged
     if not has_likelihood(found) or (has_likelihood(own) and is_same):
         found = own
-    return replace(found, n_starts=own.n_starts + len(starts))
+    return replace(found, n_starts=own.n_starts + len(starts), starts_collapsed=collapsed)
 
 
 def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
@@ -92,23 +92,13 @@ def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
     layout, sample = model.layout, model.sample
     if smaller.layout.k == layout.k:
         return [smaller.solution.theta]
-    splits = [
-        _parted(
-            _embedded(smaller, layout, sample, j),
-            layout,
-            sample,
-            [j, *range(smaller.layout.k, layout.k)],
-            way,
-        )
-        for j in range(min(smaller.layout.k, MOST_SPLIT))
-        for way in ("location", "scale")
-    ]
+    components = range(min(smaller.layout.k, MOST_SPLIT))
+    splits = [_split(smaller, layout, sample, j, way) for j in components for way in ("location", "scale")]
     if sample.rows <= 2 * SCREENED_ROWS:
         return splits
     rows = np.asarray(spread_rows(sample.rows, SCREENED_ROWS))
-    surface = Surface(
-        sample.take(rows, None if sample.weights is None else sample.weights[rows]), layout, True
-    )
+    weights = None if sample.weights is None else sample.weights[rows]
+    surface = Surface(sample.take(rows, weights), layout, penalised=True)
     best = distinct(Maximum(surface.climb(split, em_steps=EM_STEPS), frozenset()) for split in splits)[0]
     return [best.ascent.theta if best.usable else splits[0]]
 
@@ -125,10 +115,11 @@ def _embedded(smaller: Smaller, layout: Layout, sample: Sample, split: int) -> F
     return layout.tidy(theta)
 
 
-def _parted(theta: Floats, layout: Layout, sample: Sample, copies: list[int], way: str) -> Floats:
-    """Moves copies of a component apart in location or in scale. Equal copies would stay equal."""
+def _split(smaller: Smaller, layout: Layout, sample: Sample, j: int, way: str) -> Floats:
+    """Copies of component j, moved apart in location or in scale. Equal copies would stay equal."""
+    theta, copies = _embedded(smaller, layout, sample, j), [j, *range(smaller.layout.k, layout.k)]
     span, means = layout.span, sample.means
-    log_variance = float(theta[copies[0], span["scale"]] @ means["scale"]) + sample.scale_offset
+    log_variance = float(theta[j, span["scale"]] @ means["scale"]) + sample.scale_offset
     step = 0.7 * math.exp(min(log_variance, 200) / 2) if way == "location" else 1.0
     # Without an intercept the means are near zero, and it is the tilt that parts the copies.
     direction = means[way] + 0.1 / math.sqrt(len(means[way]))

@@ -99,15 +99,8 @@ def select(
         sample = whiten_design(design, largest.order, resolve_threads(threads))
     base = MixtureModel(sample, largest, Source.of(design), penalised, kind)
     models = [with_layout(base, layout) for layout in layouts]
-    run = partial(
-        run_tasks,
-        executor=executor,
-        threads=threads,
-        batch_size=batch_size,
-        progress=progress,
-        label="Select",
-    )
-    solutions = _solve(models, n_starts, seed if isinstance(seed, Integral) else entropy, run)
+    options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
+    solutions = _solve(models, n_starts, seed if isinstance(seed, Integral) else entropy, options)
     fits = map(MixtureFit, models, solutions)
     rows = [Cell(*key, cell if isinstance(cell, str) else next(fits)) for key, cell in cells.items()]
     result = Selection(rows, criterion)
@@ -137,9 +130,8 @@ class _Grid:
         self.shared: frozenset[str] = frozenset()
         if shared is not None:
             skewed = max(families, key=lambda name: FAMILIES[name].skewed)
-            self.shared = make_layout(
-                self._ungated(), False, k=2, family=skewed, df=None, shared=shared
-            ).shared
+            pair = make_layout(self._ungated(), False, k=2, family=skewed, df=None, shared=shared)
+            self.shared = pair.shared
 
     def cell(self, k: int, name: str) -> Layout | str:
         """The model's layout, or why it cannot be fitted."""
@@ -163,9 +155,10 @@ class _Grid:
 
 
 def _solve(
-    models: list[MixtureModel], n_starts: int | None, seed: Any, run: Callable[..., list[Solution]]
+    models: list[MixtureModel], n_starts: int | None, seed: Any, options: dict[str, Any]
 ) -> list[Solution]:
     """The random starts, most of the work, go all at once. Then each model waits for its parents."""
+    run: Callable[..., list[Solution]] = partial(run_tasks, label="Select", **options)
     solutions = run(lambda at: models[at].estimate(n_starts, seed).solution, len(models))
     layouts = [model.layout for model in models]
     parents = [_parents(at, layouts) for at in range(len(models))]

@@ -85,6 +85,7 @@ def test_a_factor_has_a_tick_for_each_level(term, column, levels):
     [
         ("1", ["Row"]),
         ("hp.rank()", ["hp.rank()"]),
+        ("lag(hp)", ["lag(hp)"]),
         ("day", ["day"]),
         ("zoned", ["zoned"]),
         ("wait", ["wait"]),
