@@ -129,5 +129,11 @@ check_config() {
 
 [ $# -gt 0 ] || set -- config wheels git cpus clang aarch64 lowest newest
 prepare
-for check in "$@"; do "check_$check"; done
-say "Passed: $*"
+set +e # so that one failure does not hide the next
+verdicts=()
+for check in "$@"; do
+    (set -e; "check_$check")
+    case $? in 0) verdicts+=("$check passed") ;; *) verdicts+=("$check FAILED") ;; esac
+done
+say "${verdicts[@]/%/.}"
+[[ ${verdicts[*]} != *FAILED* ]]
