@@ -229,3 +229,48 @@ def test_a_kink_has_no_hessian():
 def test_bad_input(loglik, options, words):
     with pytest.raises(ValueError, match=words):
         ex.mle(loglik, COLUMNS, **{"start": START, **options})
+
+
+@pytest.mark.parametrize("method", ["auto", "bfgs", "l-bfgs-b"])
+def test_a_bound_where_the_likelihood_ends_does_not_slow_the_search(method):
+    y = np.random.default_rng(2).normal(0, 1e-4, 400)
+
+    def loglik(params, y):
+        return -0.5 * (np.log(params[1]) + (y - params[0]) ** 2 / params[1])
+
+    fit = ex.mle(loglik, y, start=[0, 1], bounds=[None, (0, None)], method=method)
+    assert_allclose(fit.se, [y.std() / 20, y.var() / 200**0.5], rtol=1e-6)
+    assert fit.evaluations < 1500
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 10])
+@pytest.mark.parametrize("cov", ["hessian", "sandwich"])
+def test_errors_from_the_search_s_own_hessian_are_precise(size, cov):
+    rng = np.random.default_rng(size)
+    X = rng.normal(size=(2000, size))
+    y, calls = rng.poisson(np.exp(X @ np.full(size, 0.1))), []
+
+    def loglik(params):
+        calls.append(params)
+        return y * (X @ params) - np.exp(X @ params)
+
+    fit = ex.mle(loglik, start=np.zeros(size), cov=cov)
+    mean = np.exp(X @ fit.estimates)
+    exact = bread = np.linalg.inv(X.T * mean @ X)
+    if cov == "sandwich":
+        exact = bread @ (X.T * (y - mean) ** 2 @ X) @ bread
+    else:
+        assert len(calls) == fit.evaluations + 1
+    assert_allclose(fit.se, np.sqrt(exact.diagonal()), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_errors_keep_their_digits_with_columns_far_from_zero(seed):
+    rng = np.random.default_rng(seed)
+    Z = np.column_stack([np.ones(100), rng.normal(size=(100, 4))])
+    units = np.diag([1, 1e-3, 10, 1e4, 1])
+    units[0, 1:] = units.diagonal()[1:] * [300, 5, 300, 0]
+    X, signs = Z @ units, np.sign(Z[:, 1] + rng.logistic(size=100))
+    fit = ex.mle(lambda params: -np.logaddexp(0, -signs * (X @ params)), start=np.zeros(5))
+    root = np.linalg.inv(np.linalg.qr(Z / (2 * np.cosh(X @ fit.estimates / 2))[:, None], mode="r") @ units)
+    assert_allclose(fit.se, np.linalg.norm(root, axis=1), rtol=3e-6)

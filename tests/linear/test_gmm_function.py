@@ -191,3 +191,9 @@ def test_fit_owns_its_data_pickles_and_refits(data):
     data["y"] = 0.0
     fit = pickle.loads(pickle.dumps(fit))
     assert_allclose(fit.model.refit(fit, rows).params, want.params, rtol=1e-7)
+
+
+def test_with_no_data_the_function_may_take_only_the_parameters():
+    y = np.random.default_rng(0).normal(3, 1, 100)
+    fit = ex.gmm(lambda params: y - params[0], start=[0])
+    assert_allclose([fit.estimates[0], fit.standard_errors[0]], [y.mean(), y.std() / 10])

@@ -69,3 +69,19 @@ def test_bad_grids(grid, error, words):
 def test_a_function_that_is_not_vectorised_is_refused():
     with pytest.raises(ValueError, match="must return 3 values"):
         ex.grid_search(np.sum, {"a": [1, 2, 3]}, vectorized=True)
+
+
+def test_an_axis_of_one_or_two_values_has_no_edge():
+    found = ex.grid_search(lambda p: (p[0] - 1) ** 2 + p[1] + p[2], {"a": [0, 1, 2], "b": [1, 0], "c": [5]})
+    assert found.converged
+    assert found.params.tolist() == [1, 0, 5]
+    assert "'b', 'c'" in found.message
+    with pytest.warns(ex.ConvergenceWarning, match="flat in 'b'"):
+        ex.grid_search(lambda p: (p[0] - 1) ** 2, {"a": [0, 1, 2], "b": [1, 0]})
+
+
+@pytest.mark.parametrize("values", [[0, 1, 2, 3], (0, 1, 2, 3), range(4), np.arange(4.0)])
+def test_plain_numbers_are_the_grid_of_one_parameter(values):
+    found = ex.grid_search(lambda p: (p[0] - 2) ** 2, values)
+    assert found.params.tolist() == [2]
+    assert found.surface.tolist() == [4, 1, 0, 1]

@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 
-from estimix.optimize.minimize import METHODS, minimize
+from estimix.optimize.minimize import METHODS, _judge, minimize
+from estimix.optimize.newton import Ending, Newton
+from estimix.optimize.objective import Objective
 from estimix.optimize.parameters import Bounds, default_names, parse_bounds
 from tests.optimize.problems import AWKWARD, EASY, HOPELESS, STANDARD, nist, rosenbrock
 
@@ -125,3 +127,12 @@ def test_a_wrong_gradient_is_set_aside(wrong):
     found = minimize(rosenbrock, [-1.2, 1], gradient=wrong)
     assert found.converged and "gradient disagrees" in found.message
     assert_allclose(found.x, 1, rtol=1e-7)
+
+
+def test_a_smooth_minimum_reached_by_the_search_for_kinks_is_proved():
+    start = np.array([-1.2, 1.0])
+    newton = Newton(Objective(rosenbrock, start, rosenbrock(start), Bounds.none(2), 100_000))
+    newton.ending = Ending.STALLED
+    with np.errstate(all="ignore"):
+        assert _judge(newton, ["a", "b"]) is None
+    assert newton.ending is Ending.PROVED

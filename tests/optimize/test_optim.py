@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize
 
 import estimix as ex
 from estimix.optimize.minimize import METHODS
@@ -153,3 +154,14 @@ def test_any_finite_input_gives_the_answer_or_says_not(numbers, method):
     if found.converged:
         assert weight > 0 and math.isfinite(found.value)
         assert_allclose(found.params, [a, b], rtol=1e-6, atol=1e-6 * max(1, *np.abs(start)))
+
+
+def test_a_start_of_uneven_magnitudes_does_not_slow_a_separable_problem():
+    start, centre = np.random.default_rng(0).normal(size=(2, 20))
+
+    def fn(x):
+        return np.sum(np.exp(x - centre) - x)
+
+    found = ex.optim(fn, start)
+    assert_allclose(found.params, centre, atol=1e-7)
+    assert found.evaluations <= 3 * optimize.minimize(fn, start, method="BFGS").nfev

@@ -24,7 +24,8 @@ def covariance(model: FunctionModel, found: Minimum) -> tuple[Floats, str]:
     """The covariance, and why there is none, or ''. A fixed parameter gets 0, and one on a bound NaN."""
     x, (lower, upper) = found.x, model.bounds
     matrix = np.full((len(x), len(x)), np.nan)
-    matrix[lower == upper] = matrix[:, lower == upper] = 0
+    is_fixed = lower == upper
+    matrix[is_fixed] = matrix[:, is_fixed] = 0
     free = model.bounds.inside(x)
     if not found.converged or not free.size:
         return matrix, ""
@@ -39,7 +40,7 @@ def covariance(model: FunctionModel, found: Minimum) -> tuple[Floats, str]:
         block = steps[:, free].T @ inner @ steps[:, free]
     if not np.isfinite(block).all():
         return matrix, _NO_SCORES
-    matrix[np.ix_(free, free)] = (block + block.T) / 2
+    matrix[free[:, None], free] = (block + block.T) / 2
     return matrix, ""
 
 

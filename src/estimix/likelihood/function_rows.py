@@ -1,7 +1,6 @@
 """Reads a user's log-likelihood function, and the weights and clusters that go with its rows."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, Self
@@ -15,7 +14,7 @@ from estimix.design import Design
 from estimix.design.function_rows import read_row_options
 from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import numbers
-from estimix.optimize.user_function import private_copy
+from estimix.optimize.user_function import private_copy, takes_data
 from estimix.parallel.shipping import Parcel
 
 
@@ -48,7 +47,7 @@ class LogLikelihood:
             if function is not None and not callable(function):
                 raise TypeError(f"{name} must be a function, not {function!r:.80}.")
         self._functions, self.data = Parcel(functions), private_copy(data)
-        self._takes_data = data is not None or _takes_two(loglik)
+        self._takes_data = takes_data(loglik, data)
         self.has_gradient = gradient is not None
         self.design: Design | None = None
         self.multipliers: Floats | None = None
@@ -164,15 +163,6 @@ class LogLikelihood:
     def _call(self, params: Floats, name: str = "loglik") -> Any:
         function = self._functions.value[name]
         return function(params, self.data) if self._takes_data else function(params)
-
-
-def _takes_two(function: Callable[..., Any]) -> bool:
-    """Whether ``function`` requires an argument after the parameters."""
-    try:
-        inspect.signature(function).bind(None)
-    except TypeError:
-        return True
-    return False
 
 
 def _as_vector(returned: Any) -> Floats:

@@ -12,7 +12,7 @@ from estimix.design import Design
 from estimix.design.function_rows import read_row_options
 from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import numbers
-from estimix.optimize.user_function import private_copy
+from estimix.optimize.user_function import private_copy, takes_data
 from estimix.parallel.shipping import Parcel
 
 MAX_MOMENTS = 5_000
@@ -26,9 +26,10 @@ class MomentFunction:
 
     def __init__(self, moments: Callable[..., Any], data: Any, names: tuple[str, ...], start: Floats) -> None:
         self._parcel, self._data, self.names = Parcel(moments), private_copy(data), names
+        self._takes_data = takes_data(moments, data)
         self.rows: Ints | None = None
         with np.errstate(all="ignore"):
-            returned = moments(start.copy(), self._data)
+            returned = self._call(start.copy())
         self.shape = n, q = _as_matrix(returned).shape
         if q > MAX_MOMENTS or q >= n:
             raise ValueError(
@@ -40,12 +41,15 @@ class MomentFunction:
 
     def __call__(self, params: Floats) -> Floats:
         """The moments on the rows in use; NaN outside the function's domain."""
-        returned = within_domain(lambda x: self._parcel.value(x, self._data), params)
+        returned = within_domain(self._call, params)
         is_undefined = isinstance(returned, float) and not np.isfinite(returned)
         matrix = np.full(self.shape, np.nan) if is_undefined else _as_matrix(returned)
         if matrix.shape != self.shape:
             raise ValueError(f"moments returned shape {matrix.shape}, but {self.shape} at start.")
         return matrix if self.rows is None else matrix[self.rows]
+
+    def _call(self, params: Floats) -> Any:
+        return self._parcel.value(params, self._data) if self._takes_data else self._parcel.value(params)
 
     def take(self, rows: Ints) -> Self:
         other = copy.copy(self)

@@ -36,7 +36,8 @@ def grid_search(
     fn : callable
         ``fn(params, *args)`` gives one number. Points where it is not finite are passed over.
     grid : dict or list
-        The values of each parameter, at most 50 million combinations in all.
+        The values of each parameter, at most 50 million combinations in all. A plain list or array of
+        numbers is the grid of a single parameter.
     args : tuple
         Passed on to ``fn``.
     maximize : bool
@@ -51,7 +52,7 @@ def grid_search(
     -------
     GridResult
         With ``params``, ``value``, ``surface``, ``trace`` and ``plot()``. ``converged`` is false if the best
-        point is on the edge of the grid, or the surface is flat there.
+        point is at an end of three or more values, or the surface is flat there.
     """
     function = UserFunction("fn", fn, args).bound()
     sign = -1.0 if check_flag("maximize", maximize) else 1.0
@@ -99,13 +100,15 @@ def grid_search(
         value=surface[index],
         maximize=bool(maximize),
         converged=not fault,
-        message=fault or "The best point lies inside the grid.",
+        message=fault or _success(names, axes),
         evaluations=calls,
         hessian=curvature,
     )
 
 
 def _parse_grid(grid: Any) -> tuple[tuple[str, ...], list[Floats]]:
+    if _is_one_axis(grid):
+        grid = [grid]
     if not isinstance(grid, Mapping | list | tuple):
         raise TypeError(f"grid must be a dict or list of each parameter's values, not {type(grid).__name__}.")
     check_count("The number of parameters in grid", len(grid), 1, MAX_GRID_PARAMETERS)
@@ -123,6 +126,12 @@ def _parse_grid(grid: Any) -> tuple[tuple[str, ...], list[Floats]]:
         if axis.ndim != 1 or axis.size == 0 or not np.isfinite(axis).all():
             raise ValueError(f"grid[{name!r}] must be a list of one or more finite numbers.")
     return names, axes
+
+
+def _is_one_axis(grid: Any) -> bool:
+    if isinstance(grid, list | tuple):
+        return len(grid) > 0 and not any(map(np.iterable, grid))
+    return isinstance(grid, range) or (isinstance(grid, np.ndarray) and grid.ndim == 1)
 
 
 def _batches(axes: list[Floats]) -> Iterator[tuple[int, Floats]]:
@@ -145,6 +154,18 @@ def _objection(surface: Floats, index: tuple[Any, ...], names: Sequence[str], ax
         tied = axis[line == surface[index]]
         if len(tied) == np.isfinite(line).sum() > 1:
             return f"The surface is flat in {name!r}, so the grid does not determine it."
-        if axis.min() in tied or axis.max() in tied:
+        if _has_inside(axis) and (axis.min() in tied or axis.max() in tied):
             return f"The best point is on the edge of the grid in {name!r}, so the optimum may lie beyond it."
     return ""
+
+
+def _has_inside(axis: Floats) -> bool:
+    """False for one value or two, which are a setting or a choice and not a range."""
+    return bool(((axis > axis.min()) & (axis < axis.max())).any())
+
+
+def _success(names: Sequence[str], axes: list[Floats]) -> str:
+    choices = [repr(name) for name, axis in zip(names, axes, strict=True) if not _has_inside(axis)]
+    if not choices:
+        return "The best point lies inside the grid."
+    return f"The best point was found, but too few values of {', '.join(choices)} were tried to enclose it."

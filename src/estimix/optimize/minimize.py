@@ -55,6 +55,7 @@ def minimize(
     """Search for a local minimum of ``fn`` from ``start``, and check the end point.
 
     ``method`` is one of METHODS. ``names`` and ``optimum`` are the words that the message uses.
+    ``curvature`` asks for the Hessian at the end, where finishing the last model's is enough.
     """
     start = np.array(start, dtype=np.float64)
     size = len(start)
@@ -73,9 +74,10 @@ def minimize(
         try:
             newton = _auto(objective) if method == "auto" else _by_method(objective, method, seed)
             fault = _judge(newton, names)
-            matrix = newton.last_curvature() if curvature and fault is None else None
+            steps, matrix = newton.last_steps(curvature and fault is None)
         except Stopped as stop:
-            newton, fault, matrix = Newton(objective), str(stop), None
+            newton, fault = Newton(objective), str(stop)
+            steps, matrix = newton.last_steps(False)
     message = (fault or _success(objective, names)).replace("{optimum}", optimum)
     if gradient is not None and not objective.has_gradient:
         message += " The given gradient disagrees with the function's values, and was set aside."
@@ -87,7 +89,7 @@ def minimize(
         objective.evaluations,
         objective.gradient_evaluations,
         newton.ending is Ending.PROVED,
-        newton.last_steps(),
+        steps,
         matrix,
         _table(objective.path),
     )
@@ -125,7 +127,8 @@ def _quick_route(objective: Objective) -> Newton:
     if miss := searches.jump_to_vertices(newton):
         if is_quadratic and newton.run(3) is Ending.PROVED:
             return newton
-        cautious = not miss < 0.5 and bool(objective.x.any())  # zeros are no guess to be kept
+        # Caution keeps a guess from being lost to another parameter's error. Zeros are no guess.
+        cautious = not miss < 0.5 and bool(objective.x.any()) and searches.are_coupled(newton)
         if cautious or not searches.take_full_steps(searches.Rescaled(newton)):
             _follow_gradient(newton, "bfgs", cautious)
     newton.run(_NEWTON_STEPS)
@@ -180,12 +183,14 @@ def _rest(newton: Newton) -> bool:
     objective, rng = newton.objective, np.random.default_rng(0)
     if any(line.ahead == line.behind == 0 and line.step.any() for line in newton.axes()):
         return True  # a parameter with no effect at all settles the verdict
-    quiet = 0
+    quiet, first = 0, objective.x
     for radius in (1e-2, 1e-4) * 4:
         x = objective.x
         descend_creases(objective, radius, rng)
         quiet = quiet + 1 if (np.abs(objective.x - x) <= 1e-6 * objective.size).all() else 0
         if quiet == 2:
+            if (np.abs(objective.x - first) > 1e-4 * objective.size).any():
+                newton.run(10)  # the new point may be smooth, though the old one was not
             return True
     return False
 

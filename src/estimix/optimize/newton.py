@@ -48,19 +48,19 @@ class Newton:
             self._axes_at = x, lines
         return self._axes_at[1]
 
-    def last_steps(self) -> Floats:
-        """Difference steps that suit the current point, one row for each free parameter."""
-        proof = self._proof()
-        return np.diag(self._axis_steps)[self.free()] if proof is None else proof.steps
+    def last_steps(self, curvature: bool) -> tuple[Floats, Floats | None]:
+        """Difference steps that suit the current point, one row for each free parameter.
 
-    def last_curvature(self) -> Floats | None:
-        """The Hessian along `last_steps`, if the proof's own values nearly suffice to measure it."""
-        proof = self._proof()
-        return proof.matrix if proof is not None and proof.refine() else None
-
-    def _proof(self) -> Quadratic | None:
-        is_proved = self.ending is Ending.PROVED and self.model is not None
-        return self.model if is_proved and len(self.model.lines) == len(self.free()) else None
+        With ``curvature``, also the Hessian along them, if the proof's values nearly suffice to measure it.
+        """
+        model, free = self.model, self.free()
+        if self.ending is not Ending.PROVED or model is None or len(model.lines) != len(free):
+            return np.diag(self._axis_steps)[free], None
+        if not curvature:
+            return model.steps, None
+        if model.refine():
+            return model.steps, model.matrix
+        return model.steps if model.spectrum[0][0] > 0.5 else model.conjugate_steps(), None
 
     def run(self, iterations: int) -> Ending:
         self.ending = self._iterate(iterations)

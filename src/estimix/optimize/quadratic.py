@@ -58,7 +58,7 @@ class Quadratic:
         self.error = self._line_error = max((abs(line.quartic) / line.signal + line.blur) for line in lines)
         self._spectrum: tuple[Floats, Floats] | None = None
         self._corners_at: dict[float, Floats] = {}
-        self._obliques: dict[tuple[int, float], tuple[Floats, float]] = {}
+        self._obliques: dict[bytes, tuple[Floats, float]] = {}
 
     def measure(self) -> None:
         """Find the cross terms with as few evaluations as keep the matrix trustworthy."""
@@ -184,17 +184,20 @@ class Quadratic:
         self.matrix, self._spectrum = upper + upper.T + self._diagonal, None
 
     def _gap(self, which: int = 0, t: float = 1.0) -> float:
-        """The model's relative error in predicting the second difference along an oblique direction."""
-        if (which, t) not in self._obliques:
-            self._obliques[which, t] = self._oblique_rise(t * _oblique(len(self.lines))[which])
-        weights, rise = self._obliques[which, t]
+        return self.gap_along(t * _oblique(len(self.lines))[which])
+
+    def gap_along(self, direction: Floats) -> float:
+        """The model's relative error in predicting a second difference. ``direction`` is at most 1 long."""
+        if (key := direction.tobytes()) not in self._obliques:
+            self._obliques[key] = self._oblique_rise(direction)
+        weights, rise = self._obliques[key]
         gap = abs(rise - weights.dot(self.matrix).dot(weights)) / (weights * weights).dot(self.heights)
         return float(gap) if gap < math.inf else math.inf
 
     def _oblique_rise(self, weights: Floats) -> tuple[Floats, float]:
         """The weights, balanced so that every step counts alike, and the second difference along them."""
         weights = weights * (math.sqrt(self._lowest) / self._root)
-        # Near a bound, many steps together may go further than any two.
+        # Near a bound, more than four steps together may go further than any two.
         if len(weights) > 4:
             extent = np.abs(weights.dot(self.steps)) / (2 * np.abs(self.steps).max(axis=0) + 1e-300)
             weights = weights / max(1.0, extent.max())

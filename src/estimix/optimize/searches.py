@@ -11,6 +11,7 @@ from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
 from estimix.optimize.objective import EPS, Objective, rounding
 from estimix.optimize.parameters import Bounds
+from estimix.optimize.quadratic import Quadratic
 
 # SciPy's BFGS multiplies p x p matrices at every step.
 _LARGEST_DENSE = 100
@@ -138,6 +139,15 @@ def jump_to_vertices(newton: Newton) -> float:
     if miss <= 1e-4 + max(line.blur for line in lines) and objective.offer(x, value):
         return 0.0
     return miss
+
+
+def are_coupled(newton: Newton) -> bool:
+    """Whether cross terms may make up much of the curvature on the way down."""
+    objective, lines = newton.objective, newton.axes(SCALING_BLUR)
+    if len(lines) < 2 or not all(line.regular for line in lines):
+        return len(lines) > 1
+    model = Quadratic(objective.fn, objective.x, objective.value, lines)
+    return model.gap_along(np.sign(model.slope) / math.sqrt(len(lines))) > 0.25
 
 
 def take_full_steps(problem: Rescaled) -> bool:

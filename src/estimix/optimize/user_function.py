@@ -1,6 +1,7 @@
 """A user's objective with its extra arguments, as ``optim`` and ``grid_search`` call it and keep it."""
 
 import copy
+import inspect
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -37,6 +38,17 @@ def private_copy(data: Any) -> Any:
         return copy.deepcopy(data)
     except TypeError:
         return data
+
+
+def takes_data(function: Callable[..., Any], data: Any) -> bool:
+    """Whether ``data`` follows the parameters: it was given, or ``function`` requires it anyway."""
+    if data is not None:
+        return True
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    return False
 
 
 def checked_gradient(gradient: Callable[[Floats], Any], size: int, sign: float) -> Vector:
