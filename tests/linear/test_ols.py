@@ -279,3 +279,13 @@ def test_profile_and_likelihood_ratio_agree_with_a_restricted_fit(data):
     assert_allclose(fit.lr_test(restricted).statistic, fit.nobs * np.log(restricted.rss / fit.rss))
     with pytest.raises(ValueError, match="different weights"):
         fit.lr_test(ex.ols("y ~ x", data))
+
+
+def test_likelihood_inference_heeds_clusters():
+    rng = np.random.default_rng(0)
+    groups = np.repeat(np.arange(40), 25)
+    data = {"x": rng.normal(size=40)[groups], "y": rng.normal(size=40)[groups] + rng.normal(size=1000)}
+    fit = ex.ols("y ~ x", data, cluster=groups)
+    assert_allclose(np.diff(fit.profile("x").interval), 2 * 1.96 * fit.se["x"], rtol=0.02)
+    with pytest.raises(ValueError, match="not chi-squared"):
+        fit.lr_test(ex.ols("y ~ 1", data, cluster=groups))

@@ -103,6 +103,9 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     def _test_df(self) -> float:
         return self.df_resid if self.model.cluster is None else int(self.model.cluster.max())
 
+    def _is_likelihood(self) -> bool:
+        return self.model.cluster is None
+
     def _response(self) -> Floats:
         return self.model.design.y
 

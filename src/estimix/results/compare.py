@@ -15,7 +15,7 @@ STATISTICS = (
     ("loglik", "Log-likelihood", lambda value: format_fixed(value, 2)),
     ("aic", "AIC", lambda value: format_fixed(value, 2)),
     ("bic", "BIC", lambda value: format_fixed(value, 2)),
-    ("j_stat", "Hansen's J", lambda value: format_fixed(value, 3)),
+    ("j_stat", "J statistic", lambda value: format_fixed(value, 3)),
     ("j_pvalue", "p-value of J", format_p_value),
     ("log_marginal_likelihood", "Log marginal likelihood", lambda value: format_fixed(value, 2)),
 )
