@@ -109,9 +109,11 @@ check_aarch64() {
     local install=(tools/bin/python -m pip install --upgrade --target "$site" --only-binary :all:
         --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 --platform linux_aarch64)
     "${install[@]}" --requirement <(tools/bin/python clone/tools/requirements.py run) mpmath pytest
+    # An isolated build would fetch aarch64's NumPy, which this interpreter cannot import.
+    new_environment environment "$OLDEST" --requirement <(tools/bin/python clone/tools/requirements.py build)
     CC=$cc LDSHARED="$cc -shared -L$site/numpy/random/lib -L$site/numpy/_core/lib" \
-        CFLAGS="-DNDEBUG -I$PWD/aarch64/include/python$OLDEST" _PYTHON_HOST_PLATFORM=linux-aarch64 \
-        SETUPTOOLS_EXT_SUFFIX=.so tools/bin/python -m pip wheel --no-deps --no-cache-dir -w dist/aarch64 dist/*.tar.gz
+        CFLAGS="-DNDEBUG -I$PWD/aarch64/include/python$OLDEST" _PYTHON_HOST_PLATFORM=linux-aarch64 SETUPTOOLS_EXT_SUFFIX=.so \
+        environment/bin/pip wheel --no-deps --no-build-isolation --no-cache-dir -w dist/aarch64 dist/*.tar.gz
     "${install[@]}" --no-deps dist/aarch64/*.whl
     local python=(env -u OPENBLAS_CORETYPE "PYTHONPATH=$site"
         qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu "$PWD/aarch64/bin/python")
