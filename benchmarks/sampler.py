@@ -1,4 +1,4 @@
-"""Effective draws a second of the worst parameter: ``ex.gibbs`` against NumPyro's NUTS, and nutpie if installed.
+"""Effective draws a second of the worst parameter: ``ex.gibbs`` against NumPyro's NUTS, and nutpie with PyMC if installed.
 
 Both sides have the same priors and schedule, and count their warm-up. estimix also counts its search for
 modes and its relabelling. The peers start at the truth, and their compilation is not counted.
@@ -12,7 +12,7 @@ import numpy as np
 import estimix as ex
 from benchmarks.harness import Comparison, Figure, Timing, format_seconds, timed
 from benchmarks.mixture_data import COMPONENTS, DF, simulate
-from benchmarks.peers.numpyro_mixture import compile_nutpie, compile_nuts, make_model
+from benchmarks.peers.numpyro_mixture import compile_nuts, make_model
 
 PRIOR = ex.Prior(
     mean=0,
@@ -54,10 +54,14 @@ def compare(n, k, chains):
     sample = partial(ex.gibbs, y, X, **options, seed=0, threads=1, progress=False)
     ours = timed(partial(sample, check=False), lambda posterior: posterior.draws)
     model = make_model(y, X, H, PRIOR, family=FAMILY, k=k)
-    compilers = {"NumPyro": compile_nuts} | ({"nutpie": compile_nutpie} if find_spec("nutpie") else {})
+    samplers = {"NumPyro": compile_nuts(model, truth(k), **SCHEDULE)}
+    if find_spec("nutpie") and find_spec("pymc"):
+        from benchmarks.peers.nutpie_mixture import compile_nutpie
+
+        samplers["nutpie"] = compile_nutpie(y, X, H, PRIOR, truth(k), **SCHEDULE)
     peers = {
-        name: per_effective_draw(timed(partial(make(model, truth(k), **SCHEDULE), 0, chains)), ours.answer)
-        for name, make in compilers.items()
+        name: per_effective_draw(timed(partial(sampler, 0, chains)), ours.answer)
+        for name, sampler in samplers.items()
     }
     own = per_effective_draw(ours, ours.answer)
     rates = f"{1 / own.seconds:,.0f} a second, against " + "; ".join(

@@ -2,13 +2,16 @@
 
     python examples/athletes.py [folder]
 
-The same eight covariates enter each component's location and scale, and df is estimated. The plots are saved
-in the folder, by default figures/.
+The same eight covariates enter each component's location and scale, and df is estimated. Last comes the
+posterior of one such regression, compared with normal ones by leave-one-out cross-validation. The plots are
+saved in the folder, by default figures/.
 """
 
 import sys
+import warnings
 from pathlib import Path
 
+import arviz as az
 from matplotlib.figure import Figure
 
 import estimix as ex
@@ -56,6 +59,29 @@ def save_plots(fits, folder):
         side_by_side(fits, draw, folder / f"athletes_{name}.png")
 
 
+def compare_posteriors(athletes, folder):
+    """The normal model with a scale formula shows how much of the gain is the scale's, and not the shape's."""
+    models = {
+        "normal": {},
+        "normal, with scale": {"scale": SCALE},
+        "skew-t-normal, with scale": {"scale": SCALE, "family": "skew-t-normal"},
+    }
+    posteriors = {label: ex.gibbs(FORMULA, athletes, **options, seed=0) for label, options in models.items()}
+    skewed = posteriors["skew-t-normal, with scale"]
+    heading("The posterior of one skew-t-normal regression")
+    print(skewed.summary())
+    skewed.plot_posterior(["location[0]:LBM", "skew[0]", "df"]).savefig(
+        folder / "athletes_posterior.png", dpi=130
+    )
+
+    heading("Leave-one-out cross-validation: a higher elpd predicts better")
+    # The table's last column flags a model whose estimate rests on an influential athlete.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
+        table = az.compare({label: each.to_arviz(predictive=False) for label, each in posteriors.items()})
+    print(table[["elpd_loo", "se", "p_loo", "elpd_diff", "dse", "warning"]].round(1))
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     print(f"Kernel in use: {ex.kernel_level()}")
@@ -65,6 +91,7 @@ def main(folder):
     heading("The three groups side by side")
     print(ex.compare(fits, title="Skew-t-normal mixtures of BMI"))
     save_plots(fits, folder)
+    compare_posteriors(groups["All"], folder)
 
     print(f"\nThe plots are in {folder}.")
     return fits

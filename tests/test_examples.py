@@ -15,7 +15,10 @@ def test_athletes(tmp_path, capsys):
         assert np.isfinite([fit.location_se, fit.scale_se]).all()
         assert fit.proportions.min() > 0.05
         assert fit.sigma.min(axis=None) > 1e-3
-    assert f"Kernel in use: {ex.kernel_level()}" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert f"Kernel in use: {ex.kernel_level()}" in printed
+    ranking = printed.partition("elpd_loo")[2].splitlines()[1:4]
+    assert ["with scale" in line for line in ranking] == [True, True, False]
     assert len(list(tmp_path.glob("athletes_*.png"))) >= 4
 
 

@@ -91,39 +91,6 @@ def compile_nuts(model, start, *, warmup, draws, acceptance=0.8):
     return sample
 
 
-def compile_nutpie(model, start, *, warmup, draws):
-    """The same compiled gradient under nutpie, with its low-rank mass matrix."""
-    import nutpie
-    from jax.flatten_util import ravel_pytree
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    info = initialize_model(jax.random.key(0), model, init_strategy=init_to_value(values=start))
-    first, unravel = ravel_pytree(info.param_info.z)
-    compiled = jax.jit(jax.value_and_grad(lambda x: -info.potential_fn(unravel(x)))).lower(first).compile()
-    constrain = jax.jit(jax.vmap(jax.vmap(lambda x: info.postprocess_fn(unravel(x)))))
-
-    def log_density(x):
-        value, gradient = compiled(x)
-        return float(value), np.asarray(gradient)
-
-    wrapped = from_pyfunc(
-        len(first),
-        lambda: log_density,
-        lambda *seeds: lambda x: {"x": x},
-        [np.dtype(float)],
-        [first.shape],
-        ["x"],
-        make_initial_point_fn=lambda seed: np.array(first),
-    )
-
-    def sample(seed, chains):
-        options = {"cores": 1, "progress_bar": False, "low_rank_modified_mass_matrix": True}
-        trace = nutpie.sample(wrapped, draws=draws, tune=warmup, chains=chains, seed=seed, **options)
-        return named({site: np.asarray(v) for site, v in constrain(trace.posterior["x"].values).items()})
-
-    return sample
-
-
 def named(sites):
     """From each site's chains x draws x ... to estimix's names."""
     labels = {

@@ -71,5 +71,5 @@ class Regression(Model, Protocol):
     def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
         """The log-density of ``y``, as draws x rows."""
 
-    def row_cost(self, n_draws: int) -> int:
+    def row_cost(self, n_draws: int, noise: bool) -> int:
         """Numbers held for each row by ``average_mean`` and ``limits``, which sets their batches' size."""

@@ -128,7 +128,7 @@ class NormalLinear:
             "proportions": np.ones(1),
         }
 
-    def row_cost(self, n_draws: int) -> int:
+    def row_cost(self, n_draws: int, noise: bool) -> int:
         return 32  # about the number of variances mixed; wide rows are worth the larger batch
 
     def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:

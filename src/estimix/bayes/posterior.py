@@ -70,7 +70,7 @@ class Posterior(Fit):
         """Why the draws cannot be trusted, and what to do. Empty if they can."""
         if self._message is None:
             found = self.model.problems(self._draws) + mixing.problems(self._draws, self.names, self._mixing)
-            self._message = " ".join(found)
+            self._message = " ".join([*found, *self._likely_causes()] if found else [])
             if found:
                 warn_unconverged(self._message)
         return self._message
@@ -250,6 +250,10 @@ class Posterior(Fit):
         tail = (1 - check_level(level)) / 2
         # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
         return np.array([np.quantile(np.sort(draws), (tail, 1 - tail)) for draws in self._pooled])
+
+    def _likely_causes(self) -> list[str]:
+        """What to add to the message when the draws cannot be trusted."""
+        return []
 
     def _title(self) -> str:
         return self.model.title

@@ -95,12 +95,10 @@ class RegressionPosterior(RowValues, Posterior):
         mean = self._average_mean(cases)
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
-        limits, find = (
-            np.empty((cases.count, 2)),
-            self.model.limits(self._pooled, tail, interval == "prediction"),
-        )
+        limits, noise = np.empty((cases.count, 2)), interval == "prediction"
+        find = self.model.limits(self._pooled, tail, noise)
         with blas_threads(1):
-            for batch in self._batches(cases):
+            for batch in self._batches(cases, noise):
                 limits[batch.span] = find(batch.rows, batch.weights)
         return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
@@ -244,8 +242,8 @@ class RegressionPosterior(RowValues, Posterior):
             raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")
         return self._own_cases(), design.index.view()
 
-    def _batches(self, cases: Cases) -> Iterator[Batch]:
-        return cases.batches(self.model.row_cost(self._pooled.shape[1]))
+    def _batches(self, cases: Cases, noise: bool = False) -> Iterator[Batch]:
+        return cases.batches(self.model.row_cost(self._pooled.shape[1], noise))
 
     def _fitted(self) -> Floats:
         return self._average_mean(self._own_cases())

@@ -108,6 +108,12 @@ def test_a_mode_that_no_chain_visits_is_reported(monkeypatch):
     assert not posterior.converged
 
 
+def test_a_scale_that_shrinks_onto_ties_is_reported():
+    data = {"y": np.append(np.zeros(60), np.random.default_rng(0).normal(size=20))}
+    with pytest.warns(ex.ConvergenceWarning, match="60 responses equal 0"):
+        ex.gibbs("y ~ 1", data, family="t", draws=100, warmup=100, seed=0)
+
+
 @pytest.mark.parametrize("k", [2, 3, 5])
 def test_chains_that_start_with_other_labels_end_with_the_same(k):
     rng, centres = np.random.default_rng(0), np.array([0.0, 20, -20, 40, -40])[:k]

@@ -17,6 +17,7 @@ STAGES = (0.1, 0.25, 0.45, 0.7, 1.0)  # the shares of the warm-up after which th
 SHORTEST_STAGE = 16
 BATCH = 8  # iterations, for judging how fast the chains forget
 MOST_RECORDS = 600  # of one chain in one stage
+MOST_POOLED = 5_000
 MOST_CHARTS = 12
 MOST_EVALUATIONS = 400  # in an iteration
 # Jumps accepted this often leave the atlas as it is; make sweeps easy to judge; call for more charts.
@@ -65,7 +66,9 @@ class Sampler:
         self._stages_left -= 1
         self.atlas = replace(self.atlas, steps=_pooled_steps(movers))
         if self._stages_left and acceptance < NORMAL_ACCEPTANCE:
-            self._improve_atlas(np.concatenate(points), 1 / memory, acceptance)
+            pooled = np.concatenate(points)
+            apart = math.ceil(len(pooled) / MOST_POOLED)
+            self._improve_atlas(pooled[::apart], min(1, apart / memory), acceptance)
         self._revise_recipe(movers, acceptance if jumps else 0.3, memory * stride[0])
         for mover in movers:
             mover.use(self.charts, self.atlas.steps)
@@ -100,7 +103,7 @@ class Sampler:
 class MixtureChain:
     """Runs the sampler's recipe. This meets ``chains.Chain``.
 
-    ``visits`` counts the kept draws near each mode, and ``collapsed`` is whether any had a collapsed scale.
+    ``visits`` counts the kept draws near each mode, and ``collapsed`` is whether a scale collapsed.
     """
 
     def __init__(self, sampler: Sampler, index: int, rng: np.random.Generator) -> None:
@@ -135,7 +138,7 @@ class MixtureChain:
         if warming:
             self._record(np.column_stack([points, values]))
         elif len(kept):
-            self.collapsed |= bool(is_collapsed(self.space, kept[-1:])[0])
+            self.collapsed |= is_collapsed(self.space, kept[-1])
             nearest = self.sampler.mode_charts.nearest(kept) if len(self.visits) > 1 else [0] * len(kept)
             self.visits += np.bincount(nearest, minlength=len(self.visits))
 

@@ -23,7 +23,7 @@ from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
 MOST_MEANLESS = 0.05  # the share of draws with df <= 1 that a mean may leave out
-QUANTILE_LAWS = 400  # draws times components
+MIXED_DRAWS = (100, 500)  # the fewest and the most behind a prediction interval
 
 
 class Survey(NamedTuple):
@@ -104,12 +104,18 @@ class BayesianMixture:
         blocks = {part: table[:, columns] for part, columns in span.items()}
         if not self.layout.gated:
             blocks["proportions"] = blocks["gate"][:, 0]
-            logs = np.log(to_tables(draws, self.layout)[..., span["gate"]]).mean(axis=0)
+            logs = np.log(to_tables(draws, self.layout)[..., span["gate"]] + 1e-300).mean(axis=0)
             blocks["gate"] = logs - logs[0]
         return blocks | {"skew": table[:, SKEW], "df": table[:, TAIL]}
 
-    def row_cost(self, n_draws: int) -> int:
-        return self.layout.k * n_draws // 16 + 1
+    def row_cost(self, n_draws: int, noise: bool) -> int:
+        """Understated, since each batch pays to set up its draws."""
+        return self.layout.k * (self._mixed_draws if noise else n_draws) // 16 + 1
+
+    @property
+    def _mixed_draws(self) -> int:
+        """Enough to fix a typical row's quantile to a hundredth of sigma."""
+        return int(np.clip(1e4 * self.layout.free / self.design.nobs, *MIXED_DRAWS))
 
     def laws(self, draws: Floats, rows: Rows) -> Laws:
         return Laws.at(to_tables(draws, self.layout), self.layout, rows)
@@ -157,7 +163,7 @@ class BayesianMixture:
             tables = self._with_means(draws)
             offsets = self._offsets(tables)
             return lambda rows, _: np.quantile(self._means(tables, offsets, rows), [tail, 1 - tail], axis=0).T
-        some = spaced(draws, max(100, QUANTILE_LAWS // self.layout.k))
+        some = spaced(draws, self._mixed_draws)
 
         def of_response(rows: Rows, weights: Floats | None) -> Floats:
             laws = self.laws(some, rows)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
 
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats
@@ -60,12 +59,12 @@ def find_modes(
     return found.heaviest()
 
 
-def is_collapsed(space: Space, points: Floats) -> np.ndarray:
+def is_collapsed(space: Space, point: Floats) -> bool:
     """Whether a component's scale is down at the response's rounding error, as it can be on tied values."""
     sample = space.sample
-    levels = space.thetas(points)[..., space.layout.span["scale"]] @ sample.means["scale"]
+    levels = space.thetas(point[None])[0, :, space.layout.span["scale"]] @ sample.means["scale"]
     floor = 2 * math.log(max(100 * sample.resolution, 1e-13))
-    return (levels.min(axis=1) + sample.scale_offset < floor) & (sample.means["scale"].any())
+    return bool(levels.min() + sample.scale_offset < floor and sample.means["scale"].any())
 
 
 class _Found:
@@ -96,8 +95,9 @@ class _Found:
             if higher is None:
                 break
             point, height = higher
-        if not is_collapsed(space, point[None])[0]:
-            self.modes.append(Mode(point, height, _probed(space, point, height, axes)))
+        mode = Mode(point, height, _probed(space, point, height, axes))
+        if math.isfinite(mode.log_mass) and not is_collapsed(space, point):
+            self.modes.append(mode)
 
     def _is_near(self, mode: Mode, point: Floats, height: float) -> bool:
         if abs(height - mode.height) > 0.05:
@@ -131,7 +131,7 @@ def _probed(space: Space, point: Floats, height: float, axes: Floats) -> Floats:
             if fall < PROBE**2:
                 break
             axis *= max(0.4, PROBE / math.sqrt(2 * fall))
-    factor = linalg.qr(axes.T, mode="r")[0].T
+    factor = np.linalg.qr(axes.T, mode="r").T
     return factor * np.sign(factor.diagonal())
 
 

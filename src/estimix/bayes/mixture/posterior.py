@@ -19,6 +19,7 @@ from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.fit import Fit
 
+MANY_TIES, TIED_SHARE = 5, 0.1
 MEMBERSHIP_DRAWS = 400
 MOST_MEMBERSHIP_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
@@ -100,6 +101,21 @@ class MixturePosterior(RegressionPosterior):
                 laws = self.model.laws(some, batch.rows)
                 out[batch.span] = laws.membership(design.y[batch.span]).mean(axis=0).T
         return out
+
+    def _likely_causes(self) -> list[str]:
+        design, causes = self.model.design, []
+        values, codes = np.unique(design.y, return_inverse=True)
+        counts = np.bincount(codes, design.freq_weights)
+        if counts.max() >= max(MANY_TIES, TIED_SHARE * design.nobs):
+            causes.append(
+                f"{counts.max():,.0f} responses equal {values[counts.argmax()]:g}, and a scale can shrink to "
+                "zero on such ties."
+            )
+        if self.k > 1 and (rows := self.proportions.min() * design.nobs) < 3 * self.model.layout.fewest_rows:
+            causes.append(
+                f"A component holds only about {rows:.0f} rows: try fewer components or covariates."
+            )
+        return causes
 
     def _sections(self) -> Sections:
         return description.sections(self.model.layout)

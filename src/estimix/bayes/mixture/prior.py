@@ -58,6 +58,7 @@ class MixturePrior:
     def __init__(self, prior: Prior, sketch: Sketch, layout: Layout, sample: Sample) -> None:
         self.notes: list[str] = []
         self._rows: list[tuple[str, float, float, str]] = []
+        self._heading = "Normal priors" + ", the same for each component" * (layout.k > 1)
         prior = _plain_names(prior, layout)
         with np.errstate(all="ignore"):
             level_shape, level_scale = self._inverse_gamma(prior, sketch, layout, sample)
@@ -86,7 +87,7 @@ class MixturePrior:
     def table(self) -> Table:
         names, means, widths, sources = zip(*self._rows, strict=True)
         columns = {"Mean": Column(means, errors=widths), "SD": widths, "Source": sources}
-        return Table(names, columns, heading="Normal priors, the same for each component")
+        return Table(names, columns, heading=self._heading)
 
     def _list(
         self, part: str, names: Sequence[str], means: Floats, widths: Floats, defaulted: np.ndarray
@@ -157,6 +158,10 @@ class MixturePrior:
     def _skew(self, prior: Prior) -> tuple[float, float]:
         """The mean, and the inverse of the standard deviation."""
         mean, width = prior.skew_mean or 0.0, math.sqrt(prior.skew_variance or SKEW_WIDTH**2)
+        if width < 1e-8 or abs(mean) > 1e6:
+            raise ValueError(
+                "The prior's skew_variance must be at least 1e-16, and skew_mean within 1e6 of 0."
+            )
         default = prior.skew_mean is None and prior.skew_variance is None
         self._rows.append(("skew", mean, width, "default" if default else "given"))
         return mean, 1 / width
