@@ -63,6 +63,16 @@ def test_derivatives(x, df, skew):
     assert_allclose(density.derivatives(*arguments, 2)[0], want, rtol=1e-10, atol=1e-75)
 
 
+def test_derivatives_far_out_are_right_or_nan():
+    def at(x, df, order):
+        return density.derivatives(*arrays(x, df, 2, 0, 1), order)[0]
+
+    assert_allclose(at(1e100, np.inf, 1), [0, 0, 1e100, 1e200])
+    assert_array_equal(at(1e100, np.inf, 2)[0], 0)
+    assert_allclose(at(1e149, 4.0, 1)[2:], [5e-149, 4])
+    assert np.isnan(at(1e200, 4.0, 1)).all()
+
+
 def test_unknown_level_is_refused():
     with pytest.raises(ValueError, match="ESTIMIX_CPU"):
         dispatch.use("avx3")

@@ -102,6 +102,7 @@ def test_arithmetic_means_what_it_does_in_r(data, term, expected):
         ("y ~ x +", "Cannot read"),
         ("y ~ I(x", "Cannot read"),
         ("y ~ x + y", "response 'y' is also"),
+        ("y ~ pmax(x, 0)", "Did you mean np.maximum"),
         ("y ~ flg", "no column 'flg'. Did you mean 'flag'"),
         ("y ~ . - flg", "no column 'flg'"),
         ("y ~ np.log(flg)", "no column 'flg'. Did you mean 'flag'"),

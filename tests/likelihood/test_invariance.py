@@ -91,6 +91,15 @@ def test_weights_are_relative(factor):
     assert_same_model(fit_to(data, weights=weights), fit_to(data, weights=factor * weights))
 
 
+@pytest.mark.parametrize("n", [600, 30_000, 120_000])
+def test_negligible_weights_drop_rows(n):
+    y, X, H, _ = simulate(n)
+    weighted = ex.mixture(y, X, scale=H, weights=np.where(np.arange(n) < 150, 1, 1e-13))
+    dropped = ex.mixture(y[:150], X[:150], scale=H[:150], cov="sandwich")
+    assert_allclose(weighted.params, dropped.params, atol=1e-4)
+    assert_allclose(weighted.se, dropped.se, rtol=1e-3)
+
+
 def test_arrays_formulas_and_pickles_agree_and_own_their_data():
     y, X, H, _ = simulate(400)
     before = y.copy(), X.copy(), H.copy()

@@ -74,6 +74,18 @@ def test_t_errors_shrug_off_a_wild_value(outlier):
     assert_allclose(fit.location[0], [1, 2], atol=0.25)
 
 
+@pytest.mark.parametrize("family", ["t", "skew-t-normal"])
+@pytest.mark.parametrize(("n", "p"), [(200, 2), (200, 3), (400, 8), (5000, 3)])
+def test_t_errors_shrug_off_wild_covariates(n, p, family):
+    rng = np.random.default_rng(p)
+    X = np.column_stack([np.ones(n), rng.normal(size=(n, p - 1))])
+    y = X @ np.full(p, 3) + rng.normal(size=n)
+    X[: n // 8, 1] += 8
+    fit = ex.mle(y, X, family=family)
+    assert fit.converged
+    assert_allclose(fit.location[0, 1:], 3, atol=0.3)  # one-sided outliers give skew, and move the intercept
+
+
 def test_no_mean_without_df_above_one():
     y = np.random.default_rng(0).standard_t(0.5, 400)
     fit = ex.mle("y ~ 1", {"y": y}, family="t")

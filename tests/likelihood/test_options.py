@@ -71,6 +71,32 @@ def test_sandwiches(kind):
     assert_allclose(correlations, np.linalg.inv(meat) if kind == "opg" else bread @ meat @ bread, atol=2e-3)
 
 
+def test_outer_products_take_weights_as_counts():
+    y, X, H, _ = simulate(N)
+    counts = np.arange(N) % 4 + 1
+    weighted, repeated = (
+        ex.mixture(y, X, scale=H, penalty=False, cov="opg", **{name: counts})
+        for name in ("weights", "freq_weights")
+    )
+    assert_allclose(weighted.se, repeated.se * np.sqrt(counts.mean()), rtol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{"cov": "sandwich"}, {"cov": "opg"}, {"cluster": np.arange(N) % 100}])
+def test_sandwiches_agree_with_the_hessian_where_the_penalty_holds_skew_at_zero(options):
+    y, X, _, _ = simulate(N, df=np.inf, skew=0)
+    plain, fit = (ex.mixture(y, X, family="skew-normal", **extra) for extra in ({}, options))
+    assert np.abs(plain.skew).min() < 1e-3
+    assert_allclose(fit.se, plain.se, rtol=0.3)
+
+
+def test_the_penalty_rescues_a_runaway_start():
+    y, X = np.random.default_rng(0).exponential(size=40), np.ones((40, 1))
+    with pytest.warns(ex.ConvergenceWarning, match="running away"):
+        runaway = ex.mle(y, X, family="skew-normal")
+    rescued, fresh = (ex.mle(y, X, family="skew-normal", penalty=True, start=s) for s in (runaway, None))
+    assert_allclose(rescued.params, fresh.params, rtol=1e-6)
+
+
 def test_names_and_shapes():
     y, X, H, _ = simulate(N)
     fit = ex.mixture(y, X, scale=H, shared="scale:x1")

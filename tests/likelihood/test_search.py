@@ -1,6 +1,7 @@
 """The search finds the best maximum, discards collapses, and the penalty keeps to real structure."""
 
 import signal
+import warnings
 
 import numpy as np
 import pytest
@@ -109,6 +110,31 @@ def test_a_small_remote_cluster_is_found_in_large_data():
     fit = ex.mixture("y ~ 1", {"y": y}, family="normal")
     assert fit.converged
     assert_allclose([fit.location[1, 0], fit.proportions[1] * len(y)], [30, 75], atol=0.5)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_heavy_tails_do_not_swallow_a_cluster_that_the_subsample_misses(side):
+    rng = np.random.default_rng(0)
+    y = rng.standard_t(8, 60_000)
+    y[:12] += 40 * side
+    fit = ex.mixture(y, np.ones((len(y), 1)), family="t")
+    assert_allclose(fit.location[:, 0], [0, 40 * side], atol=1)
+    assert_allclose(np.asarray(fit.membership)[:, 1].sum(), 12, atol=0.1)
+
+
+def test_a_point_mass_is_pointed_out():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=300)
+    y = np.where(np.arange(300) < 90, 0, 2 + x + rng.normal(size=300))
+    with warnings.catch_warnings(action="ignore", category=ex.ConvergenceWarning):
+        fit = ex.mixture("y ~ x", {"y": y, "x": x}, family="normal")
+    assert "starts collapsed" in fit.message and "starts collapsed" in str(fit.summary())
+
+
+def test_a_collapse_through_small_df_is_called_one():
+    table = {"y": np.arange(9.0), "count": [5, 60, 200, 90, 30, 100, 250, 80, 9]}
+    with pytest.warns(ex.ConvergenceWarning, match="collapsed"):
+        ex.mixture("y ~ 1", table, freq_weights="count")
 
 
 @pytest.mark.parametrize("group", [["female", "male"], ["female"], ["male"]])

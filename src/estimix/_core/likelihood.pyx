@@ -127,10 +127,11 @@ cdef class Likelihood:
                        double* buffer) except -1 nogil:
         cdef Py_ssize_t rows = self.problem.rows, length = slice_length(rows), start, stop
         cdef double row_work = self.size * (self.size if order == HESSIAN else 20) + 200 * self.problem.k
+        cdef Py_ssize_t step = SLICE_ROWS if row_work * SLICE_ROWS < WORK_BETWEEN_CHECKS else 2 * BLOCK
         cdef Sums sums = self.sums_in(buffer)
         memset(buffer, 0, self.used(order) * sizeof(double))
-        for start from index * length <= start < min(rows, (index + 1) * length) by SLICE_ROWS:
-            stop = min(rows, (index + 1) * length, start + SLICE_ROWS)
+        for start from index * length <= start < min(rows, (index + 1) * length) by step:
+            stop = min(rows, (index + 1) * length, start + step)
             self.kernel.add_rows(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
             self.spend(row_work * (stop - start))
         return 0

@@ -1,5 +1,7 @@
 # The log-density and its derivatives element by element, for the distribution functions.
 
+from libc.math cimport NAN
+
 cdef enum:
     X_ARGUMENT
     DF_ARGUMENT
@@ -60,7 +62,12 @@ cdef void derivative_block(const Argument* arguments, Py_ssize_t n, int order, d
         update_shape(&shape, arguments, i, True)
         inverse = splat(1) / fetch(arguments + SCALE_ARGUMENT, i)
         z = (fetch(arguments + X_ARGUMENT, i) - fetch(arguments + LOC_ARGUMENT, i)) * inverse
+        z = if_less(splat(1e150), magnitude(z), splat(NAN), z)  # z^2 overflows, and the results would mislead
         d = slopes(z, log_spread(z, shape.tau), skewing(shape.skew * z, True).mills, &shape, True, True, True)
+        # At df = infinity these are multiplied by zero, and may have overflowed.
+        d.t = if_less(splat(0), shape.tau, d.t, 0 * z)
+        d.tt = if_less(splat(0), shape.tau, d.tt, 0 * z)
+        d.zt = if_less(splat(0), shape.tau, d.zt, 0 * z)
         chain(&d, z, inverse, &row)
         rate[0] = -shape.tau * shape.tau
         rate[1] = rate[2] = splat(1)

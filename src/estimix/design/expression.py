@@ -22,6 +22,7 @@ from .values import Values, is_text, refuse_numbers_as_text
 
 _LAGS = {"lag", "shift", "diff", "pct_change", "rolling"}
 _ROW_WISE = ("C", "I", "factor", "log", "abs")
+_NUMPY_FOR_R = {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "sd": "std", "ceiling": "ceil"}
 _UNKNOWN = object()
 _RESERVED = ("C", "I")  # common names for other things, which must not hide the formula's own
 
@@ -183,7 +184,10 @@ class Expression:
         elif name not in BUILT_IN:
             if not is_call:
                 raise table.no_such_column(name)
-            hint = f" Did you mean np.{name}?" if hasattr(np, name) else suggestion(name, [*scope, *BUILT_IN])
+            known = _NUMPY_FOR_R.get(name, name)
+            hint = suggestion(name, [*scope, *BUILT_IN])
+            if hasattr(np, known):
+                hint = f" Did you mean np.{known}?"
             raise ValueError(f"The formula calls {name}(), which is not defined.{hint}")
 
     def evaluate(self, columns: Mapping[str, Values], n_rows: int) -> Any:

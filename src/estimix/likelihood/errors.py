@@ -49,11 +49,30 @@ def theta_covariance(
     information = information[inside][:, inside]
     if kind == "hessian":
         return spread @ _inverse(information) @ spread.T
-    middle = spread.T @ _meat(surface, theta, cluster if kind == "cluster" else None, counts) @ spread
+    # As an estimate of the information, the outer product takes every weight as a count.
+    meat_counts = surface.sample.weights if kind == "opg" else counts
+    middle = spread.T @ _meat(surface, theta, cluster, meat_counts) @ spread
+    if surface.penalised:
+        effect = 1.0 if kind == "opg" else surface.sample.design_effect
+        middle += effect * _penalty_curvature(surface, theta, information, spread)
     if kind == "opg":
         return spread @ _inverse(middle) @ spread.T
     bread = spread @ _inverse(information)
     return bread @ middle @ bread.T
+
+
+def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spread: Floats) -> Floats:
+    """The positive part of the penalty's Hessian, which counts as data in the middle of a sandwich.
+
+    Where the penalty alone holds a parameter, as at zero skew or a separating gate, the rows' scores do not
+    vary along it. Without this term the sandwich would call it known exactly.
+    """
+    hessian = surface.likelihood.evaluate(theta.ravel(), 2)[2]
+    curvature = information + spread.T @ hessian @ spread
+    if not np.isfinite(curvature).all():
+        return curvature
+    values, vectors = np.linalg.eigh(curvature)
+    return (vectors * values.clip(0)) @ vectors.T
 
 
 def _inverse(matrix: Floats) -> Floats:

@@ -228,7 +228,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         return description.sections(self._layout)
 
     def _notes(self) -> list[str]:
-        return description.notes(self.model, self._table)
+        return [*self.solution.cautions, *description.notes(self.model, self._table)]
 
 
 def _by_name(reference: Any) -> Mapping[str, float]:

@@ -21,7 +21,7 @@ from estimix.likelihood.sample import Sample, is_intercept, whiten_design
 from estimix.likelihood.search import Search
 from estimix.likelihood.solution import Solution
 from estimix.likelihood.source import Source
-from estimix.likelihood.verdict import describe
+from estimix.likelihood.verdict import cautions, describe
 from estimix.parallel.threads import blas_threads
 from estimix.results.covariance import count_clusters
 
@@ -87,6 +87,7 @@ class MixtureModel:
                 em_steps=best.em_steps,
                 converged=best.outcome == Outcome.CONVERGED and not twins,
                 message=twins or describe(found, theta, culprit, layout, self.penalised),
+                cautions=cautions(found, layout, self.penalised),
                 n_starts=found.tried,
                 starts_reached=len(found.maxima[0].starts) if found.maxima[0].usable else 0,
                 starts_collapsed=found.collapsed,

@@ -14,6 +14,7 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.parallel.threads import thread_map
 
 CHUNK_ROWS = 32_768
+WIDE = 200  # columns, past which a chunk takes a good part of a second
 EPSILON = float(np.finfo(float).eps)
 
 
@@ -50,6 +51,8 @@ class Sample:
         The least-squares fit is ``origin @ columns["location"]``.
     resolution : float
         A bound on the rounding error in ``y``.
+    design_effect : float
+        Kish's: with unequal relative weights, the rows are worth ``total`` over this many equal ones.
     """
 
     rows: int
@@ -62,6 +65,7 @@ class Sample:
     origin: Floats
     unit: float
     resolution: float
+    design_effect: float
 
     @property
     def scale_offset(self) -> float:
@@ -105,6 +109,7 @@ class Sample:
             columns=columns,
             weights=weights,
             means=_means(columns, weights, len(rows), threads),
+            design_effect=1.0 if weights is None else float(weights @ weights) / len(rows),
         )
 
     def with_response(self, response: Floats) -> "Sample":
@@ -136,7 +141,10 @@ def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sa
     if resolution > 0.05:
         raise _exact_fit(design.response)
     means = _means(columns, weights, whitener.total, threads if design.n_rows > 4 * CHUNK_ROWS else 1)
-    return Sample(design.n_rows, whitener.total, y, columns, weights, means, bases, origin, unit, resolution)
+    effect = _design_effect(design, weights)
+    return Sample(
+        design.n_rows, whitener.total, y, columns, weights, means, bases, origin, unit, resolution, effect
+    )
 
 
 class _Whitener:
@@ -181,15 +189,16 @@ class _Whitener:
             roots = None if self.weights is None else np.sqrt(self.weights[rows])
             return triangular_factor([*(column[rows] for column in leading), out[:, rows].T], roots)
 
-        factors = thread_map(one_chunk, self.starts, self.threads)
+        # Only the main thread can see Ctrl-C inside a chunk.
+        factors = thread_map(one_chunk, self.starts, self.threads if len(columns) <= WIDE else 1)
         factor = factors[0] if len(factors) == 1 else triangular_factor([np.concatenate(factors)])
         return out, np.ascontiguousarray(factor) / math.sqrt(self.total)
 
     def _whiten(self, out: Floats, factor: Floats) -> None:
         length = out.shape[1]
-        thread_map(
-            lambda at: whiten(out, factor, at, min(at + CHUNK_ROWS, length)), self.starts, self.threads
-        )
+        step = CHUNK_ROWS if len(out) <= WIDE else CHUNK_ROWS // 16  # Ctrl-C is seen between steps
+        starts = range(0, length, step)
+        thread_map(lambda at: whiten(out, factor, at, min(at + step, length)), starts, self.threads)
 
 
 def _means(
@@ -212,6 +221,14 @@ def _combined_weights(design: Design) -> Floats | None:
         weights[: design.n_rows] *= design.freq_weights
     weights *= design.nobs / weights.sum()
     return weights
+
+
+def _design_effect(design: Design, combined: Floats | None) -> float:
+    if design.weights is None or combined is None:
+        return 1.0
+    combined = combined[: design.n_rows]
+    relative = combined if design.freq_weights is None else combined / design.freq_weights
+    return float(combined @ relative) / design.nobs
 
 
 def _padded(values: Floats) -> Floats:

@@ -16,14 +16,16 @@ from estimix._core.climb import Ascent
 from estimix.aliases import Floats
 from estimix.likelihood.layout import Layout
 from estimix.likelihood.maxima import Maximum, distinct, leaders
+from estimix.likelihood.remote import remote_starts
 from estimix.likelihood.sample import Sample
-from estimix.likelihood.skewing import add_skew, try_other_skews, with_random_skews
+from estimix.likelihood.skewing import add_skew, reined_in, try_other_skews, with_random_skews
 from estimix.likelihood.starts import Seeder, Thinner
 from estimix.likelihood.surface import Surface
 from estimix.parallel.threads import thread_map
 
 EM_STEPS = 12
 MOST_GROWTH = 12  # of the subsample, from one round to the next
+ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be missed
 STARTS_AT_ONCE = 200
 MOST_WAVES = 5
 AGREEING_STARTS = 10
@@ -55,23 +57,32 @@ class Search:
     def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:
         """``n_starts`` random starts (None leaves the number to the search), and any ``given`` thetas."""
         maxima = self._from_random_starts(n_starts, rng) if n_starts != 0 else []
-        for theta in given:
-            maximum = Maximum(self.whole.climb(theta, em_steps=EM_STEPS), frozenset([self.tried]))
-            self.tried += 1
-            self.collapsed += not maximum.usable
-            maxima.append(try_other_skews(self.whole, maximum, only_stuck=True))
+        maxima += map(self._from_theta, given)
         return Found(self._finish(distinct(maxima)), self.tried, self.collapsed)
+
+    def _from_theta(self, theta: Floats) -> Maximum:
+        if self.penalised:  # an earlier fit's runaway skew lies past the point where a climb gives up
+            theta = reined_in(theta, self.whole.largest_skew)
+        maximum = Maximum(self.whole.climb(theta, em_steps=EM_STEPS), frozenset([self.tried]))
+        self.tried += 1
+        self.collapsed += not maximum.usable
+        return try_other_skews(self.whole, maximum, only_stuck=True)
 
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
         thinner = Thinner(self.sample, rng)
         seeder = Seeder(thinner, self.layout, rng)
         maxima: list[Maximum] = []
-        for size in self._subsample_sizes():
+        sizes = self._subsample_sizes()
+        for size in sizes:
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
             surface = Surface(thinner.subsample(size, self.threads), self.layout, True, threads=self.threads)
             maxima = self._advance(surface, maxima, seeder, n_starts)
             maxima = leaders(maxima, 10 + math.sqrt(size), 3 + self.tried // 20)
-        return self._advance(self.whole, maxima, seeder, n_starts)
+        maxima = self._advance(self.whole, maxima, seeder, n_starts)
+        if sizes and self.layout.k > 1 and maxima[0].usable:
+            unseen = ROWS_TO_SHOW * self.sample.rows // sizes[0]
+            maxima += map(self._from_theta, remote_starts(self.sample, self.layout, maxima[0].ascent, unseen))
+        return maxima
 
     def _subsample_sizes(self) -> list[int]:
         smallest = max(600 * self.layout.k, 1000, 30 * self.layout.free)

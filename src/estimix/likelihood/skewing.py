@@ -11,6 +11,7 @@ from estimix.likelihood.maxima import Maximum, distinct
 from estimix.likelihood.surface import Surface
 
 RESTART_SKEW = 1.5
+LARGE_SKEW = 20
 
 Group = tuple[int, ...]  # components that have one skew
 
@@ -54,6 +55,13 @@ def try_other_skews(surface: Surface, maximum: Maximum, only_stuck: bool = False
     return maximum
 
 
+def reined_in(theta: Floats, limit: float) -> Floats:
+    """Theta with each skew past ``limit`` drawn back, to give a runaway room to settle again."""
+    out, skews = theta.copy(), theta[:, SKEW]
+    out[:, SKEW] = np.where(np.abs(skews) > limit, np.copysign(LARGE_SKEW, skews), skews)
+    return out
+
+
 def _groups(surface: Surface) -> list[Group]:
     components = range(surface.layout.k)
     return [tuple(components)] if "skew" in surface.layout.shared else [(j,) for j in components]
@@ -80,8 +88,8 @@ def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) 
 
 def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float]) -> Maximum:
     start = _reskewed(surface, maximum.ascent.theta, skews)
-    if maximum.ascent.outcome != Outcome.CONVERGED:  # give a runaway room to settle again
-        start[:, SKEW] = start[:, SKEW].clip(-20, 20)
+    if maximum.ascent.outcome != Outcome.CONVERGED:
+        start = reined_in(start, LARGE_SKEW)
     return Maximum(surface.climb(start, em_steps=1), maximum.starts)
 
 

@@ -21,6 +21,7 @@ class Solution:
     em_steps: int
     converged: bool
     message: str
+    cautions: tuple[str, ...]
     n_starts: int
     starts_reached: int
     starts_collapsed: int

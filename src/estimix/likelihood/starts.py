@@ -1,5 +1,7 @@
 """Starting points. They depend on what the rows hold and on the seed, not on the rows' order or units."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from estimix.aliases import Floats, Ints
@@ -8,6 +10,8 @@ from estimix.likelihood.sample import Sample
 
 MOST_SORTED_ROWS = 100_000
 START_TAILS = (0.1, 0.02, 0.5)  # 1 / df
+SINGLE_START_TAILS = (0.1, 1.5, 1.5, 0.5, 0.02)  # a resistant line stays so only under very heavy tails
+SPARE_LINES = 20
 NORMAL_MEDIAN = 0.6745  # of |z|
 
 
@@ -17,7 +21,8 @@ class Thinner:
     def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
         self.sample, self.rng = sample, rng
         rows: slice | Ints = slice(sample.rows)
-        if sample.rows > MOST_SORTED_ROWS:  # sorting them all would cost more than the fit
+        self.is_sorted = sample.rows <= MOST_SORTED_ROWS  # sorting more would cost more than the fit
+        if not self.is_sorted:
             rows = self._one_from_each_run(MOST_SORTED_ROWS // 5)
         key = sample.y[rows].copy()
         for number, part in enumerate(sample.columns):
@@ -25,10 +30,17 @@ class Thinner:
                 key += 1e-3 * np.sin(np.arange(len(values)) + 1 + number / 3) @ values[:, rows]
         order = np.argsort(key)
         self.order = order if isinstance(rows, slice) else rows[order]
-        self.cumulative = None if sample.weights is None else sample.weights[self.order].cumsum()
+        self.cumulative = None
+        if self.is_sorted and sample.weights is not None:
+            self.cumulative = sample.weights[self.order].cumsum()
 
     def _one_from_each_run(self, count: int) -> Ints:
-        return ((np.arange(count) + self.rng.random(count)) * (self.sample.rows / count)).astype(np.intp)
+        """A random row from each of ``count`` runs of equal weight."""
+        places = (np.arange(count) + self.rng.random(count)) / count
+        if self.sample.weights is None:
+            return (places * self.sample.rows).astype(np.intp)
+        cumulative = self.sample.weights.cumsum()
+        return np.searchsorted(cumulative, places * cumulative[-1])
 
     def rows(self, count: int) -> Ints:
         quantiles = (np.arange(count) + 0.5 + 1e-7) / count  # nudged off the boundaries between rows
@@ -37,11 +49,13 @@ class Thinner:
         return self.order[np.searchsorted(self.cumulative, quantiles * self.cumulative[-1])]
 
     def subsample(self, count: int, threads: int) -> Sample:
-        if 2 * count < len(self.order) or len(self.order) == self.sample.rows:
-            return self.sample.take(self.rows(count))
-        rows = self._one_from_each_run(count)
-        weights = None if self.sample.weights is None else self.sample.weights[rows]
-        return self.sample.take(rows, weights, threads)
+        sample = self.sample
+        if self.is_sorted or 2 * count < len(self.order):
+            taken = sample.take(self.rows(count))
+        else:
+            taken = sample.take(self._one_from_each_run(count), threads=threads)
+        # Heavy rows are drawn again and again, which adds no information.
+        return replace(taken, design_effect=max(1.0, count * sample.design_effect / sample.total))
 
 
 class Seeder:
@@ -60,35 +74,52 @@ class Seeder:
 
     def starts(self, count: int) -> Floats:
         layout, means, rng = self.layout, self.sample.means, self.rng
+        several = layout.k > 1
         kind = np.arange(count) % 5
-        lines = self._elemental_lines(remote=kind == 1)
-        banded, nested = (kind == 0) & (layout.k > 1 or np.arange(count) == 0), (kind == 3) & (layout.k > 1)
-        # The jitter parts components that a model without an intercept cannot shift.
-        lines[banded] = (
-            0.1 * lines[banded] + self._band_levels(int(banded.sum()))[..., None] * means["location"]
-        )
-        lines[nested] *= 0.1
-        if layout.k == 1:
-            lines[0] = 0
+        nested = (kind == 3) & several
+        lines = self._mixed_lines(kind) if several else self._single_lines(count)
         log_variances, shares = self._nearest_rows(lines)
         log_variances[nested] += 2.5 * (np.arange(layout.k) - (layout.k - 1) / 2)
         log_variances[1:] += rng.normal(0, 0.5, (count - 1, layout.k))
+        levels = log_variances - self.sample.scale_offset
 
         theta = layout.blank(count)
         theta[..., layout.span["location"]] = lines
-        theta[..., layout.span["scale"]] = (log_variances - self.sample.scale_offset)[..., None] * means[
-            "scale"
-        ]
+        theta[..., layout.span["scale"]] = levels[..., None] * means["scale"]
         theta[..., layout.span["gate"]] = np.log(shares)[..., None] * means["gate"]
         if layout.estimates_df:
-            theta[..., TAIL] = np.resize(START_TAILS, count)[:, None]
+            theta[..., TAIL] = np.resize(START_TAILS if several else SINGLE_START_TAILS, count)[:, None]
         for part in ("scale", "gate"):  # components may differ in nothing but these slopes
             if self.sample.columns[part] is not None:
                 slopes = theta[nested, :, layout.span[part]]
-                theta[nested, :, layout.span[part]] = slopes + rng.normal(
-                    0, len(means[part]) ** -0.5, slopes.shape
-                )
+                jitter = rng.normal(0, len(means[part]) ** -0.5, slopes.shape)
+                theta[nested, :, layout.span[part]] = slopes + jitter
         return layout.tidy(theta)
+
+    def _mixed_lines(self, kind: Ints) -> Floats:
+        lines = self._elemental_lines(remote=kind == 1)
+        # What is left of a line parts components that a model without an intercept cannot shift.
+        lines[(kind == 0) | (kind == 3)] *= 0.1
+        levels = self._band_levels(int((kind == 0).sum()))
+        lines[kind == 0] += levels[..., None] * self.sample.means["location"]
+        return lines
+
+    def _single_lines(self, count: int) -> Floats:
+        """Least squares; then lines that resist outliers in the covariates, which heavy tails alone do not.
+
+        One fits the rows of low leverage. The rest are random lines whose median residual is small.
+        """
+        lines = np.zeros((count, 1, len(self.x)))
+        if count > 1:
+            leverage = (self.x**2).sum(axis=0)
+            central = leverage <= np.quantile(leverage, 0.6) * (1 + 1e-6)  # equal rows stay together
+            lines[1] = _least_squares(self.x.T[central], self.y[central], 1e-6)
+        if count > 2:
+            candidates = self._elemental_lines(np.zeros(count + SPARE_LINES, dtype=bool))
+            middle = len(self.y) // 2
+            medians = np.partition(np.abs(self.y - candidates[:, 0] @ self.x), middle)[:, middle]
+            lines[2:] = candidates[np.argsort(medians)[: count - 2]]
+        return lines
 
     def _band_levels(self, count: int) -> Floats:
         """The middles of k bands of the sorted residuals: equal bands first, and then random ones."""
@@ -104,7 +135,7 @@ class Seeder:
         chosen = (draws * pool).astype(np.intp)
         lines = np.empty((len(remote), k, p))
         # Many rows are seldom all of one component, so their line is shrunk toward least squares.
-        ridge = (1e-6 if p <= 4 else 0.1 * p) * np.eye(p)
+        ridge = 1e-6 if p <= 4 else 0.1 * p
         distances = np.full((int(remote.sum()), pool), np.inf)
         for j in range(k):
             if j > 0:
@@ -112,9 +143,7 @@ class Seeder:
                 cumulative = distances.cumsum(axis=1)
                 below = cumulative[:, None, :] < (draws[j, remote] * cumulative[:, -1:])[..., None]
                 chosen[j, remote] = below.sum(axis=2)
-            x = self.x.T[chosen[j]]
-            x_t = x.swapaxes(1, 2)
-            lines[:, j] = np.linalg.solve(x_t @ x + ridge, x_t @ self.y[chosen[j]][..., None])[..., 0]
+            lines[:, j] = _least_squares(self.x.T[chosen[j]], self.y[chosen[j]], ridge)
         return lines
 
     def _nearest_rows(self, lines: Floats) -> tuple[Floats, Floats]:
@@ -125,10 +154,16 @@ class Seeder:
         farther = distances > nearest
         held = len(self.y) - farther.sum(axis=2)
         ranked = np.sort(distances + farther * nearest.max(), axis=2).reshape(count * k, -1)
-        middle = np.minimum(
-            (held.ravel() + p) // 2 + 1, len(self.y) - 1
-        )  # up to p rows lie on the line itself
+        # Up to p rows lie on the line itself.
+        middle = np.minimum((held.ravel() + p) // 2 + 1, len(self.y) - 1)
         spread = ranked[np.arange(count * k), middle].reshape(count, k) / NORMAL_MEDIAN
         floor = 0.1 * nearest.mean(axis=2)  # ties can make a median zero
         spread = np.where(spread > 1e3 * self.sample.resolution + 1e-5 * floor, spread, floor + 1e-6)
         return 2 * np.log(spread), held + 0.1 * len(self.y) / k
+
+
+def _least_squares(x: Floats, y: Floats, ridge: float) -> Floats:
+    """Coefficients for one set of rows, or for a stack of sets."""
+    x_t = x.swapaxes(-1, -2)
+    solved = np.linalg.solve(x_t @ x + ridge * np.eye(x.shape[-1]), x_t @ y[..., None])
+    return np.asarray(solved[..., 0], dtype=np.float64)

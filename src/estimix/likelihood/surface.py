@@ -52,6 +52,10 @@ class Surface:
     ) -> None:
         self.sample, self.layout, self.penalised = sample, layout, penalised
         self.smallest_scale = max(10 * sample.resolution, 1e-14)
+        # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
+        self.largest_skew = min(max(200, 2 * sample.total), 1e5)
+        # Limits that count rows mean rows of equal weight.
+        self.fewest_rows = layout.fewest_rows * sample.design_effect
         share_out = None
         if threads > 1:
             stop = stop or Event()
@@ -75,10 +79,9 @@ class Surface:
         self.climber = Climber(
             self.objective,
             # A component may pass through a lean spell, so the climb gives up later than the verdict does.
-            fewest_rows=0.5 if penalised else 0.5 * layout.fewest_rows,
+            fewest_rows=0.5 if penalised else 0.5 * self.fewest_rows,
             smallest_scale=self.smallest_scale,
-            # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
-            largest_skew=min(max(200, 2 * sample.total), 1e5),
+            largest_skew=self.largest_skew,
             normal=normal,
         )
 
@@ -88,17 +91,20 @@ class Surface:
         # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
         length = math.sqrt(gate_means @ gate_means)
         skew_repeats = layout.k if "skew" in layout.shared else 1
+        # The objective is ``effect`` times that of ``rows`` rows of equal weight.
+        effect = self.sample.design_effect
+        rows = self.sample.total / effect
         return Penalty(
             layout.k,
             self.sample.total,
             means["scale"],
             gate_means / length if length > 0.999 else 0 * gate_means,
-            level=LEVEL_WEIGHT * layout.own_coefficients**2,
-            shape=p / 2 + q,
-            skew=SKEW_WEIGHT / skew_repeats,
-            extreme_skew=EXTREME_SKEW_WEIGHT * (layout.k - 1) * (p + q) / self.sample.total / skew_repeats,
-            tail=layout.k * p**2 / self.sample.total if layout.estimates_df else 0,
-            gate=GATE_WEIGHT,
+            level=LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2,
+            shape=effect * (p / 2 + q),
+            skew=effect * SKEW_WEIGHT / skew_repeats,
+            extreme_skew=effect * EXTREME_SKEW_WEIGHT * (layout.k - 1) * (p + q) / rows / skew_repeats,
+            tail=effect * layout.k * p**2 / rows if layout.estimates_df else 0,
+            gate=effect * GATE_WEIGHT,
         )
 
     def value(self, theta: Floats) -> float:
@@ -110,8 +116,9 @@ class Surface:
         steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
         ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
-        thin = min(ascent.counts.tolist()) < self.layout.fewest_rows
-        ascent.merit = ascent.value - thin * (THIN_HANDICAP + self.layout.own_coefficients)
+        thin = min(ascent.counts.tolist()) < self.fewest_rows
+        handicap = (THIN_HANDICAP + self.layout.own_coefficients) * self.sample.design_effect
+        ascent.merit = ascent.value - thin * handicap
         if ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
             component = self._spurious_component(ascent)
             if component is not None:
@@ -122,17 +129,18 @@ class Surface:
         """One with hardly more rows than coefficients, or a very tight one that rests on few or tied rows."""
         counts, precisions = ascent.counts.tolist(), ascent.precisions.tolist()
         held_by_penalty = self.penalised and ascent.outcome == Outcome.CONVERGED
-        if min(counts) < self.layout.fewest_rows and not held_by_penalty:
+        if min(counts) < self.fewest_rows and not held_by_penalty:
             return counts.index(min(counts))
         variances = [count / precision for count, precision in zip(counts, precisions, strict=True)]
         for j, variance in enumerate(variances):
-            if ascent.outcome != Outcome.CONVERGED and variance < (1e5 * self.smallest_scale) ** 2:
+            if ascent.outcome != Outcome.CONVERGED and variance < max(1e5 * self.smallest_scale, 1e-7) ** 2:
                 return j  # rounding stalled a collapse short of the floor
             if variance < SUSPECT_RATIO**2 * max(variances):
                 if self.penalised:
                     spurious = self._mean_square_residual(ascent, j) < 0.5
                 else:
-                    spurious = counts[j] < ROWS_FOR_EACH_COEFFICIENT * self.layout.own_coefficients
+                    rows = counts[j] / self.sample.design_effect
+                    spurious = rows < ROWS_FOR_EACH_COEFFICIENT * self.layout.own_coefficients
                 if spurious:
                     return j
         return None

@@ -4,6 +4,7 @@ from estimix._core.climb import Outcome
 from estimix.aliases import Floats
 from estimix.likelihood.layout import SKEW, TAIL, Layout
 from estimix.likelihood.search import Found
+from estimix.likelihood.skewing import LARGE_SKEW
 
 
 def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalised: bool) -> str:
@@ -12,7 +13,9 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     component, at = divmod(culprit, layout.width)
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if ascent.outcome == Outcome.CONVERGED:
-        return _success(theta, float(ascent.counts.min()), layout)
+        infinite = layout.estimates_df and (theta[:, TAIL] == 0).any()
+        remarks = ["df is infinite: the tails are no heavier than normal ones."] * bool(infinite)
+        return " ".join(["Converged.", *remarks, *cautions(found, layout, penalised)])
     if ascent.outcome == Outcome.COLLAPSED:
         return _collapse(found, component, layout, penalised)
     if ascent.outcome == Outcome.NOT_FINITE:
@@ -22,7 +25,7 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
             "The iteration limit was reached before a maximum. The data may not support so many parameters."
         )
     name, value = layout.entry_names[component][at], theta[component, at]
-    if at - layout.width == SKEW and abs(value) > 20:
+    if at - layout.width == SKEW and abs(value) > LARGE_SKEW:
         return (
             f"{name} is running away to {'' if value > 0 else 'minus '}infinity: the likelihood keeps rising "
             f"as the errors' distribution is cut off on one side.{remedy}"
@@ -40,16 +43,24 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     )
 
 
-def _success(theta: Floats, fewest: float, layout: Layout) -> str:
-    message = "Converged."
-    if layout.estimates_df and (theta[:, TAIL] == 0).any():
-        message += " df is infinite: the tails are no heavier than normal ones."
-    if fewest < layout.fewest_rows:
-        message += (
-            f" Component {layout.k - 1} holds only {fewest:.1f} rows, which may be outliers, so the penalty "
-            "sets its scale."
+def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
+    """What a reader should know about a maximum that is sound in itself."""
+    ascent = found.maxima[0].ascent
+    if ascent.outcome != Outcome.CONVERGED:
+        return ()
+    listed = []
+    if ascent.merit < ascent.value:  # handicapped for a thin component
+        listed.append(
+            f"Component {layout.k - 1} holds only {ascent.counts.min():.1f} rows, which may be outliers, so "
+            "the penalty sets its scale."
         )
-    return message
+    if 2 * found.collapsed > found.tried:
+        cause = "The response may have" if penalised else "The penalty may help, unless the response has"
+        listed.append(
+            f"{found.collapsed} of {found.tried} starts collapsed, and this is only the best of the rest. "
+            f"{cause} many tied values, which no density can fit, or too few rows for the model."
+        )
+    return tuple(listed)
 
 
 def _collapse(found: Found, component: int, layout: Layout, penalised: bool) -> str:
