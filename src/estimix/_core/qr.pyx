@@ -15,6 +15,7 @@ cnp.import_array()
 cdef enum:
     ROWS = 256  # a block of this many rows stays in the fastest caches
     LAPACK_FROM = 64  # columns from which matrix products beat one reflection at a time
+    SLOW_FROM = 400  # columns from which a group of blocks is too long to wait for Ctrl-C
     PANEL = 16
     BLOCKS_PER_GROUP = 64
 
@@ -80,16 +81,20 @@ cdef void gather(
                 target[i] *= (<const double*>(source + i * weights.stride))[0]
 
 
-cdef void fold_rows(
+cdef int fold_rows(
     double* R, const Column* columns, Py_ssize_t p, Column weights, Py_ssize_t start, Py_ssize_t stop,
     double* block,
-) noexcept nogil:
+) except -1 nogil:
     cdef Py_ssize_t count
     while start < stop:
         count = min(<Py_ssize_t>ROWS, stop - start)
         gather(block, columns, p, weights, start, count)
         fold(R, block, count, p, block + ROWS * p)
         start += count
+        if p >= SLOW_FROM:
+            with gil:
+                PyErr_CheckSignals()
+    return 0
 
 
 cdef cnp.ndarray as_floats(values):
