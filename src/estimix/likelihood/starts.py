@@ -11,7 +11,7 @@ from estimix.likelihood.sample import Sample
 MOST_SORTED_ROWS = 100_000
 START_TAILS = (0.1, 0.02, 0.5)  # 1 / df
 SINGLE_START_TAILS = (0.1, 1.5, 1.5, 0.5, 0.02)  # a resistant line stays so only under very heavy tails
-SPARE_LINES = 20
+SPARE_LINES = 22
 NORMAL_MEDIAN = 0.6745  # of |z|
 
 
@@ -115,7 +115,8 @@ class Seeder:
             central = leverage <= np.quantile(leverage, 0.6) * (1 + 1e-6)  # equal rows stay together
             lines[1] = _least_squares(self.x.T[central], self.y[central], 1e-6)
         if count > 2:
-            candidates = self._elemental_lines(np.zeros(count + SPARE_LINES, dtype=bool))
+            spare = SPARE_LINES if len(self.x) <= 50 else 0  # wider lines are slow, and all hold outliers
+            candidates = self._elemental_lines(np.zeros(count - 2 + spare, dtype=bool))
             middle = len(self.y) // 2
             medians = np.partition(np.abs(self.y - candidates[:, 0] @ self.x), middle)[:, middle]
             lines[2:] = candidates[np.argsort(medians)[: count - 2]]
