@@ -9,7 +9,7 @@ import numpy as np
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.arguments import check_flag
-from estimix.design import build_design
+from estimix.design import Design, build_design
 from estimix.likelihood import errors
 from estimix.likelihood.conditional import on_sample
 from estimix.likelihood.fit import MixtureFit
@@ -18,9 +18,10 @@ from estimix.likelihood.layout import Layout, make_layout
 from estimix.likelihood.matching import coincidence, renumbering
 from estimix.likelihood.parameters import softmax
 from estimix.likelihood.sample import Sample, is_intercept, whiten_design
-from estimix.likelihood.search import Search
+from estimix.likelihood.search import Found, Search
 from estimix.likelihood.solution import Solution
 from estimix.likelihood.source import Source
+from estimix.likelihood.surface import Surface
 from estimix.likelihood.verdict import cautions, describe
 from estimix.parallel.threads import blas_threads
 from estimix.results.covariance import count_clusters
@@ -52,50 +53,46 @@ class MixtureModel:
         self, n_starts: int | None = None, seed: Seed = 0, given: Sequence[Floats] = (), threads: int = 1
     ) -> MixtureFit:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
-        sample, layout = self.sample, self.layout
         with blas_threads(1):
-            search = Search(sample, layout, self.penalised, threads)
+            search = Search(self.sample, self.layout, self.penalised, threads)
             found = search.run(n_starts, np.random.default_rng(seed), given)
-            best = found.maxima[0].ascent
-            covariance = np.full((best.theta.size,) * 2, np.nan)
-            if found.maxima[0].usable:
-                covariance = errors.theta_covariance(
-                    search.whole, best.theta, best.information, self.cov, self.cluster, self.freq_weights
-                )
-            # The last step is too small to change the objective, but it does shift its two parts.
-            loglik = (
-                search.whole.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+            return MixtureFit(self, self._solution(found, search.whole))
+
+    def _solution(self, found: Found, surface: Surface) -> Solution:
+        """The best maximum with its covariance and verdict, and its components in descending proportion."""
+        sample, layout, winner = self.sample, self.layout, found.maxima[0]
+        best, offset = winner.ascent, sample.loglik_offset
+        covariance = np.full((best.theta.size,) * 2, np.nan)
+        if winner.usable:
+            covariance = errors.theta_covariance(
+                surface, best.theta, best.information, self.cov, self.cluster, self.freq_weights
             )
-            shares = (
-                best.counts / sample.total
-                if layout.gated
-                else softmax(best.theta[:, layout.span["gate"].start])
-            )
-            order = np.argsort(-shares.round(9), kind="stable")
-            matrix = renumbering(order, layout)
-            theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
-            component, entry = divmod(best.culprit, layout.width)
-            culprit = order.tolist().index(component) * layout.width + entry
-            twins = coincidence(theta, layout, sample) if best.outcome == Outcome.CONVERGED else ""
-            solution = Solution(
-                theta=theta,
-                covariance=matrix @ covariance @ matrix.T,
-                proportions=shares[order],
-                loglik=loglik + sample.loglik_offset,
-                objective=best.value + sample.loglik_offset,
-                history=best.history + sample.loglik_offset,
-                em_steps=best.em_steps,
-                converged=best.outcome == Outcome.CONVERGED and not twins,
-                message=twins or describe(found, theta, culprit, layout, self.penalised),
-                cautions=cautions(found, layout, self.penalised),
-                n_starts=found.tried,
-                starts_reached=len(found.maxima[0].starts) if found.maxima[0].usable else 0,
-                starts_collapsed=found.collapsed,
-                rivals=tuple(
-                    (m.ascent.value + sample.loglik_offset, m.ascent.theta) for m in found.maxima[1:10]
-                ),
-            )
-            return MixtureFit(self, solution)
+        # The last step is too small to change the objective, but it does shift its two parts.
+        loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+        logits = best.theta[:, layout.span["gate"].start]
+        shares = best.counts / sample.total if layout.gated else softmax(logits)
+        order = np.argsort(-shares.round(9), kind="stable")
+        matrix = renumbering(order, layout)
+        theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
+        component, entry = divmod(best.culprit, layout.width)
+        culprit = order.tolist().index(component) * layout.width + entry
+        twins = coincidence(theta, layout, sample) if best.outcome == Outcome.CONVERGED else ""
+        return Solution(
+            theta=theta,
+            covariance=matrix @ covariance @ matrix.T,
+            proportions=shares[order],
+            loglik=loglik + offset,
+            objective=best.value + offset,
+            history=best.history + offset,
+            em_steps=best.em_steps,
+            converged=best.outcome == Outcome.CONVERGED and not twins,
+            message=twins or describe(found, theta, culprit, layout, self.penalised),
+            cautions=cautions(found, layout, self.penalised),
+            n_starts=found.tried,
+            starts_reached=len(winner.starts) if winner.usable else 0,
+            starts_collapsed=found.collapsed,
+            rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.maxima[1:10]),
+        )
 
     def on_rows(self, rows: Ints) -> "MixtureModel":
         """The same model on these rows, each counted once for each time that it appears."""
@@ -159,12 +156,19 @@ def build_model(
     design = build_design(
         formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
+    return model_of_design(design, penalised, kind, threads, k=k, family=family, df=df, shared=shared)
+
+
+def model_of_design(
+    design: Design, penalised: bool, cov: str, threads: int, **structure: Any
+) -> MixtureModel:
+    """``structure`` holds the user's k, family, df and shared."""
     columns = {part: block.names for part, block in design.blocks.items()}
     gated = not is_intercept(design.blocks["gate"].columns)
-    layout = make_layout(columns, gated, k=k, family=family, df=df, shared=shared)
+    layout = make_layout(columns, gated, **structure)
     design.require_rows(layout.free)
     if design.cluster is not None:
         count_clusters(design.cluster)
     with blas_threads(1):
         sample = whiten_design(design, layout.order, threads)
-    return MixtureModel(sample, layout, Source.of(design), penalised, kind)
+    return MixtureModel(sample, layout, Source.of(design), penalised, cov)

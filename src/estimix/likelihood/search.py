@@ -23,7 +23,7 @@ from estimix.likelihood.starts import Seeder, Thinner
 from estimix.likelihood.surface import Surface
 from estimix.parallel.threads import thread_map
 
-EM_STEPS = 12
+EM_STEPS = 5
 MOST_GROWTH = 12  # of the subsample, from one round to the next
 ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be missed
 STARTS_AT_ONCE = 200

@@ -20,6 +20,7 @@ LEVEL_WEIGHT = 0.1
 SKEW_WEIGHT = 0.875913
 EXTREME_SKEW_WEIGHT = 60
 GATE_WEIGHT = 0.5
+CROWDED_ROWS = 20  # for each coefficient; with fewer, the shape term has its full weight
 
 ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
 EXACT_GAIN = 5e-15  # for each row, and less on small data, where one more step costs little
@@ -94,13 +95,14 @@ class Surface:
         # The objective is ``effect`` times that of ``rows`` rows of equal weight.
         effect = self.sample.design_effect
         rows = self.sample.total / effect
+        crowding = min(1, CROWDED_ROWS * layout.k * (p + q) / rows)
         return Penalty(
             layout.k,
             self.sample.total,
             means["scale"],
             gate_means / length if length > 0.999 else 0 * gate_means,
             level=LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2,
-            shape=effect * (p / 2 + q),
+            shape=effect * ((p + 1) / 2 + (q - 1) * crowding),
             skew=effect * SKEW_WEIGHT / skew_repeats,
             extreme_skew=effect * EXTREME_SKEW_WEIGHT * (layout.k - 1) * (p + q) / rows / skew_repeats,
             tail=effect * layout.k * p**2 / rows if layout.estimates_df else 0,
