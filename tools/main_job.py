@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import estimix as ex
-from estimix._core import dispatch
 
 COVARIATES = "RCC + WCC + Hc + Hg + Fe + SSF + Bfat + LBM"
 
@@ -40,11 +39,11 @@ def check_line() -> None:
 
 if __name__ == "__main__":
     assert resources.files("estimix").joinpath("py.typed").is_file()
-    assert sys.argv[1:] in ([], [dispatch.level()]), f"The {dispatch.level()} kernel was chosen."
+    assert sys.argv[1:] in ([], [ex.kernel_level()]), f"The {ex.kernel_level()} kernel was chosen."
     check_distribution()
     check_line()
     loglik = check_mixture()
     print(
-        f"Python {platform.python_version()}, NumPy {np.__version__}, {dispatch.level()} kernel: "
+        f"Python {platform.python_version()}, NumPy {np.__version__}, {ex.kernel_level()} kernel: "
         f"log-likelihood {loglik:.6f}"
     )
