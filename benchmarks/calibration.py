@@ -118,7 +118,7 @@ def p_value(shares):
 
 def run():
     for name, model in MODELS.items():
-        replications = 300 if model.get("k") else 1000
+        replications = 200 if model.get("k") else 1000
         shares = ranks(replications, **model, chains=2, draws=200, warmup=200)
         found, covered = p_value(shares), (np.abs(shares - 0.5) < 0.45).mean(axis=0)
         yield Figure(

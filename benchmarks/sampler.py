@@ -1,7 +1,8 @@
-"""Effective draws a second of the worst parameter: ``ex.gibbs`` against NumPyro's NUTS, and nutpie with PyMC if installed.
+"""Effective draws a second of the worst parameter: ``ex.gibbs`` against NumPyro's NUTS, and nutpie.
 
 Both sides have the same priors and schedule, and count their warm-up. estimix also counts its search for
-modes and its relabelling. The peers start at the truth, and their compilation is not counted.
+modes and its relabelling. The peers start at the truth, and their compilation is not counted. nutpie runs
+only if it and PyMC are installed.
 """
 
 from functools import partial

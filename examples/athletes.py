@@ -60,7 +60,7 @@ def save_plots(fits, folder):
 
 
 def compare_posteriors(athletes, folder):
-    """The normal model with a scale formula shows how much of the gain is the scale's, and not the shape's."""
+    """The normal model with a scale formula shows how much of the gain is due to the scale alone."""
     models = {
         "normal": {},
         "normal, with scale": {"scale": SCALE},

@@ -1,4 +1,4 @@
-"""Writes tests/reference/numpyro.json. Run it as ``python -m tools.numpyro_reference``, with the bench extra."""
+"""Writes tests/reference/numpyro.json. Run ``python -m tools.numpyro_reference``, with the bench extra."""
 
 import json
 from pathlib import Path

@@ -71,7 +71,7 @@ def make_model(y, X, H, prior, *, family, k=1, G=None, df=None, shared_slopes=Fa
 def compile_nuts(model, start, *, warmup, draws, acceptance=0.8):
     """Compiles NUTS with a dense mass matrix, and returns ``sample(seed, chains)``, which runs them in turn.
 
-    ``start`` holds values for some sites. The whole chain is one compiled loop, which is NumPyro at its fastest.
+    ``start`` holds values for some sites. A whole chain is one compiled loop: NumPyro at its fastest.
     """
     info = initialize_model(jax.random.key(0), model, init_strategy=init_to_value(values=start))
     begin, step = hmc(info.potential_fn, algo="NUTS")

@@ -1,4 +1,4 @@
-"""The skew-t-normal mixture in PyMC, compiled by Numba and sampled by nutpie with its low-rank mass matrix."""
+"""The skew-t-normal mixture in PyMC, compiled by Numba and sampled by nutpie with a low-rank metric."""
 
 import math
 

@@ -11,17 +11,18 @@ import numpy as np
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
 from libc.math cimport INFINITY, ceil, cos, exp, fmax, fmin, log, sin, sqrt
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 from numpy.random cimport bitgen_t
 from numpy.random.c_distributions cimport (
-    random_standard_exponential, random_standard_gamma, random_standard_normal_fill, random_standard_uniform,
+    random_standard_exponential, random_standard_gamma, random_standard_normal, random_standard_normal_fill,
+    random_standard_uniform,
 )
 
 from estimix._core.target cimport Target
 
 cdef double SHORTEST = 1.1, LONGEST = 2.1  # durations: after pi / 2 a normal target has forgotten its start
 cdef double WANTED_ACCEPTANCE = 0.8
-cdef double CAREFUL_SHARE = 0.2  # of trajectories, which take shorter steps so as to enter funnels
+cdef double STEP_SPREAD = 0.5  # of the log of the step length
 cdef double DIVERGED = 500  # an error in energy
 cdef double MOST_STEPS = 100
 
@@ -160,7 +161,7 @@ cdef class Mover:
         self.jumps = self.jumps_taken = self.trajectories = self.trajectories_taken = self.gradients = 0
 
     def run(self, Py_ssize_t sweeps, Py_ssize_t jumps, double chance, bint tuning):
-        """A sweep is some jumps and, with this chance, a trajectory. Returns the point and log p after each."""
+        """A sweep is some jumps and, with this chance, a trajectory. Returns each one's point and log p."""
         cdef Py_ssize_t sweep, size = self.target.size
         if self.charts is None:
             raise ValueError("There is no atlas in use.")
@@ -209,22 +210,38 @@ cdef class Mover:
         return 0
 
     cdef int trajectory(self, bint tuning) except -1 nogil:
+        """The step's length is random, and shorter where forces are strong, as in the neck of a funnel.
+
+        Its density therefore differs between the two ends, and enters the ratio.
+        """
         cdef Py_ssize_t chart = self.enter_chart()
-        cdef bint careful = random_standard_uniform(self.rng) < CAREFUL_SHARE
-        cdef double longest = self.steps[chart] * (0.1 + 0.4 * random_standard_uniform(self.rng) if careful else 1)
+        cdef double stiffness = self.stiffness(chart, &self.here), score = random_standard_normal(self.rng)
+        cdef double longest = self.steps[chart] * exp(STEP_SPREAD * score - stiffness)
         cdef double duration = SHORTEST + (LONGEST - SHORTEST) * random_standard_uniform(self.rng)
-        cdef double count = fmin(ceil(duration / longest), MOST_STEPS)
+        cdef double count = fmin(ceil(duration / longest), MOST_STEPS), score_back
         cdef double gain = self.integrate(chart, <Py_ssize_t>count, fmin(longest, duration / count))
-        if tuning and not careful:
+        if tuning:
             self.tuned[chart] += 1
             self.steps[chart] = fmin(LONGEST, self.steps[chart] * exp(
                 (exp(fmin(gain, 0)) - WANTED_ACCEPTANCE) * 2 / (3 + self.tuned[chart]) ** 0.7))
         self.trajectories += 1
         if gain > -INFINITY:
             self.cover(&self.trial)
-            self.trajectories_taken += self.accept(
-                gain + (self.trial.terms[chart] - self.trial.cover) - (self.here.terms[chart] - self.here.cover))
+            score_back = score + (self.stiffness(chart, &self.trial) - stiffness) / STEP_SPREAD
+            gain += 0.5 * (score * score - score_back * score_back)
+            gain += (self.trial.terms[chart] - self.trial.cover) - (self.here.terms[chart] - self.here.cover)
+            self.trajectories_taken += self.accept(gain)
         return 0
+
+    cdef double stiffness(self, Py_ssize_t chart, const State* state) noexcept nogil:
+        """The log of how many times stronger than usual the force is, or 0."""
+        cdef Py_ssize_t size = self.target.size
+        cdef double* position = &self.scratch[0]
+        cdef double* force = position + size
+        memset(force, 0, size * sizeof(double))
+        self.charts.whiten(chart, state.point, position)
+        cdef double squares = 2 * self.kick(chart, state.gradient, position, force, 1)
+        return 0.5 * log(fmin(fmax(1, squares / (size + 4)), 1e8))
 
     cdef Py_ssize_t enter_chart(self) except -1 nogil:
         """Draws a chart and a labelling, and gives the state that labelling and its gradient."""

@@ -56,7 +56,7 @@ cdef class Target:
         return value if isfinite(value) else -INFINITY
 
     cdef bint place(self, const double* point) noexcept nogil:
-        """Fills `entries` with the point's coordinates in theta's layout, and `theta`. False if out of range."""
+        """Fills `theta`, and `entries` with the point in theta's layout. False if it is out of range."""
         cdef const Problem* problem = &self.likelihood.problem
         cdef Py_ssize_t a, j, scale = problem.parts[SCALE].offset
         cdef Py_ssize_t skew = problem.parts[SKEW].offset, tail = problem.parts[TAIL].offset
@@ -121,7 +121,7 @@ cdef class Target:
         return value + self.dirichlet_prior() if self.concentration > 0 else value
 
     cdef double normal_prior(self, Py_ssize_t j, bint sloped) noexcept nogil:
-        """Gate coefficients are measured from their mean over the components, so that labels do not matter."""
+        """Gate coefficients are measured from their mean over components, so that labels do not matter."""
         cdef const Problem* problem = &self.likelihood.problem
         cdef Py_ssize_t a, b, other, width = problem.width, gate = problem.parts[GATE].offset
         cdef double squares = 0, whitened
@@ -153,7 +153,7 @@ cdef class Target:
         return self.concentration * (logits - k * log(odds))
 
     cdef void pull_back(self, double* gradient) noexcept nogil:
-        """Turns `slopes`, which are in theta, into the gradient in the point: the steps of place(), reversed."""
+        """Turns `slopes`, which are in theta, into the gradient in the point: place(), in reverse."""
         cdef const Problem* problem = &self.likelihood.problem
         cdef Py_ssize_t a, j, scale = problem.parts[SCALE].offset, q = problem.parts[SCALE].size
         cdef Py_ssize_t skew = problem.parts[SKEW].offset, tail = problem.parts[TAIL].offset

@@ -16,6 +16,7 @@ from estimix.optimize.parameters import is_named
 from estimix.parallel.progress import Progress
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, thread_map
+from estimix.results.fit import Fit
 
 DEFAULT_CHAINS = 4
 MAX_CHAINS = 1_000
@@ -103,9 +104,11 @@ def plan(chains: int | None, draws: int, warmup: int, thin: int, n_starts: int =
 
 
 def list_starts(start: Any) -> list[Any]:
-    """The points in ``start``, which is one point or several: a list, rows, or a dict of sequences."""
+    """The points in ``start``, which is a point, a fit, or several: a list, rows or a dict of sequences."""
     if start is None:
         return []
+    if isinstance(start, Fit):
+        return [start.params]
     if is_named(start):
         lengths = {len(value) for _, value in start.items() if np.ndim(value)}
         if not lengths:
@@ -115,6 +118,7 @@ def list_starts(start: Any) -> list[Any]:
         return pd.DataFrame(dict(start.items())).to_dict("records")
     if isinstance(start, list | tuple) or np.ndim(start) > 1:
         points = list(np.asarray(start) if isinstance(start, pd.DataFrame) else start)
+        points = [point.params if isinstance(point, Fit) else point for point in points]
         if points and all(np.iterable(point) for point in points):
             return points
     return [start]

@@ -43,7 +43,7 @@ def gibbs(
 ) -> RegressionPosterior:
     """Sample the posterior of a regression: normal and linear, or any model of ``mle`` and ``mixture``.
 
-    By default the model is y ~ N(X beta, sigma^2), which allows collinear columns, and more columns than rows.
+    By default the model is y ~ N(X beta, sigma^2). It allows collinear columns, and more columns than rows.
     With ``scale``, another ``family`` or several components, parameters are named as in ``mixture``, and the
     sampler mixes independent jumps with Hamiltonian trajectories, which it tunes during the warm-up.
 
@@ -62,8 +62,8 @@ def gibbs(
     prior : Prior, optional
         By default weakly informative, and scaled to the data.
     weights : str or vector, optional
-        Relative weights, scaled to average 1. In the normal linear model a row's variance is sigma^2 / weight.
-        In the others its log-likelihood counts times its weight.
+        Relative weights, scaled to average 1. In the normal linear model a row's variance is
+        sigma^2 / weight. In the others its log-likelihood counts times its weight.
     freq_weights : str or vector, optional
         How many times each row was observed.
     chains : int, optional
@@ -74,7 +74,7 @@ def gibbs(
         Iterations run before those.
     thin : int
         Iterations for each kept draw.
-    start : dict, sequence, or a list of them, optional
+    start : fit, dict, sequence, or a list of them, optional
         One start for all chains, or one for each: values by name, or all in the order of ``params``. By
         default the starts are dispersed, over every mode that is found.
     check : bool
@@ -114,7 +114,7 @@ def gibbs(
     if k == 1 and family == "normal" and scale is None and gate is None and df is None:
         posterior = _sample_normal(build_design(formula, data, **rows), prior, schedule, given, **run)
     else:
-        from estimix.bayes.mixture.sampling import sample_mixture  # the normal model need not load all this
+        from estimix.bayes.mixture.sampling import sample_mixture  # the normal model has no use for it
 
         design = build_design(formula, data, parts={"scale": scale, "gate": gate}, **rows)
         structure = {"k": k, "family": family, "df": df, "shared": shared}

@@ -63,7 +63,7 @@ class Regression(Model, Protocol):
         """The response's mean, as draws x rows."""
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
-        """A function for limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
+        """For limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
 
     def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows."""

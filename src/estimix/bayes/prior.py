@@ -17,8 +17,8 @@ class Prior:
     """Independent priors for a regression's parameters, in the units of the data.
 
     Whatever is left out gets a weakly informative default, scaled to the data. The summary prints the result.
-    Every component of a mixture has the same prior. A prior for a skew, df, proportions or gate that the model
-    lacks is passed over, so that one ``Prior`` can serve several models.
+    Every component of a mixture has the same prior. A prior for a skew, df, proportions or gate that the
+    model lacks is passed over, so that one ``Prior`` can serve several models.
 
     Parameters
     ----------

@@ -31,7 +31,7 @@ def test_agrees_with_numpyro(case):
     posterior = ex.gibbs(case["y"], X, **call, prior=ex.Prior(**case["prior"]), draws=2500, seed=0)
     medians = {name: quantiles[2] for name, quantiles in case["expect"].items()}
     draws, wanted = posterior.aligned(medians).draws, np.array(case["probabilities"])
-    assert draws.keys() == case["expect"].keys() - {"proportion[0]"} or call["k"] > 1
+    assert draws.keys() == case["expect"].keys()
     effective = posterior.diagnostics[["ess_bulk", "ess_tail"]].min(axis=None)
     error = np.sqrt(wanted * (1 - wanted) * (1 / effective + 1 / case["smallest_ess"]))
     for name, values in draws.items():
@@ -161,7 +161,7 @@ def test_thinning_keeps_every_third_draw():
 def test_any_warmup_fills_its_draws(warmup):
     posterior = ex.gibbs("mpg ~ hp", CARS, family="t", **QUICK | {"warmup": warmup})
     assert all(
-        ((0.3 < draws["df"]) & (draws["df"] < 500)).all()
+        ((draws["df"] > 0.3) & (draws["df"] < 500)).all()
         for draws in (posterior.draws, posterior.warmup_draws)
     )
 
@@ -169,7 +169,7 @@ def test_any_warmup_fills_its_draws(warmup):
 def test_starts_are_used_and_forgotten():
     fit = ex.mle("mpg ~ hp", CARS, family="t", df=5)
     far = {"location[0]:Intercept": 1000, "location[0]:hp": 10, "scale[0]:Intercept": -5}
-    posterior = ex.gibbs("mpg ~ hp", CARS, family="t", df=5, start=[fit.params, far], seed=0)
+    posterior = ex.gibbs("mpg ~ hp", CARS, family="t", df=5, start=[fit, far], seed=0)
     assert_allclose(posterior.warmup_draws["location[0]:hp"][:, 0], [fit.params["location[0]:hp"], 10])
     assert_allclose((posterior.params - fit.params) / fit.se, 0, atol=0.5)
 

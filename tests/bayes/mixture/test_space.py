@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import estimix as ex
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.sampling import _penalised_model
 from estimix.bayes.mixture.space import Space
 from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
+from estimix.likelihood.model import model_of_design
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(3, 2, (40, 2))])
@@ -33,7 +33,7 @@ MODELS = [
 
 def make_space(family="skew-t-normal", k=1, df=None, shared=None, gated=False, sigma2=False):
     design = build_design(Y, X, parts={"scale": X, "gate": X[:, :2] if gated else None})
-    model = _penalised_model(design, {"k": k, "family": family, "df": df, "shared": shared}, 1)
+    model = model_of_design(design, True, "hessian", 1, k=k, family=family, df=df, shared=shared)
     level = {"sigma2_shape": 2, "sigma2_scale": 5} if sigma2 else {}
     prior = ex.Prior(MEAN, COVARIANCE, gate_variance=[3, 0.5], **COMMON, **SCALE, **level)
     numbers = MixturePrior(prior, Sketch(design, None), model.layout, model.sample)

@@ -20,8 +20,7 @@ MOST_RECORDS = 600  # of one chain in one stage
 MOST_POOLED = 5_000
 MOST_CHARTS = 12
 MOST_EVALUATIONS = 400  # in an iteration
-# Jumps accepted this often leave the atlas as it is; make sweeps easy to judge; call for more charts.
-NORMAL_ACCEPTANCE, GOOD_ACCEPTANCE, POOR_ACCEPTANCE = 0.8, 0.6, 0.48
+REFIT_BELOW, SPLIT_BELOW = 0.8, 0.48  # shares of jumps accepted, under which the atlas is changed
 BLOCK_WORK = 3e8  # multiplications
 MOST_BLOCK_VALUES = 1 << 18
 
@@ -65,7 +64,7 @@ class Sampler:
         acceptance = sum(mover.jumps_taken for mover in movers) / max(jumps, 1)
         self._stages_left -= 1
         self.atlas = replace(self.atlas, steps=_pooled_steps(movers))
-        if self._stages_left and acceptance < NORMAL_ACCEPTANCE:
+        if self._stages_left and acceptance < REFIT_BELOW:
             pooled = np.concatenate(points)
             apart = math.ceil(len(pooled) / MOST_POOLED)
             self._improve_atlas(pooled[::apart], min(1, apart / memory), acceptance)
@@ -76,10 +75,10 @@ class Sampler:
     def _improve_atlas(self, points: Floats, worth: float, acceptance: float) -> None:
         """The first stage's acceptance says more about the starts than about the posterior's shape."""
         atlas, settled = self.atlas, self._stages_left < len(self.stages) - 1
-        if settled:  # heavy tails lower the acceptance, but keep chains from sticking far out
+        if settled:  # heavy tails cost some jumps, but keep chains from sticking far out
             atlas = replace(atlas, df=2.5 + self.space.size / 3)
         atlas = atlas.refitted(points, worth)
-        if settled and acceptance < POOR_ACCEPTANCE:
+        if settled and acceptance < SPLIT_BELOW:
             room = min(MOST_CHARTS - len(atlas.weights), 3)
             if len((halved := atlas.split(points, worth, room)).weights) > len(atlas.weights):
                 atlas = halved.refitted(points, worth)
@@ -93,10 +92,10 @@ class Sampler:
         if self._stages_left:
             # Jumps are cheap but can stick in a tail, so the fewer succeed, the more goes on trajectories.
             jumps = min(1.3 / max(acceptance, 0.01), 1 + 20 * acceptance * recipe.length)
-            recipe = replace(recipe, jumps=round(jumps), chance=min(1, max(0.1, 2 * (0.85 - acceptance))))
-        # A poorly charted posterior has slow corners that a short stage misses, so it gets a margin.
-        wanted = memory / (2.5 if acceptance > GOOD_ACCEPTANCE else 1.2)
-        sweeps = min(math.ceil(wanted), max(1, int(MOST_EVALUATIONS / recipe.sweep_cost)))
+            recipe = replace(recipe, jumps=round(jumps), chance=min(1, max(0.2, 2 * (0.85 - acceptance))))
+        # A poorly charted posterior has slow corners that a short stage misses, above all with components.
+        margin = np.interp(acceptance, [0.5, 0.62], [0.8 if self.space.layout.k == 1 else 2.0, 0.4])
+        sweeps = min(math.ceil(margin * memory), max(1, int(MOST_EVALUATIONS / recipe.sweep_cost)))
         self.recipe = replace(recipe, sweeps=sweeps)
 
 
@@ -176,7 +175,7 @@ def _dispersed(space: Space, mode: Mode, rng: np.random.Generator) -> Floats:
 
 def _pooled_steps(movers: Sequence[Mover]) -> Floats:
     weights = np.array([mover.tuned for mover in movers]) + 1e-3
-    return np.exp(np.average(np.log([mover.steps for mover in movers]), axis=0, weights=weights))
+    return np.exp(np.average(np.log(np.array([mover.steps for mover in movers])), axis=0, weights=weights))
 
 
 def _memory(space: Space, points: Floats, values: Floats, batch: int) -> float:

@@ -84,7 +84,7 @@ class BayesianMixture:
         return []
 
     def _misses_a_mode(self) -> bool:
-        """Whether some chain has next to no draws at a mode that its curvature or the other chains find heavy."""
+        """Whether some chain all but misses a mode that is heavy by its curvature, or in the other chains."""
         masses, visits, _ = self.survey
         length = visits[0].sum()
         expected = np.maximum(masses * length, visits.mean(axis=0))
@@ -96,7 +96,7 @@ class BayesianMixture:
 
     def log_marginal_likelihood(self) -> NoReturn:
         raise AttributeError(
-            "Only the normal linear model has a log_marginal_likelihood. Compare models by az.loo(to_arviz())."
+            "Only the normal linear model has a log_marginal_likelihood. Use az.loo(to_arviz())."
         )
 
     def block_means(self, draws: Floats) -> dict[str, Floats]:
@@ -143,7 +143,7 @@ class BayesianMixture:
         has_mean = (tables[..., TAIL] > 1).all(axis=1)
         if has_mean.mean() < 1 - MOST_MEANLESS:
             raise ValueError(
-                f"The response has no mean: that needs df > 1, but df is 1 or less in {1 - has_mean.mean():.0%} "
+                f"The response has no mean: df is 1 or less in {1 - has_mean.mean():.0%} "
                 "of the draws. Use quantiles of posterior_predictive(), such as the median."
             )
         return tables[has_mean]
@@ -167,13 +167,14 @@ class BayesianMixture:
 
         def of_response(rows: Rows, weights: Floats | None) -> Floats:
             laws = self.laws(some, rows)
-            shape = laws.location.shape
+            count, k, size = laws.location.shape
             location, sigma, shares = (
-                np.broadcast_to(each, shape).reshape(-1, shape[2]).T for each in laws[:3]
+                np.tile(np.broadcast_to(each, (count, k, size)).reshape(-1, size).T, (2, 1))
+                for each in (laws.location, laws.sigma, laws.proportions / count)
             )
-            shapes = laws.df.ravel(), laws.skew.ravel()
-            both = (np.tile(each, (2, 1)) for each in (shares / shape[0], location, sigma))
-            return mixture_quantile(np.repeat([tail, 1 - tail], shape[2]), *both, *shapes).reshape(2, -1).T
+            tails = np.repeat([tail, 1 - tail], size)
+            found = mixture_quantile(tails, shares, location, sigma, laws.df.ravel(), laws.skew.ravel())
+            return found.reshape(2, size).T
 
         return of_response
 

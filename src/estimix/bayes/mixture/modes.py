@@ -9,6 +9,7 @@ import numpy as np
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats
 from estimix.bayes.mixture.space import Space
+from estimix.design.rank import triangular_factor
 from estimix.likelihood.layout import SKEW
 from estimix.likelihood.search import EM_STEPS, default_starts
 from estimix.likelihood.solution import Solution
@@ -131,8 +132,7 @@ def _probed(space: Space, point: Floats, height: float, axes: Floats) -> Floats:
             if fall < PROBE**2:
                 break
             axis *= max(0.4, PROBE / math.sqrt(2 * fall))
-    factor = np.linalg.qr(axes.T, mode="r").T
-    return factor * np.sign(factor.diagonal())
+    return triangular_factor([axes.T]).T
 
 
 def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
@@ -151,7 +151,8 @@ def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
     ]
     ascents = [each for each in ascents if each.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)]
     ascents.sort(key=lambda ascent: -ascent.value)
-    points, seen = [], []
+    points: list[Floats] = []
+    seen: list[Floats] = []
     for ascent in ascents:
         signature = np.append(np.sort(ascent.theta[:, layout.span["location"]], axis=0), ascent.value)
         if ascent.value > ascents[0].value - margin and all(

@@ -5,7 +5,7 @@ Every component has the same prior, so the posterior does not depend on how comp
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -89,15 +89,13 @@ class MixturePrior:
         columns = {"Mean": Column(means, errors=widths), "SD": widths, "Source": sources}
         return Table(names, columns, heading=self._heading)
 
-    def _list(
-        self, part: str, names: Sequence[str], means: Floats, widths: Floats, defaulted: np.ndarray
-    ) -> None:
-        for name, mean, width, default in zip(names, means, widths, defaulted, strict=True):
+    def _list(self, part: str, names: Iterable[str], moments: Floats, defaulted: np.ndarray) -> None:
+        for name, mean, width, default in zip(names, *moments, defaulted, strict=True):
             self._rows.append((f"{part}:{name}", mean, width, "default" if default else "given"))
 
     def _location(self, prior: Prior, sketch: Sketch, sample: Sample) -> Normal:
         normal, basis = coefficient_prior(prior, sketch), sample.bases["location"]
-        self._list("location", sketch.names, normal.centres, normal.widths, normal.defaulted)
+        self._list("location", sketch.names, np.array([normal.centres, normal.widths]), normal.defaulted)
         if normal.centred:
             self.notes.append("The location intercept's prior is on the location at the covariates' means.")
         return Normal(basis.to_whitened(normal.mean), basis.inverse @ normal.factor)
@@ -112,11 +110,11 @@ class MixturePrior:
         normal, defaulted = _overridden(default, centres, variances, basis)
         # The columns that form the constant have no normal prior of their own under an inverse gamma.
         shown = ~(flat_level & (np.abs(basis.matrix @ means) > 1e-7 * np.hypot.reduce(basis.matrix, axis=1)))
-        self._list("scale", np.array(names)[shown], *_moments(normal, basis)[:, shown], defaulted[shown])
+        self._list("scale", np.array(names)[shown], _moments(normal, basis)[:, shown], defaulted[shown])
         if defaulted.any() and len(names) > 1:
             self.notes.append(
-                f"Default scale priors are correlated: SD {SCALE_WIDTH:g} for each standardised, uncorrelated "
-                f"covariate{'' if flat_level else f', and {LEVEL_WIDTH:g} at the means of the covariates'}."
+                f"Default scale priors are correlated: SD {SCALE_WIDTH:g} for each standardised, "
+                f"uncorrelated covariate{'' if flat_level else f', and {LEVEL_WIDTH:g} at their means'}."
             )
         if flat_level:
             return Normal(normal.mean, np.column_stack([slopes @ normal.factor, FLAT_WIDTH * means]))
@@ -150,7 +148,7 @@ class MixturePrior:
         default = Normal(np.zeros(len(names)), GATE_WIDTH * np.eye(len(names)))
         variances = by_coefficient("gate_variance", prior.gate_variance, names)
         normal, defaulted = _overridden(default, np.full(len(names), np.nan), variances, basis)
-        self._list("gate", names, *_moments(normal, basis), defaulted)
+        self._list("gate", names, _moments(normal, basis), defaulted)
         self.notes.append("The gate's prior holds for the log odds between any two components.")
         # Log odds are differences of independent terms, each with half the variance.
         return Normal(normal.mean, normal.factor / math.sqrt(2))

@@ -19,15 +19,12 @@ from estimix.bayes.mixture.space import Space
 from estimix.bayes.prior import Prior
 from estimix.bayes.sketch import Sketch, relative_weights
 from estimix.design import Design
-from estimix.likelihood.layout import make_layout
-from estimix.likelihood.model import MixtureModel
+from estimix.likelihood.model import model_of_design
 from estimix.likelihood.parameters import read_start, user_table
-from estimix.likelihood.sample import is_intercept, whiten_design
-from estimix.likelihood.source import Source
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads
 
-TIED_PROPORTIONS = 0.1  # posterior standard deviations: a smaller gap is within Monte Carlo error
+TIED_PROPORTIONS = 0.1  # times 1 / sqrt(k n): a smaller gap is within Monte Carlo error
 THREADED_WORK = 2e6  # rows times iterations: a shorter run is over before threads pay
 
 
@@ -42,8 +39,8 @@ def sample_mixture(
     threads: int,
     progress: bool,
 ) -> MixturePosterior:
-    """``structure`` holds k, family, df and shared. The search of ``ex.mixture`` shows where the modes lie."""
-    likelihood = _penalised_model(design, structure, threads)
+    """``structure`` holds k, family, df and shared. The search of ``ex.mixture`` leads to the modes."""
+    likelihood = model_of_design(design, True, "hessian", threads, **structure)
     layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
     samples = reserve(len(layout.names), schedule)
     with blas_threads(1):
@@ -68,15 +65,6 @@ def sample_mixture(
         reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample)
         Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         return _in_descending_order(posterior)
-
-
-def _penalised_model(design: Design, structure: dict[str, Any], threads: int) -> MixtureModel:
-    columns = {part: block.names for part, block in design.blocks.items()}
-    layout = make_layout(columns, not is_intercept(design.blocks["gate"].columns), **structure)
-    design.require_rows(layout.free)
-    with blas_threads(1):
-        sample = whiten_design(design, layout.order, threads)
-    return MixtureModel(sample, layout, Source.of(design), True, "hessian")
 
 
 def _start_point(space: Space, start: Any) -> Floats:

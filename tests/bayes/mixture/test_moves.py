@@ -1,0 +1,58 @@
+"""Each kind of move must be exact by itself, however badly the atlas fits."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import estimix as ex
+from estimix._core.mover import Mover
+from estimix.bayes.mixture.atlas import Atlas
+from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.space import Space
+from estimix.bayes.sketch import Sketch
+from estimix.design import build_design
+from estimix.likelihood.model import model_of_design
+
+Y = np.array([-1.9, -1.2, -1.0, -0.7, -0.6, 0.3, 1.1, 1.6])
+PRIOR = ex.Prior(0, 1, scale_mean=-1, scale_variance=0.5, concentration=3)
+
+
+def summaries(first, second, log_variance, share):
+    """Functions that do not depend on the labels."""
+    return np.array(
+        [(first - second) ** 2, first + second, log_variance, log_variance**2, (share - 0.5) ** 2]
+    )
+
+
+@pytest.fixture(scope="module")
+def exact():
+    """Posterior means by quadrature."""
+    axes = [np.linspace(-4, 4, 41)] * 2 + [np.linspace(-4, 2.5, 18), np.linspace(0, 1, 16)[1:-1]]
+    first, second, log_variance, share = np.meshgrid(*axes, indexing="ij", sparse=True)
+    sigma = np.exp(log_variance / 2)
+    density = stats.norm.pdf(first) * stats.norm.pdf(second) * stats.norm.pdf(log_variance, -1, 0.5**0.5)
+    density = density * stats.beta.pdf(share, 3, 3)
+    for y in Y:
+        density *= share * stats.norm.pdf(y, first, sigma) + (1 - share) * stats.norm.pdf(y, second, sigma)
+    values = summaries(*np.broadcast_arrays(first, second, log_variance, share))
+    return values.reshape(5, -1) @ density.ravel() / density.sum()
+
+
+@pytest.mark.parametrize(("jumps", "chance"), [(12, 0), (0, 1)])
+def test_a_move_leaves_the_posterior_unchanged(exact, jumps, chance):
+    design = build_design("y ~ 1", {"y": Y}, parts={"scale": None, "gate": None})
+    model = model_of_design(design, True, "hessian", 1, k=2, family="normal", df=None, shared="scale")
+    prior = MixturePrior(PRIOR, Sketch(design, None), model.layout, model.sample)
+    space, rng = Space(model.sample, model.layout, prior.core), np.random.default_rng(0)
+    factors = np.array([0.4, 0.8, 1.6])[:, None, None] * (
+        np.eye(4) + np.tril(rng.normal(0, 0.3, (3, 4, 4)), -1)
+    )
+    atlas = Atlas(np.array([0.5, 0.3, 0.2]), rng.normal(0, 0.7, (3, 4)), factors, np.full(3, 0.5), 4.0)
+    mover = Mover(space.target, rng.bit_generator, np.zeros(4))
+    mover.use(atlas.charts(space), atlas.steps)
+    first, second, log_variance, share, _ = space.parameters(mover.run(100_000, jumps, chance, False)[0])
+    batches = summaries(first, second, log_variance, share).reshape(5, 100, -1).mean(axis=2)
+    errors = batches.std(axis=1) / 10
+    assert errors[2] < 0.015
+    assert_allclose((batches.mean(axis=1) - exact) / errors, 0, atol=3.5)
