@@ -165,3 +165,25 @@ def test_a_start_of_uneven_magnitudes_does_not_slow_a_separable_problem():
     found = ex.optim(fn, start)
     assert_allclose(found.params, centre, atol=1e-7)
     assert found.evaluations <= 3 * optimize.minimize(fn, start, method="BFGS").nfev
+
+
+@pytest.mark.parametrize("far", [5389289414575894.0, 6.33868785527761e16, 1e13, 1e19])
+@pytest.mark.parametrize("near", [0, 1])
+def test_a_distant_parameter_costs_a_near_one_no_digits(near, far):
+    found = ex.optim(lambda p: (p[0] - near) ** 2 + 2 * (p[1] - far) ** 2, [0, 0])
+    assert found.converged
+    assert_allclose(found.params, [near, far], rtol=1e-9, atol=1e-9)
+
+
+def test_a_logit_from_zero_is_not_taken_for_a_quadratic():
+    """Its third derivatives vanish there. Newton's method alone would measure several Hessians."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (2000, 30))
+    signs = np.sign(X[:, 0] + rng.logistic(size=len(X)))
+
+    def loss(b):
+        return np.logaddexp(0, -signs * (X @ b)).mean()
+
+    found, peer = ex.optim(loss, np.zeros(30)), optimize.minimize(loss, np.zeros(30), jac="3-point", tol=1e-8)
+    assert found.converged and found.evaluations < 2 * 30**2
+    assert_allclose(found.params, peer.x, atol=1e-5)

@@ -80,7 +80,8 @@ def grid_search(
         values = surface.reshape(-1)[first : first + points.shape[1]]
         with np.errstate(all="ignore"):
             values[:] = evaluate(points)
-        ranked = np.where(np.isfinite(values), sign * values, np.inf)
+        ranked = sign * values
+        ranked[~np.isfinite(values)] = np.inf
         if ranked[here := int(ranked.argmin())] < lowest:
             best, lowest = first + here, ranked[here]
     index = np.unravel_index(best, surface.shape)
@@ -136,11 +137,11 @@ def _is_one_axis(grid: Any) -> bool:
 
 def _batches(axes: list[Floats]) -> Iterator[tuple[int, Floats]]:
     """The grid's points in C order, as columns, each batch with the number of its first point."""
-    shape = [len(axis) for axis in axes]
-    total = math.prod(shape)
-    for first in range(0, total, _BATCH):
-        index = np.unravel_index(np.arange(first, min(first + _BATCH, total)), shape)
-        yield first, np.array([axis[i] for axis, i in zip(axes, index, strict=True)])
+    first = 0
+    for columns in np.nditer(np.ix_(*axes), ["external_loop", "buffered"], order="C", buffersize=_BATCH):
+        points = np.array(columns, ndmin=2)
+        yield first, points
+        first += points.shape[1]
 
 
 def _objection(surface: Floats, index: tuple[Any, ...], names: Sequence[str], axes: list[Floats]) -> str:

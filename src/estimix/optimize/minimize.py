@@ -125,7 +125,7 @@ def _quick_route(objective: Objective) -> Newton:
     lines = newton.axes(searches.SCALING_BLUR)
     is_quadratic = len(lines) == len(objective.x) and all(line.parabolic for line in lines)
     if miss := searches.jump_to_vertices(newton):
-        if is_quadratic and newton.run(3) is Ending.PROVED:
+        if is_quadratic and searches.is_parabola_ahead(newton) and newton.run(3) is Ending.PROVED:
             return newton
         # Caution keeps a guess from being lost to another parameter's error. Zeros are no guess.
         cautious = not miss < 0.5 and bool(objective.x.any()) and searches.are_coupled(newton)

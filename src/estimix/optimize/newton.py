@@ -9,6 +9,8 @@ from estimix.optimize.lines import FIRST_STEP, Line, first_steps, sample
 from estimix.optimize.objective import Objective, rounding
 from estimix.optimize.quadratic import Quadratic, probe_all
 
+_LONG_STEP = 1e5  # times a parameter's size
+
 
 class Ending(Enum):
     PROVED = "a positive definite model fits, and its minimum lies within the points measured"
@@ -113,6 +115,7 @@ class Newton:
         if length > 0.3 or drift > 0.25 or not self._is_smooth(model):
             return False
         self._step_onto(model, step, length, drift)
+        self._polish(model)
         return True
 
     def _step_onto(self, model: Quadratic, step: Floats, length: float, drift: float) -> None:
@@ -137,6 +140,21 @@ class Newton:
             previous, (step, length) = length, model.newton(np.array([line.slope for line in lines]))
             if length > previous / 2:
                 break
+
+    def _polish(self, model: Quadratic) -> None:
+        """Steps that grew to swamp a far start's rounding cost a small parameter its digits. Look closer."""
+        objective = self.objective
+        if not (np.abs(model.steps) > _LONG_STEP * objective.size).any():
+            return
+        for _ in range(10):
+            shares = np.minimum(1, 1 / (np.abs(model.steps) / objective.size).max(axis=1))
+            slopes = [
+                sample(objective.fn, objective.x, objective.value, share * step).slope / share
+                for share, step in zip(shares, model.steps, strict=True)
+            ]
+            x = objective.bounds.clip(objective.x + model.newton(np.array(slopes))[0])
+            if not objective.offer(x, objective.fn(x)):
+                return
 
     def _is_smooth(self, model: Quadratic) -> bool:
         """Seen from far enough away, a kink or a level floor passes for a parabola. Look closer."""

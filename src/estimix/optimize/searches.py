@@ -132,13 +132,28 @@ def jump_to_vertices(newton: Newton) -> float:
     objective, lines = newton.objective, newton.axes(SCALING_BLUR)
     if not lines or not all(line.regular and line.curvature > 0 for line in lines):
         return math.inf
-    x = objective.x - sum(line.slope / line.curvature * line.step for line in lines)
-    drop = sum(line.slope / line.curvature * line.slope / 2 for line in lines)
-    value = objective.fn(x)
+    jump, drop = _to_vertices(lines)
+    value = objective.fn(x := objective.x + jump)
     miss = abs(objective.value - drop - value) / drop if 0 < drop < math.inf else math.inf
     if miss <= 1e-4 + max(line.blur for line in lines) and objective.offer(x, value):
         return 0.0
     return miss
+
+
+def _to_vertices(lines: list[Line]) -> tuple[Floats, float]:
+    """The step to every parabola's vertex, and the sum of their drops."""
+    moves = np.array([-line.slope / line.curvature for line in lines])
+    return moves @ np.array([line.step for line in lines]), float(moves @ [-line.slope / 2 for line in lines])
+
+
+def is_parabola_ahead(newton: Newton) -> bool:
+    """Whether the function stays quadratic on the way down. A logit at zero is so only very nearby."""
+    objective, lines = newton.objective, newton.axes(SCALING_BLUR)
+    if not all(line.curvature > 0 for line in lines):
+        return True
+    jump, drop = _to_vertices(lines)
+    half, whole = (objective.fn(objective.x + t * jump) - objective.value + 2 * t * drop for t in (0.5, 1))
+    return not abs(4 * half - whole) > 1e-3 * (abs(whole) + drop)
 
 
 def are_coupled(newton: Newton) -> bool:
