@@ -165,7 +165,7 @@ def test_floats_are_borrowed_until_owned(data, route):
     given = ("y ~ x", {"y": y, "x": x}) if route == "formula" else (y, values[:, 1:2])
     design = build_design(*given, weights=w)
     assert np.shares_memory(design.blocks["location"].columns[-1], values)
-    kept = [design.owned(), design.take(np.arange(60)), pickle.loads(pickle.dumps(design))]
+    kept = [design.owned(), design.stacked(), design.take(np.arange(60)), pickle.loads(pickle.dumps(design))]
     values[:] = 0
     for each in kept:
         assert_array_equal(

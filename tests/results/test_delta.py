@@ -36,6 +36,20 @@ def test_only_values_that_use_an_infinite_df_lose_their_error(with_infinite_df):
     assert_allclose(derived.se, [np.sqrt(15), np.nan])
 
 
+def test_ignored_parameters_cost_about_one_call_each(given):
+    calls = []
+    fit = given({f"b{j}": j + 1.0 for j in range(50)}, np.ones(50))
+    derived = fit.delta(lambda p: calls.append(None) or p[2] * p[3])
+    assert_allclose(derived.se, 5, rtol=1e-7)
+    assert len(calls) < 100
+
+
+@pytest.mark.parametrize("tiny", [1e-15, 1e-9])
+def test_a_parameter_whose_nudge_is_lost_in_rounding_keeps_its_error(given, tiny):
+    derived = given({"a": tiny, "b": 1e6, "c": 1}, [16, 9, 1]).delta(lambda p: p[0] + p[1])
+    assert_allclose(derived.se, 5, rtol=1e-6)
+
+
 def test_steps_stay_in_range_and_cannot_change_the_fit(given):
     def root(p):
         assert p[0] >= 0

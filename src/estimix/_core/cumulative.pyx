@@ -5,6 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.float cimport DBL_EPSILON, DBL_MAX
 from libc.math cimport INFINITY, M_LN2, NAN, exp, expm1, fabs, fmax, fmin, isfinite, isnan, log, log1p, sqrt
+from libc.string cimport memset
 
 from estimix._core.outer_tail cimport Tail, log_beyond, set_tail
 
@@ -16,15 +17,25 @@ cdef enum:
     ROWS_BETWEEN_SIGNALS = 16384
     TABLE_ROWS = 400  # about as many quadratures as fill the panels that typical data touch
     MAX_STEPS = 2200  # bisection can cross the whole range of floats in this many
+    KNOTS = 256
+    KNOTS_PER_UNIT = 32
 
 # Newton's method squares the error, so a relative step this small leaves only rounding.
 cdef double LAST_STEP = 1e-8
 
 
+# A solved distance, and its derivative in the knot's number. Knot i lies where the log-probability is
+# (i / KNOTS_PER_UNIT)^2 below that of its whole side.
+cdef struct Knot:
+    double distance, slope
+
+
 cdef struct Law:
     Tail tails[2]
+    Knot knots[2][KNOTS]
+    char is_solved[2][KNOTS]
     bint is_valid
-    double log_below_zero  # NaN until a quantile needs it
+    double log_below_zero, log_above_zero  # the first is NaN until a quantile needs them
 
 
 ctypedef double (*Function)(Law*, double) noexcept nogil
@@ -108,20 +119,49 @@ cdef double quantile_at(Law* law, double p) noexcept nogil:
         return -INFINITY if p == 0 else INFINITY if p == 1 else NAN
     if isnan(law.log_below_zero):
         law.log_below_zero = log_beyond(&law.tails[LOWER], 0.0, NULL)
+        law.log_above_zero = log_complement(law.log_below_zero)
+        memset(law.is_solved, 0, sizeof(law.is_solved))
     cdef double log_p = log(p)
     if log_p < law.log_below_zero:
-        return -distance_with(&law.tails[LOWER], log_p)
-    return 0.0 if log_p == law.log_below_zero else distance_with(&law.tails[UPPER], log1p(-p))
+        return -distance_on(law, LOWER, law.log_below_zero, log_p)
+    return 0.0 if log_p == law.log_below_zero else distance_on(law, UPPER, law.log_above_zero, log1p(-p))
 
 
-cdef double distance_with(Tail* tail, double target) noexcept nogil:
-    """The distance beyond which the log-probability is target.
+cdef double distance_on(Law* law, int side, double log_side, double target) noexcept nogil:
+    """A tabulated law starts from the cubic between two knots, which one Newton step usually finishes."""
+    cdef double position = sqrt(log_side - target) * KNOTS_PER_UNIT
+    if not (law.tails[side].is_tabulated and position < KNOTS - 1):
+        return distance_with(&law.tails[side], target, NAN)
+    cdef int i = <int>position
+    cdef Knot* a = solved_knot(law, side, log_side, i)
+    cdef Knot* b = solved_knot(law, side, log_side, i + 1)
+    cdef double t = position - i, rise = b.distance - a.distance
+    cdef double bow = (1 - t) * (a.slope - rise) + t * (rise - b.slope)
+    cdef double guess = a.distance + t * (rise + (1 - t) * bow)
+    return distance_with(&law.tails[side], target, guess if a.distance < guess < b.distance else NAN)
+
+
+cdef Knot* solved_knot(Law* law, int side, double log_side, int i) noexcept nogil:
+    cdef Knot* knot = &law.knots[side][i]
+    cdef double root = <double>i / KNOTS_PER_UNIT, hazard
+    if not law.is_solved[side][i]:
+        law.is_solved[side][i] = True
+        knot.distance = knot.slope = 0.0
+        if i > 0:
+            knot.distance = distance_with(&law.tails[side], log_side - root * root, NAN)
+            log_beyond(&law.tails[side], knot.distance, &hazard)
+            knot.slope = 2 * root / KNOTS_PER_UNIT / hazard
+    return knot
+
+
+cdef double distance_with(Tail* tail, double target, double guess) noexcept nogil:
+    """The distance beyond which the log-probability is target. The guess may be NaN.
 
     Newton's method, kept inside a bracket, on log(-log P) against log(distance + unit). That curve is
     straight for a normal tail and gently concave for a power tail.
     """
     cdef double unit = tail.unit, low = -1.0, high = INFINITY, value, hazard, step, proposal
-    cdef double distance = sqrt(-target) * (unit if tail.skew < 0 else 1.0)
+    cdef double distance = sqrt(-target) * (unit if tail.skew < 0 else 1.0) if isnan(guess) else guess
     for _ in range(MAX_STEPS):
         value = log_beyond(tail, distance, &hazard)
         if isnan(value):

@@ -17,6 +17,7 @@ from scipy import linalg, special
 from estimix.aliases import Floats
 from estimix.arguments import check_count, check_flag, check_level
 from estimix.bayes import mixing
+from estimix.bayes.cases import BATCH_VALUES
 from estimix.optimize.parameters import numbers
 
 __all__ = [
@@ -72,16 +73,19 @@ def gelman_rubin(draws: Any, *, level: float = 0.95) -> GelmanRubin:
     """
     level = check_level(level)
     given = _Draws(draws, "gelman_rubin", MIN_RHAT_DRAWS)
-    chains = given.values if given.values.shape[1] > 1 else mixing.split(given.values)
+    chains = np.ascontiguousarray(given.values) if given.values.shape[1] > 1 else mixing.split(given.values)
     usable = mixing.judgeable(chains)
     stuck = usable & mixing.stuck_chains(chains).any(axis=1)
     moving = usable & ~stuck
     factors = np.where([stuck, stuck], np.inf, np.nan)
     multivariate = math.nan
     if moving.any():
-        standard = mixing.standardize(chains[moving])[0]
-        factors[:, moving] = _scale_reduction(standard, level)
-        multivariate = _multivariate_reduction(standard)
+        chains = mixing.standardize(chains if moving.all() else chains[moving])[0]
+        means = chains.mean(axis=2)
+        chains -= means[..., None]
+        variances = np.vecdot(chains, chains) / (chains.shape[2] - 1)
+        factors[:, moving] = _scale_reduction(means, variances, chains.shape[2], level)
+        multivariate = _multivariate_reduction(means, chains)
     point, upper = (given.labelled(values) for values in factors)
     return GelmanRubin(point, upper, math.inf if stuck.any() else multivariate)
 
@@ -260,16 +264,16 @@ class _Draws:
         source = draws if isinstance(draws, pd.DataFrame) else getattr(draws, "draws", draws)
         self.names = list(source.keys()) if isinstance(source, Mapping | pd.DataFrame) else None
         if self.names is None:
-            array = numbers("draws", source)
+            array = _floats(source)
         else:
-            parts = [np.atleast_2d(numbers("draws", source[name])) for name in self.names]
+            parts = [np.atleast_2d(_floats(source[name])) for name in self.names]
             if len({part.shape for part in parts}) != 1:
                 raise ValueError("draws must hold a chains x draws array of one shape for each parameter.")
-            array = np.stack(parts, axis=-1)
+            array = np.moveaxis(np.stack(parts), 0, -1)
         if not 1 <= array.ndim <= 3 or array.size == 0:
             raise ValueError(f"draws must be chains x draws [x parameters], not of shape {array.shape}.")
         self.single = array.ndim < 3
-        self.values = np.atleast_2d(array)[None] if self.single else np.moveaxis(array, 2, 0).copy()
+        self.values = np.atleast_2d(array)[None] if self.single else np.moveaxis(array, 2, 0)
         _, chains, length = self.values.shape
         if length < shortest:
             raise ValueError(
@@ -279,10 +283,12 @@ class _Draws:
 
     def each(self, statistic: Callable[[Floats], Floats], *shape: int) -> Floats:
         """``statistic`` of the parameters that can be judged, and NaN for the others."""
-        usable = mixing.judgeable(self.values)
-        result = np.full((len(usable), *shape), np.nan)
-        if usable.any():
-            result[usable] = statistic(self.values[usable])
+        result = np.full((len(self.values), *shape), np.nan)
+        step = max(1, BATCH_VALUES // self.values[0].size)
+        for first in range(0, len(result), step):
+            batch, out = np.ascontiguousarray(self.values[first : first + step]), result[first : first + step]
+            if (usable := mixing.judgeable(batch)).any():
+                out[usable] = statistic(batch if usable.all() else batch[usable])
         return result
 
     def labelled(self, values: Floats, columns: list[str] | None = None) -> Any:
@@ -293,10 +299,14 @@ class _Draws:
         return pd.DataFrame(values, index=self.names, columns=columns)
 
 
-def _scale_reduction(chains: Floats, level: float) -> Floats:
+def _floats(draws: Any) -> Floats:
+    """Nothing here writes to the draws, so a plain array needs no copy."""
+    return draws if type(draws) is np.ndarray and draws.dtype == np.float64 else numbers("draws", draws)
+
+
+def _scale_reduction(means: Floats, variances: Floats, n: int, level: float) -> Floats:
     """The factors and their upper limits, after Gelman and Rubin (1992) and Brooks and Gelman (1998)."""
-    _, m, n = chains.shape
-    means, variances = chains.mean(axis=2), chains.var(axis=2, ddof=1)
+    m = means.shape[1]
     offsets = (means - means.mean(axis=1, keepdims=True)) ** 2
     within, between = variances.mean(axis=1), offsets.sum(axis=1) / (m - 1)
     kept, added = (n - 1) / n, 1 + 1 / m
@@ -314,14 +324,14 @@ def _scale_reduction(chains: Floats, level: float) -> Floats:
     return np.sqrt(correction * (kept + np.stack([ratio, quantile * ratio])))
 
 
-def _multivariate_reduction(chains: Floats) -> float:
-    size, m, n = chains.shape
-    chains = chains / np.sqrt(chains.var(axis=2).mean(axis=1))[:, None, None]
-    means = chains.mean(axis=2)
-    centred = (chains - means[..., None]).reshape(size, -1)
+def _multivariate_reduction(means: Floats, centred: Floats) -> float:
+    size, m, n = centred.shape
+    centred = centred.reshape(size, -1)
+    within = centred @ centred.T / (m * (n - 1))
+    units = np.sqrt(within.diagonal())[:, None]
     # The pseudo-inverse passes over exact constraints, such as proportions that sum to one.
-    precision = linalg.pinvh(centred @ centred.T / (m * (n - 1)))
-    offsets = means - means.mean(axis=1, keepdims=True)
+    precision = linalg.pinvh(within / units / units.T)
+    offsets = (means - means.mean(axis=1, keepdims=True)) / units
     largest = np.linalg.eigvalsh(offsets.T @ precision @ offsets / (m - 1))[-1]
     return math.sqrt((n - 1) / n + (1 + 1 / m) * largest)
 

@@ -47,8 +47,9 @@ def stuck_chains(draws: Floats) -> np.ndarray:
 def standardize(draws: Floats) -> tuple[Floats, Floats]:
     """Draws centred and scaled into [-1, 1], so that no square overflows, and each parameter's unit."""
     centred = draws - draws.mean(axis=(1, 2), keepdims=True)
-    unit = np.abs(centred).max(axis=(1, 2))
-    return centred / np.where(unit > 0, unit, 1.0)[:, None, None], unit
+    unit = np.maximum(centred.max(axis=(1, 2)), -centred.min(axis=(1, 2)))
+    centred /= np.where(unit > 0, unit, 1.0)[:, None, None]
+    return centred, unit
 
 
 def rhat(draws: Floats) -> Floats:

@@ -249,7 +249,11 @@ class Posterior(Fit):
     def _limits(self, level: float) -> Floats:
         tail = (1 - check_level(level)) / 2
         # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
-        return np.array([np.quantile(np.sort(draws), (tail, 1 - tail)) for draws in self._pooled])
+        step = max(1, BATCH_VALUES // self._pooled.shape[1])
+        batches = (np.sort(self._pooled[first : first + step]) for first in range(0, len(self.names), step))
+        return np.hstack(
+            [np.quantile(each, (tail, 1 - tail), axis=1, overwrite_input=True) for each in batches]
+        ).T
 
     def _likely_causes(self) -> list[str]:
         """What to add to the message when the draws cannot be trusted."""

@@ -36,11 +36,18 @@ class Block:
 
     def take(self, rows: Ints) -> "Block":
         if self._columns is None:
-            return Block(self.encoder, self.matrix[rows])
+            return Block(self.encoder, _take_rows(self.matrix, rows))
         return Block(self.encoder, [_take(column, rows) for column in self._columns])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Block, (self.encoder, self._columns if self._matrix is None else self._matrix)
+
+
+def _take_rows(matrix: Floats, rows: Ints) -> Floats:
+    """Along the matrix's own memory order, which is several times quicker than indexing."""
+    if matrix.flags.f_contiguous:
+        return matrix.T.take(rows, axis=1).T
+    return matrix.take(rows, axis=0) if matrix.flags.c_contiguous else matrix[rows]
 
 
 def _take(column: Floats, rows: Ints) -> Floats:
@@ -167,6 +174,18 @@ class Design:
         if (index := self._labels[0]) is not None:
             mine._labels = (index.copy(), self._labels[1])  # an index's values are fixed, but its name is not
         mine._is_owned = True
+        return mine
+
+    def stacked(self) -> "Design":
+        """An `owned` design of whole matrices and no ``variables``, which copies each column only once."""
+        bare = self._copy()
+        bare.variables = {}
+        bare.blocks = {p: b for p, b in self.blocks.items() if isinstance(b.encoder, MatrixEncoder)}
+        mine = bare.owned()
+        mine.blocks = {
+            part: mine.blocks.get(part) or Block(block.encoder, np.array(block.columns).T)
+            for part, block in self.blocks.items()
+        }
         return mine
 
     def with_response(self, y: Floats) -> "Design":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .._core.columns import all_finite
 from ..aliases import Floats
 from .feature import Feature
 from .formula import Atom
@@ -69,8 +70,10 @@ class MatrixEncoder(Encoder):
                 values = values.T  # a vector as long as a row is one row
         if values.shape[1] != len(self.names):
             raise ValueError(f"{what} has {values.shape[1]} columns, but the model has {len(self.names)}.")
-        missing = missing_rows(values)
-        Matrix(values if missing is None else values[~missing], self.names, self.is_named).check_finite(what)
+        if not all_finite(values):
+            missing = missing_rows(values)
+            present = values if missing is None else values[~missing]
+            Matrix(present, self.names, self.is_named).check_finite(what)
         return values
 
 

@@ -132,11 +132,22 @@ def on_sample(
     """The distribution on rows of a whitened sample."""
     coefficients = {part: theta[:, span] for part, span in layout.span.items()}
     coefficients["location"] = sample.origin + sample.unit * coefficients["location"]
-    linear = {
-        part: own if sample.columns[part] is None else own @ sample.matrix(part)[:, rows]
-        for part, own in coefficients.items()
-    }
+    linear = {part: _predictor(own, sample, part, rows) for part, own in coefficients.items()}
     return _from_predictors(linear, theta, layout, index)
+
+
+def sigma_on_sample(theta: Floats, layout: Layout, sample: Sample) -> Floats:
+    """The scales alone, k x n, which spares a pass over the location's columns."""
+    return _across(_sigma(_predictor(theta[:, layout.span["scale"]], sample, "scale")), sample.rows)
+
+
+def _predictor(coefficients: Floats, sample: Sample, part: str, rows: slice | Ints = slice(None)) -> Floats:
+    return coefficients if sample.columns[part] is None else coefficients @ sample.matrix(part)[:, rows]
+
+
+def _sigma(log_variance: Floats) -> Floats:
+    sigma = log_variance / 2
+    return np.exp(sigma.clip(-700, 700, out=sigma), out=sigma)
 
 
 def on_new_rows(
@@ -165,8 +176,7 @@ def _from_predictors(
     linear: dict[str, Floats], theta: Floats, layout: Layout, index: pd.Index
 ) -> Conditional:
     """Each predictor is k x n, or k x 1 if it is constant."""
-    sigma = linear["scale"] / 2
-    np.exp(sigma.clip(-700, 700, out=sigma), out=sigma)
+    sigma = _sigma(linear["scale"])
     location, sigma, proportions = (
         _across(values, len(index)) for values in (linear["location"], sigma, softmax(linear["gate"], axis=0))
     )

@@ -9,7 +9,7 @@ import pandas as pd
 from estimix.aliases import Floats, Seed
 from estimix.arguments import check_choice
 from estimix.design import new_response, new_rows
-from estimix.likelihood.conditional import Conditional, on_new_rows, on_sample
+from estimix.likelihood.conditional import Conditional, on_new_rows, on_sample, sigma_on_sample
 from estimix.likelihood.mean_error import mean_errors
 from estimix.likelihood.predictive import PredictiveDistribution
 from estimix.likelihood.solution import Solution
@@ -30,7 +30,7 @@ class MixturePrediction:
     @property
     def sigma(self) -> pd.DataFrame:
         """Each component's scale on each row, n x k. It is the standard deviation only for normal errors."""
-        return self._by_component(self._once("sigma", lambda: self._conditional().sigma))
+        return self._by_component(self._once("sigma", self._sigma))
 
     @property
     def membership(self) -> pd.DataFrame:
@@ -169,6 +169,10 @@ class MixturePrediction:
         model = self.model
         with blas_threads(1):
             return on_sample(self.solution.theta, model.layout, model.sample, model.source.index.view())
+
+    def _sigma(self) -> Floats:
+        with blas_threads(1):
+            return sigma_on_sample(self.solution.theta, self.model.layout, self.model.sample)
 
     def _response(self) -> Floats:
         with blas_threads(1):

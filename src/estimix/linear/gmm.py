@@ -93,7 +93,7 @@ def gmm(
         advice = " instruments must hold the exogenous columns too." if instruments is not None else ""
         advice = f" Each endogenous regressor needs an instrument of its own.{advice}"
         _check_counts(moments, design.blocks["location"].names, design.nobs, advice)
-        fit = LinearGMM(design.owned(), errors, Options(method, weight_root(weight_matrix, moments))).fit()
+        fit = LinearGMM(design.stacked(), errors, Options(method, weight_root(weight_matrix, moments))).fit()
     if not fit.converged:
         warn_unconverged(fit.message)
     return fit

@@ -39,13 +39,9 @@ def estimate(
     conditions: Conditions, method: str, errors: Errors, whitener: Floats, start: Floats
 ) -> Estimate:
     """Runs a method, whose first step weights the moments by ``whitener.T @ whitener``."""
-    found = conditions.minimise(whitener, start)
-    is_exact = conditions.n_moments == len(start)
-    weighting = None
-    if not (is_exact or method in FIXED_WEIGHTS):
-        found, weighting = _reweigh(conditions, method, errors, found)
-        if method == "cue":
-            errors = errors._replace(width=weighting.width)
+    found, weighting = locate(conditions, method, errors, whitener, start)
+    if method == "cue" and weighting is not None:
+        errors = errors._replace(width=weighting.width)
 
     local, spread = conditions.linearise(found.point), conditions.spread(found.point, errors)
     if local.fault:
@@ -54,7 +50,7 @@ def estimate(
     if weighting is not None:
         whitener = spread.whitener()
         j_stat = _squared_length(weighting.whitener() @ local.total)
-    elif is_exact:
+    elif conditions.n_moments == len(start):
         whitener, j_stat = local.scaling, 0.0
     else:
         j_stat = _j_for_any_weights(local, spread)
@@ -68,6 +64,16 @@ def estimate(
         None if weighting is None else weighting.width,
         found.fault,
     )
+
+
+def locate(
+    conditions: Conditions, method: str, errors: Errors, whitener: Floats, start: Floats
+) -> tuple[Found, Spread | None]:
+    """A method's estimate without its covariance, and the spread that weighted it, if one did."""
+    found = conditions.minimise(whitener, start)
+    if conditions.n_moments == len(start) or method in FIXED_WEIGHTS:
+        return found, None
+    return _reweigh(conditions, method, errors, found)
 
 
 def _reweigh(conditions: Conditions, method: str, errors: Errors, first: Found) -> tuple[Found, Spread]:

@@ -13,12 +13,13 @@ from estimix.design.table import listed
 from estimix.linear import algebra, first_stage
 from estimix.linear.errors import Errors, sandwich
 from estimix.linear.gmm_fit import GMMFit, IVFit
-from estimix.linear.gmm_methods import Estimate, estimate, unit_frame
+from estimix.linear.gmm_methods import Estimate, estimate, locate, unit_frame
 from estimix.linear.instruments import LinearConditions
 from estimix.linear.moment_function import MomentFunction
 from estimix.linear.nonlinear import NonlinearConditions
 from estimix.linear.regression import PERFECT_FIT, DesignModel, Solution, vanishing_errors
 from estimix.optimize.parameters import numbers
+from estimix.results.fit import Fit
 
 
 class Options(NamedTuple):
@@ -75,12 +76,7 @@ class LinearGMM(_GMM):
     def _fit(self) -> IVFit:
         design, conditions = self.design, LinearConditions(self.design)
         factors, weighting, p = conditions.factors, conditions.weighting, len(conditions.names)
-        is_perfect = algebra.is_rounding_error(
-            math.sqrt(weighting.dot(conditions.origin_residuals, conditions.origin_residuals)),
-            float(np.abs(conditions.origin) @ factors.lengths) / factors.weakest,
-        )
-        # Every weight matrix gives the same perfect fit, and none can be estimated from it.
-        method = "2sls" if is_perfect else self.options.method
+        is_perfect, method = conditions.is_perfect, self._method(conditions)
         found = estimate(conditions, method, self.errors, self._first_whitener(conditions), np.zeros(p))
         residuals = conditions.residuals(found.point)
         rss = float(weighting.dot(residuals, residuals))
@@ -105,6 +101,10 @@ class LinearGMM(_GMM):
             message=PERFECT_FIT if is_perfect else " ".join(filter(None, [found.fault, *cautions])),
         )
 
+    def _method(self, conditions: LinearConditions) -> str:
+        """Every weight matrix gives the same perfect fit, and none can be estimated from it."""
+        return "2sls" if conditions.is_perfect else self.options.method
+
     def _first_whitener(self, conditions: LinearConditions) -> Floats:
         """The first step's weights, for the moments of the orthonormalised instruments."""
         method, root = self.options
@@ -126,8 +126,22 @@ class LinearGMM(_GMM):
         total = conditions.total(found.point)
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
-    def refit(self, fit: IVFit, rows: Ints) -> IVFit:
-        return LinearGMM(self.resample(rows), self.errors, self.options).fit()
+    def refit(self, fit: IVFit, rows: Ints) -> Fit:
+        """Resampling reads only the estimates, so there is no covariance."""
+        p = len(fit.names)
+        with algebra.quiet_blas(len(rows), fit.n_moments):
+            conditions = LinearConditions(self.resample(rows))
+            whitener = self._first_whitener(conditions)
+            found = locate(conditions, self._method(conditions), self.errors, whitener, np.zeros(p))[0]
+        return Fit(
+            model=None,
+            names=fit.names,
+            estimates=conditions.coefficients(found.point),
+            covariance=np.full((p, p), np.nan),
+            nobs=len(rows),
+            converged=not found.fault,
+            message=found.fault,
+        )
 
 
 class NonlinearGMM(_GMM):

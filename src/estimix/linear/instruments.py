@@ -89,6 +89,10 @@ class LinearConditions:
         self.origin = factors.inverse @ (bread @ factors.response[: factors.q])
         self.origin_residuals = design.y - self.X @ self.origin
         self.origin_total = self.weighting.dot(self.origin_residuals, self.basis)
+        self.is_perfect = algebra.is_rounding_error(
+            math.sqrt(self.weighting.dot(self.origin_residuals, self.origin_residuals)),
+            float(np.abs(self.origin) @ factors.lengths) / factors.weakest,
+        )
 
     def coefficients(self, point: Floats) -> Floats:
         return self.origin + self.factors.inverse @ point

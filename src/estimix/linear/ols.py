@@ -61,4 +61,4 @@ def ols(
     errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
     design = build_design(formula, data, weights=weights, freq_weights=freq_weights, cluster=cluster)
     require_spare_rows(design)
-    return LeastSquares(design.owned(), errors).fit()
+    return LeastSquares(design.stacked(), errors).fit()

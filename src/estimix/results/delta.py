@@ -8,8 +8,12 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.optimize.derivatives import jacobian
+from estimix.optimize.lines import first_steps
+from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import Bounds
 from estimix.results.restrictions import parameter_position
+
+FEW_PARAMETERS = 2  # a function of so few seldom ignores any
 
 
 class NamedVector(np.ndarray):
@@ -53,10 +57,12 @@ def delta_method(
     variances = covariance.diagonal()
     unknown = ~(np.isfinite(estimates) & (variances >= 0) & (variances < np.inf))
     free = np.flatnonzero(~unknown & (variances > 0)).tolist()
+    bounds = Bounds(*np.array([ranges.get(name, (-np.inf, np.inf)) for name in names], dtype=np.float64).T)
+    if len(free) > FEW_PARAMETERS:
+        free = _influential(moved, values, estimates, np.sqrt(np.abs(variances)), bounds, free)
     slopes = np.empty((len(values), 0))
     if free:
-        ends = np.array([ranges.get(names[j], (-np.inf, np.inf)) for j in free], dtype=np.float64)
-        slopes = jacobian(lambda x: moved(free, x), estimates[free], Bounds(ends[:, 0], ends[:, 1]))
+        slopes = jacobian(lambda x: moved(free, x), estimates[free], bounds.take(free))
     result = slopes @ covariance[np.ix_(free, free)] @ slopes.T
     # A parameter without an error, such as an infinite df, spoils only the values that depend on it.
     for j in np.flatnonzero(unknown):
@@ -64,6 +70,31 @@ def delta_method(
         depends = moved(j, elsewhere) != values
         result[depends, :] = result[:, depends] = np.nan
     return labels, values, (result + result.T) / 2
+
+
+def _influential(
+    moved: Callable[[Any, Any], Floats],
+    values: Floats,
+    estimates: Floats,
+    errors: Floats,
+    bounds: Bounds,
+    free: list[int],
+) -> list[int]:
+    """The free parameters without those that ``fn`` ignores, whose zero slopes are the slowest to prove.
+
+    A nudge to each picks out the idle ones. They are dropped if no long move of them all has an effect.
+    """
+
+    def has_effect(which: Any, shifts: Floats) -> bool:
+        point = bounds.clip(estimates + shifts)
+        return not np.all(within_domain(lambda x: moved(which, x[which]), point) == values)
+
+    nudges = first_steps(estimates)
+    idle = [j for j in free if not has_effect(j, nudges)]
+    direction = np.maximum(errors, nudges) * np.random.default_rng(0).uniform(0.5, 1, len(errors))
+    if not idle or any(has_effect(idle, size * direction) for size in (1, -1, 1e4, -1e4, 1e8, -1e8)):
+        return free
+    return sorted(set(free) - set(idle))
 
 
 def _evaluate(fn: Callable[[Any], Any], names: Sequence[str], point: Floats) -> tuple[list[str], Floats]:

@@ -133,12 +133,22 @@ def _check_same_data(first: Any, second: Any) -> None:
 
 def _same_responses(*fits: Any) -> bool:
     """In any order of rows, and to rounding: a fit may rebuild its response from its own coordinates."""
+    responses = [fit._response() for fit in fits]
+    if any(response is None for response in responses):
+        return True
+    counts = [fit.model.freq_weights for fit in fits]
+    if all(count is None for count in counts):
+        return _are_close(*responses) or _are_close(*map(np.sort, responses))
     steps = []
-    for fit in fits:
-        if (response := fit._response()) is None:
-            return True
-        order, counts = np.argsort(response), fit.model.freq_weights
-        steps.append((response[order], np.cumsum(np.ones(len(order)) if counts is None else counts[order])))
+    for response, count in zip(responses, counts, strict=True):
+        order = np.argsort(response)
+        steps.append((response[order], np.cumsum(np.ones(len(order)) if count is None else count[order])))
     ranks = np.union1d(*(ends for _, ends in steps))
-    one, another = (values.take(np.searchsorted(ends, ranks), mode="clip") for values, ends in steps)
-    return bool(np.abs(one - another).max() <= 1e-13 * np.abs(one).max())
+    return _are_close(*(values.take(np.searchsorted(ends, ranks), mode="clip") for values, ends in steps))
+
+
+def _are_close(one: Floats, another: Floats) -> bool:
+    if one.shape != another.shape:
+        return False
+    gaps = one - another
+    return bool(np.abs(gaps, out=gaps).max() <= 1e-13 * max(one.max(), -one.min()))
