@@ -39,7 +39,11 @@ def main() -> int:
     known = suite_names()
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(known)}; default all")
-    suites = parser.parse_args().suites or known
+    parser.add_argument("--only", metavar="PATTERN", help="for calls: time the rows whose label matches this")
+    arguments = parser.parse_args()
+    suites, options = arguments.suites or known, {"only": arguments.only} if arguments.only else {}
+    if options and suites != ["calls"]:
+        parser.error("--only goes with the suite calls alone")
     if unknown := set(suites) - set(known):
         parser.error(f"no suite {', '.join(sorted(unknown))}; choose from {', '.join(known)}")
 
@@ -50,7 +54,7 @@ def main() -> int:
     failures = 0
     for name in suites:
         print(f"\n## {name}\n")
-        failures += print_table(importlib.import_module(f"benchmarks.{name}").run())
+        failures += print_table(importlib.import_module(f"benchmarks.{name}").run(**options))
     return int(failures > 0)
 
 

@@ -1,0 +1,1 @@
+"""The table behind ``python -m benchmarks calls``: each call, its peer, and the values that they use."""

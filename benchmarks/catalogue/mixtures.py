@@ -1,0 +1,133 @@
+"""Mixtures, what follows from them, and their distribution."""
+
+from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, TALL, Call, each
+
+NEW_ROWS = "fitted.Rows(mix, new, new_scale)"
+OWN_ROWS = "fitted.Rows(mix, X, H)"
+CHECKED_ROWS = "fitted.Rows(regression, jobs.checked_with_intercept(features), H[:, :1])"
+MIXTURES = [
+    Call(
+        "ex.mixture(*given, scale=scale, df=4, threads=1)",
+        "em.fit(y, X, H, 2, 4, 10 if n < 1e6 else 1).loglik",
+        0.05,
+        limit=TALL,
+        peer_limit=NARROW,
+    ),
+    Call(
+        "ex.mle(*given, scale=scale, threads=1).params", "jobs.location_and_scale(y, X, H)", 1e-4, limit=TALL
+    ),
+    Call("mix.predict(new, scale=new_scale)", f"{NEW_ROWS}.mean()"),
+    Call("mix.distribution(new, scale=new_scale)", NEW_ROWS, None),
+    Call(
+        "mix.predict(new, scale=new_scale, interval='confidence')",
+        f"{NEW_ROWS}.confidence(theta_cov)",
+        1e-4,
+        peer_limit=NARROW,
+    ),
+    Call(
+        "mix.predict(new, scale=new_scale, interval='prediction')",
+        f"np.column_stack([(r := {NEW_ROWS}).mean(), r.interval()])",
+        1e-5,
+        limit=NARROW,
+        peer_limit=SHORT,
+    ),
+    *each(
+        ("mix.fitted", f"{OWN_ROWS}.mean()"),
+        ("mix.residuals", f"y - {OWN_ROWS}.mean()"),
+        ("mix.sigma", "np.exp(H @ mix.scale.T / 2)"),
+        ("mix.membership", f"{OWN_ROWS}.membership(y)"),
+        ("mix.labels", f"{OWN_ROWS}.joint(y).argmax(axis=0)"),
+        ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
+        ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
+        ("mix.simulate(seed=0)", f"{OWN_ROWS}.simulate(rng)", None),
+        (
+            "mix.aligned(mix.params.to_dict())",
+            f"optimize.linear_sum_assignment({OWN_ROWS}.membership(y).T @ {OWN_ROWS}.membership(y), True)",
+            None,
+        ),
+    ),
+    *each(
+        (
+            "law.location, law.sigma, law.proportions",
+            "rows.location.T.copy(), rows.sigma.T.copy(), np.tile(rows.shares, (n, 1))",
+        ),
+        ("law.mean()", "rows.mean()"),
+        ("law.var(), law.std()", "rows.var(), rows.var() ** 0.5"),
+        ("law.logpdf(y), law.pdf(y)", "rows.logpdf(y), np.exp(rows.logpdf(y))"),
+        ("law.cdf(y), law.logcdf(y)", "rows.cdf(y), np.log(rows.cdf(y))"),
+        ("law.sf(y), law.logsf(y)", "rows.sf(y), np.log(rows.sf(y))"),
+        ("law.membership(y)", "rows.membership(y)"),
+        ("law.quantile_residuals(y)", "special.ndtri(rows.cdf(y))", 1e-4),
+        ("law.simulate(seed=0)", "rows.simulate(rng)", None),
+        limit=NARROW,
+    ),
+    *each(
+        ("law.median()", "rows.quantile(0.5)"),
+        ("law.quantile(0.9)", "rows.quantile(0.9)"),
+        ("law.interval()", "rows.interval()"),
+        rtol=1e-5,
+        limit=NARROW,
+        peer_limit=SHORT,
+    ),
+    *each(
+        ("str(mix.summary())", "jobs.wald_table(mix.estimates, mix.standard_errors).to_string()"),
+        (
+            "mix.location, mix.scale, mix.skew, mix.df, mix.proportions, mix.gate",
+            "[theta.copy() for _ in range(6)]",
+        ),
+        (
+            "mix.location_se, mix.scale_se, mix.skew_se, mix.df_se",
+            "[theta_cov.diagonal() ** 0.5 for _ in range(4)]",
+        ),
+        ("mix.history, mix.penalty", "theta.copy()"),
+        ("choice.best, choice.table, str(choice.summary())", "scores.sort_values('bic').to_string()"),
+        ("more.statistics, str(more.summary())", "pd.Series(theta[:3]).to_string()"),
+        rtol=None,
+        growth=0,
+    ),
+    *each(
+        ("mix.bootstrap(reps, **ONE)", "jobs.bootstrap(partial(jobs.em_from, mix), reps, rng, y, X, H)"),
+        (
+            "ex.select(*given, scale=scale, k=[1, 2], family='skew-t-normal', df=4, n_starts=4, **ONE)",
+            "[em.fit(y, X, H, k, 4, 4) for k in (1, 2)]",
+        ),
+        ("MixtureRegressor(df=4, threads=1).fit(features, y)", "em.fit(y, X, H[:, :1], 2, 4)"),
+        (
+            "mix.profile(free[1]).interval",
+            "fitted.profile_interval(partial(fitted.mixture_loss, y=y, X=X, H=H, df=4), theta, theta_cov, 1)",
+        ),
+        rtol=None,
+        limit=NARROW,
+        peer_limit=SHORT,
+    ),
+    Call(
+        "mix.components_test(1, n_starts=2, **ONE)",
+        "jobs.components_test(mix, y, X, H, 1, 2, rng)",
+        None,
+        limit=SMALL,
+    ),
+    *each(
+        ("regressor.predict(features)", f"{CHECKED_ROWS}.mean()"),
+        ("regressor.distribution(features)", CHECKED_ROWS, None),
+        ("log_score(regressor, features, y)", f"{CHECKED_ROWS}.logpdf(y).mean()"),
+    ),
+]
+
+DISTRIBUTION = [
+    *each(
+        ("ex.skewtnorm.logpdf(x, 4, 1.5)", "standard.logpdf(x)"),
+        ("ex.skewtnorm.pdf(x, 4, 1.5)", "np.exp(standard.logpdf(x))"),
+        ("ex.skewtnorm.cdf(x, 4, 1.5)", "np.exp(standard.logcdf(x))"),
+        ("ex.skewtnorm.sf(x, 4, 1.5)", "np.exp(standard.logsf(x))"),
+        ("ex.skewtnorm.logcdf(x, 4, 1.5)", "standard.logcdf(x)"),
+        ("ex.skewtnorm.logsf(x, 4, 1.5)", "standard.logsf(x)"),
+        ("ex.skewtnorm.ppf(u, 4, 1.5)", "standard.ppf(u)"),
+        ("ex.skewtnorm.isf(u, 4, 1.5)", "standard.ppf(1 - u)"),
+        ("ex.skewtnorm.score(x, 4, 1.5)", "density.score(x, 4, 1.5, 0, 1)"),
+        ("ex.skewtnorm.hessian(x, 4, 1.5)", "density.hessian(x, 4, 1.5, 0, 1)"),
+        ("ex.skewtnorm.rvs(4, 1.5, size=n, random_state=rng)", "fitted.draw(rng, 4, 1.5, n)", None),
+        ("ex.skewtnorm.moment(3, 4, 1.5)", "fitted.odd_moment(3, 4, 1.5)"),
+        ("ex.skewtnorm.freeze(4, 1.5)", "stats.t.freeze(4)", None),
+    ),
+    Call("ex.skewtnorm.fit(x)", "jobs.fit_distribution(x)", 1e-3, peer_limit=SHORT),
+]
