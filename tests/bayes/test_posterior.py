@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import estimix as ex
+from tests.bayes.loo import leave_one_out
 from tests.reference import frame
 
 CARS = frame("mtcars.csv").set_axis([f"car {row}" for row in range(32)])
@@ -128,7 +129,7 @@ def test_arviz_summary_and_loo(posterior):
         others = ex.gibbs("mpg ~ hp", CARS.drop(name), check=False, seed=0)
         means = others.posterior_mean(CARS.loc[[name]])[..., 0]
         refitted += np.log(stats.norm.pdf(CARS.mpg[name], means, np.sqrt(others.draws["sigma2"])).mean())
-    assert_allclose(az.loo(exported).elpd_loo, refitted, atol=0.6)
+    assert_allclose(leave_one_out(exported)[0], refitted, atol=0.6)
 
 
 def test_arviz_repeats_counted_rows_and_keeps_reserved_names():

@@ -143,7 +143,7 @@ class Posterior(Fit):
         return pd.DataFrame(self._pooled.T, index=index, columns=self._index(), copy=True)
 
     def to_arviz(self) -> Any:
-        """The draws as ArviZ's ``InferenceData``. It needs the ``arviz`` extra."""
+        """The draws as a ``DataTree`` (``InferenceData`` before ArviZ 1). It needs the ``arviz`` extra."""
         return self._inference_data({})
 
     def bootstrap(self, *args: Any, **options: Any) -> NoReturn:
@@ -300,4 +300,6 @@ class Posterior(Fit):
 
         posterior = {name: draws.copy() for name, draws in self.draws.items()}
         named: dict[str, Any] = {key: renamed(group) for key, group in groups.items()}
-        return arviz.from_dict(posterior=renamed(posterior), **named)
+        named = {"posterior": renamed(posterior), **named}
+        # ArviZ 1 takes one dict. Python 3.11 can only install ArviZ 0, which takes keywords.
+        return arviz.from_dict(**named) if arviz.__version__.startswith("0.") else arviz.from_dict(named)
