@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from estimix.aliases import Seed
+
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """' Did you mean ...?' for the known word nearest to a misspelt one, or ''."""
@@ -42,6 +44,14 @@ def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def random_generator(seed: Seed) -> np.random.Generator:
+    """``numpy.random.default_rng(seed)``, with an error that names the argument."""
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"seed must be None, an integer from 0 up, or a Generator, not {seed!r}.") from None
 
 
 def check_level(level: float) -> float:

@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import check_choice, check_count, check_flag, check_level
+from estimix.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.memory import allocate, require
 from estimix.bayes.model import Regression
 from estimix.bayes.posterior import Posterior
 from estimix.design import new_rows
+from estimix.design.magnitudes import refusing_overflow
 from estimix.linear.regression import dropped_facts
 from estimix.parallel.threads import blas_threads
 from estimix.results.regression import RowValues
@@ -66,6 +67,7 @@ class RegressionPosterior(RowValues, Posterior):
         """The posterior mean of each component's proportion."""
         return self._block("proportions")
 
+    @refusing_overflow
     def predict(
         self, new: Any = None, *, interval: str | None = None, level: float = 0.95, **matrices: Any
     ) -> pd.Series | pd.DataFrame:
@@ -102,6 +104,7 @@ class RegressionPosterior(RowValues, Posterior):
                 limits[batch.span] = find(batch.rows, batch.weights)
         return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
+    @refusing_overflow
     def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:
         """The mean response under each draw.
 
@@ -120,6 +123,7 @@ class RegressionPosterior(RowValues, Posterior):
         cases, _ = self._cases(new, matrices)
         return self._by_draw(cases, draws, lambda chosen, batch: self.model.means(chosen, batch.rows))
 
+    @refusing_overflow
     def posterior_predictive(
         self, new: Any = None, *, draws: int | None = None, seed: Seed = None, **matrices: Any
     ) -> Floats:
@@ -139,7 +143,7 @@ class RegressionPosterior(RowValues, Posterior):
         numpy.ndarray
             Chains x draws x rows.
         """
-        return self._simulate(self._cases(new, matrices)[0], draws, np.random.default_rng(seed))
+        return self._simulate(self._cases(new, matrices)[0], draws, random_generator(seed))
 
     def log_likelihood(self, *, draws: int | None = None) -> Floats:
         """The log-density of each fitted row under each draw. A row counts once, whatever its frequency.
@@ -185,7 +189,7 @@ class RegressionPosterior(RowValues, Posterior):
         if log_likelihood:
             groups["log_likelihood"] = {design.response: self._log_likelihood(cases, y, None)}
         if predictive:
-            simulated = self._simulate(cases, None, np.random.default_rng(seed))
+            simulated = self._simulate(cases, None, random_generator(seed))
             groups["posterior_predictive"] = {design.response: simulated}
         return self._inference_data(groups)
 
@@ -208,7 +212,7 @@ class RegressionPosterior(RowValues, Posterior):
         from estimix.report.plots.posterior import predictive_plot
 
         replicates = check_count("replicates", replicates, maximum=MAX_REPLICATES)
-        rng, design = np.random.default_rng(seed), self.model.design
+        rng, design = random_generator(seed), self.model.design
         counts = np.ones(design.n_rows) if design.freq_weights is None else design.freq_weights
         total = int(counts.sum())
         observations = np.sort(rng.choice(total, min(total, CHECKED_ROWS), replace=False))

@@ -149,7 +149,8 @@ class Formulas:
 def _refuse_total_row(columns: Mapping[str, Values]) -> None:
     """A spreadsheet's line of totals reads as one more observation, and then decides the fit."""
     numeric = [name for name, values in columns.items() if values.dtype.kind in "fiu" and values.ndim == 1]
-    if len(numeric) > 1 and all(ends_in_total(columns[name]) for name in numeric):
+    margin = 3 if len(numeric) > 1 else 10  # one column of counts might end so by chance
+    if numeric and all(ends_in_total(columns[name], margin) for name in numeric):
         raise ValueError(
             f"The last row of the data is the total of the others in {listed(numeric)}. Drop it."
         )

@@ -9,12 +9,12 @@ from ..aliases import Ints
 from .design import Design
 from .selection import Selection
 from .table import Rows, Table, is_table
-from .weights import RowOptions
+from .weights import RowOptions, lists_names
 
 
 def read_row_options(data: Any, n: int, function: str, **given: Any) -> tuple[Design, Ints | None]:
     """The options in a design with no columns, and the rows that have them all (None for every row)."""
-    by_name = any(isinstance(value, str) for value in given.values())
+    by_name = any(isinstance(value, str) or lists_names(value, n) for value in given.values())
     table = Table(data, "data") if by_name and is_table(data) else None
     is_aligned = isinstance(data, pd.DataFrame | pd.Series) and len(data) == n
     options = RowOptions(given, Rows(n, data.index if is_aligned else None, function), table)

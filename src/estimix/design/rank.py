@@ -1,6 +1,6 @@
 """The triangular factor of a set of columns, and the test of their rank."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from scipy import linalg
@@ -12,6 +12,7 @@ from .table import listed
 # Rounding leaves an exactly dependent column about 1e-16 of the terms that cancel in it. NIST's Filip
 # polynomial, which is not collinear, leaves 3e-10, and a column shifted by 1e8 about 1e-8.
 _TOLERANCE = 1e-12
+_SINGLE_ROUNDING = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 
 
 def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None = None) -> Floats:
@@ -23,20 +24,51 @@ def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None = N
     return qr.triangular_factor(columns, sqrt_weights)
 
 
-def check_rank(R: Floats, names: Sequence[str], what: str) -> None:
-    """Refuse collinear columns, naming them. Only the first ``len(names)`` columns of R are judged."""
+def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Floats] = ()) -> None:
+    """Refuse collinear columns, naming them. Only the first ``len(names)`` columns of R are judged.
+
+    Given the ``columns`` themselves, those that hold float32 values are judged at that precision.
+    """
+    if qr.first_dependent(R, len(names), _SINGLE_ROUNDING) is None:
+        return
     found = qr.first_dependent(R, len(names), _TOLERANCE)
     if found is None:
+        _check_single_precision(R, names, what, list(columns))
         return
     column, shares = found
     name = names[column]
     if not R[:, column].any():
         raise ValueError(f"The columns of {what} are collinear: {name!r} is zero in every row that is used.")
-    others = [names[at] for at in np.flatnonzero(np.abs(shares) > 1e-7 * np.abs(shares).max()).tolist()]
+    raise ValueError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
+
+
+def _relation(names: Sequence[str], column: int, shares: Floats, negligible: float) -> str:
+    others = [names[at] for at in np.flatnonzero(np.abs(shares) > negligible * np.abs(shares).max()).tolist()]
     relation = "a multiple of" if len(others) == 1 else "a linear combination of"
-    raise ValueError(
-        f"The columns of {what} are collinear: {name!r} is {relation} {listed(others)}. Remove one of them."
-    )
+    return f"{names[column]!r} is {relation} {listed(others)}. Remove one of them."
+
+
+def _check_single_precision(R: Floats, names: Sequence[str], what: str, columns: list[Floats]) -> None:
+    """Refuse a column of which no more is left than the rounding of the float32 values that explain it.
+
+    The values tell, not their type, since stacking with a column of ones has often made them float64.
+    """
+    with np.errstate(over="ignore"):
+        single = [at for at, column in enumerate(columns) if (column.astype(np.float32) == column).all()]
+    rounded = [not _holds_small_integers(columns[at]) for at in single]
+    if not any(rounded):
+        return
+    part = triangular_factor([R[:, single]])
+    shares = linalg.lapack.dtrtri(part / np.hypot.reduce(part, axis=0))[0]
+    noise = _SINGLE_ROUNDING * np.abs(shares[rounded]).sum(axis=0)  # over what is left of each column
+    if (noise >= 1).any():
+        column = int((noise >= 1).argmax())
+        relation = _relation([names[at] for at in single], column, shares[:column, column], 1e-4)
+        raise ValueError(f"The columns of {what} are collinear, to the precision of float32: {relation}")
+
+
+def _holds_small_integers(column: Floats) -> bool:
+    return bool((column == column.round()).all() and np.abs(column).max() * _SINGLE_ROUNDING < 1)
 
 
 def independent_columns(R: Floats, columns: Sequence[int]) -> list[int]:

@@ -124,14 +124,16 @@ def check_finite(values: Floats, what: str) -> None:
         raise ValueError(f"{what} has an infinite value. Remove those rows, or set them to NaN to drop them.")
 
 
-def ends_in_total(values: Values) -> bool:
-    """Whether the last number is the sum of the others, and too far above them for that to be chance."""
+def ends_in_total(values: Values, margin: float) -> bool:
+    """Whether the last number is the sum of the others, and over ``margin`` times the largest of them."""
     last = float(values[-1])
-    if abs(last) <= 3 * abs(float(values[0])):
+    if abs(last) <= margin * abs(float(values[0])):
         return False
     others = values[:-1].astype(np.float64, copy=False)
     with np.errstate(all="ignore"):
-        return bool(abs(others.sum() - last) <= 1e-9 * abs(last) and abs(last) > 3 * np.abs(others).max())
+        return bool(
+            abs(others.sum() - last) <= 1e-9 * abs(last) and abs(last) > margin * np.abs(others).max()
+        )
 
 
 def refuse_numbers_as_text(labels: Values, counts: Any, name: str) -> None:

@@ -1,5 +1,6 @@
 """Reads and checks ``weights``, ``freq_weights`` and ``cluster``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ class RowOptions:
             self._labels[option] = what = f"{option} (column {given!r})" if isinstance(given, str) else option
             if isinstance(given, str):
                 given = _named_column(option, given, table)
+            elif lists_names(given, rows.count) and table is not None:
+                _refuse_several_columns(option, given, table)
             values = rows.read_vector(given, what)
             self.values[option] = values if option == "cluster" else as_floats(values, what)
 
@@ -64,6 +67,19 @@ def _named_column(option: str, name: str, table: Table | None) -> Values:
     if table.find(name) is None:
         raise ValueError(f"{option}: {table.no_such_column(name)}")
     return table.column(name)
+
+
+def lists_names(given: Any, n_rows: int) -> bool:
+    """Whether this is a list of text too short to hold a label for each row."""
+    return isinstance(given, list | tuple) and 0 < len(given) < n_rows and isinstance(given[0], str)
+
+
+def _refuse_several_columns(option: str, given: Sequence[Any], table: Table) -> None:
+    if all(table.find(str(name)) is not None for name in given):
+        remark = " Multiway clustering is not offered." if option == "cluster" and len(given) > 1 else ""
+        raise ValueError(
+            f"{option} takes one column's name, such as {given[0]!r}, not a list of names.{remark}"
+        )
 
 
 def _check_counts(counts: Values, what: str) -> None:

@@ -23,6 +23,7 @@ SMALLEST_SCALE, LARGEST_SCALE = 1e-12, 1e100
 LARGEST_SKEW = 1e6
 # A scale this far below the gap between neighbouring values describes one value, not the sample.
 COLLAPSED = 1e-3
+LARGEST_VALUE = 1e300  # so that sums and differences are finite
 MAX_RESTARTS = 20
 
 

@@ -14,6 +14,7 @@ from estimix.distributions import fitting, moments, pointwise, sampling, tails
 
 PARAMETERS = ("df", "skew", "loc", "scale")
 FIXING_KEYWORDS = (("f0", "fdf", "fix_df"), ("f1", "fskew", "fix_skew"), ("floc",), ("fscale",))
+SMALLEST_DF = 1e-100  # the kernels square its reciprocal
 HARMLESS_PARAMETERS = (1.0, 0.0, 0.0, 1.0)
 
 
@@ -145,6 +146,8 @@ class SkewTNormal(stats.rv_continuous):
         sample = np.asarray(data, dtype=np.float64).ravel()
         if sample.size == 0 or not np.isfinite(sample).all():
             raise ValueError("data must hold at least one value, and only finite ones.")
+        if np.abs(sample).max() > fitting.LARGEST_VALUE:
+            raise ValueError(f"data holds a value beyond {fitting.LARGEST_VALUE:g}. Rescale it.")
         try:
             return tuple(fitting.fit_sample(sample, *_fixed_and_guessed(args, kwds)).tolist())
         except fitting.NoMaximumError as error:
@@ -161,6 +164,8 @@ class SkewTNormal(stats.rv_continuous):
         valid = _are_valid(*params)
         if valid.all():
             return function(x, *params)[()]
+        if ((params[0] > 0) & (params[0] < SMALLEST_DF)).any():
+            raise ValueError(f"df must be at least {SMALLEST_DF:g}.")
         params = [np.where(valid, *pair) for pair in zip(params, HARMLESS_PARAMETERS, strict=True)]
         values = np.asarray(function(x, *params))
         values[~np.broadcast_to(valid, np.broadcast(x, valid).shape)] = np.nan
@@ -232,19 +237,23 @@ STATISTICS = {"m": moments.mean, "v": moments.variance, "s": moments.skewness, "
 
 
 def _are_valid(df: Any, skew: Any, loc: Any, scale: Any) -> Any:
-    return (df > 0) & np.isfinite(skew) & ~np.isnan(loc) & (scale > 0) & (scale < np.inf)
+    return (df >= SMALLEST_DF) & np.isfinite(skew) & ~np.isnan(loc) & (scale > 0) & (scale < np.inf)
 
 
 def _at_standardised(
     function: Callable[..., Floats], x: ArrayLike, df: Floats, skew: Floats, loc: Floats, scale: Floats
 ) -> Floats:
-    return function((np.asarray(x, dtype=np.float64) - loc) / scale, df, skew)
+    with np.errstate(over="ignore"):
+        standard = (np.asarray(x, dtype=np.float64) - loc) / scale
+    return function(standard, df, skew)
 
 
 def _rescaled(
     function: Callable[..., Floats], q: ArrayLike, df: Floats, skew: Floats, loc: Floats, scale: Floats
 ) -> Floats:
-    return function(q, df, skew) * scale + loc
+    standard = function(q, df, skew)
+    with np.errstate(over="ignore"):
+        return standard * scale + loc
 
 
 def _fixed_and_guessed(args: tuple[float, ...], kwds: dict[str, Any]) -> tuple[Floats, Floats]:

@@ -15,8 +15,10 @@ from estimix.likelihood.function_model import FunctionModel
 from estimix.likelihood.function_rows import LogLikelihood
 from estimix.optimize.minimize import METHODS
 from estimix.optimize.parameters import Bounds, is_named, numbers, parse_bounds, parse_start, position
+from estimix.parallel.threads import heeding_threads
 
 
+@heeding_threads
 def mle_function(
     loglik: Callable[..., Any],
     data: Any = None,
@@ -33,6 +35,7 @@ def mle_function(
     simulate: Callable[..., Any] | None = None,
     method: str = "auto",
     max_evaluations: int | None = None,
+    threads: int | None = None,
 ) -> FunctionFit:
     """Maximise a log-likelihood function, and find the standard errors.
 
@@ -60,7 +63,7 @@ def mle_function(
         ``gradient(params, data)`` gives a row of derivatives for each row, or their sum.
     simulate : callable, optional
         ``simulate(params, data, rng)`` draws new data, for the parametric bootstrap.
-    method, max_evaluations : optional
+    method, max_evaluations, threads : optional
         As for `optim`.
 
     Returns

@@ -8,7 +8,7 @@ import numpy as np
 
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
-from estimix.arguments import check_flag
+from estimix.arguments import check_flag, random_generator
 from estimix.design import Design, build_design
 from estimix.likelihood import errors
 from estimix.likelihood.conditional import on_sample
@@ -55,7 +55,7 @@ class MixtureModel:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
             search = Search(self.sample, self.layout, self.penalised, threads)
-            found = search.run(n_starts, np.random.default_rng(seed), given)
+            found = search.run(n_starts, random_generator(seed), given)
             return MixtureFit(self, self._solution(found, search.whole))
 
     def _solution(self, found: Found, surface: Surface) -> Solution:

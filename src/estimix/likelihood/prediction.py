@@ -9,6 +9,7 @@ import pandas as pd
 from estimix.aliases import Floats, Seed
 from estimix.arguments import check_choice
 from estimix.design import new_response, new_rows
+from estimix.design.magnitudes import refusing_overflow
 from estimix.likelihood.conditional import Conditional, on_new_rows, on_sample, sigma_on_sample
 from estimix.likelihood.mean_error import mean_errors
 from estimix.likelihood.predictive import PredictiveDistribution
@@ -57,6 +58,7 @@ class MixturePrediction:
         """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal."""
         return self._by_row("quantile_residual", lambda: self._conditional().normal_scores(self._response()))
 
+    @refusing_overflow
     def predict(
         self,
         new: Any = None,
@@ -103,6 +105,7 @@ class MixturePrediction:
         columns = name_index(("mean", "lower", "upper"))
         return pd.DataFrame(np.array([mean, *limits]).T, conditional.index, columns, copy=False)
 
+    @refusing_overflow
     def distribution(self, new: Any = None, *, scale: Any = None, gate: Any = None) -> PredictiveDistribution:
         """The whole distribution of the response on each row.
 
@@ -123,6 +126,7 @@ class MixturePrediction:
         response = new_response(self.model.source.response_encoder, new)
         return PredictiveDistribution(conditional, response, isinstance(new, pd.DataFrame | pd.Series))
 
+    @refusing_overflow
     def simulate(
         self,
         new: Any = None,

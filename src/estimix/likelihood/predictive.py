@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import check_count, check_level
+from estimix.arguments import check_count, check_level, random_generator
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.likelihood.conditional import Conditional, repeated
@@ -141,7 +141,7 @@ class PredictiveDistribution:
         seed : optional
             What ``numpy.random.default_rng`` takes.
         """
-        rng, conditional = np.random.default_rng(seed), self._conditional
+        rng, conditional = random_generator(seed), self._conditional
         if replications is None:
             return self._by_row(conditional.draw(rng), "simulated")
         out = self._room("replications", check_count("replications", replications))

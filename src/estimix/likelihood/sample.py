@@ -10,6 +10,7 @@ from scipy.linalg.lapack import dtrtri
 from estimix._core.likelihood import padded_columns, whiten
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
+from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.parallel.threads import thread_map
 
@@ -123,7 +124,9 @@ def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sa
     given = {part: [block.columns[at] for at in order[part]] for part, block in design.blocks.items()}
     names = {part: [block.names[at] for at in order[part]] for part, block in design.blocks.items()}
 
-    y, location, factor = whitener.with_response(given["location"], design.y, names["location"])
+    y, location, factor = whitener.with_response(
+        given["location"], design.y, names["location"], design.response
+    )
     origin, unit = factor[:-1, -1], float(factor[-1, -1])
     columns = {"location": location}
     factors = {"location": factor[:-1, :-1]}
@@ -155,12 +158,13 @@ class _Whitener:
         self.starts = range(0, rows, CHUNK_ROWS)
 
     def with_response(
-        self, columns: list[Floats], y: Floats, names: list[str]
+        self, columns: list[Floats], y: Floats, names: list[str], response: str
     ) -> tuple[Floats, Floats | None, Floats]:
         """The whitened response and columns, and the triangular factor of both."""
         constant = is_intercept(columns)
         out, factor = self._copy_and_factor([y] if constant else [*columns, y], columns if constant else [])
-        check_rank(factor, names, "the location model")
+        check_rank(factor, names, "the location model", columns)
+        check_magnitudes(response, math.hypot(*factor[:, -1].tolist()), names, _reach(factor[:-1, :-1]))
         if factor[-1, -1] == 0:
             factor[-1, -1] = EPSILON * np.abs(factor[:, -1]).max()  # an exact fit, which the caller refuses
         if constant:
@@ -174,7 +178,8 @@ class _Whitener:
         if is_intercept(columns):
             return None, np.ones((1, 1))
         out, factor = self._copy_and_factor(columns, [])
-        check_rank(factor, names, f"the {part} model")
+        check_rank(factor, names, f"the {part} model", columns)
+        check_magnitudes(part, 1.0, names, _reach(factor))
         self._whiten(out, factor)
         return out, factor
 
@@ -249,6 +254,10 @@ def _same_memory(columns: list[Floats], others: list[Floats]) -> bool:
     return len(columns) == len(others) and all(
         place(a) == place(b) for a, b in zip(columns[::-1], others[::-1], strict=True)
     )
+
+
+def _reach(factor: Floats) -> Floats:
+    return np.hypot.reduce(dtrtri(factor)[0], axis=1, initial=0.0)
 
 
 def _basis(factor: Floats, order: Ints, origin: Floats | None = None, unit: float = 1.0) -> Basis:

@@ -9,9 +9,6 @@ from estimix.aliases import Floats
 from estimix.parallel.threads import blas_threads
 
 EPSILON = float(np.finfo(np.float64).eps)
-# Variances are squares, so lengths need this much room on either side not to overflow or vanish.
-SMALLEST_LENGTH, LARGEST_LENGTH = 1e-130, 1e130
-_OUT_OF_RANGE = "for variances to be held in floating point. Rescale it."
 
 
 def quiet_blas(n_rows: int, n_columns: int) -> AbstractContextManager[None]:
@@ -48,15 +45,3 @@ def bandwidth_basis(R: Floats, matrix: Floats) -> Floats:
 def is_rounding_error(residual_length: float, terms: float) -> bool:
     """Whether residuals are only the rounding of the fit's terms, which have this summed length."""
     return residual_length <= 4 * EPSILON * terms
-
-
-def check_magnitudes(response: str, length: float, names: tuple[str, ...], reach: Floats) -> None:
-    """Refuses units in which variances cannot be held.
-
-    ``length`` is the response's, and ``reach`` holds the lengths of the rows of the inverted factor.
-    """
-    if not SMALLEST_LENGTH < length < LARGEST_LENGTH:
-        raise ValueError(f"The response {response!r} is too large or too small {_OUT_OF_RANGE}")
-    for name, each in zip(names, reach.tolist(), strict=True):
-        if not (SMALLEST_LENGTH < each < LARGEST_LENGTH and SMALLEST_LENGTH < each * length < LARGEST_LENGTH):
-            raise ValueError(f"The column {name!r} is too large or too small {_OUT_OF_RANGE}")

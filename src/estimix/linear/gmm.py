@@ -14,10 +14,12 @@ from estimix.linear.gmm_models import LinearGMM, NonlinearGMM, Options, weight_r
 from estimix.linear.moment_function import MomentFunction
 from estimix.linear.regression import require_spare_rows
 from estimix.optimize.parameters import parse_start
+from estimix.parallel.threads import heeding_threads
 
 KINDS = ("robust", "iid", "cluster", "HAC", "newey-west")
 
 
+@heeding_threads
 def gmm(
     formula: Any,
     data: Any = None,
@@ -33,6 +35,7 @@ def gmm(
     bandwidth: float | None = None,
     lags: int | None = None,
     prewhite: bool = True,
+    threads: int | None = None,
 ) -> GMMFit:
     """The generalised method of moments, for a linear model with instruments or for any moment function.
 
@@ -59,6 +62,8 @@ def gmm(
         Each row's relative weight, number of repeats, and cluster. ``cluster`` implies ``cov="cluster"``.
     bandwidth, lags, prewhite : optional
         As for `ols`.
+    threads : int, optional
+        The most threads that BLAS may use, in ``moments`` too.
 
     Returns
     -------

@@ -9,6 +9,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
+from estimix.design.magnitudes import SMALLEST_LENGTH
 from estimix.design.table import listed
 from estimix.linear import algebra, first_stage
 from estimix.linear.errors import Errors, sandwich
@@ -182,7 +183,7 @@ class NonlinearGMM(_GMM):
             is_exact = conditions.n_moments == len(found.point)
             return found._replace(j_stat=math.nan) if is_exact else found
         reach = algebra.lengths(found.frame, axis=1)
-        if not np.isfinite(covariance).all() or reach.min() < algebra.SMALLEST_LENGTH:
+        if not np.isfinite(covariance).all() or reach.min() < SMALLEST_LENGTH:
             return found._replace(
                 fault="The variances are out of floating-point range. Rescale the parameters."
             )

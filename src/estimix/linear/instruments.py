@@ -8,6 +8,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.design import Design
+from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
 from estimix.linear import algebra
@@ -37,16 +38,16 @@ class Factors:
         self.regressors = whole[:, [positions[j] for j in range(len(X.names))]]
 
         Q, self.R = np.linalg.qr(self.regressors)
-        check_rank(self.R, X.names, "the model")
+        check_rank(self.R, X.names, "the model", X.matrix.T)
         try:
-            check_rank(whole, Z.names, "the instruments")
+            check_rank(whole, Z.names, "the instruments", Z.matrix.T)
         except ValueError as error:
             raise ValueError(f"The weight matrix is singular. {error}") from None
         self.inverse, self.correlations = algebra.invert_upper(self.R), Q[:q]
         self.lengths, reach = algebra.lengths(self.R), algebra.lengths(self.inverse, axis=1)
-        algebra.check_magnitudes(design.response, float(algebra.lengths(self.response)), X.names, reach)
+        check_magnitudes(design.response, float(algebra.lengths(self.response)), X.names, reach)
         self.to_basis = algebra.invert_upper(self.instruments)
-        algebra.check_magnitudes(design.response, 1.0, Z.names, algebra.lengths(self.to_basis, axis=1))
+        check_magnitudes(design.response, 1.0, Z.names, algebra.lengths(self.to_basis, axis=1))
         self.weakest = float(np.linalg.svd(self.correlations, compute_uv=False)[-1])
         if self.weakest < max(1e-10, 100 * algebra.EPSILON * (self.lengths * reach).max()):
             names = [X.names[j] for j in self.endogenous]

@@ -7,6 +7,7 @@ import numpy as np
 from estimix._core.least_squares import precise_residuals, scale_by_leverage, solve_factor
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
+from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.linear import algebra
 from estimix.linear.errors import Errors, sandwich
@@ -33,10 +34,10 @@ class LeastSquares(DesignModel):
         X, p = block.matrix, len(block.names)
         weighting = Weighting.of(design.weights, design.freq_weights)
         augmented = triangular_factor([X, design.y], weighting.roots())
-        check_rank(augmented, block.names, "the model")
+        check_rank(augmented, block.names, "the model", X.T)
         inverse, estimates, reach, cancellation, terms = solve_factor(augmented)
         R, response = augmented[:p, :p], augmented[:, p].tolist()
-        algebra.check_magnitudes(design.response, math.hypot(*response), block.names, reach)
+        check_magnitudes(design.response, math.hypot(*response), block.names, reach)
 
         if cancellation > REFINE_FROM or terms > REFINE_FROM * response[p]:
             estimates, residuals = _refine(X, design.y, estimates, inverse, weighting)

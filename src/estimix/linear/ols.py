@@ -7,10 +7,12 @@ from estimix.linear.errors import choose_errors
 from estimix.linear.least_squares import LeastSquares
 from estimix.linear.ols_fit import OLSFit
 from estimix.linear.regression import require_spare_rows
+from estimix.parallel.threads import heeding_threads
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "newey-west")
 
 
+@heeding_threads
 def ols(
     formula: Any,
     data: Any,
@@ -22,6 +24,7 @@ def ols(
     bandwidth: float | None = None,
     lags: int | None = None,
     prewhite: bool = True,
+    threads: int | None = None,
 ) -> OLSFit:
     """Linear regression by least squares.
 
@@ -46,6 +49,8 @@ def ols(
         For ``cov="newey-west"``. By default they are chosen by Newey and West's rule.
     prewhite : bool
         Whether those two kinds first filter the scores by a first-order autoregression.
+    threads : int, optional
+        The most threads that BLAS may use. A model of under 500 columns uses one in any case.
 
     Returns
     -------

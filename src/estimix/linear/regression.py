@@ -10,6 +10,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
+from estimix.design.magnitudes import refusing_overflow
 from estimix.design.table import listed
 from estimix.linear.algebra import constant_column, quiet_blas
 from estimix.linear.errors import Errors
@@ -110,6 +111,7 @@ class LinearPrediction(RowValues):
         total = weighting.dot(y, y) if self._intercept() is None else weighting.squares_about_mean(y)
         return float(1 - self._solution.rss / total)
 
+    @refusing_overflow
     def predict(
         self, new: Any = None, *, interval: str | None = None, level: float = 0.95, weights: Any = None
     ) -> pd.Series | pd.DataFrame:
@@ -144,7 +146,8 @@ class LinearPrediction(RowValues):
         else:
             matrices, index = new_rows({"location": design.encoders["location"]}, new)
             X = matrices["location"]
-            mean = X @ self._estimates
+            with quiet_blas(*X.shape):
+                mean = X @ self._estimates
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
         multiple = critical_value(level, self._test_df())

@@ -14,12 +14,14 @@ from estimix.optimize.objective import one_number, within_domain
 from estimix.optimize.parameters import Bounds, default_names, numbers
 from estimix.optimize.result import GridResult
 from estimix.optimize.user_function import UserFunction
+from estimix.parallel.threads import heeding_threads
 
 MAX_GRID_POINTS = 50_000_000
 MAX_GRID_PARAMETERS = 30
 _BATCH = 16_384
 
 
+@heeding_threads
 def grid_search(
     fn: Callable[..., Any],
     grid: Any,
@@ -28,6 +30,7 @@ def grid_search(
     maximize: bool = False,
     vectorized: bool = False,
     hessian: bool = False,
+    threads: int | None = None,
 ) -> GridResult:
     """Evaluate a function at every combination of the given values, and find the best.
 
@@ -47,6 +50,8 @@ def grid_search(
         each point, so that ``a, b = params`` still works, and ``fn`` gives a value for each point.
     hessian : bool
         Also give the second derivatives of ``fn`` at the best point.
+    threads : int, optional
+        The most threads that BLAS may use in ``fn``.
 
     Returns
     -------

@@ -16,10 +16,12 @@ from estimix.optimize.objective import Scalar, guarded, one_number, rounding
 from estimix.optimize.parameters import is_named, parse_bounds, parse_start
 from estimix.optimize.result import OptimResult
 from estimix.optimize.user_function import UserFunction, checked_gradient
+from estimix.parallel.threads import heeding_threads
 
 MAX_STARTS = 100_000
 
 
+@heeding_threads
 def optim(
     fn: Callable[..., Any],
     start: Any,
@@ -32,6 +34,7 @@ def optim(
     hessian: bool = False,
     max_evaluations: int | None = None,
     seed: Seed = 0,
+    threads: int | None = None,
 ) -> OptimResult:
     """Find a local minimum or maximum of a function, and check that it is one.
 
@@ -60,6 +63,8 @@ def optim(
         The most calls of ``fn`` in the search from each start.
     seed : optional
         For "sann", the one method that is random.
+    threads : int, optional
+        The most threads that BLAS may use, in ``fn`` too.
 
     Returns
     -------

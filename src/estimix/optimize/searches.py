@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from estimix.aliases import Floats, Seed
+from estimix.arguments import random_generator
 from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
 from estimix.optimize.objective import EPS, Objective, rounding
@@ -299,7 +300,7 @@ def anneal(newton: Newton, seed: Seed) -> None:
         x0=np.clip(10 * (origin - low) / np.where(span > 0, span, 1), 0, 10),
         maxfun=10_000,
         no_local_search=True,
-        seed=np.random.default_rng(seed),
+        seed=random_generator(seed),
     )
 
 

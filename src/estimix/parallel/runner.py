@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimix.aliases import Seed
-from estimix.arguments import check_count, check_flag
+from estimix.arguments import check_count, check_flag, random_generator
 from estimix.parallel.batch import run_batch
 from estimix.parallel.local import Record, run_locally
 from estimix.parallel.progress import Progress
@@ -25,13 +25,7 @@ class Streams:
     """Independent random streams by number. A stream depends only on the seed and its number."""
 
     def __init__(self, seed: Seed) -> None:
-        try:
-            root = np.random.default_rng(seed)
-        except (TypeError, ValueError) as error:
-            raise type(error)(
-                f"seed must be None, an integer from 0 up, or a Generator, not {seed!r}."
-            ) from None
-        self.entropy = root.integers(2**32, size=4, dtype=np.uint32)
+        self.entropy = random_generator(seed).integers(2**32, size=4, dtype=np.uint32)
 
     def __call__(self, number: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=(number,)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import loky
 import scipy.linalg  # noqa: F401  SciPy has its own BLAS, which must be loaded before the libraries are listed
@@ -17,6 +17,7 @@ from estimix.arguments import check_count
 
 MAX_THREADS = 1024
 
+Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
@@ -145,3 +146,16 @@ def blas_threads(limit: int) -> Iterator[None]:
         yield
     finally:
         limits.remove(limit)
+
+
+def heeding_threads(estimator: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Applies the option ``threads`` of an estimator whose only threads are those of BLAS."""
+
+    @functools.wraps(estimator)
+    def limited(*args: Arguments.args, **options: Arguments.kwargs) -> Value:
+        if (threads := options.get("threads")) is None:
+            return estimator(*args, **options)
+        with blas_threads(check_count("threads", threads, maximum=MAX_THREADS)):
+            return estimator(*args, **options)
+
+    return limited
