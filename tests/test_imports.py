@@ -12,7 +12,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 # Lowest first. A part may import from itself and from the lines above its own.
 LAYERS = [
     ("aliases", "exceptions"),
-    ("_core", "arguments", "datasets"),
+    ("_core", "arguments", "datasets", "memory"),
     ("parallel", "report", "cpu"),
     ("optimize", "design"),
     ("results",),

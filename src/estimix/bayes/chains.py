@@ -11,7 +11,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_count, check_flag
-from estimix.bayes.memory import allocate
+from estimix.memory import allocate
 from estimix.optimize.parameters import is_named
 from estimix.parallel.progress import Progress
 from estimix.parallel.runner import Streams

@@ -15,7 +15,7 @@ from estimix.bayes.posterior import Posterior
 from estimix.optimize.objective import within_domain
 from estimix.optimize.parameters import Bounds, is_named, numbers, parse_bounds, parse_start
 from estimix.parallel.runner import Streams
-from estimix.parallel.threads import resolve_threads
+from estimix.parallel.threads import blas_threads, resolve_threads
 from estimix.report.summary import Table
 
 MAX_PARAMETERS = 200
@@ -103,7 +103,7 @@ def metropolis(
         return AdaptiveChain(density.at, point, limits, schedule.warmup, len(starts) == 1, rng)
 
     # Proposals stray outside the density's domain as a matter of course.
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), blas_threads(1):
         for point in starts:
             density.check_start(point)
         samples = reserve(len(names), schedule)

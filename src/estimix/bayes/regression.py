@@ -12,12 +12,12 @@ from estimix.aliases import Floats, Seed
 from estimix.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
-from estimix.bayes.memory import allocate, require
 from estimix.bayes.model import Regression
 from estimix.bayes.posterior import Posterior
 from estimix.design import new_rows
 from estimix.design.magnitudes import refusing_overflow
 from estimix.linear.regression import dropped_facts
+from estimix.memory import allocate, require
 from estimix.parallel.threads import blas_threads
 from estimix.results.regression import RowValues
 

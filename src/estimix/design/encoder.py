@@ -1,5 +1,6 @@
 """Builds for new rows the same columns that a fit was given."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,7 @@ import pandas as pd
 
 from .._core.columns import all_finite
 from ..aliases import Floats
+from ..memory import allocate
 from .feature import Feature
 from .formula import Atom
 from .matrix import Matrix, index_of, read_matrix, read_table
@@ -40,7 +42,10 @@ class FormulaEncoder(Encoder):
     def encode(self, table: Table) -> Floats:
         selection = Selection(table.rows.count)
         rows = FeatureRows(self.features, {name: table.column(name) for name in self.variables}, selection)
-        matrix = np.empty((table.rows.count, len(self.names)), order="F")
+        shape = len(self.names), table.rows.count
+        matrix = allocate(
+            shape, "The model's columns on the new rows", "Pass fewer at a time.", math.prod(shape)
+        ).T
         if selection.keep is not None:
             matrix.fill(np.nan)
         if selection.n_rows:

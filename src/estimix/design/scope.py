@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
-from .limits import check_width
+from .limits import check_expansion, check_width
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ def _bounded(basis: Callable[..., Any], size_option: str) -> Callable[..., Any]:
     def checked(x: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
         size = (args[0] if args else options.get(size_option)) or 1
         check_width("The basis", size)
+        check_expansion("The basis", np.size(x), size)
         # formulaic would scale rounding error up into a column that looks real.
         if size_option == "degree" and not _state and not options.get("raw") and size >= len(np.unique(x)):
             raise ValueError("The degree must be less than the number of distinct values.")

@@ -13,7 +13,7 @@ from .._core.columns import all_finite
 from ..aliases import Floats
 from .feature import Evaluated, Feature
 from .formula import Atom, Term
-from .limits import MAX_BUILT_VALUES, MAX_COLUMNS
+from .limits import MAX_BUILT_VALUES, MAX_COLUMNS, check_expansion
 
 # Atoms to multiply, each with whether it is reduced to contrasts. The empty product is the intercept.
 Product = tuple[tuple[Atom, bool], ...]
@@ -74,6 +74,8 @@ def column_names(products: Sequence[Product], features: Mapping[Atom, Feature], 
                 f"and {MAX_BUILT_VALUES:,} values in those made from factors and interactions."
             )
         names += [":".join(reversed(combination)) or "Intercept" for combination in _crossed(parts)]
+    if built:
+        check_expansion("The expansion of the factors and interactions", n_rows, built)
     return names
 
 

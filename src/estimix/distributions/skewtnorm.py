@@ -14,7 +14,7 @@ from estimix.distributions import fitting, moments, pointwise, sampling, tails
 
 PARAMETERS = ("df", "skew", "loc", "scale")
 FIXING_KEYWORDS = (("f0", "fdf", "fix_df"), ("f1", "fskew", "fix_skew"), ("floc",), ("fscale",))
-SMALLEST_DF = 1e-100  # the kernels square its reciprocal
+SMALLEST_DF = 1e-20  # much below this, the kernels overflow far out in the tails
 HARMLESS_PARAMETERS = (1.0, 0.0, 0.0, 1.0)
 
 

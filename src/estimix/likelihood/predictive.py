@@ -10,6 +10,7 @@ from estimix.arguments import check_count, check_level, random_generator
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.likelihood.conditional import Conditional, repeated
+from estimix.memory import allocate
 
 MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
 
@@ -175,7 +176,9 @@ class PredictiveDistribution:
             raise ValueError(
                 f"{argument}: {columns:,} for each of {rows:,} rows is past the limit of {MAX_VALUES:,}."
             )
-        return np.empty((columns, rows))
+        return allocate(
+            (columns, rows), f"{argument}: {columns:,} for each of {rows:,} rows", "Ask for fewer."
+        )
 
     def _index(self) -> pd.Index:
         return self._conditional.index.view()

@@ -19,6 +19,11 @@ def quiet_blas(n_rows: int, n_columns: int) -> AbstractContextManager[None]:
     return blas_threads(1) if n_rows * n_columns > 1000 and n_columns < 500 else nullcontext()
 
 
+def one_blas_thread(matrix: Floats) -> AbstractContextManager[None]:
+    """For the methods of a result, which have no ``threads`` option to say that more are welcome."""
+    return blas_threads(1) if matrix.size > 1000 else nullcontext()
+
+
 def invert_upper(R: Floats) -> Floats:
     return lapack.dtrtri(R)[0]
 

@@ -12,7 +12,7 @@ from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.table import listed
-from estimix.linear.algebra import constant_column, quiet_blas
+from estimix.linear.algebra import constant_column, one_blas_thread
 from estimix.linear.errors import Errors
 from estimix.linear.weighting import Weighting, resampled_clusters
 from estimix.results.intervals import critical_value, name_index
@@ -146,12 +146,12 @@ class LinearPrediction(RowValues):
         else:
             matrices, index = new_rows({"location": design.encoders["location"]}, new)
             X = matrices["location"]
-            with quiet_blas(*X.shape):
+            with one_blas_thread(X):
                 mean = X @ self._estimates
         if interval is None:
             return pd.Series(mean, index=index, name="mean", copy=False)
         multiple = critical_value(level, self._test_df())
-        with quiet_blas(*X.shape):
+        with one_blas_thread(X):
             variance = self._line_variance(X)
         if interval == "prediction":
             variance += self._solution.rss / self.df_resid / self._new_weights(weights, index, new is None)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
+from estimix.parallel.threads import blas_threads
 from estimix.report.summary import Summarized, Summary, Table
 from estimix.report.table import Sections
 from estimix.results import hypothesis, intervals
@@ -146,7 +147,8 @@ class Fit(Summarized):
             untested=[name in untested for name in self.names],
         )
         table = Table(self.names, columns, sections=self._sections())
-        return Summary(self._title(), self._facts(), [table], [*self._doubts(), *self._notes()])
+        with blas_threads(1):
+            return Summary(self._title(), self._facts(), [table], [*self._doubts(), *self._notes()])
 
     def wald_test(self, restrictions: Any, values: Any = None) -> HypothesisTest:
         """Test linear restrictions jointly: by F where the fit has t statistics, otherwise by chi-squared.
