@@ -22,7 +22,7 @@ from benchmarks.harness import Comparison, Figure, Timing, format_seconds, peak_
 
 ROWS, COLUMNS = (100, 10_000, 1_000_000), (2, 50)
 BUDGET = 0.01  # seconds of repeats for each side of a row
-SLOW = 0.2  # seconds: a longer call is timed once, and a peer's memory is then not traced
+SLOW = 0.4  # seconds: a longer call is timed once, and a peer's memory is then not traced
 RANKED = 1e-3  # seconds: a quicker call is mostly checks and labels, which a bare baseline lacks
 SLACK = 4  # beyond the growth that a job needs, for caches and logarithms
 MEGABYTE = 1e6
@@ -54,7 +54,7 @@ def clocked(work):
 def best_time(scene, expression, cell):
     """The best of the runs that fit the budget, and the first one's result."""
     best, result = clocked(scene.prepare(expression, cell))
-    for _ in range(0 if best > SLOW else min(30, math.ceil(BUDGET / best))):
+    for _ in range(0 if best > SLOW else min(30, math.ceil(BUDGET / best) + (best < SLOW / 10))):
         best = min(best, clocked(scene.prepare(expression, cell))[0])
     return best, result
 
@@ -66,7 +66,7 @@ def measure_ours(scene, call, cell):
     seconds, result = runs.pop()
     on_large_arrays = "n" in all_names(call.ours) and cell.n > ROWS[0] and call.growth and not is_plot(call)
     if seconds < SLOW or not on_large_arrays:
-        seconds = best_time(scene, call.ours, cell)[0]
+        seconds = min(seconds, best_time(scene, call.ours, cell)[0])
     scene.offer(call.ours, cell, result)
     return seconds, peak, result
 

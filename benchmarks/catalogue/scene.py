@@ -7,6 +7,8 @@ from itertools import chain
 from types import FunctionType
 from typing import NamedTuple
 
+import numpy as np
+
 import estimix as ex
 from benchmarks.catalogue.entry import VALUE_LIMITS
 from benchmarks.catalogue.values import TOOLS, VALUES
@@ -73,7 +75,10 @@ class Scene:
         values = {
             name: unused(self.value(VALUES[name], cell)) for name in names_in(expression) & VALUES.keys()
         }
-        code, scope = compiled(expression), TOOLS | cell._asdict() | values
+        code, scope = (
+            compiled(expression),
+            TOOLS | cell._asdict() | values | {"rng": np.random.default_rng(0)},
+        )
         return lambda: eval(code, scope)
 
     def value(self, expression, cell):
@@ -118,4 +123,4 @@ def _targets(scene, expression):
 
 def _is_known(node):
     """Whether an expression stands alone: it uses no argument of a lambda, nor a name assigned beside it."""
-    return names_in(ast.unparse(node)) <= {*TOOLS, *VALUES, *Cell._fields}
+    return names_in(ast.unparse(node)) <= {*TOOLS, *VALUES, *Cell._fields, "rng"}

@@ -67,7 +67,6 @@ TOOLS = {
     **{"gibbs": gibbs, "data": mixture_data, "MixtureRegressor": MixtureRegressor},
     "panels": python_jobs.panels,
     "data_files": sorted(Path(ex.datasets.__file__).parent.glob("*.csv")),
-    "rng": np.random.default_rng(0),
     "ONE": {"threads": 1, "progress": False, "seed": 0},
 }
 

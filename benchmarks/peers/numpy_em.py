@@ -67,7 +67,10 @@ class EM:
                     return Mixture(coefficients, proportions)  # a component has collapsed or emptied
                 if loglik - previous < tolerance * abs(loglik):
                     break
-                coefficients, terms = self.m_step(coefficients, terms, membership)
+                try:
+                    coefficients, terms = self.m_step(coefficients, terms, membership)
+                except np.linalg.LinAlgError:  # the derivatives overflowed on the way to a collapse
+                    return Mixture(coefficients, proportions)
                 proportions, previous = membership.mean(axis=1), loglik
         return Mixture(coefficients, proportions, loglik)
 

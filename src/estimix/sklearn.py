@@ -134,7 +134,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
     def distribution(self, X: Any) -> PredictiveDistribution:
         """The distribution of the response on each row: quantiles, density, membership and more."""
         check_is_fitted(self)
-        parts = self._parts(validate_data(self, X, dtype=np.float64, reset=False))
+        parts = self._matrices(validate_data(self, X, dtype=np.float64, reset=False))
         if self.result_ is None:
             raise ValueError(self.message_)
         return self.result_.distribution(parts.pop("location"), **parts)
@@ -188,10 +188,17 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         )
 
     def _parts(self, X: Floats) -> dict[str, pd.DataFrame]:
-        """The location's matrix, and those of the other parts that are more than an intercept."""
-        names, ones = self._names(), np.ones(len(X))
+        names = self._names()
         return {
-            part: pd.DataFrame({names[at]: X[:, at - 1] if at else ones for at in kept}, copy=False)
+            part: pd.DataFrame(matrix, columns=[names[at] for at in self._columns[part]], copy=False)
+            for part, matrix in self._matrices(X).items()
+        }
+
+    def _matrices(self, X: Floats) -> dict[str, Floats]:
+        """The location's matrix, and those of the other parts that are more than an intercept."""
+        whole = np.concatenate([np.ones((len(X), 1)), X], axis=1)
+        return {
+            part: whole if len(kept) == whole.shape[1] and kept == sorted(kept) else whole[:, kept]
             for part, kept in self._columns.items()
             if part == "location" or kept != [0]
         }

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
 from estimix.design import Design
@@ -34,12 +32,8 @@ class Cases:
 
     @classmethod
     def of_design(cls, design: Design, weights: Floats | None) -> "Cases":
-        # From the columns, since a block's whole matrix would be a second copy of the data.
         def read(which: Any) -> Rows:
-            return {
-                name: np.array([column[which] for column in block.columns]).T
-                for name, block in design.blocks.items()
-            }
+            return {name: block.part(which) for name, block in design.blocks.items()}
 
         return cls(design.n_rows, read, weights)
 

@@ -34,6 +34,12 @@ class Block:
             self._matrix = np.array(self.columns).T
         return self._matrix
 
+    def part(self, rows: slice | Ints) -> Floats:
+        """Some rows of `matrix`, without making the whole of it, which would be a second copy of the data."""
+        if self._matrix is not None:
+            return self._matrix[rows]
+        return np.array([column[rows] for column in self.columns]).T
+
     def take(self, rows: Ints) -> "Block":
         if self._columns is None:
             return Block(self.encoder, _take_rows(self.matrix, rows))

@@ -34,7 +34,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     @property
     def r2_adjusted(self) -> float:
         """R-squared, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * (self.nobs - (self._intercept() is not None)) / self.df_resid
+        return 1 - (1 - self.r2) * (self.nobs - (self._intercept is not None)) / self.df_resid
 
     def f_test(self) -> HypothesisTest:
         """The F test that every coefficient but the intercept is zero, under the fit's covariance.
@@ -44,7 +44,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         HypothesisTest
             With ``statistic``, ``df``, ``df_resid`` and ``pvalue``.
         """
-        R, intercept = self._solution.R, self._intercept()
+        R, intercept = self._solution.R, self._intercept
         slopes = np.eye(len(R)) if intercept is None else linalg.qr(R[:, [intercept]])[0][:, 1:]
         count = slopes.shape[1]
         if count == 0:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,7 +109,7 @@ class LinearPrediction(RowValues):
     def r2(self) -> float:
         """The share of the response's variation that is explained: about zero, if no column is constant."""
         y, weighting = self.model.design.y, self._solution.weighting
-        total = weighting.dot(y, y) if self._intercept() is None else weighting.squares_about_mean(y)
+        total = weighting.dot(y, y) if self._intercept is None else weighting.squares_about_mean(y)
         return float(1 - self._solution.rss / total)
 
     @refusing_overflow
@@ -182,9 +183,9 @@ class LinearPrediction(RowValues):
             )
         return values / weighting.unit
 
+    @cached_property
     def _intercept(self) -> int | None:
-        block = self.model.design.blocks["location"]
-        return 0 if block.columns[0].strides == (0,) else constant_column(block.matrix)
+        return constant_column(self.model.design.blocks["location"].matrix)
 
     def _fitted(self) -> Floats:
         return self.model.design.y - self._solution.residuals
