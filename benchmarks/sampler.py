@@ -27,7 +27,8 @@ PRIOR = ex.Prior(
     concentration=4,
 )
 SCHEDULE = {"warmup": 500, "draws": 1000}
-SIZES = [(1_500, 1, 4), (100, 1, 4), (50_000, 1, 1), (1_500, 2, 4)]  # rows, components, chains
+SIZES = [(1_500, 1, 4, 3), (100, 1, 4, 5), (50_000, 1, 1, 1), (1_500, 2, 4, 3)]  # rows, k, chains, seeds
+ONE_CALL = 1e-9  # a budget in seconds
 FAMILY = "skew-t-normal"
 
 
@@ -42,35 +43,41 @@ def truth(k):
     }
 
 
-def per_effective_draw(timing, reference):
-    """The answer is each posterior mean, in posterior standard deviations of the ``reference`` draws."""
-    draws = timing.answer
-    means = [draws[name].mean() / values.std() for name, values in reference.items()]
-    return Timing(timing.seconds / ex.diagnostics.ess_bulk(draws).min(), means)
+def per_effective_draw(sample, chains, seeds):
+    """The median over seeds, since one run of a peer can stick. The answer is that run's draws."""
+    runs = [timed(partial(sample, seed, chains), budget=ONE_CALL) for seed in range(seeds)]
+    costs = [Timing(run.seconds / ex.diagnostics.ess_bulk(run.answer).min(), run.answer) for run in runs]
+    return sorted(costs, key=lambda cost: cost.seconds)[seeds // 2]
 
 
-def compare(n, k, chains):
+def standardised(timing, reference):
+    """With each posterior mean as the answer, in posterior standard deviations of ``reference``."""
+    means = [timing.answer[name].mean() / values.std() for name, values in reference.answer.items()]
+    return Timing(timing.seconds, means)
+
+
+def compare(n, k, chains, seeds):
     y, X, H = simulate(n, k)
-    options = {"scale": H, "family": FAMILY, "k": k, "prior": PRIOR, "chains": chains, **SCHEDULE}
-    sample = partial(ex.gibbs, y, X, **options, seed=0, threads=1, progress=False)
-    ours = timed(partial(sample, check=False), lambda posterior: posterior.draws)
-    model = make_model(y, X, H, PRIOR, family=FAMILY, k=k)
-    samplers = {"NumPyro": compile_nuts(model, truth(k), **SCHEDULE)}
+    options = {"scale": H, "family": FAMILY, "k": k, "prior": PRIOR, "threads": 1, "progress": False}
+    sample = partial(ex.gibbs, y, X, **options, **SCHEDULE)
+    samplers = {"NumPyro": compile_nuts(make_model(y, X, H, PRIOR, family=FAMILY, k=k), truth(k), **SCHEDULE)}
     if find_spec("nutpie") and find_spec("pymc"):
         from benchmarks.peers.nutpie_mixture import compile_nutpie
 
         samplers["nutpie"] = compile_nutpie(y, X, H, PRIOR, truth(k), **SCHEDULE)
+    checked = timed(partial(sample, chains=chains, seed=0), lambda posterior: posterior.converged)
+    ours = per_effective_draw(
+        lambda seed, count: sample(chains=count, seed=seed, check=False).draws, chains, seeds
+    )
+    own = standardised(ours, ours)
     peers = {
-        name: per_effective_draw(timed(partial(sampler, 0, chains)), ours.answer)
-        for name, sampler in samplers.items()
+        name: standardised(per_effective_draw(peer, chains, seeds), ours) for name, peer in samplers.items()
     }
-    own = per_effective_draw(ours, ours.answer)
     rates = f"{1 / own.seconds:,.0f} a second, against " + "; ".join(
         f"{1 / peer.seconds:,.0f}" for peer in peers.values()
     )
     work = f"an effective draw, n = {n:,}, k = {k}"
     yield Comparison(work, own, peers, goal=10, rtol=0, atol=0.4 / np.sqrt(chains), note=rates)
-    checked = timed(sample, lambda posterior: posterior.converged)
     failure = "" if checked.answer else "NOT CONVERGED"
     yield Figure("the whole call, with its diagnostics", format_seconds(checked.seconds), failure=failure)
 
