@@ -79,7 +79,8 @@ def compare_posteriors(athletes, folder):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Estimated shape parameter of Pareto")
         table = az.compare({label: each.to_arviz(predictive=False) for label, each in posteriors.items()})
-    print(table[["elpd_loo", "se", "p_loo", "elpd_diff", "dse", "warning"]].round(1))
+    table = table.rename(columns={"elpd": "elpd_loo", "p": "p_loo", "diag_elpd": "warning"})  # from ArviZ 1
+    print(table[["elpd_loo", "se", "p_loo", "elpd_diff", "dse", "warning"]].round(1).to_string())
 
 
 def main(folder):

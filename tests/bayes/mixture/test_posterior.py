@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import estimix as ex
+from tests.bayes.loo import leave_one_out
 
 NEW = pd.DataFrame({"x": [-1.0, 0.2, 1.0]}, index=list("abc"))
 MODELS = {
@@ -105,9 +106,9 @@ def test_pickles(posterior):
 
 def test_arviz_prefers_the_true_model_and_plots_are_drawn():
     one, two = (ex.gibbs("y ~ x", DATA, k=k, family="t", df=10, draws=500, seed=0) for k in (1, 2))
-    first, second = (arviz.loo(each.to_arviz(predictive=False)) for each in (one, two))
-    assert second.elpd_loo > first.elpd_loo + 50
-    assert 3 < second.p_loo < 10
+    (first, _), (second, parameters) = (leave_one_out(each.to_arviz(predictive=False)) for each in (one, two))
+    assert second > first + 50
+    assert 3 < parameters < 10
     assert list(arviz.summary(two.to_arviz()).index) == list(two.names)
     assert [panel.get_title() for panel in two.plot_posterior().axes] == list(two.names)
     assert len(two.plot_predictive(replicates=5, seed=0).axes[0].lines) == 6
