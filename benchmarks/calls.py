@@ -2,10 +2,12 @@
 
 ``--only PATTERN`` times the rows whose label matches, such as ``"mix.predict.*n = 10,000"``. A call is run
 once for each size and route that it depends on. The rows are followed by the cells left out, the ten worst
-ratios, and the calls that grow too fast or take too much memory.
+ratios among calls that take a millisecond, and the calls that grow too fast or take too much memory.
+The whole run needs about 8 GB.
 """
 
 import math
+import os
 import re
 import time
 import warnings
@@ -45,24 +47,31 @@ def label(call, cell):
     return ", ".join([f"`{call.ours}`", *(text for axis, text in axes.items() if axis in used)])
 
 
-def clocked(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
+def clocked(scene, expression, cell):
+    """One run's time and result. A run spent mostly waiting for fresh pages of memory is redone."""
+    for _ in range(2):
+        work, result = scene.prepare(expression, cell), None
+        system, start = os.times().system, time.perf_counter()
+        result = work()
+        seconds = time.perf_counter() - start
+        if os.times().system - system < 0.02 + seconds / 2:
+            break
+    return seconds, result
 
 
 def best_time(scene, expression, cell):
     """The best of the runs that fit the budget, and the first one's result."""
-    best, result = clocked(scene.prepare(expression, cell))
+    best, result = clocked(scene, expression, cell)
     for _ in range(0 if best > SLOW else min(30, math.ceil(BUDGET / best) + (best < SLOW / 10))):
-        best = min(best, clocked(scene.prepare(expression, cell))[0])
+        best = min(best, clocked(scene, expression, cell)[0])
     return best, result
 
 
 def measure_ours(scene, call, cell):
     """Time, peak memory and result. Slow work on large arrays runs once, traced, which can only slow it."""
-    runs, work = [], scene.prepare(call.ours, cell)
-    peak = peak_bytes(lambda: runs.append(clocked(work)))
+    runs = []
+    scene.prepare(call.ours, cell)  # so that making its values is not traced
+    peak = peak_bytes(lambda: runs.append(clocked(scene, call.ours, cell)))
     seconds, result = runs.pop()
     on_large_arrays = "n" in all_names(call.ours) and cell.n > ROWS[0] and call.growth and not is_plot(call)
     if seconds < SLOW or not on_large_arrays:
