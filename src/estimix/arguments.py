@@ -3,6 +3,7 @@
 import difflib
 import operator
 from collections.abc import Collection, Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,10 @@ def random_generator(seed: Seed) -> np.random.Generator:
         raise type(error)(f"seed must be None, an integer from 0 up, or a Generator, not {seed!r}.") from None
 
 
-def check_level(level: float) -> float:
-    """A confidence level strictly between 0 and 1."""
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+def check_level(level: Any, name: str = "level") -> float:
+    """A confidence level, or another share, strictly between 0 and 1."""
+    if not isinstance(level, float | Real):
+        raise TypeError(f"{name} must be a number between 0 and 1, not {level!r:.80}.")
+    if not 0 < float(level) < 1:
+        raise ValueError(f"{name} must lie between 0 and 1, not {level!r}. A percentage is written as 0.95.")
     return float(level)

@@ -50,7 +50,7 @@ class AdaptiveChain:
         free = _free(start, bounds, from_lower, from_upper)
         if not self.walker.move_to(free):
             raise ValueError(f"start {start} is at the very edge of the density's support. Move it inside.")
-        widths = np.where(from_lower | from_upper | (free == 0), 0.5, 0.1 * np.abs(free))
+        widths = np.where(from_lower | from_upper | (np.abs(free) < 1e-150), 0.5, 0.1 * np.abs(free))
         self._set_frame(free, np.diag(widths))
         self.windows = _windows(warmup, len(start))
         self.window_count = self.age = self.jumps = 0

@@ -33,6 +33,7 @@ __all__ = [
 ]
 
 MIN_RHAT_DRAWS = 4  # each half of a chain needs a variance
+LARGEST_DRAW = 1e290
 MIN_WINDOW = 4  # draws from which a spectrum can be estimated
 
 
@@ -182,7 +183,7 @@ def autocorr(draws: Any, max_lag: int | None = None) -> Any:
         raise ValueError(f"max_lag is {max_lag}, but chains of {length} draws reach only lag {length - 1}.")
 
     def average(values: Floats) -> Floats:
-        correlations = array_stats.autocorr(mixing.standardize(values)[0])[..., :lags]
+        correlations = array_stats.autocorr(_standardize_chains(values))[..., :lags]
         correlations[mixing.stuck_chains(values)] = 1
         return correlations.mean(axis=1)
 
@@ -206,8 +207,7 @@ def hpd(draws: Any, prob: float = 0.95, *, by_chain: bool = False) -> Any:
     array or DataFrame
         [Chains x] [parameters x] lower and upper limits.
     """
-    if not 0 < prob < 1:
-        raise ValueError(f"prob must lie between 0 and 1, such as 0.95, not {prob!r}.")
+    prob = check_level(prob, "prob")
     given = _Draws(draws, "hpd", 2)
     values = given.values
     if not check_flag("by_chain", by_chain):
@@ -239,15 +239,15 @@ def geweke(draws: Any, first: float = 0.1, last: float = 0.5) -> Any:
     array or DataFrame
         Chains [x parameters]. About standard normal for a stationary chain, and NaN for a stuck one.
     """
-    if not (first > 0 and last > 0 and first + last <= 1):
-        raise ValueError(f"first and last must be positive, with a sum of 1 at most, not {first} and {last}.")
-    given = _Draws(draws, "geweke", math.ceil((MIN_WINDOW - 1) / min(first, last)))
+    if check_level(first, "first") + check_level(last, "last") > 1:
+        raise ValueError(f"first and last must have a sum of 1 at most, not {first} and {last}.")
+    given = _Draws(draws, "geweke", math.ceil((MIN_WINDOW - 1) / max(min(first, last), 1e-18)))
     length = given.values.shape[2]
     head, tail = math.ceil(1 + first * (length - 1)), math.floor(length - last * (length - 1)) - 1
 
     def scores(values: Floats) -> Floats:
-        standard = mixing.standardize(values)[0]
-        start, end = standard[..., :head], standard[..., tail:]
+        standard = _standardize_chains(np.concatenate([values[..., :head], values[..., tail:]], axis=2))
+        start, end = standard[..., :head], standard[..., head:]
         variance = _variance_of_mean(start) + _variance_of_mean(end)
         with np.errstate(invalid="ignore", divide="ignore"):
             z = (start.mean(axis=2) - end.mean(axis=2)) / np.sqrt(variance)
@@ -272,6 +272,9 @@ class _Draws:
             array = np.moveaxis(np.stack(parts), 0, -1)
         if not 1 <= array.ndim <= 3 or array.size == 0:
             raise ValueError(f"draws must be chains x draws [x parameters], not of shape {array.shape}.")
+        is_moderate = array.min() > -LARGEST_DRAW and array.max() < LARGEST_DRAW
+        if not is_moderate and np.abs(array).max(where=np.isfinite(array), initial=0) >= LARGEST_DRAW:
+            raise ValueError(f"draws holds a value beyond {LARGEST_DRAW:g}, where sums overflow. Rescale it.")
         self.single = array.ndim < 3
         self.values = np.atleast_2d(array)[None] if self.single else np.moveaxis(array, 2, 0)
         _, chains, length = self.values.shape
@@ -302,6 +305,11 @@ class _Draws:
 def _floats(draws: Any) -> Floats:
     """Nothing here writes to the draws, so a plain array needs no copy."""
     return draws if type(draws) is np.ndarray and draws.dtype == np.float64 else numbers("draws", draws)
+
+
+def _standardize_chains(values: Floats) -> Floats:
+    """Each chain in its own unit, so that one that has run away does not round the others to constants."""
+    return mixing.standardize(values.reshape(-1, 1, values.shape[2]))[0].reshape(values.shape)
 
 
 def _scale_reduction(means: Floats, variances: Floats, n: int, level: float) -> Floats:

@@ -243,7 +243,8 @@ class Posterior(Fit):
         step = max(1, BATCH_VALUES // size)
         for first in range(0, count, step):
             centred = self._pooled[:, first : first + step] - self._estimates[:, None]
-            total += centred @ centred.T
+            with np.errstate(over="ignore"):  # a variance past the largest float is infinite; se is not
+                total += centred @ centred.T
         return total / (count - 1 or np.nan)
 
     def _limits(self, level: float) -> Floats:

@@ -7,6 +7,7 @@ from scipy import linalg
 
 from .._core import qr
 from ..aliases import Floats
+from .magnitudes import SMALLEST_LENGTH, out_of_range
 from .table import listed
 
 # Rounding leaves an exactly dependent column about 1e-16 of the terms that cancel in it. NIST's Filip
@@ -39,6 +40,8 @@ def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Flo
     name = names[column]
     if not R[:, column].any():
         raise ValueError(f"The columns of {what} are collinear: {name!r} is zero in every row that is used.")
+    if np.abs(R[:, column]).max() < SMALLEST_LENGTH:  # the factor has lost what is left of it to underflow
+        raise out_of_range(f"The column {name!r}")
     raise ValueError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
 
 

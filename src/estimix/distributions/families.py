@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from estimix.arguments import check_choice
 
+SMALLEST_DF = 1e-20  # much below this, the kernels overflow far out in the tails
+
 
 class Family(NamedTuple):
     """Which of skew and df a family lets differ from 0 and infinity."""

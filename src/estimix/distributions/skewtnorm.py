@@ -11,10 +11,10 @@ from scipy.stats._distn_infrastructure import _ShapeInfo, rv_continuous_frozen
 
 from estimix.aliases import Floats
 from estimix.distributions import fitting, moments, pointwise, sampling, tails
+from estimix.distributions.families import SMALLEST_DF
 
 PARAMETERS = ("df", "skew", "loc", "scale")
 FIXING_KEYWORDS = (("f0", "fdf", "fix_df"), ("f1", "fskew", "fix_skew"), ("floc",), ("fscale",))
-SMALLEST_DF = 1e-20  # much below this, the kernels overflow far out in the tails
 HARMLESS_PARAMETERS = (1.0, 0.0, 0.0, 1.0)
 
 

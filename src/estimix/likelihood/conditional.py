@@ -67,7 +67,15 @@ class Conditional:
                 sigma = self.sigma[:, rows]
                 squares = spreads * sigma**2 + (self.location[:, rows] + offsets * sigma - out[rows]) ** 2
                 out[rows] = np.einsum("jn,jn->n", self.proportions[:, rows], squares)
+        self.require_defined(out, "variance")
         return out
+
+    def require_defined(self, values: Floats, what: str, y: Floats | float = 0.0) -> None:
+        """Refuses a NaN that overflow has made, as it would pass for a row with a missing value."""
+        undefined = np.isnan(values)
+        if undefined.any() and (undefined := undefined & ~np.isnan(self.location[0]) & ~np.isnan(y)).any():
+            row = self.index[undefined.argmax()]
+            raise ValueError(f"Row {row} is so far from the fitted data that its {what} overflows.")
 
     def log_joint(self, y: Floats, rows: slice = slice(None)) -> Floats:
         """The log of each component's proportion times its density, k x n."""
@@ -95,6 +103,7 @@ class Conditional:
         with np.errstate(invalid="ignore"):
             for rows in self.chunks():
                 out[:, rows] = softmax(self.log_joint(y, rows), axis=0)
+        self.require_defined(out[0], "membership", y)
         return out
 
     def log_tails(self, y: Floats) -> tuple[Floats, Floats]:

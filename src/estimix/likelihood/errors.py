@@ -9,12 +9,13 @@ from scipy.linalg.lapack import dpotrf, dpotri
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.likelihood.layout import TAIL
-from estimix.likelihood.parameters import softmax
+from estimix.likelihood.parameters import softmax, table_jacobian, user_table
 from estimix.likelihood.surface import Surface
-from estimix.results.covariance import cluster_sums, meat
+from estimix.results.covariance import cluster_sums, meat, zero_by_construction
 
 KINDS = ("hessian", "opg", "sandwich", "cluster")
 CHUNK_ROWS = 16_384
+ROUNDING = 1e-12  # of a sandwich, relative to the inverse information
 
 
 def covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
@@ -59,6 +60,22 @@ def theta_covariance(
         return spread @ _inverse(middle) @ spread.T
     bread = spread @ _inverse(information)
     return bread @ middle @ bread.T
+
+
+def singularity(kind: str, covariance: Floats) -> str:
+    """Why a maximum has no standard errors, or '' if it has them."""
+    if kind != "opg" or not np.isnan(covariance).all():
+        return ""
+    return 'The outer product of the scores is singular, so there are no standard errors. Try cov="hessian".'
+
+
+def vanishing_errors(surface: Surface, theta: Floats, sandwich: Floats, plain: Floats) -> str:
+    """A caution if errors from the ``sandwich`` are mere rounding beside the information's, or ''."""
+    layout, sample = surface.layout, surface.sample
+    jacobian = table_jacobian(user_table(theta, layout, sample), layout, sample)[layout.positions]
+    with np.errstate(over="ignore", invalid="ignore"):
+        robust, classical = (((jacobian @ each) * jacobian).sum(axis=1) for each in (sandwich, plain))
+    return zero_by_construction(layout.names, robust < ROUNDING * classical)
 
 
 def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spread: Floats) -> Floats:

@@ -13,7 +13,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_count, suggestion
-from estimix.distributions.families import Family, find_family
+from estimix.distributions.families import SMALLEST_DF, Family, find_family
 
 MAX_COMPONENTS = 50
 MAX_PARAMETERS = 1_000
@@ -182,6 +182,8 @@ def _check_df(df: Any, family: Family, k: int) -> float | str:
         return df if k > 1 else "shared"
     if not df > 0:
         raise ValueError(f"df must be positive, not {df!r}.")
+    if df < SMALLEST_DF:
+        raise ValueError(f"df must be at least {SMALLEST_DF:g}, not {df!r}.")
     return float(df)
 
 

@@ -62,11 +62,6 @@ class MixtureModel:
         """The best maximum with its covariance and verdict, and its components in descending proportion."""
         sample, layout, winner = self.sample, self.layout, found.maxima[0]
         best, offset = winner.ascent, sample.loglik_offset
-        covariance = np.full((best.theta.size,) * 2, np.nan)
-        if winner.usable:
-            covariance = errors.theta_covariance(
-                surface, best.theta, best.information, self.cov, self.cluster, self.freq_weights
-            )
         # The last step is too small to change the objective, but it does shift its two parts.
         loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
         logits = best.theta[:, layout.span["gate"].start]
@@ -76,23 +71,46 @@ class MixtureModel:
         theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
         component, entry = divmod(best.culprit, layout.width)
         culprit = order.tolist().index(component) * layout.width + entry
-        twins = coincidence(theta, layout, sample) if best.outcome == Outcome.CONVERGED else ""
+        covariance, doubt = np.full((theta.size,) * 2, np.nan), ""
+        if winner.usable:
+            covariance, doubt = self._covariance(surface, best.theta, best.information, matrix)
+        fault = ""
+        if best.outcome == Outcome.CONVERGED:
+            fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
+        verdict = fault or describe(found, theta, culprit, layout, self.penalised)
         return Solution(
             theta=theta,
-            covariance=matrix @ covariance @ matrix.T,
+            covariance=covariance,
             proportions=shares[order],
             loglik=loglik + offset,
             objective=best.value + offset,
             history=best.history + offset,
             em_steps=best.em_steps,
-            converged=best.outcome == Outcome.CONVERGED and not twins,
-            message=twins or describe(found, theta, culprit, layout, self.penalised),
-            cautions=cautions(found, layout, self.penalised),
+            converged=best.outcome == Outcome.CONVERGED and not fault,
+            message=f"{verdict} {doubt}".rstrip(),
+            cautions=cautions(found, layout, self.penalised) + (doubt,) * bool(doubt),
             n_starts=found.tried,
             starts_reached=len(winner.starts) if winner.usable else 0,
             starts_collapsed=found.collapsed,
             rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.maxima[1:10]),
         )
+
+    def _covariance(
+        self, surface: Surface, theta: Floats, information: Floats, renumber: Floats
+    ) -> tuple[Floats, str]:
+        """The covariance of the renumbered theta, and a caution about it or ''."""
+
+        def of_kind(kind: str) -> Floats:
+            own = errors.theta_covariance(surface, theta, information, kind, self.cluster, self.freq_weights)
+            return renumber @ own @ renumber.T
+
+        covariance = of_kind(self.cov)
+        if self.cov not in ("sandwich", "cluster"):
+            return covariance, ""
+        plain, renumbered = of_kind("hessian"), (renumber @ theta.ravel()).reshape(theta.shape)
+        doubt = errors.vanishing_errors(surface, renumbered, covariance, plain)
+        # Rounding leaves a variance that vanishes as often below zero as above it.
+        return covariance + errors.ROUNDING * plain if doubt else covariance, doubt
 
     def on_rows(self, rows: Ints) -> "MixtureModel":
         """The same model on these rows, each counted once for each time that it appears."""

@@ -99,6 +99,7 @@ class MixturePrediction:
             return pd.Series(mean, conditional.index, name="mean", copy=False)
         if interval == "confidence":
             reach = multiple * self._mean_errors(conditional, matrices)
+            conditional.require_defined(reach, "interval")
             limits = mean - reach, mean + reach
         else:
             limits = conditional.quantile((1 - level) / 2), conditional.quantile((1 + level) / 2)

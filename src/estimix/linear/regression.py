@@ -12,10 +12,10 @@ from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
 from estimix.design import Design, new_rows
 from estimix.design.magnitudes import refusing_overflow
-from estimix.design.table import listed
 from estimix.linear.algebra import constant_column, one_blas_thread
 from estimix.linear.errors import Errors
 from estimix.linear.weighting import Weighting, resampled_clusters
+from estimix.results.covariance import zero_by_construction
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.regression import RowValues
 
@@ -57,13 +57,7 @@ def require_spare_rows(design: Design) -> None:
 def vanishing_errors(names: Sequence[str], covariance: Floats, inverse: Floats, variance: float) -> str:
     """A caution if robust errors are mere rounding beside the classical ones, or ''."""
     is_zero = covariance.diagonal() < 1e-14 * variance * np.sum(inverse**2, axis=1)
-    if not is_zero.any():
-        return ""
-    blamed = listed(np.array(names)[is_zero].tolist())
-    return (
-        f"The errors of {blamed} are zero by construction and mean nothing: "
-        "the model fits exactly the sums of the clusters, or the rows, that they depend on."
-    )
+    return zero_by_construction(names, is_zero)
 
 
 def dropped_facts(design: Design) -> list[tuple[str, Any]]:

@@ -5,11 +5,13 @@ Every function returns a sum over rows, not a mean, so the covariance of an esti
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats, Ints
+from estimix.design.table import listed
 
 SERIAL_KINDS = ("HAC", "newey-west")
 MAX_REPEATED_CELLS = 500_000_000
@@ -41,6 +43,17 @@ def meat(
     if freq_weights is not None:
         scores = scores * np.sqrt(freq_weights)[:, None]
     return scores.T @ scores
+
+
+def zero_by_construction(names: Sequence[str], is_zero: np.ndarray) -> str:
+    """A caution about the parameters whose robust errors vanish, or '' if there are none."""
+    if not is_zero.any():
+        return ""
+    blamed = listed(np.array(names)[is_zero].tolist())
+    return (
+        f"The errors of {blamed} are zero by construction and mean nothing: "
+        "the model fits exactly the sums of the clusters, or the rows, that they depend on."
+    )
 
 
 def count_clusters(cluster: Ints, freq_weights: Floats | None = None) -> int:

@@ -132,7 +132,8 @@ class ProfileSearch:
             root = self._root(known[t])
             return cutoff if math.isnan(root) else root - cutoff
 
-        t = optimize.brentq(excess, inside[0], outside[0], xtol=1e-7 * (outside[0] - inside[0]), disp=False)
+        tolerance = max(1e-7 * (outside[0] - inside[0]), math.ulp(0))
+        t = optimize.brentq(excess, inside[0], outside[0], xtol=tolerance, disp=False)
         if abs(excess(t)) > 0.01:
             return Limit(value_at(t), "jump", False)
         self.points.append(known[t])

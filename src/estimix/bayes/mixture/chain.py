@@ -181,6 +181,7 @@ def _pooled_steps(movers: Sequence[Mover]) -> Floats:
 def _memory(space: Space, points: Floats, values: Floats, batch: int) -> float:
     """Records for each effective draw of the slowest coordinate, from the variance of batch means."""
     series = np.concatenate([space.unlabelled(points), values[..., None]], axis=2)
+    series /= np.maximum(np.abs(series).max(axis=(0, 1)), 1e100) / 1e100  # so that no square overflows
     _, length, size = series.shape
     batch = max(1, min(max(batch, 4), length // 2))
     means = series[:, length % batch :].reshape(-1, batch, size).mean(axis=1)

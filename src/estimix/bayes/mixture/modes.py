@@ -77,7 +77,7 @@ class _Found:
 
     def heaviest(self) -> list[Mode]:
         modes = sorted(self.modes, key=lambda mode: -mode.log_mass)[:MOST_MODES]
-        return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_MASS]
+        return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE_MASS]
 
     def climb_from(self, point: Floats, steps: int = MOST_STEPS) -> None:
         """Newton's method, with the signs of the curvatures ignored. It gives up on nearing a known mode."""
