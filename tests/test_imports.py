@@ -11,7 +11,7 @@ import estimix as ex
 PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 # Lowest first. A part may import from itself and from the lines above its own.
 LAYERS = [
-    ("aliases", "exceptions"),
+    ("aliases", "caching", "exceptions"),
     ("_core", "arguments", "datasets", "memory"),
     ("parallel", "report", "cpu"),
     ("optimize", "design"),

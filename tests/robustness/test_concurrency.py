@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,6 +13,7 @@ from numpy.testing import assert_equal
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import estimix as ex
+from estimix.caching import cached_property
 from tests.robustness.estimators import FUNCTIONS, REGRESSIONS, line
 
 pytestmark = pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")  # the chains are short
@@ -75,6 +77,15 @@ def test_a_forked_process_gives_the_serial_answers(serial):
         assert_equal(pool.map_async(run, JOBS).get(timeout=300), serial)
 
 
+def test_one_threads_cached_value_does_not_hold_up_anothers():
+    class Meeting:
+        both = threading.Barrier(2, timeout=60)
+        place = cached_property(lambda self: self.both.wait())
+
+    with ThreadPoolExecutor(2) as pool:
+        assert set(pool.map(lambda each: each.place, [Meeting(), Meeting()])) == {0, 1}
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_one_thread_holds_blas_inside_the_users_function(name):
     seen = set()
@@ -87,4 +98,4 @@ def test_one_thread_holds_blas_inside_the_users_function(name):
 
     with threadpool_limits(2):
         FUNCTIONS[name](Watched(line()), threads=1)
-    assert seen <= {1}
+    assert seen == {1} or not blas_counts()  # Apple's Accelerate has no setting

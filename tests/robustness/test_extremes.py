@@ -158,7 +158,7 @@ CHECKS = {
 
 @pytest.mark.parametrize("name", CHECKS)
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
-@given(seed=st.integers(0, 2**32))
+@given(seed=st.integers(0, 999))  # few enough to run them all, by raising max_examples
 def test_any_finite_input(name, seed):
     CHECKS[name](name, np.random.default_rng(seed))
 

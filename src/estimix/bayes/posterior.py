@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from estimix.arguments import check_flag, check_level
 from estimix.bayes import mixing
 from estimix.bayes.chains import Samples
 from estimix.bayes.model import Model
+from estimix.caching import cached_property
 from estimix.exceptions import warn_unconverged
 from estimix.optimize.parameters import is_named, numbers, position
 from estimix.report.summary import Column, Summary, Table

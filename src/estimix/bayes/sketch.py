@@ -1,12 +1,12 @@
 """All that the normal linear model and the default priors need of the data, from one pass over it."""
 
 import math
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design import Design
 from estimix.design.rank import check_rank, triangular_factor
 

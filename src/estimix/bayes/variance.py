@@ -5,12 +5,12 @@ It gives the marginal likelihood, the chains' starts, and intervals for predicti
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 
 NEGLIGIBLE = 40.0  # a fall in log density past which nothing is left in double precision
 REFINEMENT = 8

@@ -5,7 +5,7 @@ theta has one row a component: location, scale and gate coefficients, then skew,
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_count, suggestion
+from estimix.caching import cached_property
 from estimix.distributions.families import SMALLEST_DF, Family, find_family
 
 MAX_COMPONENTS = 50

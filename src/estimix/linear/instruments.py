@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design import Design
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
@@ -129,7 +130,7 @@ class LinearConditions:
             scores, errors, self.weighting, self.design.cluster, R, self._width_basis, names
         )
 
-    @functools.cached_property
+    @cached_property
     def _width_basis(self) -> Floats:
         return algebra.bandwidth_basis(self.factors.instruments, self.design.blocks["instruments"].matrix)
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.arguments import check_choice
+from estimix.caching import cached_property
 from estimix.design import Design, new_rows
 from estimix.design.magnitudes import refusing_overflow
 from estimix.linear.algebra import constant_column, one_blas_thread

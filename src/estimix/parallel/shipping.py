@@ -11,7 +11,10 @@ from typing import Any
 
 import cloudpickle
 
-_registry_lock = threading.Lock()
+from estimix.caching import cached_property
+
+# Keyed by process, because a forked child must not inherit a lock that another thread held.
+_registry_locks: dict[int, threading.Lock] = {}
 
 
 class Parcel:
@@ -21,7 +24,7 @@ class Parcel:
         self.value = value
         self.with_user_code = with_user_code
 
-    @functools.cached_property
+    @cached_property
     def packed(self) -> bytes:
         """The pickled value, made once however many batches carry it."""
         if self.with_user_code:
@@ -45,7 +48,7 @@ def _dumps_with_user_code(value: Any) -> bytes:
     A worker that imported them would miss a setting changed since, or a reload in a notebook, and would
     quietly compute something else. A worker on another machine might not have them at all.
     """
-    with _registry_lock:
+    with _registry_locks.setdefault(os.getpid(), threading.Lock()):
         already = cloudpickle.list_registry_pickle_by_value()
         modules = [module for module in _user_modules() if module.__name__ not in already]
         for module in modules:

@@ -1,7 +1,6 @@
 """The posterior of a mixture: its components' order, and the rows that belong to each."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from estimix.bayes.chains import Samples
 from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.tables import renumber, spaced
 from estimix.bayes.regression import RegressionPosterior
+from estimix.caching import cached_property
 from estimix.likelihood import description
 from estimix.likelihood.matching import matching_order
 from estimix.likelihood.parameters import theta_from_names

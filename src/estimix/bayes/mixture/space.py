@@ -2,7 +2,6 @@
 
 import math
 from copy import copy
-from functools import cached_property
 from itertools import permutations
 from threading import Event
 
@@ -11,6 +10,7 @@ import numpy as np
 from estimix._core.target import Target
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import CorePrior
+from estimix.caching import cached_property
 from estimix.likelihood.layout import SKEW, TAIL, Layout
 from estimix.likelihood.matching import order_by_membership
 from estimix.likelihood.parameters import user_table
