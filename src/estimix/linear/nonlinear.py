@@ -17,7 +17,7 @@ from estimix.linear.errors import Errors
 from estimix.linear.gmm_methods import NEGLIGIBLE, SETTLED, fixed_directions, unit_frame
 from estimix.linear.moment_function import MomentFunction
 from estimix.linear.weighting import Weighting
-from estimix.optimize.derivatives import jacobian
+from estimix.optimize.derivatives import along, jacobian
 from estimix.optimize.lines import FIRST_STEP
 from estimix.optimize.minimize import Minimum, minimize
 
@@ -92,11 +92,12 @@ class NonlinearConditions:
             np.fill_diagonal(R, np.copysign(pivots, R.diagonal()))
             inverse = invert_upper(R)
             frame = local.frame @ inverse
+            local = local._replace(jacobian=local.jacobian @ inverse, frame=frame)
             if (lengths(inverse, axis=1) * lengths(R)).max() < WELL_CONDITIONED:
-                return self._confirmed(point, local._replace(jacobian=local.jacobian @ inverse, frame=frame))
+                return self._confirmed(point, local)
             if _collinearity(frame).max() > UNIDENTIFIED:
                 break
-            local = local._replace(jacobian=self._jacobian_along(point, frame, scaling), frame=frame)
+            local = local._replace(jacobian=self._jacobian_along(point, local))
         collinearity = _collinearity(frame)
         return self._unidentified(local, collinearity > 1e-3 * collinearity.max())
 
@@ -108,10 +109,25 @@ class NonlinearConditions:
             return np.diag(1 / np.where(is_fixed, np.where(terms > 0, terms / 100, 1), lengths(R)))
         return invert_upper(R).T
 
-    def _jacobian_along(self, point: Floats, frame: Floats, scaling: Floats) -> Floats:
+    def _jacobian_along(self, point: Floats, local: Local) -> Floats:
         """Differences of the orthonormalised moments, over steps that swamp the point's rounding."""
-        stretch = 0.25 / FIRST_STEP
-        slopes = jacobian(lambda t: scaling @ self.total(point + frame @ t * stretch), np.zeros(len(point)))
+        stretch, scaling = 0.25 / FIRST_STEP, local.scaling
+        rough = scaling @ local.jacobian @ invert_upper(local.frame)
+
+        def total(t: Floats) -> Floats:
+            step = local.frame @ t * stretch
+            moved = point + step
+            # Two roundings would not average out over rows: that of the sums of nearly collinear moments,
+            # which therefore cancel row by row, and that of the step, which the rough slopes make good.
+            return self._row_weights @ (self.function(moved) @ scaling.T) + rough @ (step - (moved - point))
+
+        origin = np.zeros(len(point))
+        slopes = jacobian(total, origin)
+        if (noise := _rounding(point, local)) > SETTLED:
+            # Noise can lure that search to short steps. Long ones are better where they agree to within it.
+            with np.errstate(all="ignore"):
+                steady = along(total, origin, np.eye(len(point)) / stretch) * stretch
+            slopes = np.where(np.abs(steady - slopes) < min(30 * noise, 1e-4) * stretch, steady, slopes)
         return invert_upper(scaling.T).T @ slopes / stretch
 
     def _confirmed(self, point: Floats, local: Local) -> Local:
