@@ -97,7 +97,7 @@ class Seeder:
         return layout.tidy(theta)
 
     def _mixed_lines(self, kind: Ints) -> Floats:
-        lines = self._elemental_lines(remote=kind == 1)
+        lines = self.elemental_lines(remote=kind == 1)
         # What is left of a line parts components that a model without an intercept cannot shift.
         lines[(kind == 0) | (kind == 3)] *= 0.1
         levels = self._band_levels(int((kind == 0).sum()))
@@ -116,7 +116,7 @@ class Seeder:
             lines[1] = _least_squares(self.x.T[central], self.y[central], 1e-6)
         if count > 2:
             spare = SPARE_LINES if len(self.x) <= 50 else 0  # wider lines are slow, and all hold outliers
-            candidates = self._elemental_lines(np.zeros(count - 2 + spare, dtype=bool))
+            candidates = self.elemental_lines(np.zeros(count - 2 + spare, dtype=bool))
             middle = len(self.y) // 2
             medians = np.partition(np.abs(self.y - candidates[:, 0] @ self.x), middle)[:, middle]
             lines[2:] = candidates[np.argsort(medians)[: count - 2]]
@@ -129,7 +129,7 @@ class Seeder:
         middles = (widths.cumsum(axis=1) - widths / 2) / widths.sum(axis=1, keepdims=True)
         return self.y[(middles * (len(self.y) - 1)).astype(np.intp)]
 
-    def _elemental_lines(self, remote: np.ndarray) -> Floats:
+    def elemental_lines(self, remote: np.ndarray) -> Floats:
         """Lines through p rows each, which ``remote`` starts draw by squared distance from earlier lines."""
         (p, pool), k = self.x.shape, self.layout.k
         draws = self.rng.random((k, len(remote), p))

@@ -8,6 +8,7 @@ import numpy as np
 
 from estimix._core.climb import Outcome
 from estimix.aliases import Floats
+from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
 from estimix.bayes.mixture.space import Space
 from estimix.design.rank import triangular_factor
 from estimix.likelihood.layout import SKEW
@@ -41,14 +42,17 @@ class Mode(NamedTuple):
 def find_modes(
     space: Space, best: Solution, starts: Sequence[Floats], rng: np.random.Generator
 ) -> list[Mode]:
-    """Climbs from the likelihood's maxima and the user's ``starts``. The heaviest mode comes first.
+    """Climbs from the likelihood's maxima, the user's ``starts`` and, in a conflict, the prior.
 
-    Components are numbered as in ``best``.
+    The heaviest mode comes first. Components are numbered as in ``best``.
     """
     margin = NEGLIGIBLE_MASS + space.size
     thetas = [best.theta, *(theta for value, theta in best.rivals if value > best.objective - margin)]
+    points = [*map(space.point, thetas), *_scattered_maxima(space, rng), *starts]
+    if is_conflicted(space, best.theta):
+        points += prior_led_starts(space, best.theta, rng)
     found = _Found(space)
-    for point in [*map(space.point, thetas), *_scattered_maxima(space, rng), *starts]:
+    for point in points:
         found.climb_from(space.matched(point, best.theta))
     for mode in found.heaviest()[:MOST_FLIPPED]:
         for point in _flipped(space, mode.point):
