@@ -130,3 +130,9 @@ def test_a_study_matches_components_to_the_truth():
     truth = {"location[0]:Intercept": 9.8, "location[1]:Intercept": 0.8, "proportion[0]": 0.3}
     study = ex.study(make_data, estimate, truth, replications=3, threads=1, progress=False)
     assert_allclose(study.estimates[list(truth)], [list(truth.values())] * 3, atol=0.4)
+
+
+def test_sigma_is_the_mean_over_draws(posterior):
+    sigmas = laws(posterior, DATA["x"])[1].args[3]
+    assert_allclose(posterior.sigma, sigmas.mean(axis=0).T)
+    assert posterior.sigma.index.equals(DATA.index)

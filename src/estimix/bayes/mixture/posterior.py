@@ -1,6 +1,6 @@
 """The posterior of a mixture: its components' order, and the rows that belong to each."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.bayes.chains import Samples
 from estimix.bayes.mixture.model import BayesianMixture
-from estimix.bayes.mixture.tables import renumber, spaced
+from estimix.bayes.mixture.tables import Laws, renumber, spaced
 from estimix.bayes.regression import RegressionPosterior
 from estimix.caching import cached_property
 from estimix.likelihood import description
@@ -20,8 +20,8 @@ from estimix.report.table import Sections
 from estimix.results.fit import Fit
 
 MANY_TIES, TIED_SHARE = 5, 0.1
-MEMBERSHIP_DRAWS = 400
-MOST_MEMBERSHIP_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
+AVERAGED_DRAWS = 400
+MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
 class MixturePosterior(RegressionPosterior):
@@ -53,6 +53,11 @@ class MixturePosterior(RegressionPosterior):
         for factor in (self.model.weights, self.model.design.freq_weights):
             weights *= 1 if factor is None else factor
         return np.average(self._membership, axis=0, weights=weights)
+
+    @property
+    def sigma(self) -> pd.DataFrame:
+        """The posterior mean of each component's scale on each row, n x k."""
+        return pd.DataFrame(self._averaged(lambda laws, _: laws.sigma), index=self.model.design.index.view())
 
     @property
     def membership(self) -> pd.DataFrame:
@@ -93,13 +98,17 @@ class MixturePosterior(RegressionPosterior):
 
     @cached_property
     def _membership(self) -> Floats:
+        return self._averaged(Laws.membership)
+
+    def _averaged(self, compute: Callable[[Laws, Floats], Floats]) -> Floats:
+        """The mean over draws of something that each component has on each fitted row, n x k."""
         design, out = self.model.design, np.empty((self.model.design.n_rows, self.k))
-        count = min(MEMBERSHIP_DRAWS, max(20, MOST_MEMBERSHIP_VALUES // out.size))
+        count = min(AVERAGED_DRAWS, max(20, MOST_AVERAGED_VALUES // out.size))
         some = spaced(self._pooled, count)
         with blas_threads(1):
             for batch in self._own_cases().batches(count * self.k // 4):
                 laws = self.model.laws(some, batch.rows)
-                out[batch.span] = laws.membership(design.y[batch.span]).mean(axis=0).T
+                out[batch.span] = compute(laws, design.y[batch.span]).mean(axis=0).T
         return out
 
     def _likely_causes(self) -> list[str]:
