@@ -55,6 +55,8 @@ def or_refused():
 
 def assert_sound(fit):
     assert str(fit.summary())
+    if hasattr(fit, "draws"):  # these chains are too short to converge, which must not excuse a NaN
+        assert not fit.params.isna().any()
     if not fit.converged:
         assert fit.message
         return
@@ -158,7 +160,7 @@ CHECKS = {
 
 @pytest.mark.parametrize("name", CHECKS)
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
-@given(seed=st.integers(0, 999))  # few enough to run them all, by raising max_examples
+@given(seed=st.integers(0, 999))  # so that raising max_examples to 1000 tries every one
 def test_any_finite_input(name, seed):
     CHECKS[name](name, np.random.default_rng(seed))
 
@@ -202,6 +204,7 @@ def test_a_chain_that_ran_away_leaves_the_others_diagnostics_alone():
         (lambda: ex.skewtnorm.cdf(1, [4, 1e-50], 0), ValueError, "df must be at least"),
         (lambda: ex.mle("y ~ x", line(), family="t", df=5e-324), ValueError, "df must be at least"),
         (lambda: ex.skewtnorm.fit([-1e308, 1e308, 1.7e308]), ValueError, "data holds a value beyond"),
+        (lambda: ex.skewtnorm.fit([0, 1e-200, 2e-200, 3e-200, 1e200]), ValueError, "times its usual spread"),
         (lambda: ex.diagnostics.hpd([-1.7e308, 1.7e308]), ValueError, "draws holds a value beyond"),
         (
             lambda: ex.mixture("y ~ x", line(), family="normal").distribution().membership(1e200),
@@ -221,3 +224,5 @@ def test_samplers_take_extreme_settings():
     assert_allclose(posterior.se, 1, rtol=0.1)
     posterior = REGRESSIONS["gibbs-mixture"]("y ~ x", line(), family="t", prior=ex.Prior(df_rate=1e300))
     assert not posterior.converged
+    plain, heavy = (REGRESSIONS["gibbs-mixture"]("y ~ x", line(), weights=[w] * 60) for w in (1, 2.0**1023))
+    assert_allclose(heavy.params, plain.params)

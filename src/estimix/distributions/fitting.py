@@ -35,6 +35,8 @@ def fit_sample(sample: Floats, fixed: Floats, guess: Floats) -> Floats:
     """The best local maximum in (df, skew, loc, scale). NaN means not fixed, or not guessed."""
     sample = np.sort(sample)
     centre, spread = _centre_and_spread(sample, fixed)
+    if max(sample[-1] - centre, centre - sample[0]) / LARGEST_VALUE > spread:
+        raise ValueError(f"data holds a value over {LARGEST_VALUE:g} times its usual spread from the rest.")
     shift, unit = np.array([0, 0, centre, 0]), np.array([1, 1, spread, spread])
     whole = _Likelihood((sample - centre) / spread, (fixed - shift) / unit)
     thinned = whole.thinned()

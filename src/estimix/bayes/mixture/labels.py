@@ -29,7 +29,7 @@ class Labeller:
         membership = Laws.at(reference[None], layout, cases.read(seen)).membership(design.y[seen])[0]
         weighted = membership + 1e-12
         for weights in (design.weights, design.freq_weights):
-            weighted *= 1 if weights is None else weights[seen]
+            weighted *= 1 if weights is None else weights[seen] / weights.max()
         quantiles = (np.arange(ROWS_A_COMPONENT) + 0.5) / ROWS_A_COMPONENT
         chosen = np.concatenate(
             [np.searchsorted(sums, quantiles * sums[-1]) for sums in weighted.cumsum(axis=1)]
