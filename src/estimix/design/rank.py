@@ -7,12 +7,13 @@ from scipy import linalg
 
 from .._core import qr
 from ..aliases import Floats
-from .magnitudes import SMALLEST_LENGTH, out_of_range
+from .magnitudes import out_of_range
 from .table import listed
 
 # Rounding leaves an exactly dependent column about 1e-16 of the terms that cancel in it. NIST's Filip
 # polynomial, which is not collinear, leaves 3e-10, and a column shifted by 1e8 about 1e-8.
 _TOLERANCE = 1e-12
+_NEAR_UNDERFLOW = 1e-280
 _SINGLE_ROUNDING = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 
 
@@ -40,7 +41,7 @@ def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Flo
     name = names[column]
     if not R[:, column].any():
         raise ValueError(f"The columns of {what} are collinear: {name!r} is zero in every row that is used.")
-    if np.abs(R[:, column]).max() < SMALLEST_LENGTH:  # the factor has lost what is left of it to underflow
+    if np.abs(R[:, column]).max() < _NEAR_UNDERFLOW:  # the factor has lost what is left of it
         raise out_of_range(f"The column {name!r}")
     raise ValueError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
 
