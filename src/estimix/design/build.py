@@ -100,6 +100,7 @@ class _Inputs:
         self.second, self.context = second, context
         self.formulas: Formulas | None = None
         self.matrices: dict[str, Matrix] = {}
+        self.suspect: list[str] = []  # the matrices that hold a NaN or an infinity
         self.parts = ["location"]
         self.y: Floats | None = None
         if isinstance(first, str):
@@ -159,8 +160,9 @@ class _Inputs:
         feature_rows = FeatureRows(formulas.features, formulas.columns, selection) if formulas else None
         if self.y is not None:
             selection.drop(missing_rows(self.y))
-        for matrix in self.matrices.values():
-            selection.drop(missing_rows(matrix.values))
+        self.suspect = [part for part, matrix in self.matrices.items() if not all_finite(matrix.values)]
+        for part in self.suspect:
+            selection.drop(missing_rows(self.matrices[part].values))
         options.drop_missing(selection)
         if (n_complete := selection.n_rows) == 0:
             raise self._no_complete_row(options)
@@ -194,7 +196,8 @@ class _Inputs:
             return Block(INTERCEPT, [ones(selection.n_rows)])
         values, names, is_named = self.matrices[part]
         matrix = Matrix(selection.take(values), names, is_named)
-        matrix.check_finite(_argument(part))
+        if part in self.suspect:
+            matrix.check_finite(_argument(part))
         return Block(MatrixEncoder(names, is_named), matrix.values)
 
     def _no_complete_row(self, options: RowOptions) -> ValueError:

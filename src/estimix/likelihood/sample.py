@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -109,7 +110,10 @@ class Sample:
             y=next(iter(copies.values()))[0],
             columns=columns,
             weights=weights,
-            means=_means(columns, weights, len(rows), threads),
+            means={
+                part: np.ones(1) if values is None else _sums(values, weights) / len(rows)
+                for part, values in columns.items()
+            },
             design_effect=1.0 if weights is None else float(weights @ weights) / len(rows),
         )
 
@@ -124,30 +128,32 @@ def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sa
     given = {part: [block.columns[at] for at in order[part]] for part, block in design.blocks.items()}
     names = {part: [block.names[at] for at in order[part]] for part, block in design.blocks.items()}
 
-    y, location, factor = whitener.with_response(
-        given["location"], design.y, names["location"], design.response
-    )
+    y, location = whitener.with_response(given["location"], design.y, names["location"], design.response)
+    factor = location.factor
     origin, unit = factor[:-1, -1], float(factor[-1, -1])
-    columns = {"location": location}
-    factors = {"location": factor[:-1, :-1]}
+    parts = {"location": location._replace(factor=factor[:-1, :-1])}
     for part in ("scale", "gate"):
-        twin = next((other for other in columns if _same_memory(given[part], given[other])), None)
-        if twin is not None:
-            columns[part], factors[part] = columns[twin], factors[twin]
-        else:
-            columns[part], factors[part] = whitener.alone(given[part], names[part], part)
+        twin = next((other for other in parts if _same_memory(given[part], given[other])), None)
+        parts[part] = parts[twin] if twin else whitener.alone(given[part], names[part], part)
 
-    bases = {part: _basis(factors[part], order[part]) for part in ("scale", "gate")}
-    bases["location"] = _basis(factors["location"], order["location"], origin, unit)
+    bases = {part: _basis(parts[part].factor, order[part]) for part in ("scale", "gate")}
+    bases["location"] = _basis(parts["location"].factor, order["location"], origin, unit)
     coefficients = bases["location"].shift[order["location"]]
     resolution = _resolution(factor, coefficients) / unit
     if resolution > 0.05:
         raise _exact_fit(design.response)
-    means = _means(columns, weights, whitener.total, threads if design.n_rows > 4 * CHUNK_ROWS else 1)
+    columns = {part: whitened.columns for part, whitened in parts.items()}
+    means = {part: whitened.means for part, whitened in parts.items()}
     effect = _design_effect(design, weights)
     return Sample(
         design.n_rows, whitener.total, y, columns, weights, means, bases, origin, unit, resolution, effect
     )
+
+
+class _Whitened(NamedTuple):
+    columns: Floats | None
+    means: Floats
+    factor: Floats
 
 
 class _Whitener:
@@ -159,8 +165,8 @@ class _Whitener:
 
     def with_response(
         self, columns: list[Floats], y: Floats, names: list[str], response: str
-    ) -> tuple[Floats, Floats | None, Floats]:
-        """The whitened response and columns, and the triangular factor of both."""
+    ) -> tuple[Floats, _Whitened]:
+        """The whitened response, and the columns with the triangular factor of both."""
         constant = is_intercept(columns)
         out, factor = self._copy_and_factor([y] if constant else [*columns, y], columns if constant else [])
         check_rank(factor, names, "the location model", columns)
@@ -170,18 +176,17 @@ class _Whitener:
         if constant:
             out[0, : self.rows] -= factor[0, 1]
             out /= factor[1, 1]
-            return out[0], None, factor
-        self._whiten(out, factor)
-        return out[-1], out[:-1], factor
+            return out[0], _Whitened(None, np.ones(1), factor)
+        means = self._whiten(out, factor)
+        return out[-1], _Whitened(out[:-1], means[:-1], factor)
 
-    def alone(self, columns: list[Floats], names: list[str], part: str) -> tuple[Floats | None, Floats]:
+    def alone(self, columns: list[Floats], names: list[str], part: str) -> _Whitened:
         if is_intercept(columns):
-            return None, np.ones((1, 1))
+            return _Whitened(None, np.ones(1), np.ones((1, 1)))
         out, factor = self._copy_and_factor(columns, [])
         check_rank(factor, names, f"the {part} model", columns)
         check_magnitudes(part, 1.0, names, _reach(factor))
-        self._whiten(out, factor)
-        return out, factor
+        return _Whitened(out, self._whiten(out, factor), factor)
 
     def _copy_and_factor(self, columns: list[Floats], leading: list[Floats]) -> tuple[Floats, Floats]:
         """``leading`` columns enter the factor, but are not copied."""
@@ -199,22 +204,21 @@ class _Whitener:
         factor = factors[0] if len(factors) == 1 else triangular_factor([np.concatenate(factors)])
         return out, np.ascontiguousarray(factor) / math.sqrt(self.total)
 
-    def _whiten(self, out: Floats, factor: Floats) -> None:
+    def _whiten(self, out: Floats, factor: Floats) -> Floats:
+        """Returns the columns' means, summed while each step's rows are still in cache."""
         length = out.shape[1]
         step = CHUNK_ROWS if len(out) <= WIDE else CHUNK_ROWS // 16  # Ctrl-C is seen between steps
-        starts = range(0, length, step)
-        thread_map(lambda at: whiten(out, factor, at, min(at + step, length)), starts, self.threads)
+
+        def one_step(start: int) -> Floats:
+            rows = slice(start, min(start + step, length))
+            whiten(out, factor, rows.start, rows.stop)
+            return _sums(out[:, rows], None if self.weights is None else self.weights[rows])
+
+        return np.sum(thread_map(one_step, range(0, length, step), self.threads), axis=0) / self.total
 
 
-def _means(
-    columns: dict[str, Floats | None], weights: Floats | None, total: float, threads: int
-) -> dict[str, Floats]:
-    def mean(values: Floats | None) -> Floats:
-        if values is None:
-            return np.ones(1)
-        return (values.sum(axis=1) if weights is None else values @ weights) / total
-
-    return dict(zip(columns, thread_map(mean, columns.values(), threads), strict=True))
+def _sums(columns: Floats, weights: Floats | None) -> Floats:
+    return columns.sum(axis=1) if weights is None else columns @ weights
 
 
 def _combined_weights(design: Design) -> Floats | None:

@@ -29,7 +29,7 @@ ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be mis
 STARTS_AT_ONCE = 200
 MOST_WAVES = 5
 AGREEING_STARTS = 10
-WORK_WORTH_THREADS = 3e7
+WORK_WORTH_THREADS = 8e6
 
 
 class Found(NamedTuple):

@@ -3,6 +3,7 @@
 import functools
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -68,21 +69,23 @@ def thread_map(
     if threads == 1 or len(work) < 2:
         return [fn(item) for item in work]
     values: list[Any] = [None] * len(work)
-    waiting = list(reversed(range(len(work))))
+    waiting = deque(range(len(work)))
     lock = threading.Lock()
 
-    def drain() -> None:
+    def drain(take: Callable[[], int]) -> None:
         while True:
             with lock:
                 if not waiting:
                     return
-                position = waiting.pop()
+                position = take()
             values[position] = fn(work[position])
 
     count = min(threads, len(work))
     with ThreadPoolExecutor(count) as pool:
         try:
-            running = {pool.submit(copy_context().run, drain) for _ in range(count)}
+            # Threads work in from both ends, as neighbouring items would fault on the same pages of memory.
+            ends = (waiting.popleft, waiting.pop)
+            running = {pool.submit(copy_context().run, drain, ends[number % 2]) for number in range(count)}
             while running:
                 # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
                 done, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
