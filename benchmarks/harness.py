@@ -114,7 +114,7 @@ class Comparison:
             format_seconds(self.ours.seconds),
             "; ".join(self.peers),
             "; ".join(format_seconds(peer.seconds) for peer in self.peers.values()),
-            f"{self.ratio:,.1f}x",
+            f"{self.ratio:,.{2 if self.ratio < 2 else 1}f}x",
             "" if self.goal is None else f"{self.goal:g}x",
             self.failure or _verdict(None if self.goal is None else self.ratio >= self.goal),
             self.note,

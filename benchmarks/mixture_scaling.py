@@ -17,7 +17,7 @@ MANY_ROWS = 10_000_000
 
 
 def rows():
-    yield two_threads(n=2_000_000)
+    yield from map(two_threads, (2_000_000, MANY_ROWS))
     # A new process, so that its peak memory is this fit's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         yield from pool.submit(many_rows).result()

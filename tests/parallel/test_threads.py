@@ -22,13 +22,13 @@ def test_an_error_stops_the_other_items(error):
 
     def work(item):
         started.append(item)
-        if item == 1:
+        if item == 99:  # where the second thread starts
             raise error
         stopped.wait(20)
 
     with pytest.raises(error):
         thread_map(work, range(100), 2, stopped.set)
-    assert stopped.is_set() and sorted(started) == [0, 1]
+    assert stopped.is_set() and sorted(started) == [0, 99]
 
 
 def test_overlapping_blas_limits_take_the_lowest_and_are_undone():

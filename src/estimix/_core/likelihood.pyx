@@ -19,7 +19,7 @@ from estimix._core.kernel cimport (
 cdef enum:
     # Slices are summed apart and then added in order. They depend on the rows alone, never on the threads.
     SLICE_ROWS = 8192
-    MOST_SLICES = 32
+    MOST_SLICES = 64
 
 cdef double WORK_BETWEEN_CHECKS = 3e8  # multiplications: some tens of milliseconds
 

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, ParamSpec, TypeVar
@@ -71,32 +71,39 @@ def thread_map(
     values: list[Any] = [None] * len(work)
     waiting = deque(range(len(work)))
     lock = threading.Lock()
+    errors: list[BaseException] = []
+
+    def abandon(error: BaseException) -> None:
+        with lock:
+            errors.append(error)
+            waiting.clear()
+        if stop is not None:
+            stop()
 
     def drain(take: Callable[[], int]) -> None:
-        while True:
-            with lock:
-                if not waiting:
-                    return
-                position = take()
-            values[position] = fn(work[position])
-
-    count = min(threads, len(work))
-    with ThreadPoolExecutor(count) as pool:
         try:
-            # Threads work in from both ends, as neighbouring items would fault on the same pages of memory.
-            ends = (waiting.popleft, waiting.pop)
-            running = {pool.submit(copy_context().run, drain, ends[number % 2]) for number in range(count)}
+            while True:
+                with lock:
+                    if not waiting:
+                        return
+                    position = take()
+                values[position] = fn(work[position])
+        except BaseException as error:
+            abandon(error)
+
+    # Threads work in from both ends, as neighbouring items would fault on the same pages of memory.
+    ends, helpers = (waiting.popleft, waiting.pop), min(threads, len(work)) - 1
+    with ThreadPoolExecutor(helpers) as pool:
+        try:
+            running = {pool.submit(copy_context().run, drain, ends[1 - at % 2]) for at in range(helpers)}
+            drain(ends[0])
             while running:
                 # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
-                done, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
-                for future in done:
-                    future.result()
-        except BaseException:
-            with lock:
-                waiting.clear()
-            if stop is not None:
-                stop()
-            raise
+                running = wait(running, timeout=0.1).not_done
+        except BaseException as error:
+            abandon(error)
+    if errors:
+        raise errors[0]  # later ones are only the answers to stop()
     return values
 
 
