@@ -36,6 +36,7 @@ POSTERIORS = [
             None,
         ),
         ("blend.log_likelihood(draws=2)", "blend_draws.log_likelihood(y, X, H, kept // 2)"),
+        ("blend.sigma", "blend_draws.laws(X, H, 1)[1].mean(axis=1).T"),
         (
             "blend.membership, blend.labels",
             "(m := blend_draws.membership(y, X, H)), m.to_numpy().argmax(axis=1)",

@@ -18,10 +18,11 @@ def test_items_run_at_once_and_keep_their_order():
 
 @pytest.mark.parametrize("error", [ValueError, KeyboardInterrupt])
 def test_an_error_stops_the_other_items(error):
-    stopped, started = threading.Event(), []
+    stopped, started, both = threading.Event(), [], threading.Barrier(2)
 
     def work(item):
         started.append(item)
+        both.wait(20)
         if item == 99:  # where the second thread starts
             raise error
         stopped.wait(20)
