@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ..aliases import Floats
-from .design import Block
-from .encoder import FormulaEncoder
-from .expression import Expression
-from .feature import Evaluated, Feature
-from .formula import Atom, Formula, Term, has_dot, instrumental_terms, parse_terms
-from .matrix import refuse_repeated
-from .scope import caller_names
-from .selection import FeatureRows, Selection
-from .table import Table, is_table, listed
-from .terms import build_columns, column_names, plan
-from .values import Values, check_finite, ends_in_total
+from estimix.aliases import Floats
+from estimix.design.design import Block
+from estimix.design.encoder import FormulaEncoder
+from estimix.design.expression import Expression
+from estimix.design.feature import Evaluated, Feature
+from estimix.design.formula import Atom, Formula, Term, has_dot, instrumental_terms, parse_terms
+from estimix.design.matrix import refuse_repeated
+from estimix.design.scope import caller_names
+from estimix.design.selection import FeatureRows, Selection
+from estimix.design.table import Table, is_table, listed
+from estimix.design.terms import build_columns, column_names, plan
+from estimix.design.values import Values, check_finite, ends_in_total
 
 
 class Formulas:

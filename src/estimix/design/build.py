@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from .._core.columns import all_finite, is_constant
-from ..aliases import Floats
-from .binding import Formulas
-from .design import Block, Design
-from .encoder import INTERCEPT, MatrixEncoder
-from .formula import Formula, parse_terms, split_formula
-from .limits import MAX_COLUMNS
-from .matrix import Matrix, default_names, index_of, read_matrix
-from .selection import FeatureRows, Selection
-from .table import Rows, Table, is_table, listed
-from .terms import ones
-from .values import as_floats, as_values, check_finite, missing_rows
-from .weights import RowOptions
+from estimix._core.columns import all_finite, is_constant
+from estimix.aliases import Floats
+from estimix.design.binding import Formulas
+from estimix.design.design import Block, Design
+from estimix.design.encoder import INTERCEPT, MatrixEncoder
+from estimix.design.formula import Formula, parse_terms, split_formula
+from estimix.design.limits import MAX_COLUMNS
+from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
+from estimix.design.selection import FeatureRows, Selection
+from estimix.design.table import Rows, Table, is_table, listed
+from estimix.design.terms import ones
+from estimix.design.values import as_floats, as_values, check_finite, missing_rows
+from estimix.design.weights import RowOptions
 
 
 def build_design(

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
-from ..aliases import Floats, Ints
-from ..arguments import suggestion
-from .limits import MAX_LEVELS
-from .scope import Categories
-from .table import listed
-from .values import Values, is_text, refuse_numbers_as_text
+from estimix.aliases import Floats, Ints
+from estimix.arguments import suggestion
+from estimix.design.limits import MAX_LEVELS
+from estimix.design.scope import Categories
+from estimix.design.table import listed
+from estimix.design.values import Values, is_text, refuse_numbers_as_text
 
 
 def factorize(values: Values, what: str) -> tuple[Ints, Any]:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..aliases import Floats, Ints
-from .encoder import Encoder, MatrixEncoder
-from .terms import ones
+from estimix.aliases import Floats, Ints
+from estimix.design.encoder import Encoder, MatrixEncoder
+from estimix.design.terms import ones
 
 
 class Block:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.columns import all_finite
-from ..aliases import Floats
-from ..memory import allocate
-from .feature import Feature
-from .formula import Atom
-from .matrix import Matrix, index_of, read_matrix, read_table
-from .selection import FeatureRows, Selection
-from .table import Rows, Table, is_table
-from .terms import Product, build_columns
-from .values import missing_rows
+from estimix._core.columns import all_finite
+from estimix.aliases import Floats
+from estimix.design.feature import Feature
+from estimix.design.formula import Atom
+from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
+from estimix.design.selection import FeatureRows, Selection
+from estimix.design.table import Rows, Table, is_table
+from estimix.design.terms import Product, build_columns
+from estimix.design.values import missing_rows
+from estimix.memory import allocate
 
 
 class Encoder:

@@ -12,13 +12,13 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from ..aliases import Floats
-from ..arguments import suggestion
-from .formula import QUOTED
-from .limits import MAX_REPEATED_ROWS
-from .scope import BUILT_IN
-from .table import Table
-from .values import Values, is_text, refuse_numbers_as_text
+from estimix.aliases import Floats
+from estimix.arguments import suggestion
+from estimix.design.formula import QUOTED
+from estimix.design.limits import MAX_REPEATED_ROWS
+from estimix.design.scope import BUILT_IN
+from estimix.design.table import Table
+from estimix.design.values import Values, is_text, refuse_numbers_as_text
 
 _LAGS = {"lag", "shift", "diff", "pct_change", "rolling"}
 _ROW_WISE = ("C", "I", "factor", "log", "abs")

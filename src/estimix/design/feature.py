@@ -7,14 +7,23 @@ import numpy as np
 import pandas as pd
 from formulaic.materializers.types import FactorValues
 
-from .._core.columns import all_finite
-from ..aliases import Floats
-from .categories import Coding
-from .expression import Expression
-from .limits import check_width
-from .scope import Categories
-from .table import listed
-from .values import Mask, Values, as_floats, as_values, check_finite, kind_of, missing_rows, settle
+from estimix._core.columns import all_finite
+from estimix.aliases import Floats
+from estimix.design.categories import Coding
+from estimix.design.expression import Expression
+from estimix.design.limits import check_width
+from estimix.design.scope import Categories
+from estimix.design.table import listed
+from estimix.design.values import (
+    Mask,
+    Values,
+    as_floats,
+    as_values,
+    check_finite,
+    kind_of,
+    missing_rows,
+    settle,
+)
 
 # Level codes for a categorical feature, else a list of float64 columns.
 Evaluated = Any

@@ -12,7 +12,7 @@ from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
 from formulaic.parser.algos.tokenize import tokenize
 from formulaic.parser.types import ASTNode, Factor, Token
 
-from .limits import MAX_EXPANDED_TERMS
+from estimix.design.limits import MAX_EXPANDED_TERMS
 
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _BRACKET_FORM = "'y ~ w + [x ~ z1 + z2]'"

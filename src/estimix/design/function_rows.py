@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..aliases import Ints
-from .design import Design
-from .selection import Selection
-from .table import Rows, Table, is_table
-from .weights import RowOptions, lists_names
+from estimix.aliases import Ints
+from estimix.design.design import Design
+from estimix.design.selection import Selection
+from estimix.design.table import Rows, Table, is_table
+from estimix.design.weights import RowOptions, lists_names
 
 
 def read_row_options(data: Any, n: int, function: str, **given: Any) -> tuple[Design, Ints | None]:

@@ -1,6 +1,6 @@
 """Limits on the size of a design. Each is checked before the memory is asked for."""
 
-from ..memory import require
+from estimix.memory import require
 
 MAX_LEVELS = 2_000
 MAX_COLUMNS = 5_000

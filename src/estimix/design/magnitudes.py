@@ -6,7 +6,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from ..aliases import Floats
+from estimix.aliases import Floats
 
 # Variances are squares, so lengths need this much room on either side not to overflow or vanish.
 SMALLEST_LENGTH, LARGEST_LENGTH = 1e-130, 1e130

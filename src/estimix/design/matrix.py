@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._core.columns import all_finite
-from ..aliases import Floats
-from .limits import check_width
-from .table import Rows, Table, is_table
-from .values import as_floats, as_values, check_finite
+from estimix._core.columns import all_finite
+from estimix.aliases import Floats
+from estimix.design.limits import check_width
+from estimix.design.table import Rows, Table, is_table
+from estimix.design.values import as_floats, as_values, check_finite
 
 
 class Matrix(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import linalg
 
-from .._core import qr
-from ..aliases import Floats
-from .magnitudes import out_of_range
-from .table import listed
+from estimix._core import qr
+from estimix.aliases import Floats
+from estimix.design.magnitudes import out_of_range
+from estimix.design.table import listed
 
 # Rounding leaves an exactly dependent column about 1e-16 of the terms that cancel in it. NIST's Filip
 # polynomial, which is not collinear, leaves 3e-10, and a column shifted by 1e8 about 1e-8.

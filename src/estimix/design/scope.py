@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
-from .limits import check_expansion, check_width
+from estimix.design.limits import check_expansion, check_width
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .feature import Feature, Raw
-from .formula import Atom
-from .values import Mask, Values, missing_rows, settle
+from estimix.design.feature import Feature, Raw
+from estimix.design.formula import Atom
+from estimix.design.values import Mask, Values, missing_rows, settle
 
 
 class Selection:

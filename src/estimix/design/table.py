@@ -8,9 +8,9 @@ import narwhals.stable.v1 as nw
 import numpy as np
 import pandas as pd
 
-from ..aliases import Floats
-from ..arguments import suggestion
-from .values import Values, as_values
+from estimix.aliases import Floats
+from estimix.arguments import suggestion
+from estimix.design.values import Values, as_values
 
 
 class Rows:

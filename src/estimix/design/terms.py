@@ -9,11 +9,11 @@ import formulaic
 import numpy as np
 import pandas as pd
 
-from .._core.columns import all_finite
-from ..aliases import Floats
-from .feature import Evaluated, Feature
-from .formula import Atom, Term
-from .limits import MAX_BUILT_VALUES, MAX_COLUMNS, check_expansion
+from estimix._core.columns import all_finite
+from estimix.aliases import Floats
+from estimix.design.feature import Evaluated, Feature
+from estimix.design.formula import Atom, Term
+from estimix.design.limits import MAX_BUILT_VALUES, MAX_COLUMNS, check_expansion
 
 # Atoms to multiply, each with whether it is reduced to contrasts. The empty product is the intercept.
 Product = tuple[tuple[Atom, bool], ...]

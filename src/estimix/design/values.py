@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .._core.columns import all_finite
-from ..aliases import Floats
+from estimix._core.columns import all_finite
+from estimix.aliases import Floats
 
 # A NumPy array, or a pandas extension array (categorical, text, nullable, Arrow-backed, dates).
 Values: TypeAlias = Any

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .categories import factorize
-from .design import Design
-from .selection import Selection
-from .table import Rows, Table
-from .values import Values, as_floats, check_finite, missing_rows
+from estimix.design.categories import factorize
+from estimix.design.design import Design
+from estimix.design.selection import Selection
+from estimix.design.table import Rows, Table
+from estimix.design.values import Values, as_floats, check_finite, missing_rows
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
 
