@@ -106,3 +106,8 @@ def test_a_scale_that_shrinks_onto_one_row_is_no_maximum():
 def test_mixture_options_are_refused():
     with pytest.raises(TypeError, match="Use mixture"):
         ex.mle("mpg ~ hp", ex.datasets.mtcars(), k=2)
+
+
+def test_a_misspelt_option_is_named():
+    with pytest.raises(TypeError, match="mle .* no famly=. Did you mean 'family'"):
+        ex.mle(formula="mpg ~ hp", data=ex.datasets.mtcars(), famly="t")

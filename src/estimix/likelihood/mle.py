@@ -2,15 +2,16 @@
 
 from typing import Any
 
+from estimix.arguments import suggestion
 from estimix.likelihood.mixture import mixture
 
 
-def mle(model: Any, data: Any = None, **options: Any) -> Any:
+def mle(formula: Any, data: Any = None, **options: Any) -> Any:
     """Maximum likelihood, for a location-and-scale regression or for a log-likelihood function.
 
     Parameters
     ----------
-    model : str, vector or callable
+    formula : str, vector or callable
         A formula; a response vector; or ``loglik(params, data)``, giving one value a row or their sum.
     data
         A frame or dict; the matrix X; or whatever ``loglik`` takes.
@@ -24,13 +25,16 @@ def mle(model: Any, data: Any = None, **options: Any) -> Any:
     -------
     MixtureFit or FunctionFit
     """
-    if callable(model):
+    if callable(formula):
         from estimix.likelihood.function import (
             mle_function,
         )  # brings in scipy.optimize, which is slow to load
 
-        return mle_function(model, data, **options)
-    for option in ("k", "gate", "shared"):
-        if option in options:
+        return mle_function(formula, data, **options)
+    known = mixture.__kwdefaults__ or {}
+    for option in options:
+        if option in ("k", "gate", "shared"):
             raise TypeError(f"mle fits one component, so it takes no {option}=. Use mixture.")
-    return mixture(model, data, k=1, **{"family": "normal", "penalty": False, **options})
+        if option not in known:
+            raise TypeError(f"mle on a formula or arrays takes no {option}=.{suggestion(option, known)}")
+    return mixture(formula, data, k=1, **{"family": "normal", "penalty": False, **options})
