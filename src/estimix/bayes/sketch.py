@@ -3,12 +3,12 @@
 import math
 
 import numpy as np
-from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design import Design
 from estimix.design.rank import check_rank, triangular_factor
+from estimix.linear.algebra import invert_upper
 
 ROUNDING = 1e-12  # a column that varies by less than this share of its size is constant
 
@@ -84,6 +84,6 @@ class Sketch:
             check_rank(self.factor, self.names, "the model")
         except ValueError:
             return unknown
-        inverse = linalg.lapack.dtrtri(self.factor[:-1, :-1])[0]
+        inverse = invert_upper(self.factor[:-1, :-1])
         estimates = inverse @ self.factor[:-1, -1]
         return np.abs(estimates) + 2 * deviation * np.hypot.reduce(inverse, axis=1)

@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
 from estimix._core.likelihood import padded_columns, whiten
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
+from estimix.linear.algebra import EPSILON, invert_upper, lengths
 from estimix.parallel.threads import thread_map
 
 CHUNK_ROWS = 32_768
 WIDE = 200  # columns, past which a chunk takes a good part of a second
-EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
@@ -261,12 +260,12 @@ def _same_memory(columns: list[Floats], others: list[Floats]) -> bool:
 
 
 def _reach(factor: Floats) -> Floats:
-    return np.hypot.reduce(dtrtri(factor)[0], axis=1, initial=0.0)
+    return lengths(invert_upper(factor), axis=1)
 
 
 def _basis(factor: Floats, order: Ints, origin: Floats | None = None, unit: float = 1.0) -> Basis:
     matrix, inverse = np.empty((2, *factor.shape))
-    matrix[order] = dtrtri(factor)[0]
+    matrix[order] = invert_upper(factor)
     inverse[:, order] = factor
     return Basis(matrix * unit, inverse / unit, np.zeros(len(order)) if origin is None else matrix @ origin)
 

@@ -1,4 +1,4 @@
-"""Small steps on triangular factors and design matrices, shared by the linear estimators."""
+"""Small steps on triangular factors and design matrices, shared by the estimators."""
 
 from contextlib import AbstractContextManager, nullcontext
 
