@@ -8,7 +8,6 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
-import pandas as pd
 
 from estimix.aliases import Floats, Seed
 from estimix.likelihood import description
@@ -188,7 +187,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         if self._shares_coordinates(reference):
             order = order_by_membership(theta, reference.solution.theta, layout, sample)
         else:
-            order = matching_order(theta, layout, sample, _by_name(reference))
+            order = matching_order(theta, layout, sample, reference)
         if order.tolist() == list(range(self.k)):
             return self
         return type(self)(self.model, renumbered(self.solution, order, layout))
@@ -229,12 +228,3 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     def _notes(self) -> list[str]:
         return [*self.solution.cautions, *description.notes(self.model, self._table)]
-
-
-def _by_name(reference: Any) -> Mapping[str, float]:
-    reference = getattr(reference, "params", reference)
-    if isinstance(reference, pd.Series):
-        return dict(reference.items())
-    if not isinstance(reference, Mapping):
-        raise TypeError(f"reference must be a fit, or values by name, not {type(reference).__name__}.")
-    return reference

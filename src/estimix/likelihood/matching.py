@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from estimix._core.density import log_density
 from estimix.aliases import Floats, Ints
@@ -18,13 +20,15 @@ MOST_MATCHED_ROWS = 5_000
 SAME_COMPONENT = 2e-3  # in sigmas for location; the other entries of theta are free of units
 
 
-def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Mapping[str, float]) -> Ints:
+def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Any) -> Ints:
     """For each of the reference's components, the one of theta's that shares the most rows with it.
 
-    What the reference leaves out is taken to be the same in all its components. If it lacks some location
-    coefficients, or has only some of another part's, it assigns no rows, and its values are matched directly.
+    The reference is a fit, or values by name. What it leaves out is taken to be the same in all its
+    components. If it lacks some location coefficients, or has only some of another part's, it assigns no
+    rows, and its values are matched directly.
     """
-    wanted, parts = _read_reference(tuple((name, float(value)) for name, value in reference.items()), layout)
+    items = tuple((name, float(value)) for name, value in _by_name(reference).items())
+    wanted, parts = _read_reference(items, layout)
     if "location" not in parts:
         return _order_by_value(user_table(theta, layout, sample), wanted)
     other = np.where(np.isnan(wanted), theta.sum(axis=0) / layout.k, wanted)
@@ -34,6 +38,15 @@ def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Map
         other[:, layout.span["gate"]] = np.log(wanted[:, layout.span["gate"]])
     other[:, TAIL] = np.where(np.isnan(wanted[:, TAIL]), other[:, TAIL], 1 / wanted[:, TAIL])
     return order_by_membership(theta, other, layout, sample)
+
+
+def _by_name(reference: Any) -> Mapping[str, float]:
+    reference = getattr(reference, "params", reference)
+    if isinstance(reference, pd.Series):
+        return dict(reference.items())
+    if not isinstance(reference, Mapping):
+        raise TypeError(f"reference must be a fit, or values by name, not {type(reference).__name__}.")
+    return reference
 
 
 @lru_cache(maxsize=16)  # a study asks again for every replication

@@ -79,8 +79,6 @@ class MixturePosterior(RegressionPosterior):
         """
         if self.k == 1:
             return self
-        if isinstance(reference, Fit):
-            reference = dict(zip(reference.names, reference.estimates, strict=True))
         layout, sample = self.model.layout, self.model.sample
         theta = theta_from_names(dict(zip(self.names, self._estimates, strict=True)), layout, sample)
         return self._renumbered(matching_order(theta, layout, sample, reference))
