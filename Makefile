@@ -7,8 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 export PYTHONPATH := $(CURDIR)/src
 
 RUN := $(VENV)/bin/python
-CORE := $(wildcard src/estimix/_core/*.pyx)
-SOURCES := $(CORE) $(wildcard src/estimix/_core/*.pxd src/estimix/_core/*.pxi include/estimix/*.h)
+SOURCES := $(shell find src include -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
 .PHONY: demo test lint bench sanitize api build clean
@@ -63,4 +62,4 @@ $(VENV)/has-%: $(VENV)/has-build
 install = $(RUN) tools/requirements.py $(1) > $@.txt && $(RUN) -m pip install --quiet -r $@.txt
 
 clean:
-	rm -rf build dist src/*.egg-info src/estimix/_core/*.so
+	rm -rf build dist src/*.egg-info src/estimix/_core/*.so src/estimix/_core/*/*.so

@@ -23,8 +23,8 @@ FLAGS = ["/O2"] if MSVC else [*LEVEL, "-fno-math-errno", "-fno-trapping-math"]
 AVX2 = ["-mavx2", "-mfma"]
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512vl", "-mprefer-vector-width=512"]
 WIDE_FLAGS = {
-    "kernel_avx2": ["/arch:AVX2"] if MSVC else AVX2,
-    "kernel_avx512": ["/arch:AVX512"] if MSVC else AVX512,
+    "avx2": ["/arch:AVX2"] if MSVC else AVX2,
+    "avx512": ["/arch:AVX512"] if MSVC else AVX512,
 }
 DIRECTIVES = {
     "language_level": 3,
@@ -49,13 +49,13 @@ def extension(source: Path) -> Extension:
     # The row loops count on their small helpers being inlined with constant options.
     inline = "__forceinline" if MSVC else "inline __attribute__((always_inline))"
     return Extension(
-        f"estimix._core.{source.stem}",
+        ".".join(source.relative_to("src").with_suffix("").parts),
         [source.as_posix()],
         include_dirs=["include", np.get_include()],
         library_dirs=[str(numpy_core.parent / "random" / "lib"), str(numpy_core / "lib")],
         libraries=["npyrandom", "npymath"] if draws_from_numpy else [],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")]
-        + ([("CYTHON_INLINE", inline)] if source.stem.startswith("kernel_") else []),
+        + ([("CYTHON_INLINE", inline)] if source.parent.name == "kernel" else []),
         extra_compile_args=FLAGS + wide_flags(source.stem),
         depends=[header.as_posix() for header in Path("include/estimix").glob("*.h")],
     )
@@ -74,4 +74,4 @@ def build(sources: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    build([source for source in sorted(CORE.glob("*.pyx")) if X86 or source.stem not in WIDE_FLAGS])
+    build([source for source in sorted(CORE.rglob("*.pyx")) if X86 or source.stem not in WIDE_FLAGS])

@@ -14,8 +14,8 @@ from benchmarks.harness import Comparison, gamlss_rscript, timed, timed_r
 from benchmarks.mixture_data import DF, as_frame, simulate
 from benchmarks.peers import jax_mixture, numpy_density, numpy_em
 from estimix._core import dispatch
-from estimix.likelihood.parameters import read_start
-from estimix.likelihood.surface import Surface
+from estimix.mixtures.model.parameters import read_start
+from estimix.mixtures.search.objective import Surface
 
 SAME_MAXIMUM = {"rtol": 0.0, "atol": 0.05}
 

@@ -12,12 +12,12 @@ PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 # Lowest first. A part may import from itself and from the lines above its own.
 LAYERS = [
     ("aliases", "caching", "exceptions"),
-    ("_core", "arguments", "datasets", "memory"),
+    ("_core", "inputs", "datasets", "memory"),
     ("parallel", "report", "cpu"),
     ("optimize", "design"),
     ("results",),
-    ("linear", "distributions"),
-    ("likelihood",),
+    ("least_squares", "moments", "custom_mle", "families"),
+    ("mixtures",),
     ("bayes",),
     ("montecarlo", "sklearn"),
 ]
@@ -41,7 +41,7 @@ def test_fits_and_summaries_load_nothing_optional():
         "for fit in (ex.ols, ex.gmm, ex.mle, ex.mixture):\n"
         "    str(fit('mpg ~ hp', ex.datasets.mtcars()).summary())"
     )
-    assert "estimix.likelihood.mixture" in loaded
+    assert "estimix.mixtures.mixture" in loaded
     assert not loaded & OPTIONAL
 
 
@@ -82,7 +82,7 @@ def test_imports_run_one_way():
         for name in imported_names(path)
         if name.startswith("estimix.")
     }
-    assert (Path("likelihood/mixture.py"), "parallel") in edges
+    assert (Path("mixtures/mixture.py"), "parallel") in edges
     upward = [
         f"{path} imports {target}"
         for path, target in sorted(edges)

@@ -10,7 +10,11 @@ import pytest
 
 CORE = Path(__file__).parents[1] / "src" / "estimix" / "_core"
 # The wide kernels may be illegal on this CPU, and hold nothing for Python.
-MODULES = [path.stem for path in sorted(CORE.glob("*.pyx")) if not path.stem.startswith("kernel_")]
+MODULES = [
+    ".".join(path.relative_to(CORE).with_suffix("").parts)
+    for path in sorted(CORE.rglob("*.pyx"))
+    if path.parent.name != "kernel"
+]
 
 
 def declared(body):
@@ -58,7 +62,7 @@ def has_instance_dict(owner):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_stub_matches_the_module(name):
-    module, stub = importlib.import_module(f"estimix._core.{name}"), CORE / f"{name}.pyi"
+    module, stub = importlib.import_module(f"estimix._core.{name}"), CORE / f"{name.replace('.', '/')}.pyi"
     defined = [
         key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__
     ]

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import estimix as ex
 import estimix.sklearn
-from estimix.likelihood.function import mle_function
-from estimix.likelihood.predictive import PredictiveDistribution
+from estimix.custom_mle.mle import mle_function
+from estimix.mixtures.predict.distribution import PredictiveDistribution
 from estimix.report.summary import Summarized, Summary
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"

@@ -99,7 +99,7 @@ check_clang() {
     say "A clang build: the main job, and the tests of the compiled code on every kernel"
     CC=clang LDSHARED="clang -shared" new_environment environment "$OLDEST" --no-cache-dir "$(ls dist/*.tar.gz)[test]"
     main_job environment
-    suite environment tests/_core tests/distributions tests/likelihood
+    suite environment tests/_core tests/families tests/mixtures
 }
 
 check_aarch64() {

@@ -14,15 +14,15 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from estimix.aliases import Floats
-from estimix.arguments import check_choice, check_flag, suggestion
 from estimix.design.limits import check_width
 from estimix.design.matrix import default_names
 from estimix.design.rank import independent_columns, triangular_factor
 from estimix.exceptions import warn_unconverged
-from estimix.likelihood.fit import MixtureFit
-from estimix.likelihood.layout import make_layout
-from estimix.likelihood.mixture import mixture
-from estimix.likelihood.predictive import PredictiveDistribution
+from estimix.inputs.arguments import check_choice, check_flag, suggestion
+from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.mixture import mixture
+from estimix.mixtures.model.layout import make_layout
+from estimix.mixtures.predict.distribution import PredictiveDistribution
 
 __all__ = ["MixtureRegressor", "log_score"]
 

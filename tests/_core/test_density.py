@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from estimix._core import density, dispatch
+from estimix._core import dispatch
+from estimix._core.families import density
 from tests.reference import cases
 
 pytestmark = pytest.mark.usefixtures("level")

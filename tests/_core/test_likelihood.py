@@ -5,12 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from estimix._core.likelihood import Likelihood, padded_columns
-from estimix._core.objective import Objective
-from estimix._core.penalty import Penalty
-from estimix.distributions.families import FAMILIES
+from estimix._core.fit.likelihood import Likelihood, padded_columns
+from estimix._core.fit.objective import Objective
+from estimix._core.fit.penalty import Penalty
+from estimix.families.registry import FAMILIES
 from estimix.parallel.threads import thread_map
-from tests.likelihood.twin import differences, row_logliks
+from tests.mixtures.twin import differences, row_logliks
 
 pytestmark = pytest.mark.usefixtures("level")
 OFFSET = 0.3

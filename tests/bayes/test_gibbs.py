@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import estimix as ex
-from estimix._core import normal_gibbs
+from estimix._core.mcmc import normal_gibbs
 from tests.reference import cases, frame
 
 CARS = frame("mtcars.csv")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from estimix._core.columns import all_finite
+from estimix._core.linalg.columns import all_finite
 from estimix.design.rank import check_rank, triangular_factor
 from tests.reference import cases
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import estimix as ex
-from estimix.linear.gmm import KINDS as GMM_KINDS
-from estimix.linear.gmm_methods import METHODS
-from estimix.linear.ols import KINDS as OLS_KINDS
+from estimix.least_squares.ols import KINDS as OLS_KINDS
+from estimix.moments.gmm import KINDS as GMM_KINDS
+from estimix.moments.methods import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")
 quick = settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy import linalg, optimize, stats
 
 import estimix as ex
-from estimix.linear import gmm_methods
-from estimix.linear.instruments import LinearConditions
+from estimix.moments import methods as gmm_methods
+from estimix.moments.instruments import LinearConditions
 from tests.reference import cases, frame
 
 FORMULA = "y ~ w + [x ~ z1 + z2 + z3]"

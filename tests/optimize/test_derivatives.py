@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der, rosen_hess
 
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.derivatives import gradient, hessian, jacobian
-from estimix.optimize.parameters import Bounds
 
 
 @pytest.mark.parametrize("seed", range(10))

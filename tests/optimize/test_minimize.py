@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
 
+from estimix.inputs.parameters import Bounds, default_names, parse_bounds
 from estimix.optimize.minimize import METHODS, _judge, minimize
 from estimix.optimize.newton import Ending, Newton
 from estimix.optimize.objective import Objective
-from estimix.optimize.parameters import Bounds, default_names, parse_bounds
 from tests.optimize.problems import AWKWARD, EASY, HOPELESS, STANDARD, nist, rosenbrock
 
 MULTIVARIATE = [method for method in METHODS if method != "brent"]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy import optimize
 
-from estimix.optimize.parameters import MAX_PARAMETERS, parse_bounds, parse_start
+from estimix.inputs.parameters import MAX_PARAMETERS, parse_bounds, parse_start
 
 
 @pytest.mark.parametrize(

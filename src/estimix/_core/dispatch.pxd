@@ -1,4 +1,4 @@
-from estimix._core.kernel cimport Kernel
+from estimix._core.kernel.interface cimport Kernel
 
 
 cdef const Kernel* current() noexcept nogil

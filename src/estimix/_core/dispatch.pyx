@@ -38,7 +38,7 @@ def use(name):
     if name not in names:
         raise ValueError(f"ESTIMIX_CPU must be one of {names}, not {name!r}.")
     chosen_level = available()[:names.index(name) + 1].pop()
-    module = importlib.import_module(f"estimix._core.kernel_{chosen_level}")
+    module = importlib.import_module(f"estimix._core.kernel.{chosen_level}")
     chosen = <const Kernel*>PyCapsule_GetPointer(module.capsule, b"estimix kernel")
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
-from estimix.arguments import check_count, check_flag
+from estimix.inputs.arguments import check_count, check_flag
+from estimix.inputs.parameters import is_named
 from estimix.memory import allocate
-from estimix.optimize.parameters import is_named
 from estimix.parallel.progress import Progress
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, thread_map

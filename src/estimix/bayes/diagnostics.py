@@ -15,10 +15,10 @@ from arviz_stats.base import array_stats
 from scipy import linalg, special
 
 from estimix.aliases import Floats
-from estimix.arguments import check_count, check_flag, check_level
 from estimix.bayes import mixing
 from estimix.bayes.cases import BATCH_VALUES
-from estimix.optimize.parameters import numbers
+from estimix.inputs.arguments import check_count, check_flag, check_level
+from estimix.inputs.parameters import numbers
 
 __all__ = [
     "GelmanRubin",

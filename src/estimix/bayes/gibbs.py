@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from estimix.aliases import Seed
-from estimix.arguments import check_count, check_flag
 from estimix.bayes.chains import Schedule, list_starts, plan, reserve, run_chains
-from estimix.bayes.normal import NormalLinear
-from estimix.bayes.normal_chain import NormalChain, read_start
+from estimix.bayes.linear.chain import NormalChain, read_start
+from estimix.bayes.linear.model import NormalLinear
 from estimix.bayes.prior import Prior
 from estimix.bayes.regression import RegressionPosterior
 from estimix.design import Design, build_design
-from estimix.distributions.families import find_family
+from estimix.families.registry import find_family
+from estimix.inputs.arguments import check_count, check_flag
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, resolve_threads
 

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.arguments import check_flag, check_level
 from estimix.bayes import mixing
 from estimix.bayes.chains import Samples
 from estimix.bayes.model import Model
 from estimix.caching import cached_property
 from estimix.exceptions import warn_unconverged
-from estimix.optimize.parameters import is_named, numbers, position
+from estimix.inputs.arguments import check_flag, check_level
+from estimix.inputs.parameters import is_named, numbers, position
 from estimix.report.summary import Column, Summary, Table
 from estimix.results.fit import Fit
 from estimix.results.intervals import limit_columns

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix.optimize.parameters import is_named, numbers
+from estimix.inputs.parameters import is_named, numbers
 
 MAX_SHAPE = 1e12  # past this, rounding hides the data's part in the log posterior
 

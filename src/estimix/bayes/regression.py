@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.model import Regression
 from estimix.bayes.posterior import Posterior
 from estimix.design import new_rows
 from estimix.design.magnitudes import refusing_overflow
-from estimix.linear.regression import dropped_facts
+from estimix.inputs.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate, require
 from estimix.parallel.threads import blas_threads
+from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 
 if TYPE_CHECKING:

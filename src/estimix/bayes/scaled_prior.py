@@ -10,7 +10,7 @@ from scipy import linalg
 from estimix.aliases import Floats
 from estimix.bayes.prior import Prior
 from estimix.bayes.sketch import Sketch
-from estimix.optimize.parameters import position
+from estimix.inputs.parameters import position
 from estimix.report.summary import Column, Table
 
 WIDTH = 2.5  # a default prior's standard deviation, in standard deviations of the data

@@ -7,8 +7,8 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design import Design
+from estimix.design.algebra import invert_upper
 from estimix.design.rank import check_rank, triangular_factor
-from estimix.linear.algebra import invert_upper
 
 ROUNDING = 1e-12  # a column that varies by less than this share of its size is constant
 

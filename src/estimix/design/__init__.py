@@ -3,6 +3,6 @@
 from estimix.design.build import build_design
 from estimix.design.design import Block, Design
 from estimix.design.encoder import Encoder, new_response, new_rows
-from estimix.design.scope import caller_names
+from estimix.design.formula.scope import caller_names
 
 __all__ = ["Block", "Design", "Encoder", "build_design", "caller_names", "new_response", "new_rows"]

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from estimix._core.columns import all_finite, is_constant
+from estimix._core.linalg.columns import all_finite, is_constant
 from estimix.aliases import Floats
-from estimix.design.binding import Formulas
 from estimix.design.design import Block, Design
 from estimix.design.encoder import INTERCEPT, MatrixEncoder
-from estimix.design.formula import Formula, parse_terms, split_formula
+from estimix.design.formula.binding import Formulas
+from estimix.design.formula.parser import Formula, parse_terms, split_formula
+from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
 from estimix.design.selection import FeatureRows, Selection
 from estimix.design.table import Rows, Table, is_table, listed
-from estimix.design.terms import ones
 from estimix.design.values import as_floats, as_values, check_finite, missing_rows
 from estimix.design.weights import RowOptions
 

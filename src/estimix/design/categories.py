@@ -8,11 +8,11 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts
 
 from estimix.aliases import Floats, Ints
-from estimix.arguments import suggestion
+from estimix.design.formula.scope import Categories
 from estimix.design.limits import MAX_LEVELS
-from estimix.design.scope import Categories
 from estimix.design.table import listed
 from estimix.design.values import Values, is_text, refuse_numbers_as_text
+from estimix.inputs.arguments import suggestion
 
 
 def factorize(values: Values, what: str) -> tuple[Ints, Any]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder, MatrixEncoder
-from estimix.design.terms import ones
+from estimix.design.formula.terms import ones
 
 
 class Block:

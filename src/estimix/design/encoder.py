@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix._core.columns import all_finite
+from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
-from estimix.design.feature import Feature
-from estimix.design.formula import Atom
+from estimix.design.formula.feature import Feature
+from estimix.design.formula.parser import Atom
+from estimix.design.formula.terms import Product, build_columns
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
 from estimix.design.selection import FeatureRows, Selection
 from estimix.design.table import Rows, Table, is_table
-from estimix.design.terms import Product, build_columns
 from estimix.design.values import missing_rows
 from estimix.memory import allocate
 

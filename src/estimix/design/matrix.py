@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix._core.columns import all_finite
+from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
 from estimix.design.limits import check_width
 from estimix.design.table import Rows, Table, is_table

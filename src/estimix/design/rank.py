@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import linalg
 
-from estimix._core import qr
+from estimix._core.linalg import qr
 from estimix.aliases import Floats
 from estimix.design.magnitudes import out_of_range
 from estimix.design.table import listed

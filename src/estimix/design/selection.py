@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from estimix.design.feature import Feature, Raw
-from estimix.design.formula import Atom
+from estimix.design.formula.feature import Feature, Raw
+from estimix.design.formula.parser import Atom
 from estimix.design.values import Mask, Values, missing_rows, settle
 
 

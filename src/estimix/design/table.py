@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.arguments import suggestion
 from estimix.design.values import Values, as_values
+from estimix.inputs.arguments import suggestion
 
 
 class Rows:

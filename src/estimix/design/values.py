@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from estimix._core.columns import all_finite
+from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
 
 # A NumPy array, or a pandas extension array (categorical, text, nullable, Arrow-backed, dates).

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.arguments import check_count
+from estimix.inputs.arguments import check_count
 from estimix.parallel.runner import Streams
 from estimix.report.summary import Column, Summary, Table
 from estimix.results.intervals import named_series

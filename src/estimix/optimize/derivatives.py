@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import FIRST_STEP, INNER, Line, exact_step, first_steps, sample
 from estimix.optimize.objective import EPS, Scalar, guarded, rounding, within_domain
-from estimix.optimize.parameters import Bounds
 from estimix.optimize.quadratic import Quadratic, probe_all
 
 Function = Callable[[Floats], Any]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.arguments import check_count, check_flag
 from estimix.exceptions import warn_unconverged
+from estimix.inputs.arguments import check_count, check_flag
+from estimix.inputs.parameters import Bounds, default_names, numbers
 from estimix.optimize import derivatives
 from estimix.optimize.objective import one_number, within_domain
-from estimix.optimize.parameters import Bounds, default_names, numbers
 from estimix.optimize.result import GridResult
 from estimix.optimize.user_function import UserFunction
 from estimix.parallel.threads import heeding_threads

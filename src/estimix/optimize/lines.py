@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.objective import EPS, Scalar, rounding
-from estimix.optimize.parameters import Bounds
 
 # The inner points lie at this fraction of the step. It is exact in binary, and not 1/2, at which
 # values rounded to a few units in the last place often fit a parabola by chance.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from estimix.aliases import Floats, Seed
+from estimix.inputs.parameters import Bounds, default_names
 from estimix.optimize import searches
 from estimix.optimize.kinks import descend_creases
 from estimix.optimize.newton import Ending, Newton
 from estimix.optimize.objective import Objective, Stopped, Vector, one_number, rounding
-from estimix.optimize.parameters import Bounds, default_names
 from estimix.optimize.verdict import objection, suspects
 
 METHODS = ("auto", "nelder-mead", "bfgs", "cg", "l-bfgs-b", "sann", "brent", "newton", "gradient")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.optimize.parameters import Bounds, numbers
+from estimix.inputs.parameters import Bounds, numbers
 
 Scalar = Callable[[Floats], float]
 Vector = Callable[[Floats], Floats]

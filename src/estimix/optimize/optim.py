@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import check_choice, check_count, check_flag
 from estimix.exceptions import warn_unconverged
+from estimix.inputs.arguments import check_choice, check_count, check_flag
+from estimix.inputs.parameters import is_named, parse_bounds, parse_start
 from estimix.optimize import derivatives
 from estimix.optimize.minimize import METHODS, Minimum, minimize
 from estimix.optimize.objective import Scalar, guarded, one_number, rounding
-from estimix.optimize.parameters import is_named, parse_bounds, parse_start
 from estimix.optimize.result import OptimResult
 from estimix.optimize.user_function import UserFunction, checked_gradient
 from estimix.parallel.threads import heeding_threads

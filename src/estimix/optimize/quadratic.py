@@ -12,9 +12,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import INNER, Line, extrapolate, probe, room
 from estimix.optimize.objective import Scalar, Vector
-from estimix.optimize.parameters import Bounds
 
 
 def probe_all(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import Bounds, position
 from estimix.optimize.minimize import Minimum
 from estimix.optimize.objective import guarded
-from estimix.optimize.parameters import Bounds, position
 from estimix.optimize.user_function import UserFunction
 from estimix.report.summary import Column, Summarized, Summary, Table
 

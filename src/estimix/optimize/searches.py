@@ -7,11 +7,11 @@ import numpy as np
 from scipy import optimize
 
 from estimix.aliases import Floats, Seed
-from estimix.arguments import random_generator
+from estimix.inputs.arguments import random_generator
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
 from estimix.optimize.objective import EPS, Objective, rounding
-from estimix.optimize.parameters import Bounds
 from estimix.optimize.quadratic import Quadratic
 
 # SciPy's BFGS multiplies p x p matrices at every step.

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import numbers
 from estimix.optimize.objective import Vector
-from estimix.optimize.parameters import numbers
 from estimix.parallel.shipping import Parcel
 
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from estimix.aliases import Seed
-from estimix.arguments import check_count, check_flag, random_generator
+from estimix.inputs.arguments import check_count, check_flag, random_generator
 from estimix.parallel.batch import run_batch
 from estimix.parallel.local import Record, run_locally
 from estimix.parallel.progress import Progress

@@ -14,7 +14,7 @@ import loky
 import scipy.linalg  # noqa: F401  SciPy has its own BLAS, which must be loaded before the libraries are listed
 from threadpoolctl import ThreadpoolController
 
-from estimix.arguments import check_count
+from estimix.inputs.arguments import check_count
 
 MAX_THREADS = 1024
 

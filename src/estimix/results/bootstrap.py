@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints, Seed
-from estimix.arguments import check_choice, check_count, check_level
 from estimix.exceptions import warn_unconverged
+from estimix.inputs.arguments import check_choice, check_count, check_level
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
 from estimix.report.summary import Column, Summary, Table
 from estimix.results import intervals

@@ -6,17 +6,32 @@ Every function returns a sum over rows, not a mean, so the covariance of an esti
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats, Ints
 from estimix.design.table import listed
+from estimix.inputs.arguments import check_choice
 
+LIKELIHOOD_KINDS = ("hessian", "opg", "sandwich", "cluster")
 SERIAL_KINDS = ("HAC", "newey-west")
 MAX_REPEATED_CELLS = 500_000_000
 SMALLEST_KERNEL_WEIGHT = 1e-7  # R's cut-off for the tail of the quadratic-spectral kernel
 MOST_DIRECT_LAGS = 6  # beyond this, one FFT is cheaper than a matrix product for each lag
+
+
+def covariance_kind(cov: Any, weighted: bool, clustered: bool) -> str:
+    """The entry of LIKELIHOOD_KINDS that the user's options ask for."""
+    if cov is None:
+        return "cluster" if clustered else "sandwich" if weighted else "hessian"
+    kind = check_choice("cov", cov, (*LIKELIHOOD_KINDS, "robust")).replace("robust", "sandwich")
+    if clustered and kind != "cluster":
+        raise ValueError(f'cluster= implies cov="cluster", but cov is {cov!r}.')
+    if kind == "cluster" and not clustered:
+        raise ValueError('cov="cluster" needs cluster=, a column name or a vector of labels.')
+    return kind
 
 
 def meat(

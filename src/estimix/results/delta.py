@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.derivatives import jacobian
 from estimix.optimize.lines import first_steps
 from estimix.optimize.objective import within_domain
-from estimix.optimize.parameters import Bounds
 from estimix.results.restrictions import parameter_position
 
 FEW_PARAMETERS = 2  # a function of so few seldom ignores any

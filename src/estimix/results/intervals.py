@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.arguments import check_level
+from estimix.inputs.arguments import check_level
 from estimix.report.summary import Column
 
 

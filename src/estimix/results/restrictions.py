@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.arguments import suggestion
+from estimix.inputs.arguments import suggestion
 
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?!\w)")
 _SYMBOL = re.compile(r"==?|[-+*/(),;\n]")

@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimix as ex
-from estimix._core.mover import Mover
-from estimix.bayes.mixture.atlas import Atlas
+from estimix._core.mcmc.hmc_moves import Mover
+from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.space import Space
+from estimix.bayes.mixture.proposal import Atlas
 from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
-from estimix.likelihood.model import model_of_design
+from estimix.mixtures.estimator import model_of_design
 
 Y = np.array([-1.9, -1.2, -1.0, -0.7, -0.6, 0.3, 1.1, 1.6])
 PRIOR = ex.Prior(0, 1, scale_mean=-1, scale_variance=0.5, concentration=3)

@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.space import Space
 from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
-from estimix.likelihood.model import model_of_design
+from estimix.mixtures.estimator import model_of_design
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(3, 2, (40, 2))])

@@ -8,7 +8,7 @@ from scipy import stats
 
 import estimix as ex
 from estimix.report.plots.figure import color
-from tests.likelihood.twin import simulate
+from tests.mixtures.twin import simulate
 from tests.reference import frame
 
 CARS, NO = frame("mtcars.csv"), frame("NOdata.csv")

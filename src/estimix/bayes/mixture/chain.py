@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from estimix._core.mover import Mover
+from estimix._core.mcmc.hmc_moves import Mover
 from estimix.aliases import Floats
 from estimix.bayes.chains import Schedule
-from estimix.bayes.mixture.atlas import Atlas
+from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.modes import Mode, is_collapsed
-from estimix.bayes.mixture.space import Space
+from estimix.bayes.mixture.proposal import Atlas
 
 STAGES = (0.1, 0.25, 0.45, 0.7, 1.0)  # the shares of the warm-up after which the sampler is tuned
 SHORTEST_STAGE = 16

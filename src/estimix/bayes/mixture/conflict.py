@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.bayes.mixture.space import Space
-from estimix.likelihood.layout import SKEW, TAIL
-from estimix.likelihood.starts import Seeder, Thinner
+from estimix.bayes.mixture.coordinates import Space
+from estimix.mixtures.model.layout import SKEW, TAIL
+from estimix.mixtures.search.starts import Seeder, Thinner
 
 MOST_FALL = 4.0  # in logs, for each component
 NEARLY_NORMAL_DF = 30  # the likelihood changes little past this, so a larger estimate is no conflict

@@ -6,9 +6,9 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.tables import Laws, renumber, spaced, to_tables
 from estimix.design import Design
-from estimix.likelihood.layout import Layout
-from estimix.likelihood.matching import best_assignment
-from estimix.likelihood.source import spread_rows
+from estimix.mixtures.inference.relabel import best_assignment
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.source import spread_rows
 
 MOST_SEEN_ROWS = 20_000
 ROWS_A_COMPONENT = 48

@@ -11,14 +11,14 @@ from estimix.bayes.mixture.tables import Laws, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
 from estimix.bayes.sketch import relative_weights
 from estimix.design import Design
-from estimix.distributions import moments
-from estimix.distributions.mixed import mixture_quantile
-from estimix.distributions.sampling import draw
-from estimix.likelihood import description
-from estimix.likelihood.layout import SKEW, TAIL, Layout
-from estimix.likelihood.matching import MOST_MATCHED_ROWS
-from estimix.likelihood.sample import Sample
-from estimix.likelihood.source import spread_rows
+from estimix.families.skewtnorm import moments
+from estimix.families.skewtnorm.mixed import mixture_quantile
+from estimix.families.skewtnorm.sampling import draw
+from estimix.mixtures import description
+from estimix.mixtures.inference.relabel import MOST_MATCHED_ROWS
+from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.source import spread_rows
 from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimix._core.climb import Outcome
+from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
-from estimix.bayes.mixture.space import Space
+from estimix.bayes.mixture.coordinates import Space
 from estimix.design.rank import triangular_factor
-from estimix.likelihood.layout import SKEW
-from estimix.likelihood.search import EM_STEPS, default_starts
-from estimix.likelihood.solution import Solution
-from estimix.likelihood.starts import Seeder, Thinner
-from estimix.likelihood.surface import Surface
+from estimix.mixtures.model.layout import SKEW
+from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.search import EM_STEPS, default_starts
+from estimix.mixtures.search.starts import Seeder, Thinner
+from estimix.mixtures.solution import Solution
 
 MOST_MODES = 8
 MOST_CANDIDATES = 10  # from each search

@@ -12,9 +12,9 @@ from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.tables import Laws, renumber, spaced
 from estimix.bayes.regression import RegressionPosterior
 from estimix.caching import cached_property
-from estimix.likelihood import description
-from estimix.likelihood.matching import matching_order
-from estimix.likelihood.parameters import theta_from_names
+from estimix.mixtures import description
+from estimix.mixtures.inference.relabel import matching_order
+from estimix.mixtures.model.parameters import theta_from_names
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.fit import Fit

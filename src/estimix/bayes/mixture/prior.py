@@ -16,8 +16,8 @@ from estimix.aliases import Floats
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import by_coefficient, coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
-from estimix.likelihood.layout import SKEW, Layout
-from estimix.likelihood.sample import Basis, Sample
+from estimix.mixtures.model.layout import SKEW, Layout
+from estimix.mixtures.model.sample import Basis, Sample
 from estimix.report.numbers import format_number
 from estimix.report.summary import Column, Table
 

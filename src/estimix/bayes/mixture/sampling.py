@@ -10,17 +10,17 @@ import numpy as np
 from estimix.aliases import Floats, Seed
 from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
 from estimix.bayes.mixture.chain import MixtureChain, Sampler
+from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.labels import Labeller
 from estimix.bayes.mixture.model import BayesianMixture, Survey
 from estimix.bayes.mixture.modes import find_modes
 from estimix.bayes.mixture.posterior import MixturePosterior
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.space import Space
 from estimix.bayes.prior import Prior
 from estimix.bayes.sketch import Sketch, relative_weights
 from estimix.design import Design
-from estimix.likelihood.model import model_of_design
-from estimix.likelihood.parameters import read_start, user_table
+from estimix.mixtures.estimator import model_of_design
+from estimix.mixtures.model.parameters import read_start, user_table
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
-from estimix.distributions.pointwise import log_density
-from estimix.likelihood.layout import SKEW, TAIL, Layout
-from estimix.likelihood.parameters import softmax
+from estimix.families.skewtnorm.pointwise import log_density
+from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.parameters import softmax
 
 
 def to_tables(draws: Floats, layout: Layout) -> Floats:

@@ -1,0 +1,1 @@
+"""Each family's row formulas, and the skew-t-normal's distribution functions."""

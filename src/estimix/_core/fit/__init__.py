@@ -1,0 +1,1 @@
+"""The likelihood, its penalties, and the climb to a maximum."""

@@ -1,0 +1,193 @@
+"""The climb from one start to a maximum: EM with Newton M-steps, then Newton on the objective itself.
+
+A step is kept only if the objective rises. Near the top, where a gain is smaller than the objective's own
+rounding, the gradient decides, and the history does not record those steps.
+"""
+
+import numpy as np
+
+from libc.math cimport fabs, isfinite, sqrt
+
+from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, SKEW, TAIL, Order, Problem
+from estimix._core.fit.objective cimport Objective, Point
+from estimix._core.fit.step cimport Stepper
+
+cpdef enum Outcome:
+    CONVERGED  # the Hessian is negative definite, and a full Newton step gains and moves next to nothing
+    COLLAPSED  # a component lost its rows or its scale
+    RUNAWAY  # a parameter is heading for infinity
+    FLAT  # no step gains, but the point is no strict maximum
+    UNFINISHED
+    NOT_FINITE
+
+cdef double SMALLEST_DF = 0.02
+cdef double EM_GAIN = 2e-3  # for each row: an M-step that promises less hands over to Newton
+cdef double ROUNDING = 1e-14  # of the objective, for each row
+cdef double SETTLED = 2e-3  # of a parameter's reach
+
+
+cdef class Ascent:
+    """Where a climb ended. `culprit` is the entry of theta behind a collapse, a runaway or a flat end."""
+
+    cdef public object theta, counts, precisions, information, history
+    cdef public double value, loglik
+    cdef public int outcome, em_steps, passes
+    cdef public Py_ssize_t culprit
+    # For the caller to set: whether it asked for full precision, and the value by which it ranks this end.
+    cdef public bint exact
+    cdef public double merit
+
+
+cdef class Climber:
+    """Climbs one objective, from one start at a time.
+
+    A component has collapsed if it holds under `fewest_rows`, or its scale is under `smallest_scale`.
+    """
+
+    cdef Objective objective
+    cdef Stepper stepper
+    cdef double fewest_rows, smallest_scale, largest_skew, tolerance, rows
+    cdef double[::1] buffer, history
+    cdef Point here, trial
+    cdef Py_ssize_t culprit, recorded
+    cdef int em_steps, passes
+
+    def __init__(self, Objective objective not None, double fewest_rows, double smallest_scale,
+                 double largest_skew, normal=None):
+        self.objective, self.stepper = objective, Stepper(objective, normal)
+        self.fewest_rows, self.smallest_scale, self.largest_skew = fewest_rows, smallest_scale, largest_skew
+        self.buffer = np.zeros(2 * objective.point_size())
+        self.here = objective.point_in(&self.buffer[0])
+        self.trial = objective.point_in(&self.buffer[objective.point_size()])
+
+    def climb(self, const double[::1] theta, int em_steps, int most_steps, double tolerance):
+        """At most `em_steps` of the `most_steps` are EM. It ends when Newton would gain under `tolerance`."""
+        cdef Py_ssize_t size = self.objective.likelihood.size, k = self.objective.likelihood.problem.k
+        cdef Py_ssize_t free = self.objective.free, a
+        cdef Ascent ascent = Ascent()
+        if theta.shape[0] != size:
+            raise ValueError(f"theta must have {size} entries, not {theta.shape[0]}.")
+        history = np.empty(most_steps + 2)
+        self.history, self.tolerance = history, tolerance
+        with nogil:
+            for a in range(size):
+                self.here.theta[a] = theta[a]
+            ascent.outcome = self.run(em_steps, most_steps)
+        a = self.here.theta - &self.buffer[0]
+        point = np.array(self.buffer[a:a + self.objective.point_size()])
+        ascent.theta = point[:size]
+        ascent.counts, ascent.precisions = point[size:size + k], point[size + k:size + 2 * k]
+        ascent.information = point[size + 2 * k + free:].reshape(free, free)
+        ascent.history = history[:self.recorded]
+        ascent.value, ascent.loglik, ascent.culprit = self.here.value, self.here.loglik, self.culprit
+        ascent.em_steps, ascent.passes = self.em_steps, self.passes
+        return ascent
+
+    cdef int evaluate(self, Point* point, Order order) except -1 nogil:
+        self.passes += 1
+        self.objective.evaluate(point, order)
+        self.stepper.constrain(point)
+        return 0
+
+    cdef int run(self, int em_steps, int most_steps) except -1 nogil:
+        cdef int steps, outcome
+        cdef bint em, more_em
+        self.passes = self.em_steps = self.recorded = self.culprit = 0
+        self.stepper.reset()
+        self.evaluate(&self.here, EM_CURVATURE if em_steps > 0 else HESSIAN)
+        if not isfinite(self.here.value):
+            return NOT_FINITE
+        self.record()
+        self.rows = self.summed(self.here.counts)
+        for steps in range(most_steps):
+            outcome = self.trouble()
+            if outcome != UNFINISHED:
+                return outcome
+            if not self.stepper.propose(&self.here):
+                return NOT_FINITE
+            em = self.here.order == EM_CURVATURE
+            outcome = UNFINISHED if em else self.judge()
+            if outcome != UNFINISHED:
+                return outcome
+            more_em = em and steps + 1 < em_steps and self.stepper.gain > EM_GAIN * self.rows
+            if self.attempt(EM_CURVATURE if more_em else HESSIAN):
+                self.em_steps += em
+            elif em and not more_em:
+                self.evaluate(&self.here, HESSIAN)
+            if em and not more_em:
+                self.stepper.reset()
+        return UNFINISHED
+
+    cdef int judge(self) except -1 nogil:
+        """CONVERGED or FLAT if the proposed step gains next to nothing, and otherwise UNFINISHED."""
+        cdef double noise = self.residual_noise() ** 2, negligible = self.tolerance + noise
+        if self.stepper.gain >= negligible:
+            return UNFINISHED
+        if not self.stepper.is_newton and self.stepper.solve(&self.here, 0):
+            self.stepper.is_newton = self.stepper.stretch <= 1
+        if (self.stepper.is_newton and self.stepper.gain < negligible
+                and self.stepper.stretch < SETTLED + sqrt(self.tolerance)):
+            self.stepper.take(self.here.theta, self.here.theta)
+            self.here.value += self.stepper.gain
+            return CONVERGED
+        if self.stepper.gain < ROUNDING * self.rows + noise and not (
+                self.stepper.is_newton and self.stepper.stretch < SETTLED):
+            self.blame(self.stepper.longest)
+            return FLAT
+        if not self.stepper.is_newton:
+            self.stepper.propose(&self.here)
+        return UNFINISHED
+
+    cdef int attempt(self, Order order) except -1 nogil:
+        """Moves by the proposed step unless the objective falls. Returns whether it moved."""
+        cdef double rounding = 4 * self.residual_noise() + ROUNDING * (fabs(self.here.value) + self.rows)
+        self.stepper.take(self.here.theta, self.trial.theta)
+        self.evaluate(&self.trial, order)
+        cdef double rise = self.trial.value - self.here.value
+        cdef double achieved = rise / self.stepper.gain if isfinite(rise) and self.stepper.gain > 0 else 0
+        if self.stepper.gain < rounding and fabs(rise) < 2 * rounding:
+            achieved = 1
+        self.stepper.learn(achieved)
+        if achieved > 0:
+            self.here, self.trial = self.trial, self.here
+            self.record()
+        return achieved > 0
+
+    cdef void record(self) noexcept nogil:
+        if self.recorded == 0 or self.here.value >= self.history[self.recorded - 1]:
+            self.history[self.recorded] = self.here.value
+            self.recorded += 1
+
+    cdef double summed(self, const double* by_component) noexcept nogil:
+        cdef double result = 0
+        cdef Py_ssize_t j
+        for j in range(self.objective.likelihood.problem.k):
+            result += by_component[j]
+        return result
+
+    cdef double residual_noise(self) noexcept nogil:
+        """The length of z's rounding errors. Whitened residuals are of order 1 until sigma divides them."""
+        return 1e-15 * sqrt(self.summed(self.here.precisions))
+
+    cdef int trouble(self) noexcept nogil:
+        """COLLAPSED or RUNAWAY, and otherwise UNFINISHED."""
+        cdef const Problem* problem = &self.objective.likelihood.problem
+        cdef Py_ssize_t j, first
+        for j in range(problem.k):
+            self.culprit = first = j * problem.width
+            if (self.here.counts[j] < self.fewest_rows
+                    or self.here.precisions[j] * self.smallest_scale ** 2 > self.here.counts[j]):
+                return COLLAPSED
+            if (self.is_beyond(first + problem.parts[SKEW].offset, self.largest_skew)
+                    or self.is_beyond(first + problem.parts[TAIL].offset, 1 / SMALLEST_DF)):
+                return RUNAWAY
+        return UNFINISHED
+
+    cdef bint is_beyond(self, Py_ssize_t entry, double limit) noexcept nogil:
+        self.culprit = entry
+        return self.objective.slots[entry] >= 0 and fabs(self.here.theta[entry]) > limit
+
+    cdef void blame(self, Py_ssize_t slot) noexcept nogil:
+        self.culprit = 0
+        while self.objective.slots[self.culprit] != slot:
+            self.culprit += 1

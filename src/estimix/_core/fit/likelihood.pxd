@@ -1,0 +1,20 @@
+from estimix._core.kernel.interface cimport Kernel, Order, Problem, Sums
+
+
+cdef class Likelihood:
+    cdef const Kernel* kernel
+    cdef Problem problem
+    cdef Sums sums  # filled by run()
+    cdef readonly Py_ssize_t size  # of theta
+    cdef object arrays, share_out, stop
+    cdef bint shared
+    cdef double[::1] totals, partial, scratch
+    cdef double work
+
+    cdef int run(self, const double* theta, Order order) except -1 nogil
+    cdef int spend(self, double work) except -1 nogil
+    cdef Py_ssize_t used(self, Order order) noexcept nogil
+    cdef Sums sums_in(self, double* buffer) noexcept nogil
+    cdef int add_slice(self, const double* theta, Order order, Py_ssize_t index, double* scratch,
+                       double* buffer) except -1 nogil
+    cdef int run_shared(self, const double* theta, Order order) except -1

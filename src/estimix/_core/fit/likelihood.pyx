@@ -1,0 +1,209 @@
+"""The likelihood pass over a whole data set: its buffers, its threads and its checks for Ctrl-C.
+
+theta holds, for each component in turn: location and scale coefficients, gate coefficients, skew, 1 / df.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from cpython.exc cimport PyErr_CheckSignals
+from libc.string cimport memset
+
+from estimix._core.dispatch cimport current
+from estimix._core.kernel.interface cimport (
+    BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, TAIL, VALUE,
+    Predictor,
+)
+
+cdef enum:
+    # Slices are summed apart and then added in order. They depend on the rows alone, never on the threads.
+    SLICE_ROWS = 8192
+    MOST_SLICES = 64
+
+cdef double WORK_BETWEEN_CHECKS = 3e8  # multiplications: some tens of milliseconds
+
+
+def padded_columns(Py_ssize_t count, Py_ssize_t rows):
+    """Zeros with one row for each column of data, padded and aligned as the kernel needs."""
+    cdef Py_ssize_t length = (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
+    raw = np.zeros(count * length + ROW_MULTIPLE)
+    cdef double[::1] view = raw
+    cdef Py_ssize_t skip = (-<size_t>&view[0] // sizeof(double)) % ROW_MULTIPLE
+    return raw[skip:skip + count * length].reshape(count, length)
+
+
+def whiten(double[:, ::1] columns, const double[:, ::1] factor, Py_ssize_t start, Py_ssize_t stop):
+    """Replaces rows start:stop of the data A by A @ inv(factor), for an upper-triangular factor."""
+    cdef Py_ssize_t size = columns.shape[0], position, a, b
+    cdef double[:, ::1] coefficients = np.empty((size, size))
+    if start % ROW_MULTIPLE or stop % ROW_MULTIPLE or stop > columns.shape[1]:
+        raise ValueError("start and stop must lie on the padding's boundaries.")
+    with nogil:
+        for a in range(size):
+            for b in range(a):
+                coefficients[a, b] = -factor[b, a] / factor[a, a]
+            coefficients[a, a] = 1 / factor[a, a]
+        for position from start <= position < stop by BLOCK:
+            for a in range(size):
+                current().combine(&columns[0, position], columns.shape[1], &coefficients[a, 0], a + 1,
+                                  min(<Py_ssize_t>BLOCK, stop - position), &columns[a, position])
+
+
+cdef Predictor predictor(const double[:, ::1] columns, Py_ssize_t stride) except *:
+    if columns is None:
+        return Predictor(NULL, 1, 0, True)
+    if columns.shape[1] != stride:
+        raise ValueError("Every block of columns must be as long as y.")
+    return Predictor(&columns[0, 0], columns.shape[0], 0, True)
+
+
+cdef class Likelihood:
+    """The log-likelihood of one model on one data set. An instance serves one thread at a time.
+
+    The arrays come from `padded_columns`; a part that is an intercept alone is None.
+    `share_out(function, items)` maps over threads, and `stop` is an event that ends the work early.
+    """
+
+    def __init__(self, const double[::1] y, location, scale, gate, const double[::1] weights,
+                 Py_ssize_t rows, Py_ssize_t k, double scale_offset, bint free_skew, bint free_tail,
+                 share_out=None, stop=None):
+        cdef Problem* problem = &self.problem
+        cdef Py_ssize_t stride = y.shape[0], part
+        if stride % ROW_MULTIPLE or not 0 < rows <= stride or weights is not None and weights.shape[0] < rows:
+            raise ValueError("The columns are not padded to their rows.")
+        self.kernel = current()
+        self.arrays, self.stop = (y, location, scale, gate, weights), stop
+        self.share_out, self.shared = share_out, share_out is not None and rows > 4 * SLICE_ROWS
+        problem.y = &y[0]
+        problem.weights = NULL
+        if weights is not None:
+            problem.weights = &weights[0]
+        problem.rows, problem.stride, problem.k, problem.scale_offset = rows, stride, k, scale_offset
+        problem.parts[LOCATION] = predictor(location, stride)
+        problem.parts[SCALE] = predictor(scale, stride)
+        problem.parts[GATE] = predictor(gate, stride)
+        problem.parts[SKEW] = Predictor(NULL, 1, 0, free_skew)
+        problem.parts[TAIL] = Predictor(NULL, 1, 0, free_tail)
+        problem.width = 0
+        for part in range(PARTS):
+            problem.parts[part].offset = problem.width
+            problem.width += problem.parts[part].size
+        self.size = k * problem.width
+        self.totals = np.empty(self.used(HESSIAN))
+        self.partial = np.empty(self.used(HESSIAN))
+        self.scratch = np.empty(self.kernel.scratch_size(problem) + ROW_MULTIPLE)
+        self.sums = self.sums_in(&self.totals[0])
+
+    cdef Py_ssize_t used(self, Order order) noexcept nogil:
+        """How much of a buffer of sums this order fills."""
+        cdef Py_ssize_t side = self.problem.parts[SCALE].size + 1
+        cdef Py_ssize_t length = 1 + self.problem.k * (2 + side * side) + self.size
+        return length + self.size * self.size if order >= EM_CURVATURE else length
+
+    cdef Sums sums_in(self, double* buffer) noexcept nogil:
+        cdef Sums sums
+        sums.value = buffer
+        sums.counts = buffer + 1
+        sums.precisions = sums.counts + self.problem.k
+        sums.gradient = sums.precisions + self.problem.k
+        sums.moments = sums.gradient + self.size
+        sums.hessian = buffer + self.used(VALUE)
+        sums.scores, sums.scores_stride = NULL, 0
+        return sums
+
+    cdef int spend(self, double work) except -1 nogil:
+        """Counts multiplications, and now and then looks for a reason to stop."""
+        self.work += work
+        if self.work > WORK_BETWEEN_CHECKS:
+            self.work = 0
+            with gil:
+                PyErr_CheckSignals()
+                if self.stop is not None and self.stop.is_set():
+                    raise KeyboardInterrupt
+        return 0
+
+    cdef int add_slice(self, const double* theta, Order order, Py_ssize_t index, double* scratch,
+                       double* buffer) except -1 nogil:
+        cdef Py_ssize_t rows = self.problem.rows, length = slice_length(rows), start, stop
+        cdef double row_work = self.size * (self.size if order == HESSIAN else 20) + 200 * self.problem.k
+        cdef Py_ssize_t step = SLICE_ROWS if row_work * SLICE_ROWS < WORK_BETWEEN_CHECKS else 2 * BLOCK
+        cdef Sums sums = self.sums_in(buffer)
+        memset(buffer, 0, self.used(order) * sizeof(double))
+        for start from index * length <= start < min(rows, (index + 1) * length) by step:
+            stop = min(rows, (index + 1) * length, start + step)
+            self.kernel.add_rows(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
+            self.spend(row_work * (stop - start))
+        return 0
+
+    cdef int run(self, const double* theta, Order order) except -1 nogil:
+        cdef Py_ssize_t index, i
+        if self.shared:
+            with gil:
+                return self.run_shared(theta, order)
+        self.add_slice(theta, order, 0, &self.scratch[0], &self.totals[0])
+        for index in range(1, slice_count(self.problem.rows)):
+            self.add_slice(theta, order, index, &self.scratch[0], &self.partial[0])
+            for i in range(self.used(order)):
+                self.totals[i] += self.partial[i]
+        return 0
+
+    cdef int run_shared(self, const double* theta, Order order) except -1:
+        point = np.array(<double[:self.size]><double*>theta)
+        parts = self.share_out(partial(self.sum_slice, point, order), range(slice_count(self.problem.rows)))
+        np.asarray(self.totals)[:self.used(order)] = sum(parts[1:], parts[0])
+        return 0
+
+    def sum_slice(self, const double[::1] theta, int order, Py_ssize_t index):
+        """One slice's sums, in buffers of their own, so that threads may call this together."""
+        out = np.empty(self.used(<Order>order))
+        cdef double[::1] buffer = out, scratch = np.empty(self.scratch.shape[0])
+        with nogil:
+            self.add_slice(&theta[0], <Order>order, index, &scratch[0], &buffer[0])
+        return out
+
+    def evaluate(self, const double[::1] theta, int derivatives):
+        """The log-likelihood and, as `derivatives` is 0, 1 or 2, its gradient and its Hessian."""
+        cdef Order order = HESSIAN if derivatives == 2 else <Order>(derivatives != 0)
+        check_size(self, theta)
+        with nogil:
+            self.run(&theta[0], order)
+        out = [self.sums.value[0]]
+        if derivatives:
+            out.append(np.array(<double[:self.size]>self.sums.gradient))
+        if order == HESSIAN:
+            lower = np.tril(<double[:self.size, :self.size]>self.sums.hessian)
+            out.append(lower + np.tril(lower, -1).T)
+        return tuple(out)
+
+    def scores(self, const double[::1] theta, Py_ssize_t start, Py_ssize_t stop):
+        """Weighted gradients of rows start:stop, parameters by rows, without the gate's normalising term."""
+        check_size(self, theta)
+        if start % ROW_MULTIPLE or not 0 <= start < stop <= self.problem.rows:
+            raise ValueError("start must lie on the padding's boundaries, and stop within the rows.")
+        out = padded_columns(self.size, stop - start)
+        cdef double[:, ::1] columns = out
+        cdef Sums sums = self.sums_in(&self.partial[0])
+        sums.scores, sums.scores_stride = &columns[0, 0], columns.shape[1]
+        self.partial[:] = 0
+        with nogil:
+            self.kernel.add_rows(&self.problem, &theta[0], SCORES, start, stop, aligned(&self.scratch[0]),
+                                 &sums)
+        return out[:, :stop - start]
+
+
+cdef void check_size(Likelihood likelihood, const double[::1] theta) except *:
+    if theta.shape[0] != likelihood.size:
+        raise ValueError(f"theta must have {likelihood.size} entries, not {theta.shape[0]}.")
+
+
+cdef inline double* aligned(double* buffer) noexcept nogil:
+    return buffer + (-<size_t>buffer // sizeof(double)) % ROW_MULTIPLE
+
+
+cdef inline Py_ssize_t slice_length(Py_ssize_t rows) noexcept nogil:
+    return max(<Py_ssize_t>SLICE_ROWS, (rows // (MOST_SLICES * BLOCK) + 1) * BLOCK)
+
+
+cdef inline Py_ssize_t slice_count(Py_ssize_t rows) noexcept nogil:
+    return (rows - 1) // slice_length(rows) + 1

@@ -1,0 +1,1 @@
+"""The vectorised pass over rows, compiled once for each CPU level."""

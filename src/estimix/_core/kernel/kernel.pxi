@@ -1,0 +1,23 @@
+# The kernel's source. baseline.pyx, avx2.pyx and avx512.pyx compile it with their own flags.
+
+from cpython.pycapsule cimport PyCapsule_New
+from libc.string cimport memcpy
+
+from estimix._core.kernel.interface cimport (
+    BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, STRIDE,
+    TAIL, VALUE, Argument, Kernel, Order, Predictor, Problem, Sums,
+)
+
+include "lanes.pxi"
+include "row_algebra.pxi"
+include "../families/skew_t_normal.pxi"
+include "../families/row_distribution.pxi"
+include "row_pass.pxi"
+
+cdef Kernel table
+table.density = density
+table.scratch_size = scratch_size
+table.add_rows = add_rows
+table.combine = combine
+table.cholesky = cholesky
+capsule = PyCapsule_New(&table, b"estimix kernel", NULL)

@@ -1,0 +1,1 @@
+"""Scans and factorisations of tall matrices."""

@@ -1,5 +1,0 @@
-from estimix._core.objective import Objective
-from estimix.aliases import Floats
-
-class Stepper:
-    def __init__(self, objective: Objective, normal: Floats | None = None) -> None: ...

@@ -1,0 +1,199 @@
+"""The normal linear model: its reduction to independent coordinates, and what it implies for rows."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from scipy import linalg
+
+from estimix.aliases import Floats
+from estimix.bayes.linear.variance import VarianceMarginal
+from estimix.bayes.model import Limits, Rows
+from estimix.bayes.prior import Prior
+from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
+from estimix.bayes.sketch import Sketch, relative_weights
+from estimix.design import Design
+from estimix.families.skewtnorm.mixed import mixture_quantile
+from estimix.report.numbers import format_number
+from estimix.report.summary import Table
+
+VARIANCE = "sigma2"
+MAX_COEFFICIENTS = 2_000
+MAX_SIZE = 1e100  # of the response's spread and its inverse, so that squares and their sums are doubles
+MAX_IMBALANCE = 1e3  # between column lengths, past which an ordinary SVD loses the short columns' digits
+
+
+class NormalLinear:
+    """y ~ N(X beta, sigma^2 / weight), with independent normal and inverse gamma priors.
+
+    The coefficients are ``prior.mean + basis @ theta``, for the ``theta`` of ``_core.normal_gibbs``, and
+    ``marginal`` measures the variance in units of ``unit ** 2``. This meets ``model.Regression``.
+    """
+
+    title = "Bayesian linear regression, by Gibbs sampling"
+
+    def __init__(self, design: Design, prior: Prior) -> None:
+        coefficients = design.blocks["location"].names
+        _check_names(coefficients)
+        if any(given is not None for given in prior.of_scale):
+            raise ValueError(
+                "The prior's scale_mean and scale_variance are for a scale model. Pass scale='~ 1', or use "
+                "sigma2_shape and sigma2_scale."
+            )
+        self.names = (*coefficients, VARIANCE)
+        self.n_coefficients = len(coefficients)
+        self.design = design.owned()
+        self.weights = relative_weights(design)
+        sketch = Sketch(design, self.weights)
+        self.factor, self.unit = sketch.factor, float(sketch.deviations[-1])
+        if not 1 / MAX_SIZE < self.unit < MAX_SIZE:
+            raise ValueError(f"The response {design.response!r} has a spread of {self.unit:.3g}. Rescale it.")
+        with np.errstate(all="ignore"):
+            self.prior = coefficient_prior(prior, sketch)
+            self.shape, self.scale = variance_prior(prior, sketch)
+            self.basis, self.marginal = self._diagonalize(sketch.factor / self.unit)
+        self._variance_defaulted = prior.sigma2_shape is None and prior.sigma2_scale is None
+
+    def _diagonalize(self, factor: Floats) -> tuple[Floats, VarianceMarginal]:
+        columns, size = factor[:-1, :-1], self.prior.factor.shape[1]
+        whitened, misfit = np.zeros((size, size)), np.zeros(size)
+        whitened[: len(columns)] = columns @ self.prior.factor
+        misfit[: len(columns)] = factor[:-1, -1] - columns @ self.prior.mean
+        scale = self.scale / self.unit**2 + factor[-1, -1] ** 2 / 2
+        if not (
+            self.scale > 0
+            and np.abs(whitened).max() < 1e100
+            and np.abs(misfit).max() < 1e50
+            and 1e-150 < scale < 1e150
+        ):
+            raise ValueError("The prior and the data differ too much in size. Rescale the data or the prior.")
+        left, gain, right = _singular_decomposition(whitened)
+        # Rounding can flip a singular vector. Fixing the signs gives a seed the same draws in any units.
+        signs = np.copysign(1, np.sqrt(np.pi + np.arange(size)) @ right)
+        marginal = VarianceMarginal.integrate(
+            gain, signs * (misfit @ left), self.shape + self.design.nobs / 2, scale
+        )
+        return self.prior.factor @ (signs * right), marginal
+
+    def conditional(self, variances: Floats) -> tuple[Floats, Floats]:
+        """The means and variances of ``theta``, as coordinates x the given values of the scaled variance."""
+        gain, target = self.marginal.gain[:, None], self.marginal.target[:, None]
+        totals = gain**2 + variances
+        return target * (gain / totals), variances / totals
+
+    def log_marginal_likelihood(self) -> float:
+        design = self.design
+        log_weights = 0.0
+        if self.weights is not None:
+            log_weights = design.nobs * np.average(np.log(self.weights), weights=design.freq_weights)
+        log_prior = self.shape * (math.log(self.scale) - 2 * math.log(self.unit)) - math.lgamma(self.shape)
+        log_constant = (log_weights - design.nobs * math.log(2 * math.pi * self.unit**2)) / 2
+        return float(self.marginal.log_integral + log_prior + log_constant)
+
+    def facts(self) -> list[tuple[str, object]]:
+        return [("Log marginal likelihood", f"{self.log_marginal_likelihood():.3f}")]
+
+    def tables(self) -> list[Table]:
+        return [self.prior.table(self.names[:-1])]
+
+    def notes(self) -> list[str]:
+        kind = "Default prior" if self._variance_defaulted else "Prior"
+        shape, scale = format_number(self.shape), format_number(self.scale)
+        notes = [*self.prior.notes(), f"{kind} of {VARIANCE}: inverse gamma, shape {shape}, scale {scale}."]
+        if self.weights is not None:
+            notes.append(f"A row's variance is {VARIANCE} / weight, with the weights scaled to average 1.")
+        if self.marginal.slows_gibbs:
+            notes.append(f"Each iteration starts from the exact marginal of {VARIANCE}, to mix quickly.")
+        return notes
+
+    def problems(self, draws: Floats) -> list[str]:
+        for chain, variances in enumerate(draws[-1]):
+            if self.marginal.is_negligible(variances[-1] / self.unit**2):
+                return [
+                    f"Chain {chain} ended with {VARIANCE} at {variances[-1]:.3g}, where the posterior has no "
+                    "mass. Leave start at its default, and check the prior for conflict with the data."
+                ]
+        return []
+
+    def untested(self) -> tuple[str, ...]:
+        return (VARIANCE,)
+
+    def block_means(self, draws: Floats) -> dict[str, Floats]:
+        return {
+            "location": draws[:-1].mean(axis=1)[None],
+            "scale": np.log(draws[-1]).mean().reshape(1, 1),
+            "skew": np.zeros(1),
+            "df": np.full(1, np.inf),
+            "proportions": np.ones(1),
+        }
+
+    def row_cost(self, n_draws: int, noise: bool) -> int:
+        return 32  # about the number of variances mixed; wide rows are worth the larger batch
+
+    def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
+        coefficients = draws[:-1].mean(axis=1)
+        return lambda rows: rows["location"] @ coefficients
+
+    def means(self, draws: Floats, rows: Rows) -> Floats:
+        return draws[:-1].T @ rows["location"].T
+
+    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
+        return partial(self._limits, tail, noise)
+
+    def _limits(self, tail: float, noise: bool, rows: Rows, weights: Floats | None) -> Floats:
+        """Given the variance all is normal, so these come from a short mixture, with no Monte Carlo error."""
+        variances, probabilities = self.marginal.coarse
+        centres, spreads = self.conditional(variances)
+        loadings = rows["location"] @ self.basis
+        means = (rows["location"] @ self.prior.mean)[:, None] + loadings @ centres
+        squares = (loadings / self.unit) ** 2 @ spreads
+        if noise:
+            squares += variances if weights is None else variances / weights[:, None]
+        deviations = self.unit * np.sqrt(np.maximum(squares, 1e-300))  # a row of zeros has no spread
+        lower, negated_upper = (
+            mixture_quantile(tail, probabilities, sign * means, deviations, np.inf, 0.0) for sign in (1, -1)
+        )
+        return np.column_stack([lower, -negated_upper])
+
+    def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
+        values = self.means(draws, rows)
+        errors = rng.standard_normal(values.shape)
+        errors *= np.sqrt(draws[-1, :, None])
+        if weights is not None:
+            errors /= np.sqrt(weights)
+        values += errors
+        return values
+
+    def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
+        variances = draws[-1, :, None]
+        values = self.means(draws, rows)
+        values -= y
+        values *= values
+        values *= -0.5 / variances
+        if weights is not None:
+            values *= weights
+            values += 0.5 * np.log(weights)
+        values -= 0.5 * np.log(2 * np.pi * variances)
+        return values
+
+
+def _check_names(names: tuple[str, ...]) -> None:
+    if len(names) > MAX_COEFFICIENTS:
+        raise ValueError(
+            f"The model has {len(names):,} coefficients, past the limit of {MAX_COEFFICIENTS:,}."
+        )
+    if VARIANCE in names:
+        raise ValueError(f"The column {VARIANCE!r} has the name of the error variance. Rename it.")
+
+
+def _singular_decomposition(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, d and V of a square matrix, with errors that are small beside each column's own length."""
+    lengths = np.abs(matrix).max(axis=0)
+    if lengths.max() <= MAX_IMBALANCE * lengths.min(where=lengths > 0, initial=np.inf):
+        left, values, right = np.linalg.svd(matrix)
+        return left, values, right.T
+    values, left, right, scaling, _, failed = linalg.lapack.dgejsv(matrix, joba=2, jobr=0, jobp=0)
+    if failed:
+        raise ValueError("The prior and the columns could not be decomposed together. Rescale the columns.")
+    return left, values * (scaling[0] / scaling[1]), right

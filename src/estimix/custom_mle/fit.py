@@ -1,0 +1,92 @@
+"""The result of ``mle`` on a function."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.design.table import listed
+from estimix.optimize.minimize import Minimum
+from estimix.results.fit import LikelihoodFit
+from estimix.results.linear import dropped_facts
+
+_ERRORS = {
+    "hessian": "observed information",
+    "opg": "outer product of scores",
+    "sandwich": "sandwich",
+    "cluster": "cluster-robust",
+}
+
+
+class FunctionFit(LikelihoodFit):
+    """Maximum-likelihood estimates for a user's own log-likelihood.
+
+    Attributes
+    ----------
+    fixed : tuple of str
+        The parameters that were held. Their standard errors are 0.
+    on_bound : tuple of str
+        The parameters whose estimate is on a bound. Their standard errors are NaN.
+    evaluations : int
+        Calls of the log-likelihood during the search.
+    """
+
+    def __init__(self, model: Any, found: Minimum, covariance: Floats, fault: str) -> None:
+        lower, upper = model.bounds
+        is_fixed, names = lower == upper, np.array(model.names, dtype=object)
+        self.fixed = tuple(names[is_fixed])
+        self.on_bound = tuple(names[model.bounds.pressed(found.x)])
+        self.evaluations = found.evaluations
+        n_parameters = len(names) - len(self.fixed)
+        super().__init__(
+            model=model,
+            names=model.names,
+            estimates=found.x,
+            covariance=covariance,
+            nobs=model.nobs,
+            df_resid=None if model.nobs is None else model.nobs - n_parameters,
+            converged=found.converged and not fault,
+            message=fault or found.message,
+            loglik=-found.value,
+            n_parameters=n_parameters,
+        )
+
+    def _title(self) -> str:
+        return "Maximum likelihood"
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        facts = super()._facts()
+        if (design := self.model.likelihood.design) is not None:
+            facts += dropped_facts(design)
+        return [*facts, ("Standard errors", _ERRORS[self.model.cov])]
+
+    def _notes(self) -> list[str]:
+        notes = [f"Held fixed: {listed(self.fixed)}."] if self.fixed else []
+        if self.on_bound:
+            notes.append(
+                f"On a bound, and so without a standard error: {listed(self.on_bound)}. "
+                "The other errors take that as known; profile() gives an interval."
+            )
+        return notes
+
+    def _ranges(self) -> Mapping[str, tuple[float, float]]:
+        ends = zip(self.names, *self.model.bounds, strict=True)
+        return {
+            name: (low, high) for name, low, high in ends if low < high and (low, high) != (-np.inf, np.inf)
+        }
+
+    def _untested(self) -> Collection[str]:
+        return self.fixed
+
+    def _is_likelihood(self) -> bool:
+        design = self.model.likelihood.design
+        return design is None or (design.weights is None and design.cluster is None)
+
+    def _lr_notes(self, smaller: Self) -> list[str]:
+        held = dict(zip(smaller.names, smaller.estimates, strict=True))
+        ranges = self._ranges()
+        edge = [name for name in getattr(smaller, "fixed", ()) if held[name] in ranges.get(name, ())]
+        if not edge:
+            return []
+        return [f"The smaller fit holds {listed(edge)} on a bound, so the p-value is conservative."]

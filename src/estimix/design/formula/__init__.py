@@ -1,0 +1,1 @@
+"""Formulas: parsing, evaluation, and the terms that they multiply out into."""

@@ -1,0 +1,256 @@
+"""Evaluates the Python code in a formula, such as ``np.log(x)`` or ``scale(x)``, on fitted or new rows."""
+
+import ast
+import copy
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats
+from estimix.design.formula.parser import QUOTED
+from estimix.design.formula.scope import BUILT_IN
+from estimix.design.limits import MAX_REPEATED_ROWS
+from estimix.design.table import Table
+from estimix.design.values import Values, is_text, refuse_numbers_as_text
+from estimix.inputs.arguments import suggestion
+
+_LAGS = {"lag", "shift", "diff", "pct_change", "rolling"}
+_ROW_WISE = ("C", "I", "factor", "log", "abs")
+_NUMPY_FOR_R = {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "sd": "std", "ceiling": "ceil"}
+_UNKNOWN = object()
+_RESERVED = ("C", "I")  # common names for other things, which must not hide the formula's own
+
+
+class Slot(NamedTuple):
+    """One use of a name in the code."""
+
+    name: str
+    role: str  # "call", "value", or "label" where integers must stay exact
+
+
+class Program(NamedTuple):
+    code: CodeType
+    slots: tuple[Slot, ...]  # the code reads slot i as the variable _i
+    looks_back: bool  # it reads earlier rows, so it has to see them before any is dropped
+    indexes: bool  # it has a subscript or an attribute, such as x[0], which may reach other rows
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Replaces names by slots, routes calls through ``_call``, and makes arithmetic count True as 1."""
+
+    def __init__(self, quoted: Mapping[str, str], dotted: tuple[str, ...], local: set[str]) -> None:
+        self.quoted, self.dotted, self.local = quoted, dotted, local
+        self.slots: dict[Slot, int] = {}
+        self.calls = 0
+        self.repeated = False
+        self.indexes = False
+
+    def use(self, node: ast.expr, role: str) -> ast.expr:
+        if isinstance(node, ast.Name) and node.id not in self.local:
+            return self.slot(self.quoted.get(node.id, node.id), role)
+        if isinstance(node, ast.Attribute) and role != "call" and ast.unparse(node) in self.dotted:
+            return self.slot(ast.unparse(node), role)
+        self.indexes |= role != "call" and isinstance(node, ast.Subscript | ast.Attribute)
+        match node:
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return self.slot(name, role)
+            case ast.Call():
+                return self.call(node)
+            case ast.Subscript():
+                return ast.Subscript(self.visit(node.value), self.use(node.slice, "label"), ast.Load())
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() as operator, right):
+                return ast.BinOp(self.number(left), operator, self.number(right))
+            case ast.UnaryOp(ast.USub() as sign, operand):
+                return ast.UnaryOp(sign, self.number(operand))
+        outer = self.repeated
+        self.repeated |= isinstance(node, ast.Lambda) or hasattr(node, "generators")
+        self.generic_visit(node)
+        self.repeated = outer
+        return node
+
+    def visit(self, node: ast.AST) -> Any:
+        return self.use(node, "value") if isinstance(node, ast.expr) else self.generic_visit(node)
+
+    def slot(self, name: str, role: str) -> ast.expr:
+        return ast.Name(f"_{self.slots.setdefault(Slot(name, role), len(self.slots))}", ast.Load())
+
+    def number(self, node: ast.expr) -> ast.expr:
+        return ast.Call(ast.Name("_number", ast.Load()), [self.visit(node)], [])
+
+    def call(self, node: ast.Call) -> ast.expr:
+        role = "label" if isinstance(node.func, ast.Name) and node.func.id in ("C", "factor") else "value"
+        function = self.use(node.func, "call")
+        arguments = [self.use(argument, role) for argument in node.args]
+        keywords = [self.visit(keyword) for keyword in node.keywords]
+        if self.repeated:  # a call that runs many times has no one result to remember
+            return ast.Call(function, arguments, keywords)
+        self.calls += 1
+        return ast.Call(
+            ast.Name("_call", ast.Load()), [ast.Constant(self.calls), function, *arguments], keywords
+        )
+
+
+@lru_cache(maxsize=2048)
+def _compile(source: str, dotted: tuple[str, ...]) -> Program:
+    """``dotted`` lists the columns with names like Solar.R, which Python would read as attributes."""
+    quoted: dict[str, str] = {}
+
+    def unquote(match: re.Match[str]) -> str:
+        if not match[0].startswith("`"):
+            return match[0]
+        alias = f"_quoted_{len(quoted)}"
+        quoted[alias] = match[0][1:-1]
+        return f" {alias} "
+
+    tree = ast.parse(re.sub(QUOTED, unquote, source).strip(), mode="eval")
+    nodes = list(ast.walk(tree))
+    local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    called = {ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call)}
+    rewriter = _Rewriter(quoted, dotted, local)
+    code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
+    return Program(code, tuple(rewriter.slots), not called.isdisjoint(_LAGS), rewriter.indexes)
+
+
+def _number(value: Any) -> Any:
+    """An operand of +, - or *. NumPy would add booleans as "or", and double "1,5" into "1,51,5"."""
+    if isinstance(value, pd.Series) and is_text(value):
+        _blame_text({str(value.name): value})
+    return value.astype(np.float64) if getattr(value, "dtype", None) == np.bool_ else value
+
+
+def _blame_text(columns: Mapping[str, Values]) -> None:
+    for name, values in columns.items():
+        if values.ndim == 1 and is_text(values):
+            counts = pd.Series(values).value_counts()
+            refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
+
+
+def _series(values: Values, slot: Slot) -> Any:
+    """A copy for the code to work on. Numbers become float64, so that integers cannot overflow."""
+    widen = slot.role != "label" and values.dtype.kind in "fiu"
+    values = values.astype(np.float64) if widen else values.copy()
+    return pd.Series(values, name=slot.name, copy=False) if values.ndim == 1 else values
+
+
+class Expression:
+    """Code from a formula, with the caller's values that it uses and what its transforms have learnt.
+
+    ``is_variable`` says whether a name holds one value a row, and ``scope`` gives the caller's names.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        table: Table,
+        is_variable: Callable[[str], bool],
+        scope: Callable[[], Mapping[str, Any]],
+    ) -> None:
+        self.source = source
+        self.dotted = tuple(name for name in table.names if "." in name and name in source)
+        self.constants: dict[Slot, Any] = {}
+        self.states: dict[int, dict[str, Any]] = {}
+        self.summaries: dict[int, Any] = {}
+        self.learnt = False
+        self.may_mix_rows = self.program.indexes
+        variables = []
+        for slot in self.program.slots:
+            if slot.role != "call" and is_variable(slot.name):
+                variables.append(slot.name)
+            elif slot.role != "call" or slot.name not in _RESERVED:
+                self._bind(slot, table, scope())
+        self.variables = tuple(dict.fromkeys(variables))
+
+    @property
+    def program(self) -> Program:
+        return _compile(self.source, self.dotted)
+
+    def _bind(self, slot: Slot, table: Table, scope: Mapping[str, Any]) -> None:
+        name, is_call = slot.name, slot.role == "call"
+        if name in scope and (callable(scope[name]) or not is_call):
+            value = scope[name]
+            if isinstance(value, pd.DataFrame):
+                raise ValueError(
+                    f"{self.source} reads from the frame {name!r}. Name columns of the data instead."
+                )
+            shared = callable(value) or isinstance(value, ModuleType)
+            self.constants[slot] = value if shared else copy.deepcopy(value)
+        elif name not in BUILT_IN:
+            if not is_call:
+                raise table.no_such_column(name)
+            known = _NUMPY_FOR_R.get(name, name)
+            hint = suggestion(name, [*scope, *BUILT_IN])
+            if hasattr(np, known):
+                hint = f" Did you mean np.{known}?"
+            raise ValueError(f"The formula calls {name}(), which is not defined.{hint}")
+
+    def evaluate(self, columns: Mapping[str, Values], n_rows: int) -> Any:
+        """The value of the code on these rows. The first evaluation teaches the transforms."""
+
+        def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if site in self.summaries:
+                if self.summaries[site] is _UNKNOWN:
+                    self.summaries[site] = function(*args, **kwargs)
+                return self.summaries[site]
+            if getattr(function, "__is_stateful_transform__", False):
+                return function(*args, _state=self.states.setdefault(site, {}), **kwargs)
+            result = function(*args, **kwargs)
+            if not self.learnt:
+                self._learn(site, function, result, n_rows)
+            return result
+
+        program = self.program
+        names = {"_call": call, "_number": _number}
+        for position, slot in enumerate(program.slots):
+            if slot in self.constants:
+                names[f"_{position}"] = self.constants[slot]
+            elif slot.role != "call" and slot.name in self.variables:
+                names[f"_{position}"] = _series(columns[slot.name], slot)
+            else:
+                names[f"_{position}"] = BUILT_IN[slot.name]
+        try:
+            with np.errstate(all="ignore"):  # values that are not finite get an error of their own
+                result = eval(program.code, names)
+        except MemoryError:
+            raise
+        except Exception as error:  # the code is the user's, so it can fail in any way
+            _blame_text({name: columns[name] for name in self.variables})
+            raise ValueError(f"Cannot evaluate {self.source}: {error}") from error
+        self.learnt = True
+        return result
+
+    def learn_from_repeats(self, columns: Mapping[str, Values], counts: Floats) -> None:
+        """Have transforms learn what they would if each row appeared ``counts`` times."""
+        self.evaluate(columns, len(counts))
+        if not self.states and not self.summaries:
+            return
+        if counts.sum() > MAX_REPEATED_ROWS:
+            raise ValueError(
+                f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more "
+                f"than the limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
+            )
+        rows = np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+        repeated = {name: columns[name][rows] for name in self.variables}
+        self.states, self.summaries = {}, dict.fromkeys(self.summaries, _UNKNOWN)
+        self.evaluate(repeated, len(rows))
+
+    def _learn(self, site: int, function: Any, result: Any, n_rows: int) -> None:
+        """Keep a summary such as ``x.mean()``, so that new rows meet the value that the fit used."""
+        is_small = isinstance(result, np.ndarray | pd.Series) and 2 * result.size < n_rows
+        if is_small or pd.api.types.is_scalar(result):
+            self.summaries[site] = result
+        elif not isinstance(function, np.ufunc) and not any(function is BUILT_IN[name] for name in _ROW_WISE):
+            self.may_mix_rows = True
+
+    def __getstate__(self) -> bytes:
+        # Plain pickle cannot carry the caller's modules, lambdas and local functions.
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))

@@ -1,1 +1,0 @@
-"""The skew-t-normal distribution and the families that restrict it."""

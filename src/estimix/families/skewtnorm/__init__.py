@@ -1,0 +1,1 @@
+"""The skew-t-normal distribution."""

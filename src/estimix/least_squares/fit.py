@@ -1,0 +1,136 @@
+"""The result of least squares."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from estimix.aliases import Floats
+from estimix.report.numbers import format_p_value
+from estimix.results.errors import ErrorDetails
+from estimix.results.fit import LikelihoodFit
+from estimix.results.hypothesis import SINGULAR, HypothesisTest
+from estimix.results.linear import LinearPrediction, Solution, dropped_facts
+
+
+class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
+    """A least-squares regression.
+
+    Attributes
+    ----------
+    cov_type : str
+        The kind of covariance.
+    loglik : float
+        The normal log-likelihood. Its ``n_parameters`` count the variance, as R's do.
+    """
+
+    def __init__(self, solution: Solution, width: float | None, **fit: Any) -> None:
+        loglik = _normal_loglik(solution, fit["nobs"])
+        super().__init__(loglik=loglik, n_parameters=len(solution.R) + 1, use_t=True, **fit)
+        self._solution, self._width = solution, width
+        self.cov_type = self.model.errors.kind
+
+    @property
+    def r2_adjusted(self) -> float:
+        """R-squared, adjusted for the number of coefficients."""
+        return 1 - (1 - self.r2) * (self.nobs - (self._intercept is not None)) / self.df_resid
+
+    def f_test(self) -> HypothesisTest:
+        """The F test that every coefficient but the intercept is zero, under the fit's covariance.
+
+        Returns
+        -------
+        HypothesisTest
+            With ``statistic``, ``df``, ``df_resid`` and ``pvalue``.
+        """
+        R, intercept = self._solution.R, self._intercept
+        slopes = np.eye(len(R)) if intercept is None else linalg.qr(R[:, [intercept]])[0][:, 1:]
+        count = slopes.shape[1]
+        if count == 0:
+            raise ValueError("The model has only an intercept, so there is nothing for an F test to test.")
+        variances, directions = np.linalg.eigh(slopes.T @ self._solution.middle @ slopes)
+        if self._solution.is_perfect or not variances[0] > SINGULAR * variances[-1]:
+            raise ValueError(
+                "The slopes' covariance is singular, so they have no joint test: there are too few clusters, "
+                "some rows have leverage one, or the fit is perfect."
+            )
+        estimates = self.estimates
+        if intercept is not None:
+            estimates[intercept] = 0
+        distances = R @ estimates @ slopes @ directions
+        statistic = float(np.sum(distances**2 / variances)) / count
+        return HypothesisTest(
+            "F test", statistic, count, self._test_df(), ("Hypothesis: every slope is zero",)
+        )
+
+    def _title(self) -> str:
+        design = self.model.design
+        return f"{'Least' if design.weights is None else 'Weighted least'} squares: {design.response}"
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        observations, *likelihood = super()._facts()
+        return [
+            observations,
+            *dropped_facts(self.model.design),
+            self._errors_fact(),
+            ("Residual sd", self.sigma),
+            ("Residual df", self.df_resid),
+            ("R-squared", f"{self.r2:.4f}"),
+            ("Adjusted R-squared", f"{self.r2_adjusted:.4f}"),
+            *self._f_facts(),
+            *likelihood,
+        ]
+
+    def _f_facts(self) -> list[tuple[str, Any]]:
+        try:
+            test = self.f_test()
+        except ValueError:
+            return []
+        return [
+            (f"F({test.df}, {test.df_resid})", test.statistic),
+            ("F p-value", format_p_value(test.pvalue)),
+        ]
+
+    def _notes(self) -> list[str]:
+        notes = [self.message] if self.message else []
+        if self.model.cluster is not None:
+            notes.append(
+                f"Tests and intervals use t with {self._test_df()} degrees of freedom: clusters less one."
+            )
+        return notes
+
+    def _test_df(self) -> float:
+        return self.df_resid if self.model.cluster is None else int(self.model.cluster.max())
+
+    def _is_likelihood(self) -> bool:
+        return self.model.cluster is None
+
+    def _response(self) -> Floats:
+        return self.model.design.y
+
+    def _lr_notes(self, smaller: Self) -> list[str]:
+        if self._solution.is_perfect:
+            raise ValueError("other: a perfect fit has an unbounded likelihood, so it has no such test.")
+        if isinstance(smaller, OLSFit):
+            ours, theirs = (_log_weights(fit._solution) for fit in (self, smaller))
+            if not math.isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-9):
+                raise ValueError("other: the fits have different weights.")
+        if self.cov_type == "classical":
+            return []
+        return [
+            f"This test assumes independent errors of one variance. wald_test uses cov={self.cov_type!r}."
+        ]
+
+
+def _log_weights(solution: Solution) -> float:
+    relative, counts = solution.weighting.relative, solution.weighting.counts
+    if relative is None:
+        return 0.0
+    return float(np.log(relative).sum() if counts is None else np.log(relative) @ counts)
+
+
+def _normal_loglik(solution: Solution, nobs: int) -> float:
+    if solution.rss == 0:
+        return math.inf
+    return (_log_weights(solution) - nobs * (math.log(2 * math.pi * solution.rss / nobs) + 1)) / 2

@@ -1,1 +1,0 @@
-"""Least squares and the generalised method of moments."""

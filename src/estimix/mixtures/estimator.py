@@ -1,0 +1,192 @@
+"""A mixture model with its data: it fits itself, and refits itself for bootstraps and profiles."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from estimix._core.fit.climb import Outcome
+from estimix.aliases import Floats, Ints, Seed
+from estimix.design import Design, build_design
+from estimix.inputs.arguments import check_flag, random_generator
+from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.inference import covariance as errors
+from estimix.mixtures.inference.profile import maximise_holding
+from estimix.mixtures.inference.relabel import coincidence, renumbering
+from estimix.mixtures.model.layout import Layout, make_layout
+from estimix.mixtures.model.parameters import softmax
+from estimix.mixtures.model.sample import Sample, is_intercept, whiten_design
+from estimix.mixtures.model.source import Source
+from estimix.mixtures.predict.conditional import on_sample
+from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.search import Found, Search
+from estimix.mixtures.search.verdict import cautions, describe
+from estimix.mixtures.solution import Solution
+from estimix.parallel.threads import blas_threads
+from estimix.results.covariance import count_clusters, covariance_kind
+
+MAX_SIMULATED_ROWS = 50_000_000
+
+
+@dataclass(frozen=True)
+class MixtureModel:
+    sample: Sample
+    layout: Layout
+    source: Source
+    penalised: bool
+    cov: str
+
+    @property
+    def n_rows(self) -> int:
+        return self.sample.rows
+
+    @property
+    def cluster(self) -> Ints | None:
+        return self.source.cluster
+
+    @property
+    def freq_weights(self) -> Floats | None:
+        return self.source.freq_weights
+
+    def estimate(
+        self, n_starts: int | None = None, seed: Seed = 0, given: Sequence[Floats] = (), threads: int = 1
+    ) -> MixtureFit:
+        """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
+        with blas_threads(1):
+            search = Search(self.sample, self.layout, self.penalised, threads)
+            found = search.run(n_starts, random_generator(seed), given)
+            return MixtureFit(self, self._solution(found, search.whole))
+
+    def _solution(self, found: Found, surface: Surface) -> Solution:
+        """The best maximum with its covariance and verdict, and its components in descending proportion."""
+        sample, layout, winner = self.sample, self.layout, found.maxima[0]
+        best, offset = winner.ascent, sample.loglik_offset
+        # The last step is too small to change the objective, but it does shift its two parts.
+        loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+        logits = best.theta[:, layout.span["gate"].start]
+        shares = best.counts / sample.total if layout.gated else softmax(logits)
+        order = np.argsort(-shares.round(9), kind="stable")
+        matrix = renumbering(order, layout)
+        theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
+        component, entry = divmod(best.culprit, layout.width)
+        culprit = order.tolist().index(component) * layout.width + entry
+        covariance, doubt = np.full((theta.size,) * 2, np.nan), ""
+        if winner.usable:
+            covariance, doubt = self._covariance(surface, best.theta, best.information, matrix)
+        fault = ""
+        if best.outcome == Outcome.CONVERGED:
+            fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
+        verdict = fault or describe(found, theta, culprit, layout, self.penalised)
+        return Solution(
+            theta=theta,
+            covariance=covariance,
+            proportions=shares[order],
+            loglik=loglik + offset,
+            objective=best.value + offset,
+            history=best.history + offset,
+            em_steps=best.em_steps,
+            converged=best.outcome == Outcome.CONVERGED and not fault,
+            message=f"{verdict} {doubt}".rstrip(),
+            cautions=cautions(found, layout, self.penalised) + (doubt,) * bool(doubt),
+            n_starts=found.tried,
+            starts_reached=len(winner.starts) if winner.usable else 0,
+            starts_collapsed=found.collapsed,
+            rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.maxima[1:10]),
+        )
+
+    def _covariance(
+        self, surface: Surface, theta: Floats, information: Floats, renumber: Floats
+    ) -> tuple[Floats, str]:
+        """The covariance of the renumbered theta, and a caution about it or ''."""
+
+        def of_kind(kind: str) -> Floats:
+            own = errors.theta_covariance(surface, theta, information, kind, self.cluster, self.freq_weights)
+            return renumber @ own @ renumber.T
+
+        covariance = of_kind(self.cov)
+        if self.cov not in ("sandwich", "cluster"):
+            return covariance, ""
+        plain, renumbered = of_kind("hessian"), (renumber @ theta.ravel()).reshape(theta.shape)
+        doubt = errors.vanishing_errors(surface, renumbered, covariance, plain)
+        # Rounding leaves a variance that vanishes as often below zero as above it.
+        return covariance + errors.ROUNDING * plain if doubt else covariance, doubt
+
+    def on_rows(self, rows: Ints) -> "MixtureModel":
+        """The same model on these rows, each counted once for each time that it appears."""
+        weights = None
+        if self.source.weighted and self.sample.weights is not None:
+            weights = self.sample.weights[rows] / (
+                1 if self.freq_weights is None else self.freq_weights[rows]
+            )
+        source = self.source.resampled(len(rows))
+        cov = "sandwich" if self.cov == "cluster" else self.cov
+        return replace(self, sample=self.sample.take(rows, weights), source=source, cov=cov)
+
+    def simulated(self, theta: Floats, layout: Layout, rng: np.random.Generator) -> "MixtureModel":
+        """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation."""
+        model = self
+        if self.freq_weights is not None:
+            if self.sample.total > MAX_SIMULATED_ROWS:
+                raise ValueError(
+                    f"freq_weights stand for {self.sample.total:,.0f} observations, past the limit of "
+                    f"{MAX_SIMULATED_ROWS:,} for simulation."
+                )
+            model = self.on_rows(np.repeat(np.arange(self.n_rows), self.freq_weights.astype(np.intp)))
+        response = on_sample(theta, layout, model.sample, model.source.index).draw(rng)
+        return replace(model, sample=model.sample.with_response(response))
+
+    def refit(self, fit: MixtureFit, rows: Ints) -> MixtureFit:
+        return self.on_rows(rows).estimate(0, given=[fit.solution.theta])
+
+    def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
+        return self.simulated(fit.solution.theta, self.layout, rng).estimate(0, given=[fit.solution.theta])
+
+    def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:
+        theta = fit.solution.theta if start is None else start
+        with blas_threads(1):
+            return maximise_holding(
+                self.sample, self.layout, self.penalised, name, value, theta, fit.solution.covariance
+            )
+
+
+def build_model(
+    formula: Any,
+    data: Any,
+    *,
+    scale: Any,
+    gate: Any,
+    k: Any,
+    family: Any,
+    df: Any,
+    shared: Any,
+    weights: Any,
+    freq_weights: Any,
+    cluster: Any,
+    cov: Any,
+    penalty: Any,
+    threads: int,
+) -> MixtureModel:
+    """Checks the user's input, and makes the model's own whitened copy of it."""
+    penalised = check_flag("penalty", penalty)
+    kind = covariance_kind(cov, weights is not None, cluster is not None)
+    parts = {"scale": scale, "gate": gate}
+    design = build_design(
+        formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
+    )
+    return model_of_design(design, penalised, kind, threads, k=k, family=family, df=df, shared=shared)
+
+
+def model_of_design(
+    design: Design, penalised: bool, cov: str, threads: int, **structure: Any
+) -> MixtureModel:
+    """``structure`` holds the user's k, family, df and shared."""
+    columns = {part: block.names for part, block in design.blocks.items()}
+    gated = not is_intercept(design.blocks["gate"].columns)
+    layout = make_layout(columns, gated, **structure)
+    design.require_rows(layout.free)
+    if design.cluster is not None:
+        count_clusters(design.cluster)
+    with blas_threads(1):
+        sample = whiten_design(design, layout.order, threads)
+    return MixtureModel(sample, layout, Source.of(design), penalised, cov)

@@ -1,0 +1,230 @@
+"""The result of ``mixture``, and of ``mle`` on a formula."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, Self, TypeGuard
+
+import numpy as np
+
+from estimix.aliases import Floats, Seed
+from estimix.mixtures import description
+from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
+from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.parameters import table_jacobian, user_table
+from estimix.mixtures.predict.plotting import MixturePlots
+from estimix.mixtures.predict.prediction import MixturePrediction
+from estimix.mixtures.solution import Solution
+from estimix.report.table import Sections
+from estimix.results.fit import Fit, LikelihoodFit
+
+if TYPE_CHECKING:
+    from estimix.mixtures.selection.components_test import ComponentsTest
+
+
+class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
+    """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
+
+    Attributes
+    ----------
+    k : int
+    family : str
+    objective : float
+        What was maximised: ``loglik`` less ``penalty``.
+    n_starts, starts_reached, starts_collapsed : int
+        How many starts were tried, ended at this maximum, and were discarded.
+    """
+
+    def __init__(self, model: Any, solution: Solution) -> None:
+        layout: Layout = model.layout
+        self.solution, self._layout, self._kept = solution, layout, {}
+        self._table = user_table(solution.theta, layout, model.sample)
+        jacobian = table_jacobian(self._table, layout, model.sample)
+        with np.errstate(over="ignore", invalid="ignore"):
+            covariance = jacobian @ solution.covariance @ jacobian.T
+        at_limit = np.isinf(self._table.ravel())
+        covariance[at_limit] = covariance[:, at_limit] = np.nan
+        self._variances = covariance.diagonal().reshape(self._table.shape).copy()
+        nobs = round(model.sample.total)
+        super().__init__(
+            model=model,
+            names=layout.names,
+            estimates=self._table.ravel()[layout.positions],
+            covariance=covariance[layout.positions][:, layout.positions],
+            nobs=nobs,
+            converged=solution.converged,
+            message=solution.message,
+            df_resid=nobs - layout.free,
+            loglik=solution.loglik,
+            n_parameters=layout.free,
+        )
+        self.k, self.family, self.objective = layout.k, layout.family.name, solution.objective
+        self.n_starts, self.starts_reached = solution.n_starts, solution.starts_reached
+        self.starts_collapsed = solution.starts_collapsed
+
+    @property
+    def penalty(self) -> float:
+        """The penalty at the estimates; 0 for plain maximum likelihood."""
+        return self.loglik - self.objective
+
+    @property
+    def icl(self) -> float:
+        """BIC plus a charge for overlap: minus twice the log-probability of ``labels``. Lower is better."""
+        if self.k == 1:
+            return self.bic
+        sample = self.model.sample
+        certainty = np.log(self._conditional().membership(self._response()).max(axis=0))
+        if sample.weights is not None:
+            certainty *= sample.weights[: sample.rows]
+        return self.bic - 2 * float(certainty.sum())
+
+    @property
+    def history(self) -> Floats:
+        """The objective after each step of the winning climb on the whole data. It never falls."""
+        return self.solution.history.copy()
+
+    @property
+    def location(self) -> Floats:
+        """The location coefficients, k x p."""
+        return self._table[:, self._layout.span["location"]].copy()
+
+    @property
+    def scale(self) -> Floats:
+        """The coefficients of log sigma squared, k x q."""
+        return self._table[:, self._layout.span["scale"]].copy()
+
+    @property
+    def skew(self) -> Floats:
+        """Each component's skewness parameter; 0 in a symmetric family."""
+        return self._table[:, SKEW].copy()
+
+    @property
+    def df(self) -> Floats:
+        """Each component's degrees of freedom; infinite for normal tails."""
+        return self._table[:, TAIL].copy()
+
+    @property
+    def proportions(self) -> Floats:
+        """The mixing proportions. Under a gate, each component's mean membership."""
+        return self.solution.proportions.copy()
+
+    @property
+    def gate(self) -> Floats:
+        """Coefficients of each component's log odds against the first, whose row is zeros."""
+        return self.model.sample.bases["gate"].to_user(self.solution.theta[:, self._layout.span["gate"]])
+
+    @property
+    def location_se(self) -> Floats:
+        """Standard errors of ``location``."""
+        return self._errors(self._layout.span["location"])
+
+    @property
+    def scale_se(self) -> Floats:
+        """Standard errors of ``scale``."""
+        return self._errors(self._layout.span["scale"])
+
+    @property
+    def skew_se(self) -> Floats:
+        """Standard errors of ``skew``; NaN in a symmetric family."""
+        return self._errors(SKEW)
+
+    @property
+    def df_se(self) -> Floats:
+        """Standard errors of ``df``; NaN where it is fixed or infinite."""
+        return self._errors(TAIL)
+
+    def _errors(self, columns: slice | int) -> Floats:
+        variances = self._variances[:, columns]
+        return np.sqrt(np.where((self._layout.slots[:, columns] >= 0) & (variances >= 0), variances, np.nan))
+
+    def components_test(
+        self,
+        replications: int = 999,
+        *,
+        n_starts: int = 20,
+        seed: Seed = None,
+        executor: Executor | None = None,
+        threads: int | None = None,
+        batch_size: int | None = None,
+        progress: bool = True,
+    ) -> ComponentsTest:
+        """Test this fit's k components against k + 1, by the parametric bootstrap of the likelihood ratio.
+
+        Parameters
+        ----------
+        replications : int
+            The number of responses to draw from this fit. No p-value can be under 1 / (replications + 1).
+        n_starts : int
+            Random starts for each fit, to the data and to each drawn response alike.
+        seed, executor, threads, batch_size, progress
+            As in ``estimix.study``. A seed gives the same result on any executor and any number of cores.
+
+        Returns
+        -------
+        ComponentsTest
+            With ``statistic``, ``pvalue``, ``statistics`` and the ``larger`` fit.
+        """
+        from estimix.mixtures.selection.components_test import compare_counts
+
+        options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
+        return compare_counts(self, replications, n_starts, seed, options)
+
+    def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
+        """This fit with its components numbered as in ``reference``, by the rows that they share.
+
+        Parameters
+        ----------
+        reference : fit or mapping
+            Another fit of the same model, or values of its parameters by name.
+        """
+        if self.k == 1:
+            return self
+        theta, layout, sample = self.solution.theta, self._layout, self.model.sample
+        if isinstance(reference, Fit) and getattr(reference, "k", 1) != self.k:
+            raise ValueError(f"reference must have {self.k} components, as this fit has.")
+        if self._shares_coordinates(reference):
+            order = order_by_membership(theta, reference.solution.theta, layout, sample)
+        else:
+            order = matching_order(theta, layout, sample, reference)
+        if order.tolist() == list(range(self.k)):
+            return self
+        return type(self)(self.model, renumbered(self.solution, order, layout))
+
+    def _shares_coordinates(self, other: object) -> TypeGuard[MixtureFit]:
+        """Whether theta means the same in both, as in a fit and its bootstrap refits."""
+        return (
+            isinstance(other, MixtureFit)
+            and other._layout is self._layout
+            and other.model.sample.bases is self.model.sample.bases
+        )
+
+    def _is_likelihood(self) -> bool:
+        return not self.model.source.weighted and self.model.cluster is None
+
+    def _lr_notes(self, smaller: Self) -> list[str]:
+        if getattr(smaller, "k", 1) != self.k:
+            raise ValueError(
+                "The likelihood ratio between numbers of components is not chi-squared. Use components_test."
+            )
+        return description.lr_cautions(self.model, smaller.model)
+
+    def _ranges(self) -> Mapping[str, tuple[float, float]]:
+        ends = {"df": (0.0, math.inf), "proportion": (0.0, 1.0)}
+        return {name: ends[kind] for name in self.names if (kind := name.partition("[")[0]) in ends}
+
+    def _untested(self) -> Collection[str]:
+        return self._ranges().keys()
+
+    def _title(self) -> str:
+        return description.title(self._layout, self.model.source.response)
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [*super()._facts(), *description.facts(self.model, self.solution)]
+
+    def _sections(self) -> Sections:
+        return description.sections(self._layout)
+
+    def _notes(self) -> list[str]:
+        return [*self.solution.cautions, *description.notes(self.model, self._table)]

@@ -1,0 +1,1 @@
+"""Covariances, profiles and the numbering of components."""

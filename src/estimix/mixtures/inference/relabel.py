@@ -1,0 +1,149 @@
+"""Numbers a mixture's components to agree with another fit, or with known values."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix._core.families.density import log_density
+from estimix.aliases import Floats, Ints
+from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.parameters import softmax, table_from_names, user_table
+from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.solution import Solution
+
+MOST_MATCHED_ROWS = 5_000
+SAME_COMPONENT = 2e-3  # in sigmas for location; the other entries of theta are free of units
+
+
+def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Any) -> Ints:
+    """For each of the reference's components, the one of theta's that shares the most rows with it.
+
+    The reference is a fit, or values by name. What it leaves out is taken to be the same in all its
+    components. If it lacks some location coefficients, or has only some of another part's, it assigns no
+    rows, and its values are matched directly.
+    """
+    items = tuple((name, float(value)) for name, value in _by_name(reference).items())
+    wanted, parts = _read_reference(items, layout)
+    if "location" not in parts:
+        return _order_by_value(user_table(theta, layout, sample), wanted)
+    other = np.where(np.isnan(wanted), theta.sum(axis=0) / layout.k, wanted)
+    for part in parts:
+        other[:, layout.span[part]] = sample.bases[part].to_whitened(wanted[:, layout.span[part]])
+    if "gate" in parts and not layout.gated:
+        other[:, layout.span["gate"]] = np.log(wanted[:, layout.span["gate"]])
+    other[:, TAIL] = np.where(np.isnan(wanted[:, TAIL]), other[:, TAIL], 1 / wanted[:, TAIL])
+    return order_by_membership(theta, other, layout, sample)
+
+
+def _by_name(reference: Any) -> Mapping[str, float]:
+    reference = getattr(reference, "params", reference)
+    if isinstance(reference, pd.Series):
+        return dict(reference.items())
+    if not isinstance(reference, Mapping):
+        raise TypeError(f"reference must be a fit, or values by name, not {type(reference).__name__}.")
+    return reference
+
+
+@lru_cache(maxsize=16)  # a study asks again for every replication
+def _read_reference(items: tuple[tuple[str, float], ...], layout: Layout) -> tuple[Floats, list[str]]:
+    """The user's table, NaN where it is silent, and the parts given in full: none if one is half given."""
+    table = table_from_names(dict(items), layout)
+    gate = table[:, layout.span["gate"]]
+    if layout.gated and not np.isnan(gate[1:]).all():
+        gate[0] = 0
+    elif not layout.gated and np.isnan(gate).sum() == 1:
+        gate[np.isnan(gate)] = max(1 - np.nansum(gate), 1e-12)
+    given = {part: ~np.isnan(table[:, span]) for part, span in layout.span.items()}
+    if any(mask.any() and not mask.all() for mask in given.values()):
+        return table, []
+    return table, [part for part, mask in given.items() if mask.all()]
+
+
+def _order_by_value(own: Floats, wanted: Floats) -> Ints:
+    """Each parameter's gaps are measured against its spread over the components, so units do not matter."""
+    usable = np.isfinite(own).all(axis=0) & np.isfinite(wanted).any(axis=0)
+    own, wanted = own[:, usable], np.where(np.isfinite(wanted[:, usable]), wanted[:, usable], np.nan)
+    spread = np.maximum(np.ptp(own, axis=0), np.nanmax(wanted, axis=0) - np.nanmin(wanted, axis=0))
+    gaps = (wanted[:, None] - own) / np.where(spread > 0, spread, 1)
+    return best_assignment(-np.nansum(gaps**2, axis=2))
+
+
+def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sample) -> Ints:
+    """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
+    rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
+    with np.errstate(all="ignore"):
+        joint = _log_joint(np.concatenate([other, theta]), layout, sample, rows)
+        theirs, ours = softmax(joint.reshape(2, layout.k, -1), axis=1)
+    if sample.weights is not None:
+        ours *= sample.weights[: sample.rows][rows]
+    agreement = theirs @ ours.T
+    if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing
+        agreement = np.nan_to_num(theirs) @ np.nan_to_num(ours).T
+    return best_assignment(agreement)
+
+
+def _log_joint(components: Floats, layout: Layout, sample: Sample, rows: slice | Ints) -> Floats:
+    """Each component's logit plus log-density. Studies call this often, so it stays in whitened units."""
+    location, log_variance, joint = (
+        components[:, span] @ sample.matrix(part)[:, rows] for part, span in layout.span.items()
+    )
+    y, sigma = sample.y[: sample.rows][rows], np.exp((log_variance + sample.scale_offset) / 2)
+    for row, df, skew, own_location, own_sigma in zip(
+        joint, 1 / components[:, [TAIL]], components[:, [SKEW]], location, sigma, strict=True
+    ):
+        row += log_density(y, df, skew, own_location, own_sigma)
+    return joint
+
+
+def best_assignment(agreement: Floats) -> Ints:
+    """The column for each row that makes the total agreement largest."""
+    favourites = agreement.argmax(axis=1)
+    if len(set(favourites.tolist())) == len(agreement):
+        return favourites
+    from scipy.optimize import linear_sum_assignment  # slow to import, and a plain fit does not need it
+
+    return linear_sum_assignment(agreement, maximize=True)[1]
+
+
+def coincidence(theta: Floats, layout: Layout, sample: Sample) -> str:
+    """Says which two components are the same, if any are.
+
+    They can share their proportion in any way, though a penalty or rounding may make it look like a maximum.
+    """
+    if layout.k == 1:
+        return ""
+    gaps = np.abs(theta[:, None] - theta)
+    log_variances = theta[:, layout.span["scale"]] @ sample.means["scale"] + sample.scale_offset
+    gaps[..., layout.span["location"]] *= np.exp(-log_variances / 2)[:, None, None]
+    gaps[..., layout.span["gate"]] = 0
+    for one, other in zip(*np.nonzero(gaps.max(axis=2) < SAME_COMPONENT), strict=True):
+        if one < other:
+            return (
+                f"Components {one} and {other} coincide, so their proportions are not determined. "
+                "The data support fewer components."
+            )
+    return ""
+
+
+def renumbering(order: Ints, layout: Layout) -> Floats:
+    """The matrix that takes a flattened theta to the same model with component j taken from ``order[j]``."""
+    size = layout.k * layout.width
+    matrix = np.eye(size).reshape(layout.k, layout.width, size)[order]
+    matrix[:, layout.span["gate"]] -= matrix[0, layout.span["gate"]].copy()
+    return matrix.reshape(size, size)
+
+
+def renumbered(solution: Solution, order: Ints, layout: Layout) -> Solution:
+    """The same solution with component j taken from ``order[j]``."""
+    matrix = renumbering(order, layout)
+    return replace(
+        solution,
+        theta=(matrix @ solution.theta.ravel()).reshape(solution.theta.shape),
+        covariance=matrix @ solution.covariance @ matrix.T,
+        proportions=solution.proportions[order],
+    )

@@ -1,0 +1,106 @@
+"""``ex.mixture``: finite mixtures of location-and-scale regressions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from estimix.aliases import Seed
+from estimix.exceptions import warn_unconverged
+from estimix.inputs.arguments import check_count
+from estimix.mixtures.estimator import build_model
+from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.model.parameters import read_start
+from estimix.parallel.threads import resolve_threads
+
+MAX_STARTS = 100_000
+
+
+def mixture(
+    formula: Any,
+    data: Any,
+    *,
+    scale: Any = None,
+    k: int = 2,
+    family: str = "skew-t-normal",
+    df: float | str | None = None,
+    gate: Any = None,
+    shared: str | Sequence[str] | None = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cov: str | None = None,
+    cluster: Any = None,
+    n_starts: int | None = None,
+    start: Any = None,
+    penalty: bool = True,
+    seed: Seed = 0,
+    threads: int | None = None,
+) -> MixtureFit:
+    """Fit a mixture of regressions, each with its own location, scale and skewness.
+
+    Component j has density (2 / sigma) t(z; df) Phi(skew z), where z = (y - location) / sigma. Location and
+    log(sigma^2) are linear in covariates.
+
+    Parameters
+    ----------
+    formula, data
+        The location's formula and a frame or dict; or a vector y and a matrix X, used as given.
+    scale : str or matrix, optional
+        Covariates of log(sigma^2), such as ``"~ x"``. By default, an intercept.
+    k : int
+        The number of components, up to 50.
+    family : {"skew-t-normal", "skew-normal", "t", "normal"}
+    df : float or "separate", optional
+        Fixes the degrees of freedom, or estimates them for each component. By default one value is estimated.
+    gate : str or matrix, optional
+        Covariates of the proportions, through a multinomial logit. By default they are constant.
+    shared : str or list of str, optional
+        What all components have in common: ``"location"``, ``"scale"``, ``"skew"``, or single coefficients
+        such as ``"location:x"``.
+    weights, freq_weights : str or vector, optional
+        Relative weights, and counts of repeated rows.
+    cov : {"hessian", "opg", "sandwich", "cluster"}, optional
+        By default the inverse observed information; a sandwich with ``weights``; clustered with ``cluster``.
+    cluster : str or vector, optional
+    n_starts : int, optional
+        The number of random starts. By default 20 for each component, and up to five times that if few agree;
+        none if ``start`` is given.
+    start : fit, Series, dict or vector, optional
+        Starting values, named as in ``params``. Only the location coefficients are required.
+    penalty : bool
+        A weak penalty that keeps scales, skewness and gates finite. False gives plain maximum likelihood.
+    seed : optional
+        For the random starts. A seed gives the same bits on any number of threads.
+    threads : int, optional
+        By default, the cores that this process may use.
+
+    Returns
+    -------
+    MixtureFit
+        If it cannot be trusted, ``converged`` is false, ``message`` says why, and a warning is emitted.
+    """
+    threads = resolve_threads(threads)
+    if n_starts is not None:
+        n_starts = check_count("n_starts", n_starts, maximum=MAX_STARTS)
+    model = build_model(
+        formula,
+        data,
+        scale=scale,
+        gate=gate,
+        k=k,
+        family=family,
+        df=df,
+        shared=shared,
+        weights=weights,
+        freq_weights=freq_weights,
+        cluster=cluster,
+        cov=cov,
+        penalty=penalty,
+        threads=threads,
+    )
+    if start is None:
+        fit = model.estimate(n_starts, seed, threads=threads)
+    else:
+        given = [read_start(start, model.layout, model.sample)]
+        fit = model.estimate(n_starts or 0, seed, given, threads)
+    if not fit.converged:
+        warn_unconverged(fit.message)
+    return fit

@@ -1,0 +1,1 @@
+"""What a model is: its parts, its rows and its coordinates."""

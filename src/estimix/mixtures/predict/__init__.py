@@ -1,0 +1,1 @@
+"""The fitted distribution of the response, and what follows from it."""

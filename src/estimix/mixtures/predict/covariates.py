@@ -1,0 +1,107 @@
+"""A fit's covariates on the rows that it keeps for plots, and its distribution along one of them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats
+from estimix.design import new_rows
+from estimix.design.values import kind_of, settle
+from estimix.mixtures.predict.conditional import Conditional, on_new_rows
+
+SAME_COLUMN = 1e-6  # of its spread
+KEPT_DIGITS = 9  # of a column rebuilt from its whitened form, so that equal values are equal again
+
+
+class Covariates:
+    """What can be varied: a formula's variables, and the columns of a part that was given as a matrix.
+
+    A formula whose terms depend on other rows, such as a rank or a lag, counts as a matrix too.
+
+    Attributes
+    ----------
+    values : dict
+        Each covariate that varies, by name.
+    factors : set
+        The numeric variables that a formula marks as categories, with ``C()``.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.values = model, {}
+        self.index = pd.RangeIndex(len(model.sample.y[: model.n_rows][model.source.shown]))
+        self._formulas: dict[str, Any] = {}
+        self._matrices: dict[str, list[str]] = {}
+        for part, encoder in model.source.encoders.items():
+            if part != "location" and model.sample.columns[part] is None:
+                continue
+            matrix = self._user_columns(part)
+            if self._follows_from_variables(part, matrix):
+                self._formulas[part] = encoder
+                for name in encoder.variables:
+                    self.values[name] = settle(model.source.variables[name])
+            else:
+                columns = zip(encoder.names, matrix, strict=True)
+                self._matrices[part] = [self._adopt(part, name, column) for name, column in columns]
+        self.factors = {
+            name
+            for encoder in self._formulas.values()
+            for feature in encoder.features.values()
+            for name in feature.variables
+            if feature.coding is not None and len(pd.unique(self.values[name])) == len(feature.names(False))
+        }
+        self._typical = {name: _typical(values) for name, values in self.values.items()}
+        self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
+
+    def along(self, name: str | None, theta: Floats) -> Conditional:
+        """The distribution at each row's value of one covariate, with the others held typical."""
+        columns = self._typical if name is None else {**self._typical, name: self.values[name]}
+        matrices = {
+            part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
+        }
+        if self._formulas:
+            matrices |= new_rows(self._formulas, columns)[0]
+        return on_new_rows(theta, self.model.layout, self.model.sample, matrices, self.index)
+
+    def _user_columns(self, part: str) -> Floats:
+        sample = self.model.sample
+        inverse = sample.bases[part].inverse * (sample.unit if part == "location" else 1)
+        return inverse.T @ sample.matrix(part)[:, self.model.source.shown]
+
+    def _follows_from_variables(self, part: str, matrix: Floats) -> bool:
+        encoder, variables = self.model.source.encoders[part], self.model.source.variables
+        # The rows are reversed, which a term that looks at its neighbours would notice.
+        given = {name: variables[name][::-1] for name in encoder.variables if name in variables}
+        if not given or any(values.ndim > 1 for values in given.values()):
+            return False
+        try:
+            rebuilt, _ = new_rows({part: encoder}, given)
+        except ValueError:
+            return False
+        return all(map(_same, rebuilt[part][::-1].T, matrix))
+
+    def _adopt(self, part: str, name: str, column: Floats) -> str:
+        """The name of the covariate that a matrix's column is. A column in two parts is one covariate."""
+        for known, values in self.values.items():
+            if kind_of(values) == "numbers" and _same(values, column):
+                return known
+        name = f"{part}:{name}" if name in self.values else name
+        size, spread = np.abs(column).max(), np.ptp(column)
+        step = 10.0 ** np.ceil(np.log10(max(spread * 10.0**-KEPT_DIGITS, size * 1e-13, 1e-300)))
+        is_constant = spread <= 1e-13 * size
+        self.values[name] = np.full_like(column, column[0]) if is_constant else np.round(column / step) * step
+        return name
+
+
+def _same(one: Floats, other: Floats) -> bool:
+    return bool(np.abs(one - other).max() <= SAME_COLUMN * np.ptp(other) + 1e-13 * np.abs(other).max())
+
+
+def _typical(values: Any) -> Any:
+    """Repeats the median or the commonest level: a value in the data, so that any term accepts it."""
+    if kind_of(values) == "labels":
+        codes = pd.factorize(values)[0]
+        row = np.argmax(codes == np.bincount(codes).argmax())
+    else:
+        row = values.argsort()[len(values) // 2]
+    return values[np.full(len(values), row)]

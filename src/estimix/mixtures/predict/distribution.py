@@ -1,0 +1,194 @@
+"""The fitted distribution of the response on a set of rows, as users see it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Seed
+from estimix.design.table import Rows
+from estimix.design.values import as_floats
+from estimix.inputs.arguments import check_count, check_level, random_generator
+from estimix.memory import allocate
+from estimix.mixtures.predict.conditional import Conditional, repeated
+
+MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
+
+
+class PredictiveDistribution:
+    """The distribution of the response on each of some rows, with the parameters at their estimates.
+
+    Results keep the rows' index, and a row with a missing value gives NaN. A method's ``y`` is a number, or
+    a vector with a value for each row; by default, the rows' own response. If there is only one row, ``y``
+    may be any vector, and then labels the result.
+    """
+
+    def __init__(self, conditional: Conditional, response: Floats | None, is_labelled: bool) -> None:
+        self._conditional, self._response = conditional, response
+        self._is_labelled = is_labelled  # whether a Series is matched to the rows by index
+
+    def __repr__(self) -> str:
+        k, rows = self._conditional.location.shape
+        return f"PredictiveDistribution(rows={rows}, k={k})"
+
+    @property
+    def location(self) -> pd.DataFrame:
+        """Each component's location, n x k. It is the component's mean only if skew is 0."""
+        return self._by_component(self._conditional.location.copy())
+
+    @property
+    def sigma(self) -> pd.DataFrame:
+        """Each component's scale, n x k. It is the standard deviation only for normal errors."""
+        return self._by_component(self._conditional.sigma.copy())
+
+    @property
+    def proportions(self) -> pd.DataFrame:
+        """Each component's probability before the response is seen, n x k."""
+        return self._by_component(self._conditional.proportions.copy())
+
+    def mean(self) -> pd.Series:
+        """The mean. It needs df > 1."""
+        return self._by_row(self._conditional.mean(), "mean")
+
+    def var(self) -> pd.Series:
+        """The variance. It needs df > 1, and is infinite unless df > 2."""
+        return self._by_row(self._conditional.variance(), "variance")
+
+    def std(self) -> pd.Series:
+        """The standard deviation. It needs df > 1, and is infinite unless df > 2."""
+        return self._by_row(np.sqrt(self._conditional.variance()), "sd")
+
+    def median(self) -> pd.Series:
+        """The median, which exists for any df."""
+        return self._by_row(self._conditional.quantile(0.5), "median")
+
+    def quantile(self, p: Any) -> pd.Series | pd.DataFrame:
+        """The values below which the response falls with probability ``p``.
+
+        Parameters
+        ----------
+        p : float or list of float
+            From 0 to 1. A list gives a frame, with a column for each.
+        """
+        given = np.asarray(p)
+        if given.dtype.kind not in "iuf" or given.ndim > 1:
+            raise TypeError(f"p must be a number or a list of numbers, not {p!r:.80}.")
+        if not ((given >= 0) & (given <= 1)).all():
+            raise ValueError(f"p must lie from 0 to 1, not {p!r:.80}.")
+        if given.ndim == 0:
+            return self._by_row(self._conditional.quantile(float(given)), "quantile")
+        out = self._room("p", len(given))
+        for row, probability in zip(out, given, strict=True):
+            row[:] = self._conditional.quantile(probability)
+        return pd.DataFrame(out.T, self._index(), pd.Index(given, name="p", copy=True), copy=False)
+
+    def interval(self, level: float = 0.95) -> pd.DataFrame:
+        """The equal-tailed interval for a new observation, in columns ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        level : float
+            The interval's probability.
+        """
+        tail = (1 - check_level(level)) / 2
+        limits = self.quantile([tail, 1 - tail])
+        limits.columns = ["lower", "upper"]
+        return limits
+
+    def logpdf(self, y: Any = None) -> pd.Series:
+        """The log of the density at ``y``. On held-out rows, its sum is their log-likelihood."""
+        conditional, values = self._at(y)
+        return _series(conditional, conditional.log_density(values), "logpdf")
+
+    def pdf(self, y: Any = None) -> pd.Series:
+        """The density at ``y``."""
+        return np.exp(self.logpdf(y).rename("pdf"))
+
+    def logcdf(self, y: Any = None) -> pd.Series:
+        """The log of the probability of a response at or below ``y``."""
+        conditional, values = self._at(y)
+        return _series(conditional, conditional.log_tails(values)[0], "logcdf")
+
+    def cdf(self, y: Any = None) -> pd.Series:
+        """The probability of a response at or below ``y``."""
+        return np.exp(self.logcdf(y).rename("cdf"))
+
+    def logsf(self, y: Any = None) -> pd.Series:
+        """The log of the probability of a response above ``y``."""
+        conditional, values = self._at(y)
+        return _series(conditional, conditional.log_tails(values)[1], "logsf")
+
+    def sf(self, y: Any = None) -> pd.Series:
+        """The probability of a response above ``y``. It keeps its digits where ``1 - cdf`` would not."""
+        return np.exp(self.logsf(y).rename("sf"))
+
+    def membership(self, y: Any = None) -> pd.DataFrame:
+        """Each component's probability given that the response is ``y``, n x k."""
+        conditional, values = self._at(y)
+        return pd.DataFrame(conditional.membership(values).T, conditional.index.view(), copy=False)
+
+    def quantile_residuals(self, y: Any = None) -> pd.Series:
+        """The standard normal quantile of ``cdf(y)``. Under the model these are standard normal."""
+        conditional, values = self._at(y)
+        return _series(conditional, conditional.normal_scores(values), "quantile_residual")
+
+    def simulate(self, replications: int | None = None, *, seed: Seed = None) -> pd.Series | pd.DataFrame:
+        """Draws a response for each row.
+
+        Parameters
+        ----------
+        replications : int, optional
+            If given, the result is a frame with this many independent columns.
+        seed : optional
+            What ``numpy.random.default_rng`` takes.
+        """
+        rng, conditional = random_generator(seed), self._conditional
+        if replications is None:
+            return self._by_row(conditional.draw(rng), "simulated")
+        out = self._room("replications", check_count("replications", replications))
+        count = out.shape[1]
+        together = max(1, 10_000 // max(count, 1))  # few rows are drawn many times at once
+        if together > 1:
+            conditional = conditional.take(np.tile(np.arange(count), together))
+        for first in range(0, len(out), together):
+            block = out[first : first + together]
+            block[:] = conditional.draw(rng).reshape(together, count)[: len(block)]
+        return pd.DataFrame(out.T, self._index(), copy=False)
+
+    def _at(self, y: Any) -> tuple[Conditional, Floats]:
+        """The distribution and the responses, with one row of each for every value of the result."""
+        conditional, index = self._conditional, self._conditional.index
+        if y is None:
+            if self._response is None:
+                raise ValueError("y is needed, as the new rows do not hold the response.")
+            return conditional, self._response
+        if np.ndim(y) == 0:
+            return conditional, np.broadcast_to(as_floats(np.array([y]), "y"), len(index))
+        if len(index) == 1 and len(y) != 1:
+            values = as_floats(Rows(len(y), None, "y").read_vector(y, "y"), "y")
+            return repeated(conditional, pd.Index(values, name="y", copy=True)), values
+        rows = Rows(len(index), index if self._is_labelled else None, "the distribution")
+        return conditional, as_floats(rows.read_vector(y, "y"), "y")
+
+    def _room(self, argument: str, columns: int) -> Floats:
+        rows = len(self._conditional.index)
+        if columns * max(rows, 1) > MAX_VALUES:
+            raise ValueError(
+                f"{argument}: {columns:,} for each of {rows:,} rows is past the limit of {MAX_VALUES:,}."
+            )
+        return allocate(
+            (columns, rows), f"{argument}: {columns:,} for each of {rows:,} rows", "Ask for fewer."
+        )
+
+    def _index(self) -> pd.Index:
+        return self._conditional.index.view()
+
+    def _by_row(self, values: Floats, name: str) -> pd.Series:
+        return _series(self._conditional, values, name)
+
+    def _by_component(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values.T, self._index(), copy=False)
+
+
+def _series(conditional: Conditional, values: Floats, name: str) -> pd.Series:
+    return pd.Series(values, conditional.index.view(), name=name, copy=False)

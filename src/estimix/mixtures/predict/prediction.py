@@ -1,0 +1,211 @@
+"""What a fitted mixture says about its own rows and about new ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Seed
+from estimix.design import new_response, new_rows
+from estimix.design.magnitudes import refusing_overflow
+from estimix.inputs.arguments import check_choice
+from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, sigma_on_sample
+from estimix.mixtures.predict.distribution import PredictiveDistribution
+from estimix.mixtures.predict.mean_error import mean_errors
+from estimix.mixtures.solution import Solution
+from estimix.parallel.threads import blas_threads
+from estimix.results.intervals import critical_value, name_index
+
+
+class MixturePrediction:
+    """The part of `MixtureFit` that has a value for each row. All of it keeps the data's index."""
+
+    model: Any
+    solution: Solution
+    _kept: dict[str, Any]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_kept": {}}
+
+    @property
+    def sigma(self) -> pd.DataFrame:
+        """Each component's scale on each row, n x k. It is the standard deviation only for normal errors."""
+        return self._by_component(self._once("sigma", self._sigma))
+
+    @property
+    def membership(self) -> pd.DataFrame:
+        """The probability that each row belongs to each component, given its response, n x k."""
+        return self._by_component(self._membership())
+
+    @property
+    def labels(self) -> pd.Series:
+        """Each row's most probable component."""
+        return self._by_row("component", lambda: self._membership().argmax(axis=0))
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The conditional mean of each row used."""
+        return self._by_row("fitted", lambda: self._conditional().mean())
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response minus the conditional mean, for each row used."""
+        return self._by_row("residual", lambda: self._response() - self._conditional().mean())
+
+    @property
+    def quantile_residuals(self) -> pd.Series:
+        """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal."""
+        return self._by_row("quantile_residual", lambda: self._conditional().normal_scores(self._response()))
+
+    @refusing_overflow
+    def predict(
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        scale: Any = None,
+        gate: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """The conditional mean of the response, with intervals if asked. It needs df > 1.
+
+        `distribution` gives everything else: quantiles, variance, density, cdf and the components.
+
+        Parameters
+        ----------
+        new : frame, dict or matrix, optional
+            The columns that the formulas use, or X. By default, the rows that were fitted. A row with a
+            missing value gives NaN.
+        interval : {"confidence", "prediction"}, optional
+            For the mean, by the delta method under the fit's covariance; or for a new observation, between
+            quantiles of the fitted distribution, which takes the estimates as known.
+        level : float
+            The intervals' coverage.
+        scale, gate : matrix, optional
+            The new rows of these parts, if the model was given them as matrices.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            The means; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
+        """
+        multiple = critical_value(level)
+        if interval is not None:
+            interval = check_choice("interval", interval, ("confidence", "prediction"))
+        conditional, matrices = self._rows(new, scale, gate)
+        mean = conditional.mean()
+        if interval is None:
+            return pd.Series(mean, conditional.index, name="mean", copy=False)
+        if interval == "confidence":
+            reach = multiple * self._mean_errors(conditional, matrices)
+            conditional.require_defined(reach, "interval")
+            limits = mean - reach, mean + reach
+        else:
+            limits = conditional.quantile((1 - level) / 2), conditional.quantile((1 + level) / 2)
+        columns = name_index(("mean", "lower", "upper"))
+        return pd.DataFrame(np.array([mean, *limits]).T, conditional.index, columns, copy=False)
+
+    @refusing_overflow
+    def distribution(self, new: Any = None, *, scale: Any = None, gate: Any = None) -> PredictiveDistribution:
+        """The whole distribution of the response on each row.
+
+        Parameters
+        ----------
+        new, scale, gate
+            As for `predict`. If ``new`` holds the response, the result's methods use it by default.
+
+        Returns
+        -------
+        PredictiveDistribution
+            With ``mean``, ``var``, ``median``, ``quantile``, ``interval``, ``pdf``, ``cdf``, ``membership``
+            and more; and each component's ``location``, ``sigma`` and ``proportions``.
+        """
+        conditional = self._rows(new, scale, gate)[0]
+        if new is None:
+            return PredictiveDistribution(conditional, self._response(), True)
+        response = new_response(self.model.source.response_encoder, new)
+        return PredictiveDistribution(conditional, response, isinstance(new, pd.DataFrame | pd.Series))
+
+    @refusing_overflow
+    def simulate(
+        self,
+        new: Any = None,
+        *,
+        replications: int | None = None,
+        seed: Seed = None,
+        scale: Any = None,
+        gate: Any = None,
+    ) -> pd.Series | pd.DataFrame:
+        """Draws a response from the fitted model for each row, whatever its weight.
+
+        Parameters
+        ----------
+        new, scale, gate
+            As for `predict`.
+        replications : int, optional
+            If given, the result is a frame with this many independent columns.
+        seed : optional
+            What ``numpy.random.default_rng`` takes. By default every call differs.
+        """
+        conditional = self._rows(new, scale, gate)[0]
+        return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
+
+    def _rows(self, new: Any, scale: Any, gate: Any) -> tuple[Conditional, dict[str, Floats] | None]:
+        """The distribution on these rows, and their matrices if they are new."""
+        if new is None:
+            if scale is not None or gate is not None:
+                raise ValueError("scale= and gate= describe new rows, so they need new as well.")
+            return self._conditional(), None
+        sample, given = self.model.sample, {"scale": scale, "gate": gate}
+        # One component, chosen from among gated models, accepts the gate's rows but does not need them.
+        encoders = {
+            part: encoder
+            for part, encoder in self.model.source.encoders.items()
+            if part == "location" or sample.columns[part] is not None or given[part] is not None
+        }
+        matrices, index = new_rows(encoders, new, **given)
+        with blas_threads(1):
+            return on_new_rows(
+                self.solution.theta, self.model.layout, sample, matrices, index.view()
+            ), matrices
+
+    def _conditional(self) -> Conditional:
+        model = self.model
+        with blas_threads(1):
+            return on_sample(self.solution.theta, model.layout, model.sample, model.source.index.view())
+
+    def _sigma(self) -> Floats:
+        with blas_threads(1):
+            return sigma_on_sample(self.solution.theta, self.model.layout, self.model.sample)
+
+    def _response(self) -> Floats:
+        with blas_threads(1):
+            return self.model.sample.response()
+
+    def _membership(self) -> Floats:
+        return self._once("membership", lambda: self._conditional().membership(self._response()))
+
+    def _mean_errors(self, conditional: Conditional, matrices: dict[str, Floats] | None) -> Floats:
+        sample = self.model.sample
+
+        def columns(part: str, rows: slice) -> Floats:
+            if matrices is not None and sample.columns[part] is not None:
+                return (matrices[part][rows] @ sample.bases[part].matrix).T
+            own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part)[:, rows]
+            return sample.unit * own if part == "location" else own
+
+        with blas_threads(1):
+            return mean_errors(conditional, self.model.layout, self.solution.covariance, columns)
+
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        """Values by row are worked out on first use and kept. Users are handed copies."""
+        if name not in self._kept:
+            self._kept[name] = compute()
+        return self._kept[name]
+
+    def _by_row(self, name: str, compute: Callable[[], Any]) -> pd.Series:
+        return pd.Series(self._once(name, compute), self.model.source.index.view(), name=name, copy=True)
+
+    def _by_component(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values.copy().T, self.model.source.index.view(), copy=False)

@@ -1,0 +1,44 @@
+"""The ends of climbs: ranking them, and telling when two are the same."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from estimix._core.fit.climb import Ascent, Outcome
+
+SAME_MAXIMUM = 1e-3  # in log-likelihood
+
+
+@dataclass
+class Maximum:
+    """The end of one or more climbs, and the numbers of the starts that led there."""
+
+    ascent: Ascent
+    starts: frozenset[int]
+
+    @property
+    def usable(self) -> bool:
+        return self.ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)
+
+
+def distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
+    """Sorts from the best down, and merges those of one height. Collapses go, unless nothing is left."""
+    maxima = list(maxima)
+    usable = [maximum for maximum in maxima if maximum.usable]
+    if not usable:
+        return [min(maxima, key=lambda maximum: maximum.ascent.outcome)]
+    merged: list[Maximum] = []
+    for maximum in sorted(usable, key=lambda maximum: -maximum.ascent.merit):
+        if merged and merged[-1].ascent.merit - maximum.ascent.merit < SAME_MAXIMUM:
+            kept = min(merged[-1], maximum, key=_preference)
+            merged[-1] = Maximum(kept.ascent, merged[-1].starts | maximum.starts)
+        else:
+            merged.append(maximum)
+    return merged
+
+
+def _preference(maximum: Maximum) -> tuple[int, bool]:
+    return maximum.ascent.outcome, not maximum.ascent.exact
+
+
+def leaders(maxima: list[Maximum], margin: float, most: int) -> list[Maximum]:
+    return [maxima[0], *(m for m in maxima[1:most] if m.ascent.merit > maxima[0].ascent.merit - margin)]

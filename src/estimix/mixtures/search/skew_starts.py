@@ -1,0 +1,113 @@
+"""Gives a maximum its skew. A component can have a maximum on each side of zero, and a false one at zero."""
+
+import math
+
+import numpy as np
+
+from estimix._core.fit.climb import Outcome
+from estimix.aliases import Floats
+from estimix.mixtures.model.layout import SKEW, TAIL
+from estimix.mixtures.search.maxima import Maximum, distinct
+from estimix.mixtures.search.objective import Surface
+
+RESTART_SKEW = 1.5
+LARGE_SKEW = 20
+
+Group = tuple[int, ...]  # components that have one skew
+
+
+def with_random_skews(surface: Surface, starts: Floats, rng: np.random.Generator) -> Floats:
+    groups = _groups(surface)
+    skews = RESTART_SKEW * np.sign(rng.random((len(starts), len(groups))) - 0.5)
+    pairs = zip(starts, skews.tolist(), strict=True)
+    return np.array([_reskewed(surface, theta, dict(zip(groups, row, strict=True))) for theta, row in pairs])
+
+
+def add_skew(surface: Surface, symmetric: Maximum) -> list[Maximum]:
+    """Climbs from the likelier sign of each skew, and from zero if that ends lower than it began."""
+    theta = symmetric.ascent.theta
+    skewed = _restart(
+        surface, symmetric, _likelier_signs(surface, theta, dict.fromkeys(_groups(surface), 1.0))
+    )
+    if skewed.usable and skewed.ascent.value > symmetric.ascent.value:
+        return [skewed]
+    return [skewed, Maximum(surface.climb(theta), symmetric.starts)]
+
+
+def try_other_skews(surface: Surface, maximum: Maximum, only_stuck: bool = False) -> Maximum:
+    """Restarts skews stuck at zero on both sides of it, and others on the far side. Keeps the best."""
+    if not (surface.layout.family.skewed and maximum.usable):
+        return maximum
+    groups, theta = _groups(surface), maximum.ascent.theta
+    stuck = {group: away for group in groups if (away := _escape(maximum, group))}
+    together = []  # neighbouring components can trade their tails, so they also move at once
+    if len(stuck) > 1:
+        together.append(_likelier_signs(surface, theta, stuck))
+    elif len(groups) > 1 and not only_stuck:
+        together.append({group: -math.copysign(RESTART_SKEW, theta[group[0], SKEW]) for group in groups})
+    for skews in together:
+        maximum = distinct([maximum, _restart(surface, maximum, skews)])[0]
+    for group in groups:
+        opposite = -math.copysign(RESTART_SKEW, maximum.ascent.theta[group[0], SKEW])
+        away = _escape(maximum, group)
+        for skew in [away, -away] if away else [] if only_stuck else [opposite]:
+            maximum = distinct([maximum, _restart(surface, maximum, {group: skew})])[0]
+    return maximum
+
+
+def reined_in(theta: Floats, limit: float) -> Floats:
+    """Theta with each skew past ``limit`` drawn back, to give a runaway room to settle again."""
+    out, skews = theta.copy(), theta[:, SKEW]
+    out[:, SKEW] = np.where(np.abs(skews) > limit, np.copysign(LARGE_SKEW, skews), skews)
+    return out
+
+
+def _groups(surface: Surface) -> list[Group]:
+    components = range(surface.layout.k)
+    return [tuple(components)] if "skew" in surface.layout.shared else [(j,) for j in components]
+
+
+def _escape(maximum: Maximum, group: Group) -> float:
+    """How far to move a skew that is stuck at zero, or 0 if it is not.
+
+    With nearly normal tails the likelihood is level there, over a width that shrinks as n^(-1/6).
+    """
+    theta = maximum.ascent.theta[group[0]]
+    away = min(RESTART_SKEW, 5 * sum(maximum.ascent.counts[j] for j in group) ** (-1 / 6))
+    return away if abs(theta[SKEW]) < 0.25 * away and theta[TAIL] < 0.05 else 0.0
+
+
+def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) -> dict[Group, float]:
+    def height(group: Group, skew: float) -> float:
+        return surface.value(_reskewed(surface, theta, {group: skew}))
+
+    return {
+        group: size if height(group, size) >= height(group, -size) else -size for group, size in sizes.items()
+    }
+
+
+def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float]) -> Maximum:
+    start = _reskewed(surface, maximum.ascent.theta, skews)
+    if maximum.ascent.outcome != Outcome.CONVERGED:
+        start = reined_in(start, LARGE_SKEW)
+    return Maximum(surface.climb(start, em_steps=1), maximum.starts)
+
+
+def _reskewed(surface: Surface, theta: Floats, skews: dict[Group, float]) -> Floats:
+    """Theta with new skews, each component keeping about its mean and variance."""
+    layout, sample, out = surface.layout, surface.sample, theta.copy()
+    location, scale = layout.span["location"], layout.span["scale"]
+    for group, skew in skews.items():
+        for j in group:
+            before, after = _skew_normal_mean(theta[j, SKEW]), _skew_normal_mean(skew)
+            level = float(theta[j, scale] @ sample.means["scale"]) + sample.scale_offset
+            sigma = math.exp(0.5 * min(level, 200))
+            stretch = math.sqrt((1 - before**2) / (1 - after**2))
+            out[j, location] += sigma * (before - stretch * after) * sample.means["location"]
+            out[j, scale] += 2 * math.log(stretch) * sample.means["scale"]
+            out[j, SKEW] = skew
+    return layout.tidy(out) if layout.shared else out
+
+
+def _skew_normal_mean(skew: float) -> float:
+    return math.sqrt(2 / math.pi) * skew / math.hypot(1, skew)

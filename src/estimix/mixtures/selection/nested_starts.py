@@ -1,0 +1,156 @@
+"""Starts a larger mixture from smaller ones that it contains, so that it ends no lower than they do."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.mixtures.estimator import MixtureModel
+from estimix.mixtures.inference.relabel import renumbered
+from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.sample import Basis, Sample
+from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.search.maxima import Maximum, distinct
+from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.search import EM_STEPS
+from estimix.mixtures.solution import Solution
+
+ROUNDING = 1e-12  # of a log-likelihood, relative to its size plus the number of rows
+SAME_OBJECTIVE = 1e-6
+SCREENED_ROWS = 10_000  # on more than twice this many, only the most promising split climbs the whole data
+MOST_SPLIT = 5  # the largest components; splitting all of fifty would cost more than the search
+
+
+class Smaller(NamedTuple):
+    """A fitted model that another contains."""
+
+    layout: Layout
+    solution: Solution
+
+
+def has_likelihood(solution: Solution) -> bool:
+    """False if every start collapsed, for the likelihood there is only as high as rounding lets it go."""
+    return solution.starts_reached > 0
+
+
+def is_nested(small: Layout, large: Layout) -> bool:
+    """For two layouts of the same formulas. A fixed, finite df does not contain normal tails."""
+    tails = small.df == large.df or (large.estimates_df and (small.df == math.inf or small.estimates_df))
+    return small.k <= large.k and tails and small.family.skewed <= large.family.skewed
+
+
+def with_layout(model: MixtureModel, layout: Layout) -> MixtureModel:
+    """Another model of the same data. One component has no use for a gate."""
+    sample = model.sample
+    if not layout.gated:
+        constant = Basis(np.ones((1, 1)), np.ones((1, 1)), np.zeros(1))
+        columns, bases = {**sample.columns, "gate": None}, {**sample.bases, "gate": constant}
+        sample = replace(sample, columns=columns, bases=bases, means={**sample.means, "gate": np.ones(1)})
+    return replace(model, sample=sample, layout=layout)
+
+
+def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
+    """The best of ``own`` and of climbs from the smaller models.
+
+    If every climb collapses, or without a penalty ends below a smaller model, the result is that model
+    itself, written with this one's parameters. That is no maximum, so it has not converged.
+    """
+    smaller = [each for each in smaller if has_likelihood(each.solution)]
+    if not smaller:
+        return own
+    best = _climb_from(model, own, smaller)
+    highest = max(smaller, key=lambda each: each.solution.loglik)
+    floor = highest.solution.loglik
+    if has_likelihood(best) and (model.penalised or best.loglik >= floor):
+        return best
+    rounding = ROUNDING * (abs(floor) + model.sample.total)
+    if not (has_likelihood(best) and best.loglik >= floor - rounding):
+        copy = _copy_of(model, highest, best)
+        # A gate without an intercept cannot always halve a proportion, and then the models are not nested.
+        if not (has_likelihood(best) and best.loglik > copy.loglik):
+            best = copy
+    if abs(best.loglik - floor) <= rounding:
+        best = replace(best, loglik=floor, objective=floor - (best.loglik - best.objective))
+    return best
+
+
+def _climb_from(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
+    starts = [start for each in smaller for start in _starts(model, each)]
+    found = model.estimate(0, given=[own.theta] * has_likelihood(own) + starts).solution
+    gain, collapsed = found.objective - own.objective, found.starts_collapsed + own.starts_collapsed
+    is_same = abs(gain) < SAME_OBJECTIVE and own.converged >= found.converged
+    if not has_likelihood(found) or (has_likelihood(own) and is_same):
+        found = own
+    return replace(found, n_starts=own.n_starts + len(starts), starts_collapsed=collapsed)
+
+
+def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
+    """The smaller model itself, or ways of splitting its components."""
+    layout, sample = model.layout, model.sample
+    if smaller.layout.k == layout.k:
+        return [smaller.solution.theta]
+    components = range(min(smaller.layout.k, MOST_SPLIT))
+    splits = [_split(smaller, layout, sample, j, way) for j in components for way in ("location", "scale")]
+    if sample.rows <= 2 * SCREENED_ROWS:
+        return splits
+    rows = np.asarray(spread_rows(sample.rows, SCREENED_ROWS))
+    weights = None if sample.weights is None else sample.weights[rows]
+    surface = Surface(sample.take(rows, weights), layout, penalised=True)
+    best = distinct(Maximum(surface.climb(split, em_steps=EM_STEPS), frozenset()) for split in splits)[0]
+    return [best.ascent.theta if best.usable else splits[0]]
+
+
+def _embedded(smaller: Smaller, layout: Layout, sample: Sample, split: int) -> Floats:
+    """The same distribution as a theta of ``layout``: copies of component ``split`` share its proportion."""
+    small, extra = smaller.layout, layout.k - smaller.layout.k
+    origins = np.array([*range(small.k), *[split] * extra])
+    old, theta, gate = smaller.solution.theta[origins], layout.blank(), layout.span["gate"]
+    theta[:, : gate.start], theta[:, [SKEW, TAIL]] = old[:, : gate.start], old[:, [SKEW, TAIL]]
+    if small.k > 1:
+        theta[:, gate] = old[:, gate]
+        theta[origins == split, gate] -= math.log(extra + 1) * sample.means["gate"]
+    return layout.tidy(theta)
+
+
+def _split(smaller: Smaller, layout: Layout, sample: Sample, j: int, way: str) -> Floats:
+    """Copies of component j, moved apart in location or in scale. Equal copies would stay equal."""
+    theta, copies = _embedded(smaller, layout, sample, j), [j, *range(smaller.layout.k, layout.k)]
+    span, means = layout.span, sample.means
+    log_variance = float(theta[j, span["scale"]] @ means["scale"]) + sample.scale_offset
+    step = 0.7 * math.exp(min(log_variance, 200) / 2) if way == "location" else 1.0
+    # Without an intercept the means are near zero, and it is the tilt that parts the copies.
+    direction = means[way] + 0.1 / math.sqrt(len(means[way]))
+    theta[copies, span[way]] += step * np.outer(np.linspace(-1, 1, len(copies)), direction)
+    return layout.tidy(theta)
+
+
+def _copy_of(model: MixtureModel, smaller: Smaller, failed: Solution) -> Solution:
+    layout, sample, small = model.layout, model.sample, smaller.layout
+    theta = _embedded(smaller, layout, sample, 0)
+    surface = Surface(sample, layout, model.penalised)
+    objective = surface.value(theta) + sample.loglik_offset
+    copies = layout.k - small.k + 1
+    first, *others = smaller.solution.proportions / [copies, *[1] * (small.k - 1)]
+    shares = np.array([first, *others, *[first] * (copies - 1)])
+    cause = "No start ended above" if has_likelihood(failed) else "Every start collapsed, even from"
+    copy = replace(
+        failed,
+        theta=theta,
+        covariance=np.full((theta.size, theta.size), np.nan),
+        proportions=shares,
+        loglik=surface.likelihood.evaluate(theta.ravel(), 0)[0] + sample.loglik_offset,
+        objective=objective,
+        history=np.array([objective]),
+        em_steps=0,
+        converged=False,
+        message=(
+            f"{cause} the smaller model (k = {small.k}, {small.family.name}), so this is that model again, "
+            "and no maximum of its own. The data may not support so many parameters."
+        ),
+        starts_reached=1,  # the smaller model
+        rivals=(),
+    )
+    return renumbered(copy, np.argsort(-shares, kind="stable"), layout)

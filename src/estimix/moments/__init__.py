@@ -1,0 +1,1 @@
+"""``ex.gmm``: the generalised method of moments, linear and nonlinear."""

@@ -1,0 +1,129 @@
+"""The front end of the generalised method of moments."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from estimix.design import build_design
+from estimix.design.table import listed
+from estimix.exceptions import warn_unconverged
+from estimix.inputs.arguments import check_choice
+from estimix.inputs.parameters import parse_start
+from estimix.moments.fit import GMMFit
+from estimix.moments.function import MomentFunction
+from estimix.moments.methods import METHODS
+from estimix.moments.models import LinearGMM, NonlinearGMM, Options, weight_root
+from estimix.parallel.threads import heeding_threads
+from estimix.results.errors import choose_errors
+from estimix.results.linear import require_spare_rows
+
+KINDS = ("robust", "iid", "cluster", "HAC", "newey-west")
+
+
+@heeding_threads
+def gmm(
+    formula: Any,
+    data: Any = None,
+    *,
+    start: Any = None,
+    instruments: Any = None,
+    method: str = "two-step",
+    cov: str = "robust",
+    weight_matrix: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    cluster: Any = None,
+    bandwidth: float | None = None,
+    lags: int | None = None,
+    prewhite: bool = True,
+    threads: int | None = None,
+) -> GMMFit:
+    """The generalised method of moments, for a linear model with instruments or for any moment function.
+
+    Parameters
+    ----------
+    formula : str, vector or callable
+        A formula such as ``"y ~ w + [x ~ z1 + z2]"``, where ``z1`` and ``z2`` instrument ``x``; the response
+        y; or ``moments(params, data)``, returning a row for each observation and a column for each moment.
+    data : frame, dict, matrix or any object
+        The formula's columns, X, or whatever ``moments`` takes.
+    start : sequence or dict
+        For a moment function, the parameters to search from. A dict also names them.
+    instruments : matrix or one-sided formula, optional
+        Every instrument, the exogenous columns of X and any intercept included.
+    method : {"two-step", "2sls", "one-step", "iterated", "cue"}
+        The first step of the efficient methods is "2sls" for a linear model, and has the identity as
+        its weight matrix for a moment function.
+    cov : {"robust", "iid", "cluster", "HAC", "newey-west"}
+        The moments' covariance, used both to weight them and for the standard errors. The last two take
+        the rows to be in time order.
+    weight_matrix : matrix, optional
+        The weights of "one-step" (by default the identity), or of an efficient method's first step.
+    weights, freq_weights, cluster : str or vector, optional
+        Each row's relative weight, number of repeats, and cluster. ``cluster`` implies ``cov="cluster"``.
+    bandwidth, lags, prewhite : optional
+        As for `ols`.
+    threads : int, optional
+        The most threads that BLAS may use, in ``moments`` too.
+
+    Returns
+    -------
+    GMMFit
+        For a linear model an ``IVFit``, which also predicts and tests the instruments' strength.
+
+    Examples
+    --------
+    >>> import estimix as ex
+    >>> fit = ex.gmm("mpg ~ 1 + [hp ~ disp]", ex.datasets.mtcars())
+    >>> fit.params.round(4).tolist()
+    [33.9078, -0.0942]
+    """
+    method = check_choice("method", method, METHODS)
+    errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
+    row_options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
+    _check_options(callable(formula), method, start, instruments, weight_matrix)
+    if callable(formula):
+        names, values = parse_start(start)
+        function = MomentFunction(formula, data, names, values)
+        design = function.read_row_options(**row_options)
+        _check_counts(function.moment_names, names, design.nobs, "")
+        function.require_finite(values)
+        options = Options(method, weight_root(weight_matrix, function.moment_names))
+        fit = NonlinearGMM(function, design, errors, options).fit(values)
+    else:
+        design = build_design(
+            formula, data, parts={"instruments": instruments}, instrumental=True, **row_options
+        )
+        require_spare_rows(design)
+        moments = design.blocks["instruments"].names
+        advice = " instruments must hold the exogenous columns too." if instruments is not None else ""
+        advice = f" Each endogenous regressor needs an instrument of its own.{advice}"
+        _check_counts(moments, design.blocks["location"].names, design.nobs, advice)
+        fit = LinearGMM(design.stacked(), errors, Options(method, weight_root(weight_matrix, moments))).fit()
+    if not fit.converged:
+        warn_unconverged(fit.message)
+    return fit
+
+
+def _check_options(is_function: bool, method: str, start: Any, instruments: Any, weight_matrix: Any) -> None:
+    if is_function and start is None:
+        raise ValueError("A moment function needs start=, one value for each parameter.")
+    if not is_function and start is not None:
+        raise ValueError("start is for a moment function. A linear model needs none.")
+    if is_function and instruments is not None:
+        raise ValueError("instruments is for a linear model. A moment function applies its own.")
+    if method == "2sls" and is_function:
+        raise ValueError("method='2sls' needs a linear model. Use 'one-step' with a weight_matrix.")
+    if method == "2sls" and weight_matrix is not None:
+        raise ValueError("method='2sls' has its own weights. Use 'one-step' with a weight_matrix.")
+
+
+def _check_counts(moments: Sequence[str], parameters: Sequence[str], nobs: int, advice: str) -> None:
+    if len(moments) < len(parameters):
+        raise ValueError(
+            f"Too few moments: {len(moments)} ({listed(moments)}) for {len(parameters)} parameters "
+            f"({listed(parameters)}), so the model is not identified.{advice}"
+        )
+    if nobs <= len(moments):
+        raise ValueError(
+            f"The weight matrix is singular: there are {len(moments):,} moments and only {nobs:,} rows."
+        )

@@ -1,0 +1,188 @@
+"""What a linear regression offers however it was estimated: fitted values, R-squared and prediction."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
+from estimix.design import Design, new_rows
+from estimix.design.algebra import constant_column, one_blas_thread
+from estimix.design.magnitudes import refusing_overflow
+from estimix.inputs.arguments import check_choice
+from estimix.inputs.weights import Weighting, resampled_clusters
+from estimix.results.covariance import zero_by_construction
+from estimix.results.errors import Errors
+from estimix.results.intervals import critical_value, name_index
+from estimix.results.regression import RowValues
+
+PERFECT_FIT = "The fit is perfect: its residuals are only rounding, so errors and tests mean nothing."
+CELLS_PER_CHUNK = 32_768  # rows times columns that stay in cache between the steps of a pass
+
+
+class Solution(NamedTuple):
+    """A solved linear model. ``X @ inverse`` is orthonormal, and ``middle`` is the covariance in that basis.
+
+    Variances worked out there keep their digits however nearly collinear X is. ``rss`` is weighted by
+    ``weighting.total``.
+    """
+
+    weighting: Weighting
+    R: Floats
+    inverse: Floats
+    middle: Floats
+    residuals: Floats
+    rss: float
+    is_perfect: bool
+
+
+def row_chunks(matrix: Floats) -> list[slice]:
+    size = max(CELLS_PER_CHUNK // matrix.shape[1], 256)
+    return [slice(start, start + size) for start in range(0, len(matrix), size)]
+
+
+def require_spare_rows(design: Design) -> None:
+    p = len(design.blocks["location"].names)
+    design.require_rows(p)
+    if design.nobs == p:
+        raise ValueError(
+            f"The model for {design.response!r} has as many parameters as rows ({p:,}), so it fits "
+            "perfectly and leaves no degrees of freedom for standard errors."
+        )
+
+
+def vanishing_errors(names: Sequence[str], covariance: Floats, inverse: Floats, variance: float) -> str:
+    """A caution if robust errors are mere rounding beside the classical ones, or ''."""
+    is_zero = covariance.diagonal() < 1e-14 * variance * np.sum(inverse**2, axis=1)
+    return zero_by_construction(names, is_zero)
+
+
+def dropped_facts(design: Design) -> list[tuple[str, Any]]:
+    counts = [("Dropped (missing)", design.n_dropped), ("Dropped (zero weight)", design.n_zero_weight)]
+    return [(label, count) for label, count in counts if count]
+
+
+class DesignModel:
+    """A design and a choice of errors: what ols and gmm share of `estimix.results.model.Model`."""
+
+    def __init__(self, design: Design, errors: Errors) -> None:
+        self.design, self.errors = design, errors
+        self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
+
+    def resample(self, rows: Ints) -> Design:
+        """These rows, each counted once. Each copy of a cluster is a cluster of its own."""
+        design = self.design.take(rows)
+        design.freq_weights = None
+        if self.cluster is not None:
+            design.cluster = resampled_clusters(self.cluster, rows, self.freq_weights)
+        return design
+
+
+class LinearPrediction(RowValues):
+    """The part of a fit that follows from a `Solution`."""
+
+    df_resid: Any
+    _solution: Solution
+    _estimates: Floats
+    _test_df: Callable[[], float]
+
+    @property
+    def rss(self) -> float:
+        """The residual sum of squares, weighted if there are weights."""
+        return self._solution.rss * self._solution.weighting.unit
+
+    @property
+    def sigma(self) -> float:
+        """The residual standard deviation, of a row of weight 1 if there are weights."""
+        return math.sqrt(self.rss / self.df_resid)
+
+    @property
+    def r2(self) -> float:
+        """The share of the response's variation that is explained: about zero, if no column is constant."""
+        y, weighting = self.model.design.y, self._solution.weighting
+        total = weighting.dot(y, y) if self._intercept is None else weighting.squares_about_mean(y)
+        return float(1 - self._solution.rss / total)
+
+    @refusing_overflow
+    def predict(
+        self, new: Any = None, *, interval: str | None = None, level: float = 0.95, weights: Any = None
+    ) -> pd.Series | pd.DataFrame:
+        """The fitted line on new rows, with intervals if asked.
+
+        Parameters
+        ----------
+        new : frame, dict or matrix, optional
+            The columns that the formula's right side uses, or X. By default, the rows that were fitted.
+            A row with a missing value gives NaN.
+        interval : {"confidence", "prediction"}, optional
+            For the line itself, or for a new observation. Both use the fit's covariance. A prediction
+            interval also assumes normal errors of one variance.
+        level : float
+            The intervals' coverage.
+        weights : float or vector, optional
+            The new rows' weights, for a prediction interval. By default the fitted rows keep their own,
+            and new rows have the mean of those.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            The predictions; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
+        """
+        design = self.model.design
+        if interval is not None:
+            interval = check_choice("interval", interval, ("confidence", "prediction"))
+        if weights is not None and interval != "prediction":
+            raise ValueError("weights is only for interval='prediction'.")
+        if new is None:
+            X, index, mean = design.blocks["location"].matrix, design.index.view(), self._fitted()
+        else:
+            matrices, index = new_rows({"location": design.encoders["location"]}, new)
+            X = matrices["location"]
+            with one_blas_thread(X):
+                mean = X @ self._estimates
+        if interval is None:
+            return pd.Series(mean, index=index, name="mean", copy=False)
+        multiple = critical_value(level, self._test_df())
+        with one_blas_thread(X):
+            variance = self._line_variance(X)
+        if interval == "prediction":
+            variance += self._solution.rss / self.df_resid / self._new_weights(weights, index, new is None)
+        reach = multiple * np.sqrt(variance)
+        values = np.array([mean, mean - reach, mean + reach]).T
+        return pd.DataFrame(values, index, name_index(("mean", "lower", "upper")), copy=False)
+
+    def _line_variance(self, X: Floats) -> Floats:
+        variances, directions = np.linalg.eigh(self._solution.middle)
+        root = self._solution.inverse @ (directions * np.sqrt(np.maximum(variances, 0)))
+        variance = np.empty(len(X))
+        for rows in row_chunks(X):
+            part = X[rows] @ root
+            np.einsum("ij,ij->i", part, part, out=variance[rows])
+        return variance
+
+    def _new_weights(self, weights: Any, index: pd.Index, are_fitted_rows: bool) -> Floats | float:
+        """Weights relative to the mean of those fitted."""
+        weighting = self._solution.weighting
+        if weights is None:
+            return weighting.relative if are_fitted_rows and weighting.relative is not None else 1.0
+        values = np.asarray(weights)
+        if values.dtype.kind not in "iuf":
+            raise TypeError(f"weights must be a number or a vector of numbers, not {weights!r:.80}.")
+        if values.shape not in ((), (len(index),)) or not (np.isfinite(values) & (values > 0)).all():
+            raise ValueError(
+                f"weights must be a positive number, or one for each of the {len(index):,} rows."
+            )
+        return values / weighting.unit
+
+    @cached_property
+    def _intercept(self) -> int | None:
+        return constant_column(self.model.design.blocks["location"].matrix)
+
+    def _fitted(self) -> Floats:
+        return self.model.design.y - self._solution.residuals
+
+    def _residuals(self) -> Floats:
+        return self._solution.residuals
