@@ -121,8 +121,8 @@ def twin_penalty(problem, theta, scale_means, gate_means, level, shape, skew, ex
     _, scales, gates, shapes = problem.parts(theta)
     k, total, gated = problem.k, problem.weights.sum(), len(gate_means) > 1
     levels = scales @ scale_means
-    value = skew * np.log1p(0.85625 * shapes[:, 0] ** 2).sum() + tail * (shapes[:, 1] ** 2).sum()
-    value += extreme * np.log1p((shapes[:, 0] / 5) ** 4).sum()
+    value = skew * np.log1p((shapes[:, 0] / 4) ** 2).sum() + tail * (shapes[:, 1] ** 2).sum()
+    value += extreme * np.log1p((shapes[:, 0] / 10) ** 4).sum()
     value += shape * np.log(problem.weights @ np.exp(levels - problem.matrices[1] @ scales.T) / total).sum()
     if k > 1:
         counts = total * (np.full(k, 1 / k) if gated else softmax(gates[:, 0]))

@@ -83,7 +83,10 @@ def test_outer_products_take_weights_as_counts():
 
 @pytest.mark.parametrize("options", [{"cov": "sandwich"}, {"cov": "opg"}, {"cluster": np.arange(N) % 100}])
 def test_sandwiches_agree_with_the_hessian_where_the_penalty_holds_skew_at_zero(options):
-    y, X, _, _ = simulate(N, df=np.inf, skew=0)
+    rng = np.random.default_rng(0)
+    x, errors = np.repeat(rng.uniform(-1, 1, N // 2), 2), np.outer(rng.normal(size=N // 2), [1, -1]).ravel()
+    order = rng.permutation(N)  # mirrored errors have no skew at all, and must not share their clusters
+    y, X = (20 * (np.arange(N) % 4 < 2) + x + errors)[order], np.column_stack([np.ones(N), x])[order]
     plain, fit = (ex.mixture(y, X, family="skew-normal", **extra) for extra in ({}, options))
     assert np.abs(plain.skew).min() < 1e-3
     assert_allclose(fit.se, plain.se, rtol=0.3)

@@ -143,7 +143,7 @@ def test_athletes_do_not_collapse(group):
     fit = ex.mixture(f"BMI ~ {ATHLETES}", ais[ais.sex.isin(group)], scale=f"~ {ATHLETES}")
     sigma = np.asarray(fit.sigma)
     assert fit.converged and sigma.min() > 0.1 and sigma.max() < 5 and fit.proportions.min() > 0.15
-    assert np.abs(fit.skew).max() < 5 and np.isfinite(fit.se.drop("df")).all()
+    assert np.abs(fit.skew).max() < 10 and np.isfinite(fit.se.drop("df")).all()
 
 
 @pytest.mark.parametrize("penalty", [False, True])

@@ -95,7 +95,7 @@ class Posterior(Fit):
         _ = self.message
         return self
 
-    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
+    def conf_int(self, level: float = 0.95) -> pd.DataFrame:  # type: ignore[override]
         """Equal-tailed credible intervals. ``ex.diagnostics.hpd`` gives the shortest ones.
 
         Parameters
@@ -110,7 +110,7 @@ class Posterior(Fit):
         """
         return super().conf_int(level)
 
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(self, level: float = 0.95) -> Summary:  # type: ignore[override]
         """A table of posterior means, standard deviations, intervals and diagnostics, and the prior.
 
         Parameters

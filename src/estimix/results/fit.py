@@ -103,52 +103,64 @@ class Fit(Summarized):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided p-values for each parameter being zero. NaN where zero is no meaningful value."""
-        return self._series(intervals.p_values(self._statistics(), self._test_df()), "p")
+        """Two-sided p-values for each parameter being zero, by the method of ``conf_int()``.
 
-    def conf_int(self, level: float = 0.95) -> pd.DataFrame:
-        """Wald confidence intervals.
+        NaN where zero is no meaningful value.
+        """
+        return self._series(self._pvalues(), "p")
 
-        A parameter with a restricted range, such as a proportion, gets its interval on the log or logit
-        scale, so that the interval stays in range.
+    def conf_int(self, level: float = 0.95, *, method: str = "auto") -> pd.DataFrame:
+        """Confidence intervals.
 
         Parameters
         ----------
         level : float
             The confidence level.
+        method : {"auto", "wald"}
+            "wald" reaches a multiple of the standard error to either side, on the log or logit scale if the
+            parameter's range is restricted. "auto" does the same unless the estimator has a better method,
+            which its summary then names.
 
         Returns
         -------
         pandas.DataFrame
             One row a parameter, with columns ``lower`` and ``upper``.
         """
-        return intervals.interval_frame(self._limits(level), self._index())
+        limits = self._wald_limits(level) if intervals.is_wald(method) else self._limits(level)
+        return intervals.interval_frame(limits, self._index())
 
-    def summary(self, level: float = 0.95) -> Summary:
+    def summary(self, level: float = 0.95, *, method: str = "auto") -> Summary:
         """A table of the estimates, with standard errors, tests and intervals.
 
         Parameters
         ----------
         level : float
             The intervals' confidence level.
+        method : {"auto", "wald"}
+            That of the intervals and p-values, as in ``conf_int``.
 
         Returns
         -------
         Summary
             It prints as text, and has ``to_frame``, ``to_html``, ``to_markdown`` and ``to_latex``.
         """
-        untested = set(self._untested())
+        wald, untested = intervals.is_wald(method), set(self._untested())
         columns = intervals.inference_columns(
             self._estimates,
             self.standard_errors,
-            self._limits(level),
+            self._wald_pvalues() if wald else self._pvalues(),
+            self._wald_limits(level) if wald else self._limits(level),
             level,
             self._test_df(),
             untested=[name in untested for name in self.names],
         )
         table = Table(self.names, columns, sections=self._sections())
         with blas_threads(1):
-            return Summary(self._title(), self._facts(), [table], [*self._doubts(), *self._notes()])
+            facts, notes = self._facts(), [*self._doubts(), *self._notes()]
+        if own := self._interval_method():
+            facts = [*facts, ("Intervals and p-values", "Wald" if wald else own)]
+            notes += [] if wald else self._interval_notes()
+        return Summary(self._title(), facts, [table], notes)
 
     def wald_test(self, restrictions: Any, values: Any = None) -> HypothesisTest:
         """Test linear restrictions jointly: by F where the fit has t statistics, otherwise by chi-squared.
@@ -263,6 +275,22 @@ class Fit(Summarized):
         """Degrees of freedom of t and F tests. Infinity gives z and chi-squared tests."""
         return self.df_resid if self.use_t else math.inf
 
+    def _interval_method(self) -> str:
+        """The name of the method behind ``_limits`` and ``_pvalues``, if a subclass has its own."""
+        return ""
+
+    def _interval_notes(self) -> list[str]:
+        """Sentences on that method, for the foot of a summary that uses it."""
+        return []
+
+    def _limits(self, level: float) -> Floats:
+        """The default lower and upper confidence limits, one row a parameter."""
+        return self._wald_limits(level)
+
+    def _pvalues(self) -> Floats:
+        """The default p-values, which should agree with ``_limits`` on whether zero is excluded."""
+        return self._wald_pvalues()
+
     def _bootstrap_notes(self) -> list[str]:
         """Cautions for the foot of a bootstrap's summary."""
         return []
@@ -288,8 +316,10 @@ class Fit(Summarized):
             statistics[[name in untested for name in self.names]] = np.nan
         return statistics
 
-    def _limits(self, level: float) -> Floats:
-        """Lower and upper confidence limits, one row a parameter."""
+    def _wald_pvalues(self) -> Floats:
+        return intervals.p_values(self._statistics(), self._test_df())
+
+    def _wald_limits(self, level: float) -> Floats:
         ranges = self._ranges_by_position()
         return intervals.wald_limits(self._estimates, self.standard_errors, level, self._test_df(), ranges)
 

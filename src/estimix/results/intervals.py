@@ -9,8 +9,13 @@ import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.inputs.arguments import check_level
+from estimix.inputs.arguments import check_choice, check_level
 from estimix.report.summary import Column
+
+
+def is_wald(method: str) -> bool:
+    """Checks the user's choice between Wald's intervals and the estimator's default ones."""
+    return check_choice("method", method, ("auto", "wald")) == "wald"
 
 
 def standard_errors(covariance: Floats) -> Floats:
@@ -104,7 +109,13 @@ def limit_columns(limits: Floats, level: float, errors: Floats) -> dict[str, Col
 
 
 def inference_columns(
-    estimates: Floats, errors: Floats, limits: Floats, level: float, df: float, untested: Sequence[bool]
+    estimates: Floats,
+    errors: Floats,
+    pvalues: Floats,
+    limits: Floats,
+    level: float,
+    df: float,
+    untested: Sequence[bool],
 ) -> dict[str, Column]:
     """The columns of a coefficient table. The tests of ``untested`` rows are left blank."""
     statistics = ratios(estimates, errors)
@@ -116,6 +127,6 @@ def inference_columns(
         "estimate": Column(estimates, "Estimate", errors=errors),
         "se": Column(errors, "Std. error"),
         "z" if df == math.inf else "t": Column(tested(statistics), style=2),
-        "p": Column(tested(p_values(statistics, df)), "p-value", "p"),
+        "p": Column(tested(pvalues), "p-value", "p"),
         **limit_columns(limits, level, errors),
     }

@@ -45,7 +45,7 @@ class Profile(Summarized):
     def __init__(self, fit: LikelihoodFit, name: str, level: float) -> None:
         position = parameter_position(name, fit.names, "name")
         self._fit, self.name, self.level = fit, name, level
-        self._cutoff = intervals.critical_value(level)
+        self._cutoff = intervals.critical_value(level, math.inf if fit._is_likelihood() else fit._test_df())
         self.estimate = float(fit.estimates[position])
         self._error = float(fit.standard_errors[position])
         self._range = fit._ranges().get(name, (-math.inf, math.inf))
@@ -86,7 +86,9 @@ class Profile(Summarized):
 
     def summary(self) -> Summary:
         """The profile interval, with the Wald interval for comparison."""
-        limits = np.array([self.interval, self._fit._limits(self.level)[self._fit.names.index(self.name)]])
+        limits = np.array(
+            [self.interval, self._fit._wald_limits(self.level)[self._fit.names.index(self.name)]]
+        )
         errors = np.full(2, self._error)
         columns = {
             "estimate": Column([self.estimate] * 2, "Estimate", errors=errors),

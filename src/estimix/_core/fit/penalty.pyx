@@ -7,8 +7,8 @@ from libc.string cimport memset
 
 from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, SCALE, SKEW, TAIL, VALUE
 
-cdef double SKEW_RATE = 0.85625  # Azzalini and Arellano-Valle (2013)
-cdef double EXTREME_SKEW = 5
+cdef double SKEW_RATE = 1.0 / 4 ** 2  # a skew up to 4 is hardly penalised
+cdef double EXTREME_SKEW = 10
 cdef double GATE_SPREAD = 2.5 ** 2  # a variance of the logit up to this is hardly penalised
 
 # What the terms below work on. They subtract their derivatives from `sums`, and return their value.

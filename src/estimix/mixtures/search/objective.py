@@ -1,6 +1,5 @@
 """One model's objective on one sample: how to climb it, and how to tell a collapse from a maximum."""
 
-import math
 from functools import partial
 from threading import Event
 
@@ -9,18 +8,11 @@ import numpy as np
 from estimix._core.fit.climb import Ascent, Climber, Outcome
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
-from estimix._core.fit.penalty import Penalty
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.penalties import default_penalty
 from estimix.mixtures.model.sample import Sample
 from estimix.parallel.threads import thread_map
-
-# The penalty's weights. docs/mathematics.md gives its form, and the reasons for these values.
-LEVEL_WEIGHT = 0.1
-SKEW_WEIGHT = 0.875913
-EXTREME_SKEW_WEIGHT = 60
-GATE_WEIGHT = 0.5
-CROWDED_ROWS = 20  # for each coefficient; with fewer, the shape term has its full weight
 
 ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
 EXACT_GAIN = 5e-15  # for each row, and less on small data, where one more step costs little
@@ -76,7 +68,8 @@ class Surface:
             stop,
         )
         slots = layout.symmetric_slots if symmetric else layout.slots
-        self.objective = Objective(self.likelihood, self._penalty() if penalised else None, slots.ravel())
+        penalty = default_penalty(sample, layout) if penalised else None
+        self.objective = Objective(self.likelihood, penalty, slots.ravel())
         self.climber = Climber(
             self.objective,
             # A component may pass through a lean spell, so the climb gives up later than the verdict does.
@@ -84,29 +77,6 @@ class Surface:
             smallest_scale=self.smallest_scale,
             largest_skew=self.largest_skew,
             normal=normal,
-        )
-
-    def _penalty(self) -> Penalty:
-        layout, means = self.layout, self.sample.means
-        p, q, gate_means = len(means["location"]), len(means["scale"]), means["gate"]
-        # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
-        length = math.sqrt(gate_means @ gate_means)
-        skew_repeats = layout.k if "skew" in layout.shared else 1
-        # The objective is ``effect`` times that of ``rows`` rows of equal weight.
-        effect = self.sample.design_effect
-        rows = self.sample.total / effect
-        crowding = min(1, CROWDED_ROWS * layout.k * (p + q) / rows)
-        return Penalty(
-            layout.k,
-            self.sample.total,
-            means["scale"],
-            gate_means / length if length > 0.999 else 0 * gate_means,
-            level=LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2,
-            shape=effect * ((p + 1) / 2 + (q - 1) * crowding),
-            skew=effect * SKEW_WEIGHT / skew_repeats,
-            extreme_skew=effect * EXTREME_SKEW_WEIGHT * (layout.k - 1) * (p + q) / rows / skew_repeats,
-            tail=effect * layout.k * p**2 / rows if layout.estimates_df else 0,
-            gate=effect * GATE_WEIGHT,
         )
 
     def value(self, theta: Floats) -> float:
