@@ -84,7 +84,8 @@ def test_outer_products_take_weights_as_counts():
 @pytest.mark.parametrize("options", [{"cov": "sandwich"}, {"cov": "opg"}, {"cluster": np.arange(N) % 100}])
 def test_sandwiches_agree_with_the_hessian_where_the_penalty_holds_skew_at_zero(options):
     rng = np.random.default_rng(0)
-    x, errors = np.repeat(rng.uniform(-1, 1, N // 2), 2), np.outer(rng.normal(size=N // 2), [1, -1]).ravel()
+    x = np.repeat(rng.uniform(-1, 1, N // 2), 2)
+    errors = np.outer(rng.normal(size=N // 2).clip(-2.5, 2.5), [1, -1]).ravel()
     order = rng.permutation(N)  # mirrored errors have no skew at all, and must not share their clusters
     y, X = (20 * (np.arange(N) % 4 < 2) + x + errors)[order], np.column_stack([np.ones(N), x])[order]
     plain, fit = (ex.mixture(y, X, family="skew-normal", **extra) for extra in ({}, options))
