@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimix._core.linalg.columns import all_finite, is_constant
-from estimix.aliases import Floats
+from estimix.design.categories import Coding
 from estimix.design.design import Block, Design
 from estimix.design.encoder import INTERCEPT, MatrixEncoder
 from estimix.design.formula.binding import Formulas
@@ -16,7 +16,8 @@ from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
 from estimix.design.selection import FeatureRows, Selection
 from estimix.design.table import Rows, Table, is_table, listed
-from estimix.design.values import as_floats, as_values, check_finite, missing_rows
+from estimix.design.totals import refuse_total_row
+from estimix.design.values import Values, as_floats, as_values, check_finite, kind_of, missing_rows, settle
 from estimix.design.weights import RowOptions
 
 
@@ -28,8 +29,11 @@ def build_design(
     weights: Any = None,
     freq_weights: Any = None,
     cluster: Any = None,
+    trials: Any = None,
     context: Mapping[str, Any] | None = None,
     instrumental: bool = False,
+    offsets: bool = False,
+    binary: bool = False,
 ) -> Design:
     """Check a regression's input and reduce it to float64 columns on the rows that are complete.
 
@@ -42,29 +46,41 @@ def build_design(
     parts : mapping, optional
         Other blocks by name: each a one-sided formula, a matrix, or None for an intercept.
     weights, freq_weights, cluster : str or vector, optional
+    trials : number, str or vector, optional
     context : mapping, optional
         The names that formulas may use besides columns. By default, the caller's.
     instrumental : bool
         Accept ``[endogenous ~ instruments]``, and always give a block "instruments". Without a bracket
         or such a part, the regressors are their own instruments.
+    offsets : bool
+        Accept ``offset()`` in the formula of any part. The caller must then use each block's ``offset``.
+    binary : bool
+        Accept a response of two levels, the second of which counts as 1.
     """
     parts = dict(parts or ())
     if instrumental and parts.get("instruments") is None:
         parts.pop("instruments", None)
-    no_options = weights is None and freq_weights is None and cluster is None
+    no_options = weights is None and freq_weights is None and cluster is None and trials is None
     if no_options and not parts and _are_clean_arrays(formula_or_y, data_or_X):
         encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
         design = Design(formula_or_y, "y", {"location": Block(encoder, data_or_X)}, None, None)
     else:
-        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental)
+        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, binary)
         for part, given in parts.items():
             inputs.add_part(part, given)
-        design = inputs.design({"weights": weights, "freq_weights": freq_weights, "cluster": cluster})
-    if is_constant(design.y):
+        options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster, "trials": trials}
+        design = inputs.design(options)
+    if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)
     if instrumental:
         design.blocks.setdefault("instruments", design.blocks["location"])
     return design
+
+
+def _exposure_varies(design: Design) -> bool:
+    """Whether equal responses still stand for different rates."""
+    exposures = design.trials, design.blocks["location"].offset
+    return any(each is not None and not is_constant(each) for each in exposures)
 
 
 def _constant_response(design: Design) -> ValueError:
@@ -95,14 +111,20 @@ class _Inputs:
     """A model's inputs on all their rows. Each block is a formula, a matrix or an intercept."""
 
     def __init__(
-        self, first: Any, second: Any, context: Mapping[str, Any] | None, instrumental: bool
+        self,
+        first: Any,
+        second: Any,
+        context: Mapping[str, Any] | None,
+        instrumental: bool,
+        offsets: bool,
+        binary: bool,
     ) -> None:
-        self.second, self.context = second, context
+        self.second, self.context, self.offsets, self.binary = second, context, offsets, binary
         self.formulas: Formulas | None = None
         self.matrices: dict[str, Matrix] = {}
         self.suspect: list[str] = []  # the matrices that hold a NaN or an infinity
         self.parts = ["location"]
-        self.y: Floats | None = None
+        self.y: Values | None = None
         if isinstance(first, str):
             self._read_formula(first, instrumental)
         else:
@@ -116,7 +138,7 @@ class _Inputs:
             raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
         if formula.endogenous + formula.instruments and not instrumental:
             raise ValueError(f"The formula {text!r} has instruments, which only gmm takes.")
-        self.formulas = Formulas(Table(self.second, "data"), self.context)
+        self.formulas = Formulas(Table(self.second, "data"), self.context, self.offsets)
         self.rows = self.formulas.table.rows
         self.formulas.add_model(formula)
         self.parts = list(self.formulas.terms)
@@ -129,7 +151,8 @@ class _Inputs:
         self.rows = Rows(count, index_of(X) if index is None else index, "y")
         name = getattr(y, "name", None)
         self.response = name if isinstance(name, str) and name else "y"
-        self.y = as_floats(self.rows.read_vector(y, "y"), "y")
+        values = self.rows.read_vector(y, "y")
+        self.y = values if self.binary else as_floats(values, "y")
         self.matrices["location"] = read_matrix(X, "X", self.rows)
 
     def add_part(self, part: str, given: Any) -> None:
@@ -151,13 +174,17 @@ class _Inputs:
                 raise TypeError(
                     f"{part}={text!r} needs named columns, and X has none. Pass {part} as a matrix."
                 )
-            self.formulas = Formulas(Table(self.rows.match(self.second, "X"), "X"), self.context)
+            self.formulas = Formulas(
+                Table(self.rows.match(self.second, "X"), "X"), self.context, self.offsets
+            )
         self.formulas.add_part(part, formula.right)
 
     def design(self, row_options: dict[str, Any]) -> Design:
         formulas, selection = self.formulas, Selection(self.rows.count)
         options = RowOptions(row_options, self.rows, formulas.table if formulas else None)
-        feature_rows = FeatureRows(formulas.features, formulas.columns, selection) if formulas else None
+        feature_rows = (
+            FeatureRows(formulas.features, formulas.columns, self.rows, selection) if formulas else None
+        )
         if self.y is not None:
             selection.drop(missing_rows(self.y))
         self.suspect = [part for part, matrix in self.matrices.items() if not all_finite(matrix.values)]
@@ -169,9 +196,9 @@ class _Inputs:
         options.drop_weightless(selection)
 
         if formulas and feature_rows:
-            formulas.evaluate(feature_rows, selection.take(options.values.get("freq_weights")))
+            formulas.evaluate(feature_rows, options.values.get("freq_weights"), self.binary)
         design = self._assemble(selection)
-        design.variables = feature_rows.columns if feature_rows else {}
+        design.variables = dict(feature_rows.kept.columns) if feature_rows else {}
         design.n_dropped, design.n_zero_weight = self.rows.count - n_complete, n_complete - selection.n_rows
         options.attach(design, selection)
         return design
@@ -179,14 +206,29 @@ class _Inputs:
     def _assemble(self, selection: Selection) -> Design:
         blocks = {part: self._block(part, selection) for part in self.parts}
         if self.y is not None:
-            y = selection.take(self.y)
-            check_finite(y, f"The response {self.response!r}")
-            return Design(y, self.response, blocks, self.rows.index, selection.keep)
+            return self._on_arrays(blocks, selection)
         assert self.formulas is not None
-        y, encoder = self.formulas.response_values()
+        y, encoder, levels = self.formulas.response_values()
         design = Design(y, encoder.names[0], blocks, self.rows.index, selection.keep)
+        design.response_levels = levels if self.binary else None
         design.response_encoder = encoder
         design.endogenous = self.formulas.endogenous(blocks["location"])
+        return design
+
+    def _on_arrays(self, blocks: dict[str, Block], selection: Selection) -> Design:
+        y = settle(selection.take(self.y))
+        levels: tuple[Any, ...] | None = (False, True) if y.dtype.kind == "b" else None
+        if kind_of(y) == "labels":
+            coding, y = Coding.learn(self.response, y, None)
+            levels = coding.as_binary()
+        y = as_floats(y, "y")
+        check_finite(y, f"The response {self.response!r}")
+        X = self.matrices["location"]
+        if X.is_named:  # as a sheet's columns are
+            varying = {name: x for name, x in zip(X.names, X.values.T, strict=True) if not is_constant(x)}
+            refuse_total_row({self.response: self.y, **varying}, selection.keep)
+        design = Design(y, self.response, blocks, self.rows.index, selection.keep)
+        design.response_levels = levels
         return design
 
     def _block(self, part: str, selection: Selection) -> Block:

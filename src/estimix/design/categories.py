@@ -58,6 +58,16 @@ class Coding:
         coding = cls(name, [level for level in order if level in used], marked.contrasts if marked else None)
         return coding, coding._positions(present, "is not among its levels=")[codes]
 
+    def as_binary(self) -> tuple[Any, ...]:
+        """The two levels of a response, which from now on are coded 0 and 1."""
+        if len(self.levels) != 2:
+            raise ValueError(
+                f"The response {self.name!r} must have two levels, but has {len(self.levels):,} in the rows "
+                f"that are used: {listed(self.levels)}."
+            )
+        self.contrasts = None
+        return tuple(self.levels)
+
     def codes(self, values: Values) -> Ints:
         codes, distinct = factorize(values, self.name)
         return self._positions(_as_list(distinct), "was not seen in fitting")[codes]

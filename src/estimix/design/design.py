@@ -11,12 +11,15 @@ from estimix.design.formula.terms import ones
 
 
 class Block:
-    """The columns of one linear predictor, held as a list or as a matrix and converted on demand."""
+    """The columns of one linear predictor, held as a list or as a matrix and converted on demand.
 
-    __slots__ = ("_columns", "_matrix", "encoder", "names")
+    ``offset`` is added to the predictor with no coefficient. It is never the caller's memory.
+    """
 
-    def __init__(self, encoder: Encoder, values: list[Floats] | Floats) -> None:
-        self.encoder, self.names = encoder, encoder.names
+    __slots__ = ("_columns", "_matrix", "encoder", "names", "offset")
+
+    def __init__(self, encoder: Encoder, values: list[Floats] | Floats, offset: Floats | None = None) -> None:
+        self.encoder, self.names, self.offset = encoder, encoder.names, offset
         self._columns: list[Floats] | None = values if isinstance(values, list) else None
         self._matrix: Floats | None = None if isinstance(values, list) else values
 
@@ -41,12 +44,13 @@ class Block:
         return np.array([column[rows] for column in self.columns]).T
 
     def take(self, rows: Ints) -> "Block":
+        offset = None if self.offset is None else self.offset[rows]
         if self._columns is None:
-            return Block(self.encoder, _take_rows(self.matrix, rows))
-        return Block(self.encoder, [_take(column, rows) for column in self._columns])
+            return Block(self.encoder, _take_rows(self.matrix, rows), offset)
+        return Block(self.encoder, [_take(column, rows) for column in self._columns], offset)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.encoder, self._columns if self._matrix is None else self._matrix)
+        return Block, (self.encoder, self._columns if self._matrix is None else self._matrix, self.offset)
 
 
 def _take_rows(matrix: Floats, rows: Ints) -> Floats:
@@ -74,6 +78,12 @@ class Design:
         "location", and any other part that was asked for.
     weights, freq_weights : ndarray or None
         Positive: rows of zero weight are left out.
+    trials : ndarray or None
+        Whole and positive: rows with no trials are left out, and counted in ``n_zero_weight``.
+    trials_source : str, float or None
+        The column or the number that ``trials`` came from, for `new_trials`.
+    response_levels : tuple or None
+        What 0 and 1 stand for, where the response was boolean or had two levels.
     cluster : ndarray or None
         Codes from 0, with none skipped.
     n_dropped, n_zero_weight : int
@@ -88,6 +98,9 @@ class Design:
 
     weights: Floats | None = None
     freq_weights: Floats | None = None
+    trials: Floats | None = None
+    trials_source: str | float | None = None
+    response_levels: tuple[Any, ...] | None = None
     cluster: Ints | None = None
     n_dropped = 0
     n_zero_weight = 0
@@ -145,6 +158,7 @@ class Design:
         taken.variables = {name: values[rows] for name, values in self.variables.items()}
         taken.weights = None if self.weights is None else self.weights[rows]
         taken.freq_weights = None if self.freq_weights is None else self.freq_weights[rows]
+        taken.trials = None if self.trials is None else self.trials[rows]
         taken.cluster = None if self.cluster is None else pd.factorize(self.cluster[rows])[0]
         taken._labels = (self.index, rows)
         taken._is_owned = True
@@ -167,15 +181,16 @@ class Design:
 
         mine = self._copy()
         mine.y, mine.weights, mine.freq_weights = own(self.y), own(self.weights), own(self.freq_weights)
+        mine.trials = own(self.trials)
         mine.variables = {name: own(values) for name, values in self.variables.items()}
         mine.blocks = {}
         has_matrix_variable = any(values.ndim == 2 for values in self.variables.values())
         for part, block in self.blocks.items():
             if isinstance(block.encoder, MatrixEncoder) or has_matrix_variable:
-                mine.blocks[part] = Block(block.encoder, own(block.matrix))
+                mine.blocks[part] = Block(block.encoder, own(block.matrix), block.offset)
             else:  # a formula's column is either one of the variables, or was made here
                 mine.blocks[part] = Block(
-                    block.encoder, [copies.get(id(each), each) for each in block.columns]
+                    block.encoder, [copies.get(id(each), each) for each in block.columns], block.offset
                 )
         if (index := self._labels[0]) is not None:
             mine._labels = (index.copy(), self._labels[1])  # an index's values are fixed, but its name is not
@@ -189,7 +204,7 @@ class Design:
         bare.blocks = {p: b for p, b in self.blocks.items() if isinstance(b.encoder, MatrixEncoder)}
         mine = bare.owned()
         mine.blocks = {
-            part: mine.blocks.get(part) or Block(block.encoder, np.array(block.columns).T)
+            part: mine.blocks.get(part) or Block(block.encoder, np.array(block.columns).T, block.offset)
             for part, block in self.blocks.items()
         }
         return mine

@@ -27,21 +27,31 @@ class Encoder:
     names : tuple of str
         The block's columns.
     variables : tuple of str
-        The data columns that its formula reads.
+        The data columns that its formula reads, outside any offset.
+    offset : FormulaEncoder or None
+        Makes the columns that add up to its offset.
     """
 
     names: tuple[str, ...]
     variables: tuple[str, ...] = ()
+    offset: "FormulaEncoder | None" = None
 
 
 class FormulaEncoder(Encoder):
-    def __init__(self, names: tuple[str, ...], products: tuple[Product, ...], features: dict[Atom, Feature]):
-        self.names, self.products, self.features = names, products, features
+    def __init__(
+        self,
+        names: tuple[str, ...],
+        products: tuple[Product, ...],
+        features: dict[Atom, Feature],
+        offset: "FormulaEncoder | None" = None,
+    ) -> None:
+        self.names, self.products, self.features, self.offset = names, products, features, offset
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
     def encode(self, table: Table) -> Floats:
         selection = Selection(table.rows.count)
-        rows = FeatureRows(self.features, {name: table.column(name) for name in self.variables}, selection)
+        columns = {name: table.column(name) for name in self.variables}
+        rows = FeatureRows(self.features, columns, table.rows, selection)
         shape = len(self.names), table.rows.count
         matrix = allocate(
             shape, "The model's columns on the new rows", "Pass fewer at a time.", math.prod(shape)
@@ -50,7 +60,7 @@ class FormulaEncoder(Encoder):
             matrix.fill(np.nan)
         if selection.n_rows:
             rows.take()
-            values = {atom: each.apply(rows.raw(each), rows.columns) for atom, each in self.features.items()}
+            values = {atom: each.apply(rows.raw(each), rows.kept) for atom, each in self.features.items()}
             kept = slice(None) if selection.keep is None else selection.keep
             for at, column in enumerate(
                 build_columns(self.products, self.features, values, selection.n_rows)
@@ -103,13 +113,13 @@ def new_rows(
         count, index = len(built["location"]), index_of(new)
         rows = Rows(count, index if index is not None and len(index) == count else None, "new")
     else:
-        table = _new_table(new)
+        table = new_table(new)
         rows = table.rows
     for part, encoder in encoders.items():
         if part in built:
             continue
         if isinstance(encoder, FormulaEncoder) and encoder.features:
-            table = table or _new_table(new)
+            table = table or new_table(new)
             built[part] = encoder.encode(table)
         elif isinstance(encoder, MatrixEncoder):
             if matrices.get(part) is None:
@@ -121,15 +131,25 @@ def new_rows(
     return built, pd.RangeIndex(rows.count) if rows.index is None else rows.index
 
 
+def new_offsets(encoders: Mapping[str, Encoder], new: Any) -> dict[str, Floats]:
+    """The offset on new rows of each block that has one. A row with a missing value holds NaN."""
+    return {
+        part: encoder.offset.encode(new_table(new)).sum(axis=1)
+        for part, encoder in encoders.items()
+        if encoder.offset is not None
+    }
+
+
 def new_response(encoder: Encoder | None, new: Any) -> Floats | None:
     """The response on new rows, transformed as the formula says, or None if ``new`` does not hold it."""
     if not isinstance(encoder, FormulaEncoder):
         return None
-    table = _new_table(new)
+    table = new_table(new)
     return encoder.encode(table)[:, 0] if all(map(table.find, encoder.variables)) else None
 
 
-def _new_table(new: Any) -> Table:
+def new_table(new: Any) -> Table:
+    """New rows as named columns."""
     if isinstance(new, pd.Series):  # one row of a frame, or one column
         is_row = pd.api.types.infer_dtype(new.index) == "string"
         new = pd.DataFrame([new]) if is_row else new.to_frame()

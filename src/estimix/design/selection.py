@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from estimix.aliases import Floats
 from estimix.design.formula.feature import Feature, Raw
+from estimix.design.formula.frame import Frame
 from estimix.design.formula.parser import Atom
+from estimix.design.table import Rows
 from estimix.design.values import Mask, Values, missing_rows, settle
 
 
@@ -20,7 +23,7 @@ class Selection:
         self.keep: Mask | None = None  # None while every row is kept
 
     def drop(self, rows: Mask | None) -> None:
-        if rows is not None:
+        if rows is not None and rows.any():
             self.keep = ~rows if self.keep is None else self.keep & ~rows
             self.n_rows = int(np.count_nonzero(self.keep))
 
@@ -29,30 +32,84 @@ class Selection:
 
 
 class FeatureRows:
-    """Evaluates features on the rows that are kept. Creating it drops the rows that they lack."""
+    """Gives features' values on the rows that are kept. Creating it drops the rows that they lack.
 
-    def __init__(self, features: Mapping[Atom, Feature], columns: Mapping[str, Values], selection: Selection):
-        self.selection = selection
-        self._all_rows = columns
-        self._lagged: dict[str, Raw] = {}
-        self.columns: dict[str, Values] = {}
-        for name in _variables(feature for feature in features.values() if not feature.looks_back):
+    Code that might read other rows runs on all of them, as it would in the caller's own program.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[Atom, Feature],
+        columns: Mapping[str, Values],
+        rows: Rows,
+        selection: Selection,
+    ) -> None:
+        self.selection, self.whole = selection, Frame(columns, rows.count, rows.index)
+        self.kept = self.whole
+        self._early: dict[str, tuple[Raw, Mask | None]] = {}  # values, and the rows that they are for
+        for name in dict.fromkeys(name for feature in features.values() for name in feature.required):
             selection.drop(missing_rows(columns[name]))
         for feature in features.values():
-            if feature.looks_back:
-                whole = {name: settle(columns[name]) for name in feature.variables}
-                self._lagged[feature.name] = raw = feature.raw(whole, len(whole[feature.variables[0]]))
-                selection.drop(raw.missing())
+            if not feature.is_local and selection.n_rows:
+                self._run_early(feature)
+
+    def _run_early(self, feature: Feature) -> None:
+        expression = feature.expression
+        assert expression is not None
+        frame, moves = self.whole.only(feature.variables), expression.reach.moves
+        complete = self._complete(feature.required)
+        # Code such as np.median(x) or x.astype(int) cannot take gaps, so it gets the rows that have none.
+        # That is no choice for code that moves values, since closing the gaps would change the neighbours.
+        if complete is None or moves:
+            raw, seen = feature.raw(frame), None
+        elif (tried := feature.raw_despite_gaps(frame, complete)) is not None:
+            raw, seen = tried, None
+        else:
+            raw, seen = feature.raw(frame.take(complete)), complete
+        self._early[feature.name] = raw, seen
+        if (missing := raw.missing()) is None:
+            return
+        lacking = np.zeros(frame.n_rows, dtype=bool)
+        lacking[slice(None) if seen is None else seen] = missing
+        if moves:
+            self.selection.drop(lacking)
+        elif (complete := self._complete(feature.variables)) is not None:
+            self.selection.drop(lacking & ~complete)  # NaN from complete inputs is an error, raised later
+
+    def _complete(self, variables: Iterable[str]) -> Mask | None:
+        rows = Selection(self.whole.n_rows)
+        for name in variables:
+            rows.drop(missing_rows(self.whole.columns[name]))
+        return rows.keep
 
     def take(self) -> None:
         """Fix the rows. Nothing is dropped after this."""
-        self.columns = {name: settle(self.selection.take(values)) for name, values in self._all_rows.items()}
+        if self.selection.keep is None:
+            columns = {name: settle(values) for name, values in self.whole.columns.items()}
+            self.kept = Frame(columns, self.whole.n_rows, self.whole.index)
+        else:
+            self.kept = self.whole.take(self.selection.keep)
+
+    def teach(self, feature: Feature, counts: Floats | None) -> None:
+        """Have the feature's transforms learn from the rows that are kept, each ``counts`` times."""
+        expression, keep = feature.expression, self.selection.keep
+        if expression is None or (counts is None and (keep is None or feature.is_local)):
+            return
+        if feature.is_local:
+            expression.relearn(self.kept, None, self.selection.take(counts))
+            return
+        frame, seen = self.whole.only(feature.variables), self._early[feature.name][1]
+        if seen is not None:
+            frame, keep, counts = frame.take(seen), _at(keep, seen), _at(counts, seen)
+        if expression.relearn(frame, keep, counts):
+            self._early[feature.name] = feature.raw(frame, keep), seen
 
     def raw(self, feature: Feature) -> Raw:
-        if feature.looks_back:
-            return self._lagged[feature.name].keep(self.selection.keep)
-        return feature.raw(self.columns, self.selection.n_rows)
+        if feature.is_local:
+            return feature.raw(self.kept).keep(None)
+        raw, seen = self._early[feature.name]
+        return raw.keep(_at(self.selection.keep, seen))
 
 
-def _variables(features: Iterable[Feature]) -> Iterable[str]:
-    return dict.fromkeys(name for feature in features for name in feature.variables)
+def _at(values: Any, rows: Mask | None) -> Any:
+    return values if values is None or rows is None else values[rows]

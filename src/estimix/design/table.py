@@ -25,6 +25,8 @@ class Rows:
         """A pandas object put in the order of these rows, by label. Anything else goes by position."""
         if self.index is None or not isinstance(given, pd.Series | pd.DataFrame):
             return given
+        if self.index.nlevels > 1 and given.index.nlevels == self.index.nlevels:
+            given = self._with_levels_in_order(given, what)
         if given.index.equals(self.index):
             return given
         if len(given) < self.count:
@@ -37,6 +39,20 @@ class Rows:
             f"The index of {what} does not match that of {self.source}. "
             "Give it the same labels, or pass its .to_numpy() to match rows by position."
         )
+
+    def _with_levels_in_order(self, given: Any, what: str) -> Any:
+        """Index levels that have names are matched by them, as pandas does."""
+        assert self.index is not None
+        own, names = list(self.index.names), list(given.index.names)
+        if all(
+            name == mine or name is None or name not in own for name, mine in zip(names, own, strict=True)
+        ):
+            return given
+        if set(names) != set(own) or len(set(own)) < len(own):
+            raise ValueError(
+                f"The index of {what} has the levels {names}, but that of {self.source} has {own}."
+            )
+        return given.reorder_levels([names.index(name) for name in own])
 
     def check_length(self, length: int, what: str) -> None:
         if length != self.count:
@@ -150,13 +166,23 @@ def _rows_of_mapping(data: Mapping[Any, Any], what: str) -> Rows:
 def _column_values(source: Any, what: str) -> Values:
     if isinstance(source, np.ndarray | pd.Series | list):
         return as_values(source, what)
+    if (arrow := nw.dependencies.get_pyarrow()) and isinstance(source, arrow.Array):
+        source = arrow.chunked_array([source])
     series = nw.from_native(source, series_only=True, pass_through=True)
     if not isinstance(series, nw.Series):
         return as_values(source, what)
     if series.dtype == nw.Enum:
-        return pd.Categorical(series.to_numpy(), categories=series.to_native().dtype.categories.to_list())
-    if series.dtype == nw.Categorical:
-        return pd.Categorical(series.to_list())
+        levels = series.to_native().dtype.categories.to_list()
+        return pd.Categorical(series.to_numpy(), categories=levels, ordered=True)
+    if series.dtype == nw.Categorical:  # an Arrow dictionary has an order of its own, and Polars sorts
+        return (
+            series.to_native().to_pandas().array
+            if series.implementation.is_pyarrow()
+            else pd.Categorical(series.to_list())
+        )
+    if zone := getattr(series.dtype, "time_zone", None):
+        instants = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+        return pd.to_datetime(instants, utc=True).tz_convert(zone).array
     if series.dtype.is_integer() and series.null_count():  # as floats, long identifiers would merge
         return pd.array(series.to_list())
     return as_values(series.to_numpy(), what)

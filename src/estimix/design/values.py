@@ -24,9 +24,14 @@ _WRITTEN_NUMBER = re.compile(r"[\s'(<>$€£¥+\-−–]*[.,]?\d[\d\s.,'’_]*([
 def as_values(source: Any, what: str) -> Values:
     """The array behind a Series, list or array, without copying where that can be helped."""
     if isinstance(source, pd.Series | pd.Index):
-        return source.to_numpy() if isinstance(source.dtype, np.dtype) else source.array
+        if isinstance(source.dtype, np.dtype):
+            return source.to_numpy()
+        source = source.array
     if isinstance(source, pd.api.extensions.ExtensionArray):
-        return source
+        is_dictionary = (
+            isinstance(source.dtype, pd.ArrowDtype) and source.dtype.type is pd.CategoricalDtype.type
+        )
+        return source.__arrow_array__().to_pandas().array if is_dictionary else source
     if isinstance(source, np.ma.MaskedArray):
         holder = np.float64 if source.dtype.kind in "fiub" else object
         return np.where(np.ma.getmaskarray(source), np.nan, source.data.astype(holder))
@@ -122,18 +127,6 @@ def check_finite(values: Floats, what: str) -> None:
     """Refuse infinite values in numbers whose missing rows are gone."""
     if not all_finite(values):
         raise ValueError(f"{what} has an infinite value. Remove those rows, or set them to NaN to drop them.")
-
-
-def ends_in_total(values: Values, margin: float) -> bool:
-    """Whether the last number is the sum of the others, and over ``margin`` times the largest of them."""
-    last = float(values[-1])
-    if abs(last) <= margin * abs(float(values[0])):
-        return False
-    others = values[:-1].astype(np.float64, copy=False)
-    with np.errstate(all="ignore"):
-        return bool(
-            abs(others.sum() - last) <= 1e-9 * abs(last) and abs(last) > margin * np.abs(others).max()
-        )
 
 
 def refuse_numbers_as_text(labels: Values, counts: Any, name: str) -> None:

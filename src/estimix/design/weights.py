@@ -1,14 +1,18 @@
-"""Reads and checks ``weights``, ``freq_weights`` and ``cluster``."""
+"""Reads and checks ``weights``, ``freq_weights``, ``cluster`` and ``trials``."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from estimix.aliases import Floats
 from estimix.design.categories import factorize
 from estimix.design.design import Design
+from estimix.design.encoder import new_table
 from estimix.design.selection import Selection
-from estimix.design.table import Rows, Table
+from estimix.design.table import Rows, Table, is_table
 from estimix.design.values import Values, as_floats, check_finite, missing_rows
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
@@ -20,12 +24,16 @@ class RowOptions:
     def __init__(self, options: dict[str, Any], rows: Rows, table: Table | None) -> None:
         self.values: dict[str, Values] = {}
         self._labels: dict[str, str] = {}
+        trials: Any = options.get("trials")
+        self._trials_source = trials if pd.api.types.is_scalar(trials) else None
         for option, given in options.items():
             if given is None:
                 continue
             self._labels[option] = what = f"{option} (column {given!r})" if isinstance(given, str) else option
             if isinstance(given, str):
                 given = _named_column(option, given, table)
+            elif option == "trials" and isinstance(given, Real):
+                given = np.full(rows.count, given)
             elif lists_names(given, rows.count) and table is not None:
                 _refuse_several_columns(option, given, table)
             values = rows.read_vector(given, what)
@@ -46,6 +54,8 @@ class RowOptions:
                 raise ValueError(f"{what} must not be negative, but holds {least:g}.")
             if option == "freq_weights":
                 _check_counts(used, what)
+            elif option == "trials":
+                _check_trials(used, what)
             if least == 0:
                 selection.drop(values == 0)
             if selection.n_rows == 0:
@@ -54,11 +64,33 @@ class RowOptions:
     def attach(self, design: Design, selection: Selection) -> None:
         design.weights = selection.take(self.values.get("weights"))
         design.freq_weights = selection.take(self.values.get("freq_weights"))
+        design.trials, design.trials_source = selection.take(self.values.get("trials")), self._trials_source
         if "cluster" in self.values:
             what = self._labels["cluster"]
             design.cluster, distinct = factorize(selection.take(self.values["cluster"]), what)
             if len(distinct) < 2:
                 raise ValueError(f"{what} must have at least two clusters, but has one.")
+
+
+def new_trials(source: str | float | None, new: Any, index: pd.Index, trials: Any = None) -> Floats | None:
+    """The trials of the new rows that ``index`` labels, with NaN where missing; None if nothing says.
+
+    ``trials`` is a number, a column's name or a vector. Without it, the fit's ``source`` is read again.
+    """
+    table = new_table(new) if is_table(new) or isinstance(new, pd.Series) else None
+    if trials is None:
+        if source is None or (isinstance(source, str) and (table is None or table.find(source) is None)):
+            return None
+        trials = source
+    values = RowOptions({"trials": trials}, Rows(len(index), index, "new"), table).values["trials"]
+    _check_trials(values[~np.isnan(values)], "trials")
+    return values
+
+
+def _check_trials(trials: Floats, what: str) -> None:
+    bad = trials[(trials != np.floor(trials)) | (trials < 0) | (trials > _MAX_COUNT)]
+    if len(bad):
+        raise ValueError(f"{what} counts attempts, so it must hold whole numbers, not {float(bad[0])!r}.")
 
 
 def _named_column(option: str, name: str, table: Table | None) -> Values:

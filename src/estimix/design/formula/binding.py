@@ -4,26 +4,29 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design.design import Block
 from estimix.design.encoder import FormulaEncoder
 from estimix.design.formula.expression import Expression
-from estimix.design.formula.feature import Evaluated, Feature
+from estimix.design.formula.feature import Evaluated, Feature, Raw
 from estimix.design.formula.parser import Atom, Formula, Term, has_dot, instrumental_terms, parse_terms
 from estimix.design.formula.scope import caller_names
 from estimix.design.formula.terms import build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
 from estimix.design.selection import FeatureRows, Selection
 from estimix.design.table import Table, is_table, listed
-from estimix.design.values import Values, check_finite, ends_in_total
+from estimix.design.totals import refuse_total_row
+from estimix.design.values import Values, as_floats, check_finite, kind_of
 
 
 class Formulas:
     """Collects the features that a model's formulas use, so that each is read and evaluated once."""
 
-    def __init__(self, table: Table, context: Mapping[str, Any] | None) -> None:
-        self.table, self._context = table, context
+    def __init__(self, table: Table, context: Mapping[str, Any] | None, takes_offsets: bool) -> None:
+        self.table, self._context, self._takes_offsets = table, context, takes_offsets
+        self.offsets: dict[str, tuple[Atom, ...]] = {}
         self.columns: dict[str, Values] = {}
         self.features: dict[Atom, Feature] = {}
         self.terms: dict[str, tuple[Term, ...]] = {}
@@ -58,19 +61,24 @@ class Formulas:
             dot = tuple(name for name in self.table.names if name not in used)
         terms, mentioned = parse_terms(text, dot)
         for name in mentioned:
-            if not self._is_variable(name):
+            if not self._is_variable(name) and not self._is_attribute(name):
                 raise self.table.no_such_column(name)
         return terms
 
     def _add_terms(self, part: str, terms: tuple[Term, ...]) -> None:
-        if not terms:
+        offsets = tuple(term[0] for term in terms if term and term[0].is_offset)
+        if offsets and not self._takes_offsets:
+            advice = " Subtract it from the response: 'I(y - z) ~ x'." if part == "location" else ""
+            raise ValueError(f"The formula has {offsets[0].text}, but this model takes no offsets.{advice}")
+        if len(terms) == len(offsets):
             raise ValueError(f"The {part} formula has no terms.")
         for term in terms:
             if self.response in term:
                 raise ValueError(f"The response {self.features[self.response].name!r} is also a {part} term.")
             for atom in term:
                 self._add_feature(atom)
-        self.terms[part] = terms
+        self.terms[part] = tuple(term for term in terms if not (term and term[0].is_offset))
+        self.offsets[part] = offsets
 
     def _variables_of(self, term: Term) -> list[str]:
         return [name for atom in term for name in self._add_feature(atom).variables]
@@ -80,7 +88,7 @@ class Formulas:
             return self.features[atom]
         expression = None
         # A column may be called "weight(kg)" or "log(x)"; the data's own name comes first.
-        if atom.is_code and self.table.find(atom.text) is None:
+        if (atom.is_code or self._is_attribute(atom.text)) and self.table.find(atom.text) is None:
             expression = Expression(atom.text, self.table, self._is_variable, self._scope)
             if not expression.variables:
                 raise ValueError(f"{atom.text} uses no column of the data.")
@@ -105,21 +113,30 @@ class Formulas:
         shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", None)
         return isinstance(shape, tuple) and shape[:1] == (self.table.rows.count,) and not is_table(value)
 
+    def _is_attribute(self, name: str) -> bool:
+        """Whether a dotted name, such as t.dt.hour, reads from a column. Solar.R does not."""
+        column, dot, rest = name.partition(".")
+        is_accessor = bool(dot) and rest.partition(".")[0] in ("dt", "cat", "index")
+        return is_accessor and self.table.find(column) is not None
+
     def _read(self, name: str) -> Values:
         if self.table.find(name) is not None:
             return self.table.column(name)
         return self.table.rows.read(self._scope()[name], f"The variable {name!r}")
 
-    def evaluate(self, rows: FeatureRows, freq_weights: Floats | None) -> None:
-        """Learn every feature from the rows that are kept."""
+    def evaluate(self, rows: FeatureRows, freq_weights: Floats | None, binary: bool) -> None:
+        """Learn every feature from the rows that are kept. ``freq_weights`` has a count for every row."""
         rows.take()
         for atom, feature in self.features.items():
-            if feature.expression is not None and not feature.looks_back:
+            if feature.expression is not None:
                 _refuse_infinite_input(feature, rows)
-                if freq_weights is not None:
-                    feature.expression.learn_from_repeats(rows.columns, freq_weights)
-            self._values[atom] = feature.learn(rows.raw(feature), rows.columns, numeric=atom == self.response)
-        _refuse_total_row(rows.columns)
+                rows.teach(feature, freq_weights)
+            raw = rows.raw(feature)
+            if atom.is_offset:
+                _check_offset(atom.text, raw, rows)
+            numeric = atom.is_offset or (atom == self.response and not binary)
+            self._values[atom] = feature.learn(raw, rows.kept, numeric)
+        refuse_total_row(rows.whole.columns, rows.selection.keep)
 
     def block(self, part: str, selection: Selection) -> Block:
         features = {atom: self.features[atom] for term in self.terms[part] for atom in term}
@@ -127,16 +144,27 @@ class Formulas:
         names = tuple(column_names(products, features, selection.n_rows))
         refuse_repeated(names, f"The {part} formula")
         columns = build_columns(products, features, self._values, selection.n_rows)
-        return Block(FormulaEncoder(names, products, features), columns)
+        if not (offsets := self.offsets[part]):
+            return Block(FormulaEncoder(names, products, features), columns)
+        offset = np.sum([self._values[atom][0] for atom in offsets], axis=0)
+        return Block(FormulaEncoder(names, products, features, self._encoder(offsets)), columns, offset)
 
-    def response_values(self) -> tuple[Floats, FormulaEncoder]:
+    def _encoder(self, atoms: tuple[Atom, ...]) -> FormulaEncoder:
+        """An encoder with one column for each of these atoms; for two levels, whether it is the second."""
+        features = {atom: self.features[atom] for atom in atoms}
+        products = tuple(((atom, feature.coding is not None),) for atom, feature in features.items())
+        return FormulaEncoder(tuple(atom.text for atom in atoms), products, features)
+
+    def response_values(self) -> tuple[Floats, FormulaEncoder, tuple[Any, ...] | None]:
+        """The response, its encoder, and its levels if it is not a number."""
         assert self.response is not None
-        feature, columns = self.features[self.response], self._values[self.response]
-        if len(columns) != 1:
-            raise ValueError(f"The response {feature.name} has {len(columns)} columns; it must have one.")
-        return columns[0], FormulaEncoder(
-            (feature.name,), (((self.response, False),),), {self.response: feature}
-        )
+        feature, values = self.features[self.response], self._values[self.response]
+        encoder = self._encoder((self.response,))
+        if feature.coding is not None:
+            return values.astype(np.float64), encoder, feature.coding.as_binary()
+        if len(values) != 1:
+            raise ValueError(f"The response {feature.name} has {len(values)} columns; it must have one.")
+        return values[0], encoder, (False, True) if feature.is_boolean else None
 
     def endogenous(self, location: Block) -> tuple[str, ...]:
         """The names of the location columns that come from inside the bracket."""
@@ -146,19 +174,22 @@ class Formulas:
         return location.names[len(column_names(exogenous, self.features, 0)) :]
 
 
-def _refuse_total_row(columns: Mapping[str, Values]) -> None:
-    """A spreadsheet's line of totals reads as one more observation, and then decides the fit."""
-    numeric = [name for name, values in columns.items() if values.dtype.kind in "fiu" and values.ndim == 1]
-    margin = 3 if len(numeric) > 1 else 10  # one column of counts might end so by chance
-    if numeric and all(ends_in_total(columns[name], margin) for name in numeric):
+def _check_offset(name: str, raw: Raw, rows: FeatureRows) -> None:
+    if raw.values.ndim != 1 or raw.marked or kind_of(raw.values) == "labels":
+        raise ValueError(f"{name} must give one number a row.")
+    bad = ~np.isfinite(as_floats(raw.values, name))
+    if bad.any():
+        index = pd.RangeIndex(rows.whole.n_rows) if rows.whole.index is None else rows.whole.index
+        labels = rows.selection.take(index)[bad].tolist()
         raise ValueError(
-            f"The last row of the data is the total of the others in {listed(numeric)}. Drop it."
+            f"{name} is infinite or undefined in the rows {listed(labels)}. "
+            "Under a log, the exposure must be above zero: drop the rows that have none."
         )
 
 
 def _refuse_infinite_input(feature: Feature, rows: FeatureRows) -> None:
     """An expression such as 1/x would hide an infinite value."""
     for name in feature.variables:
-        values = rows.columns[name]
-        if values.dtype.kind == "f":
+        values = rows.kept.columns[name]
+        if values.dtype.kind == "f" and name in feature.required:
             check_finite(values.astype(np.float64, copy=False), f"Column {name!r}")

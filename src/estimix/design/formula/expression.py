@@ -13,18 +13,24 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.design.formula.frame import Frame
 from estimix.design.formula.parser import QUOTED
+from estimix.design.formula.reach import Reach, find_reach, words_in
 from estimix.design.formula.scope import BUILT_IN
+from estimix.design.formula.splines import Spline
 from estimix.design.limits import MAX_REPEATED_ROWS
 from estimix.design.table import Table
-from estimix.design.values import Values, is_text, refuse_numbers_as_text
+from estimix.design.values import Mask, Values, is_text, missing_rows, refuse_numbers_as_text, settle
 from estimix.inputs.arguments import suggestion
 
-_LAGS = {"lag", "shift", "diff", "pct_change", "rolling"}
-_ROW_WISE = ("C", "I", "factor", "log", "abs")
+# Besides NumPy's ufuncs, the functions whose value in a row needs no other row, once they have learnt.
+_LOCAL = frozenset(
+    id(BUILT_IN[name])
+    for name in "C I factor offset log abs Treatment scale center standardize poly bs cr cs cc".split()  # noqa: SIM905
+)
 _NUMPY_FOR_R = {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "sd": "std", "ceiling": "ceil"}
 _UNKNOWN = object()
-_RESERVED = ("C", "I")  # common names for other things, which must not hide the formula's own
+_RESERVED = ("C", "I", "offset")  # common names for other things, which must not hide the formula's own
 
 
 class Slot(NamedTuple):
@@ -37,7 +43,7 @@ class Slot(NamedTuple):
 class Program(NamedTuple):
     code: CodeType
     slots: tuple[Slot, ...]  # the code reads slot i as the variable _i
-    looks_back: bool  # it reads earlier rows, so it has to see them before any is dropped
+    callees: tuple[tuple[str, ...], ...]  # what it calls, such as ("np", "log")
     indexes: bool  # it has a subscript or an attribute, such as x[0], which may reach other rows
 
 
@@ -48,6 +54,7 @@ class _Rewriter(ast.NodeTransformer):
         self.quoted, self.dotted, self.local = quoted, dotted, local
         self.slots: dict[Slot, int] = {}
         self.calls = 0
+        self.callees: list[tuple[str, ...]] = []
         self.repeated = False
         self.indexes = False
 
@@ -85,6 +92,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def call(self, node: ast.Call) -> ast.expr:
         role = "label" if isinstance(node.func, ast.Name) and node.func.id in ("C", "factor") else "value"
+        self.callees.append(tuple(ast.unparse(node.func).split(".")))
         function = self.use(node.func, "call")
         arguments = [self.use(argument, role) for argument in node.args]
         keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -96,9 +104,8 @@ class _Rewriter(ast.NodeTransformer):
         )
 
 
-@lru_cache(maxsize=2048)
-def _compile(source: str, dotted: tuple[str, ...]) -> Program:
-    """``dotted`` lists the columns with names like Solar.R, which Python would read as attributes."""
+def _parse(source: str) -> tuple[ast.Expression, dict[str, str]]:
+    """The code's tree, and the `quoted names` behind the aliases in it."""
     quoted: dict[str, str] = {}
 
     def unquote(match: re.Match[str]) -> str:
@@ -108,21 +115,46 @@ def _compile(source: str, dotted: tuple[str, ...]) -> Program:
         quoted[alias] = match[0][1:-1]
         return f" {alias} "
 
-    tree = ast.parse(re.sub(QUOTED, unquote, source).strip(), mode="eval")
+    return ast.parse(re.sub(QUOTED, unquote, source).strip(), mode="eval"), quoted
+
+
+@lru_cache(maxsize=2048)
+def _compile(source: str, dotted: tuple[str, ...]) -> Program:
+    """``dotted`` lists the columns with names like Solar.R, which Python would read as attributes."""
+    tree, quoted = _parse(source)
     nodes = list(ast.walk(tree))
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    called = {ast.unparse(node.func).rpartition(".")[2] for node in nodes if isinstance(node, ast.Call)}
     rewriter = _Rewriter(quoted, dotted, local)
     code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    return Program(code, tuple(rewriter.slots), not called.isdisjoint(_LAGS), rewriter.indexes)
+    return Program(code, tuple(rewriter.slots), tuple(rewriter.callees), rewriter.indexes)
+
+
+@lru_cache(maxsize=2048)
+def _reach(
+    source: str, variables: tuple[str, ...], functions: tuple[tuple[str, frozenset[str]], ...]
+) -> Reach:
+    tree, quoted = _parse(source)
+
+    def name_of(node: ast.AST) -> str | None:
+        match node:
+            case ast.Name(name):
+                return quoted.get(name, name)
+            case ast.Attribute():
+                return ast.unparse(node)
+            case ast.Call(ast.Name("Q"), [ast.Constant(str(name))]):
+                return name
+        return None
+
+    return find_reach(tree, variables, name_of, dict(functions))
 
 
 def _number(value: Any) -> Any:
     """An operand of +, - or *. NumPy would add booleans as "or", and double "1,5" into "1,51,5"."""
     if isinstance(value, pd.Series) and is_text(value):
         _blame_text({str(value.name): value})
-    return value.astype(np.float64) if getattr(value, "dtype", None) == np.bool_ else value
+    is_boolean = hasattr(value, "dtype") and value.dtype.kind == "b"
+    return value.astype(np.float64) if is_boolean else value
 
 
 def _blame_text(columns: Mapping[str, Values]) -> None:
@@ -132,17 +164,32 @@ def _blame_text(columns: Mapping[str, Values]) -> None:
             refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
 
 
-def _series(values: Values, slot: Slot) -> Any:
+def _series(values: Values, slot: Slot, index: pd.Index | None) -> Any:
     """A copy for the code to work on. Numbers become float64, so that integers cannot overflow."""
-    widen = slot.role != "label" and values.dtype.kind in "fiu"
-    values = values.astype(np.float64) if widen else values.copy()
-    return pd.Series(values, name=slot.name, copy=False) if values.ndim == 1 else values
+    settled = settle(values)
+    if settled is not values and settled.dtype.kind == "f":  # perhaps only to hold a missing value
+        held = pd.api.types.infer_dtype(values, skipna=True)
+        if held == "boolean" or (held == "integer" and slot.role == "label"):
+            return pd.Series(pd.array(values.tolist()), index, name=slot.name)
+    widen = slot.role != "label" and settled.dtype.kind in "fiu"
+    values = settled.astype(np.float64) if widen else settled.copy()
+    return pd.Series(values, index, name=slot.name, copy=False) if values.ndim == 1 else values
+
+
+def _repeats(counts: Floats) -> Any:
+    """Each row's position, as many times as it counts."""
+    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))
+
+
+def _needs_own_row_only(function: Any) -> bool:
+    return id(function) in _LOCAL or isinstance(function, np.ufunc)
 
 
 class Expression:
     """Code from a formula, with the caller's values that it uses and what its transforms have learnt.
 
     ``is_variable`` says whether a name holds one value a row, and ``scope`` gives the caller's names.
+    ``is_local`` is set where a row's value is known to need no other row.
     """
 
     def __init__(
@@ -166,10 +213,24 @@ class Expression:
             elif slot.role != "call" or slot.name not in _RESERVED:
                 self._bind(slot, table, scope())
         self.variables = tuple(dict.fromkeys(variables))
+        is_plain = not self.program.indexes and all(map(self._is_local, self.program.callees))
+        words = [] if is_plain else [(slot.name, words_in(value)) for slot, value in self.constants.items()]
+        self.reach = _reach(source, self.variables, tuple(words))
+        self.is_local = is_plain and self.reach.required == self.variables
 
     @property
     def program(self) -> Program:
         return _compile(self.source, self.dotted)
+
+    def _is_local(self, callee: tuple[str, ...]) -> bool:
+        name, *attributes = callee
+        slot = Slot(name, "value" if attributes else "call")
+        function = self.constants.get(
+            slot, None if name in self.variables and attributes else BUILT_IN.get(name)
+        )
+        if attributes:
+            function = getattr(function, ".".join(attributes), None) if function is np else None
+        return _needs_own_row_only(function)
 
     def _bind(self, slot: Slot, table: Table, scope: Mapping[str, Any]) -> None:
         name, is_call = slot.name, slot.role == "call"
@@ -190,8 +251,11 @@ class Expression:
                 hint = f" Did you mean np.{known}?"
             raise ValueError(f"The formula calls {name}(), which is not defined.{hint}")
 
-    def evaluate(self, columns: Mapping[str, Values], n_rows: int) -> Any:
-        """The value of the code on these rows. The first evaluation teaches the transforms."""
+    def evaluate(self, frame: Frame, used: Mask | None = None, counts: Floats | None = None) -> Any:
+        """The value of the code on these rows.
+
+        The first evaluation teaches the transforms, from the rows that are ``used``, each ``counts`` times.
+        """
 
         def call(site: int, function: Any, /, *args: Any, **kwargs: Any) -> Any:
             if site in self.summaries:
@@ -199,54 +263,98 @@ class Expression:
                     self.summaries[site] = function(*args, **kwargs)
                 return self.summaries[site]
             if getattr(function, "__is_stateful_transform__", False):
-                return function(*args, _state=self.states.setdefault(site, {}), **kwargs)
+                return self._transform(site, function, args, kwargs, frame, used, counts)
             result = function(*args, **kwargs)
             if not self.learnt:
-                self._learn(site, function, result, n_rows)
+                self._learn(site, function, result, frame.n_rows)
             return result
 
+        index = None if self.is_local else frame.labels()
         program = self.program
         names = {"_call": call, "_number": _number}
         for position, slot in enumerate(program.slots):
             if slot in self.constants:
                 names[f"_{position}"] = self.constants[slot]
             elif slot.role != "call" and slot.name in self.variables:
-                names[f"_{position}"] = _series(columns[slot.name], slot)
+                names[f"_{position}"] = _series(frame.columns[slot.name], slot, index)
             else:
                 names[f"_{position}"] = BUILT_IN[slot.name]
         try:
             with np.errstate(all="ignore"):  # values that are not finite get an error of their own
                 result = eval(program.code, names)
+            result = result if self.is_local else frame.in_order(result)
         except MemoryError:
             raise
         except Exception as error:  # the code is the user's, so it can fail in any way
-            _blame_text({name: columns[name] for name in self.variables})
+            _blame_text({name: settle(frame.columns[name]) for name in self.variables})
             raise ValueError(f"Cannot evaluate {self.source}: {error}") from error
         self.learnt = True
         return result
-
-    def learn_from_repeats(self, columns: Mapping[str, Values], counts: Floats) -> None:
-        """Have transforms learn what they would if each row appeared ``counts`` times."""
-        self.evaluate(columns, len(counts))
-        if not self.states and not self.summaries:
-            return
-        if counts.sum() > MAX_REPEATED_ROWS:
-            raise ValueError(
-                f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more "
-                f"than the limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
-            )
-        rows = np.repeat(np.arange(len(counts)), counts.astype(np.intp))
-        repeated = {name: columns[name][rows] for name in self.variables}
-        self.states, self.summaries = {}, dict.fromkeys(self.summaries, _UNKNOWN)
-        self.evaluate(repeated, len(rows))
 
     def _learn(self, site: int, function: Any, result: Any, n_rows: int) -> None:
         """Keep a summary such as ``x.mean()``, so that new rows meet the value that the fit used."""
         is_small = isinstance(result, np.ndarray | pd.Series) and 2 * result.size < n_rows
         if is_small or pd.api.types.is_scalar(result):
             self.summaries[site] = result
-        elif not isinstance(function, np.ufunc) and not any(function is BUILT_IN[name] for name in _ROW_WISE):
+        elif not _needs_own_row_only(function):
             self.may_mix_rows = True
+
+    def _transform(
+        self,
+        site: int,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        frame: Frame,
+        used: Mask | None,
+        counts: Floats | None,
+    ) -> Any:
+        """Calls a transform that learns, such as ``scale``, whose first argument holds the rows."""
+        is_new, state = site not in self.states, self.states.setdefault(site, {})
+        if not args or np.shape(args[0])[:1] == () or (self.is_local and counts is None):
+            return function(*args, _state=state, **kwargs)
+        values = frame.in_order(args[0])
+        if len(values) != frame.n_rows:
+            return function(values, *args[1:], _state=state, **kwargs)
+        if isinstance(function, Spline) and used is not None:
+            if function.sees_every_row:
+                used = None
+            else:  # a row that is left out need not be in range
+                values = np.where(used, values, np.nan)
+        missing = missing_rows(np.asarray(values)) if is_new else None
+        if is_new and not (missing is None and used is None and counts is None):
+            times = np.ones(frame.n_rows) if counts is None else counts
+            times = times * (True if used is None else used) * (True if missing is None else ~missing)
+            function(np.asarray(values)[_repeats(times)], *args[1:], _state=state, **kwargs)
+        return function(values, *args[1:], _state=state, **kwargs)
+
+    def forget(self) -> None:
+        self.states, self.summaries, self.learnt = {}, {}, False
+
+    def relearn(self, frame: Frame, used: Mask | None, counts: Floats | None) -> bool:
+        """Learn as if each row appeared ``counts`` times, transforms from the ``used`` rows alone.
+
+        Returns whether there was anything to learn.
+        """
+        if not self.learnt:
+            self.evaluate(frame)
+        if not self.states and not (self.summaries and counts is not None):
+            return False
+        if counts is not None:
+            counts = np.where(np.isfinite(counts) & (counts > 0), counts, 0)  # only used rows were checked
+            if counts.sum() > MAX_REPEATED_ROWS:
+                raise ValueError(
+                    f"{self.source} has to learn from the repeated rows, and freq_weights adds up to more "
+                    f"than the limit of {MAX_REPEATED_ROWS:,} for that. Add it to the data as a column."
+                )
+        if self.summaries:
+            self.states, self.summaries = {}, dict.fromkeys(self.summaries, _UNKNOWN)
+            if counts is not None:
+                rows = _repeats(counts)
+                self.evaluate(frame.only(self.variables).take(rows), None if used is None else used[rows])
+        self.states = {}
+        self.evaluate(frame, used, counts)
+        return True
 
     def __getstate__(self) -> bytes:
         # Plain pickle cannot carry the caller's modules, lambdas and local functions.

@@ -1,16 +1,17 @@
 """One factor of a formula, from raw columns to numbers or level codes."""
 
-from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.materializers.types import FactorValues
+from formulaic import FactorValues
 
 from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
 from estimix.design.categories import Coding
 from estimix.design.formula.expression import Expression
+from estimix.design.formula.frame import Frame
 from estimix.design.formula.scope import Categories
 from estimix.design.limits import check_width
 from estimix.design.table import listed
@@ -28,8 +29,6 @@ from estimix.design.values import (
 # Level codes for a categorical feature, else a list of float64 columns.
 Evaluated = Any
 
-_PROBE_ROWS = 3
-
 
 class Feature:
     """A column or an expression. It learns its kind, levels and transforms from the fitted rows."""
@@ -37,43 +36,60 @@ class Feature:
     def __init__(self, name: str, expression: Expression | None) -> None:
         self.name, self.expression = name, expression
         self.variables = (name,) if expression is None else expression.variables
-        self.looks_back = expression is not None and expression.program.looks_back
+        self.required = self.variables if expression is None else expression.reach.required
+        self.is_local = expression is None or expression.is_local
         self.kinds: dict[str, str] = {}
         self.coding: Coding | None = None
         self.labels = [name]
         self.redundant: int | None = None  # the column of a basis that an intercept makes redundant
         self.is_row_wise = True
+        self.is_boolean = False
 
     @property
     def spans_intercept(self) -> bool:
         return self.coding is not None or self.redundant is not None
 
-    def raw(self, columns: Mapping[str, Values], n_rows: int) -> "Raw":
+    def raw(self, frame: Frame, used: Mask | None = None) -> "Raw":
         """The feature's values on these rows, before any coding."""
         if self.expression is None:
-            return Raw(columns[self.name])
-        raw = _unpack(self.name, self.expression.evaluate(columns, n_rows))
-        if len(raw.values) != n_rows:
-            raise ValueError(f"{self.name} gives {len(raw.values):,} values for {n_rows:,} rows.")
+            return Raw(frame.columns[self.name])
+        raw = _unpack(self.name, self.expression.evaluate(frame, used), frame)
+        if len(raw.values) != frame.n_rows:
+            raise ValueError(f"{self.name} gives {len(raw.values):,} values for {frame.n_rows:,} rows.")
         return raw
 
-    def learn(self, raw: "Raw", columns: Mapping[str, Values], numeric: bool = False) -> Evaluated:
-        self.kinds = {name: kind_of(columns[name]) for name in self.variables}
-        if self.expression is not None and self.expression.may_mix_rows and not self.looks_back:
-            self.is_row_wise = self._agrees_on_a_few_rows(raw, columns)
+    def raw_despite_gaps(self, frame: Frame, complete: Mask) -> "Raw | None":
+        """`raw`, or None if the missing values stop the code or spread to the ``complete`` rows."""
+        assert self.expression is not None
+        was_learnt = self.expression.learnt
+        with suppress(ValueError):
+            raw = self.raw(frame)
+            is_spoilt = any(np.any(pd.isna(summary)) for summary in self.expression.summaries.values())
+            if not is_spoilt and missing_rows(raw.values[complete]) is None:
+                return raw
+        if not was_learnt:
+            self.expression.forget()
+        return None
+
+    def learn(self, raw: "Raw", frame: Frame, numeric: bool = False) -> Evaluated:
+        self.kinds = {name: kind_of(frame.columns[name]) for name in self.variables}
+        if self.expression is not None and self.expression.may_mix_rows:
+            reach = self.expression.reach
+            self.is_row_wise = not reach.runs and (reach.looks_back or self._agrees_on_a_few_rows(raw, frame))
         if numeric and raw.marked:
             raise ValueError(f"The response {self.name} must hold numbers, not categories.")
         if not numeric and raw.values.ndim == 1 and (raw.marked or kind_of(raw.values) == "labels"):
             self._refuse_missing(raw)
             self.coding, codes = Coding.learn(self.name, raw.values, raw.marked)
             return codes
+        self.is_boolean = raw.values.dtype.kind == "b"
         if raw.values.ndim == 2:
             check_width(self.name, raw.values.shape[1])
             self.labels = [f"{self.name}[{field}]" for field in raw.fields or range(raw.values.shape[1])]
             self.redundant = raw.redundant
         return self._numbers(raw)
 
-    def apply(self, raw: "Raw", columns: Mapping[str, Values]) -> Evaluated:
+    def apply(self, raw: "Raw", frame: Frame) -> Evaluated:
         """The feature on new rows, coded as it was in fitting."""
         if not self.is_row_wise:
             raise ValueError(
@@ -85,10 +101,9 @@ class Feature:
             return self.coding.codes(raw.values)
         numbers = self._numbers(raw)
         for name, kind in self.kinds.items():
-            if kind_of(columns[name]) != kind:
-                raise ValueError(
-                    f"Column {name!r} held {kind} in fitting, but now holds {kind_of(columns[name])}."
-                )
+            values = frame.columns[name]
+            if kind_of(values) != kind and not np.all(pd.isna(values)):
+                raise ValueError(f"Column {name!r} held {kind} in fitting, but now holds {kind_of(values)}.")
         if len(numbers) != len(self.labels):
             raise ValueError(
                 f"{self.name} had {len(self.labels)} columns in fitting, but now has {len(numbers)}."
@@ -125,17 +140,18 @@ class Feature:
         if self.expression is not None and (missing := missing_rows(raw.values)) is not None:
             raise ValueError(f"{self.name} gives no level for {missing.sum():,} rows.")
 
-    def _agrees_on_a_few_rows(self, raw: "Raw", columns: Mapping[str, Values]) -> bool:
-        """Whether the last rows get the same values alone as among the rest, as prediction needs."""
-        whole = raw.values[-_PROBE_ROWS:]
+    def _agrees_on_a_few_rows(self, raw: "Raw", frame: Frame) -> bool:
+        """Whether three rows get the same values alone as among the rest, as prediction needs."""
+        rows = np.unique([frame.n_rows // 3, 2 * frame.n_rows // 3, frame.n_rows - 1])
+        whole = raw.values[rows]
         try:
-            alone = self.raw(
-                {name: columns[name][-_PROBE_ROWS:] for name in self.variables}, len(whole)
-            ).values
+            alone = self.raw(frame.take(rows)).keep(None).values
         except ValueError:
             return False
         if whole.dtype.kind == alone.dtype.kind == "f" and whole.shape == alone.shape:
-            return np.allclose(alone, whole, rtol=1e-9, atol=1e-12 * np.abs(whole).max())
+            return all_finite(whole.astype(np.float64)) and np.allclose(
+                alone, whole, rtol=1e-9, atol=1e-12 * np.abs(whole).max()
+            )
         return whole.tolist() == alone.tolist()
 
 
@@ -151,15 +167,14 @@ class Raw:
         return missing_rows(self.values)
 
     def keep(self, rows: Mask | None) -> "Raw":
-        if rows is not None:
-            self.values = self.values[rows]
+        self.values = settle(self.values if rows is None else self.values[rows])
         return self
 
 
-def _unpack(name: str, result: Any) -> Raw:
+def _unpack(name: str, result: Any, frame: Frame) -> Raw:
     """Read what an expression gave: a vector, a matrix, named columns, or ``C()`` of a vector."""
     if isinstance(result, Categories):
-        return Raw(_unpack(name, result.values).values, result)
+        return Raw(_unpack(name, frame.in_order(result.values), frame).values, result)
     metadata = None
     if isinstance(result, FactorValues):
         metadata, result = result.__formulaic_metadata__, result.__wrapped__
@@ -169,7 +184,7 @@ def _unpack(name: str, result: Any) -> Raw:
         result = np.array([as_floats(as_values(result[field], name), name) for field in fields]).T
     if pd.api.types.is_scalar(result) or callable(result):
         raise ValueError(f"{name} must give one value a row.")
-    raw = Raw(settle(as_values(result, name)))
+    raw = Raw(as_values(result, name))
     if raw.values.ndim > 2:
         raise ValueError(f"{name} must give a vector or a matrix, not {raw.values.ndim} dimensions.")
     raw.fields = None if fields is None else list(fields)

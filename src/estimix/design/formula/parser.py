@@ -1,22 +1,23 @@
 """Parses formulas with formulaic, and refuses syntax that it would read otherwise than R does."""
 
+import ast
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any, NamedTuple
 
 from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
-from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
-from formulaic.parser.algos.tokenize import tokenize
-from formulaic.parser.types import ASTNode, Factor, Token
+from formulaic.parser.types import ASTNode, Factor
 
 from estimix.design.limits import MAX_EXPANDED_TERMS
 
 QUOTED = r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
 _BRACKET_FORM = "'y ~ w + [x ~ z1 + z2]'"
 _PLACEHOLDER = "__endogenous__"
+_NAME = r"(?:[\w.]|`[^`]*`)+"
+_ALIAS = r"\b_([xc])((?:[0-9a-f]{2})*)x_\b"  # x for a name and c for code, then its text in hexadecimal
 
 
 class Atom(NamedTuple):
@@ -24,6 +25,10 @@ class Atom(NamedTuple):
 
     text: str
     is_code: bool
+
+    @property
+    def is_offset(self) -> bool:
+        return self.is_code and self.text.startswith("offset(") and _closing(self.text, 6) == len(self.text)
 
 
 Term = tuple[Atom, ...]  # the intercept is the empty term
@@ -73,7 +78,7 @@ def _top_level_marks(text: str) -> list[tuple[str, int]]:
     for match in re.finditer(rf"{QUOTED}|[~()\[\]{{}}]", text):
         mark, at = match[0], match.start()
         if mark in "([{":
-            is_subscript = at > 0 and re.match(r"[\w)\]]", text[at - 1]) is not None
+            is_subscript = at > 0 and re.match(r"[\w)\]`]", text[at - 1]) is not None
             opened.append(mark == "[" and not is_subscript)
         if mark in ("~", "[", "]") and all(opened):
             marks.append((mark, at))
@@ -83,37 +88,91 @@ def _top_level_marks(text: str) -> list[tuple[str, int]]:
 
 
 def _response(left: str) -> Atom:
-    tokens = _tokens(left)
-    if len(tokens) != 1 or tokens[0].kind not in (Token.Kind.NAME, Token.Kind.PYTHON):
+    hidden = _hide_atoms(left).strip()
+    if not re.fullmatch(_ALIAS, hidden):
         raise ValueError(
             f"The formula must have one response, not {left.strip()!r}. Write I({left.strip()}) for "
             "arithmetic, and put a name that has spaces or signs between backticks."
         )
-    return _atom(tokens[0].token, tokens[0].kind is Token.Kind.PYTHON)
+    return _atom(hidden)
 
 
-def _hide_quoted(text: str) -> str:
-    """Spell each `quoted name` as an identifier. formulaic's own aliases fail on keywords such as class."""
-    return re.sub(QUOTED, lambda m: f" _x{m[0][1:-1].encode().hex()}x_ " if m[0][0] == "`" else m[0], text)
+@lru_cache(maxsize=512)
+def _hide_atoms(text: str) -> str:
+    """Spell each name and piece of code as an identifier, which leaves formulaic only the operators.
+
+    Its own reading of code ends at the first call of a chain, and fails on keywords such as class.
+    """
+    pieces, at = [], 0
+    while at < len(text):
+        end = _atom_end(text, at)
+        piece = text[at : max(end, at + 1)]
+        at += len(piece)
+        if end < at or re.fullmatch(r"[\d.]+", piece):
+            pieces.append(piece)
+        elif re.fullmatch(r"[\w.]+|`[^`]*`", piece):
+            pieces.append(f" {_alias('x', piece.strip('`'))} ")
+        else:
+            pieces.append(f" {_alias('c', _tidy(piece, text))} ")
+    return "".join(pieces)
 
 
-def _show_quoted(text: str, quote: str = "`") -> str:
-    return re.sub(r"\b_x((?:[0-9a-f]{2})*)x_\b", lambda m: quote + bytes.fromhex(m[1]).decode() + quote, text)
+def _atom_end(text: str, start: int) -> int:
+    """Where the name, or the chain of calls, subscripts and attributes, that begins at ``start`` ends."""
+    if text[start] == "{":
+        return _closing(text, start)
+    end = start
+    if text[start] == "(":  # code, rather than a group of terms, if a method follows: (x > 0).cumsum()
+        end = _closing(text, start)
+        if not re.match(r"\.[^\W\d]", text[end:]):
+            return start
+    name = re.compile(_NAME)
+    while (end == start or text.startswith(".", end)) and (word := name.match(text, end)):
+        end = word.end()
+        while text.startswith(("(", "["), end) and not re.fullmatch(r"[\d.]+", text[start:end]):
+            end = _closing(text, end)
+    return end
 
 
-def _atom(text: str, is_code: bool) -> Atom:
-    return Atom(_show_quoted(text, "`" if is_code else ""), is_code)
+def _closing(text: str, start: int) -> int:
+    """The position after the bracket that closes the one at ``start``."""
+    depth = 0
+    for match in re.compile(rf"{QUOTED}|[()\[\]{{}}]").finditer(text, start):
+        depth += (match[0] in "([{") - (match[0] in ")]}")
+        if depth == 0:
+            return match.end()
+    raise _unreadable(text, SyntaxError(f"a {text[start]} is never closed"))
 
 
-def _tokens(text: str) -> list[Token]:
+def _tidy(code: str, text: str) -> str:
+    """Code in one spelling, so that log( x ) and log(x) are one term."""
+    code = code[1:-1] if code[0] == "{" else code
+    hidden = re.sub(QUOTED, lambda m: f" {_alias('x', m[0][1:-1])} " if m[0][0] == "`" else m[0], code)
     try:
-        return list(sanitize_tokens(tokenize(_hide_quoted(text))))
-    except (FormulaicError, SyntaxError) as error:
+        tidied = ast.unparse(ast.parse(hidden.strip(), mode="eval"))
+    except SyntaxError as error:
         raise _unreadable(text, error) from None
+    return re.sub(_ALIAS, lambda m: f"`{_atom(m[0]).text}`", tidied)
+
+
+def _alias(kind: str, text: str) -> str:
+    return f"_{kind}{text.encode().hex()}x_"
+
+
+def _atom(alias: str) -> Atom:
+    return Atom(bytes.fromhex(alias[2:-2]).decode(), alias[1] == "c")
+
+
+def _atoms(hidden: str) -> list[Atom]:
+    return [_atom(match[0]) for match in re.finditer(_ALIAS, hidden)]
+
+
+def _show_atoms(text: str) -> str:
+    return re.sub(_ALIAS, lambda match: _atom(match[0]).text, text)
 
 
 def _unreadable(text: str, error: Exception) -> ValueError:
-    reason = _show_quoted(getattr(error, "msg", None) or str(error), "").partition("\n")[0].rstrip(".")
+    reason = _show_atoms(getattr(error, "msg", None) or str(error)).partition("\n")[0].rstrip(".")
     return ValueError(
         f"Cannot read {text.strip()!r} in the formula: {reason}. "
         "A name that has spaces or signs, or is a Python keyword, goes between backticks."
@@ -123,59 +182,58 @@ def _unreadable(text: str, error: Exception) -> ValueError:
 @lru_cache(maxsize=512)
 def has_dot(text: str) -> bool:
     """Whether a right side uses ``.`` for all the other columns."""
-    return any(token.kind is Token.Kind.OPERATOR and "." in token.token for token in _tokens(text))
+    return "." in re.findall(r"[\d.]+", _hide_atoms(text))
 
 
 @lru_cache(maxsize=512)
 def parse_terms(text: str, dot: tuple[str, ...] = ()) -> RightSide:
     """The terms of a right side in R's order: intercept, main effects, then interactions by degree."""
-    tokens = _tokens(text)
-    _refuse_traps(text, tokens)
+    hidden = _hide_atoms(text)
+    _refuse_traps(text, hidden)
     parser = DefaultFormulaParser()
-    context = {"__formulaic_variables_available__": dot}
+    context = {"__formulaic_variables_available__": [_alias("x", name) for name in dot]}
     try:
-        tree = parser.get_ast(_hide_quoted(text), context=context)
+        tree = parser.get_ast(hidden, context=context)
         if _expansion(tree, len(dot)) > MAX_EXPANDED_TERMS:
             raise ValueError(
                 f"The formula {text.strip()!r} expands to more than {MAX_EXPANDED_TERMS:,} terms."
             )
-        parsed = parser.get_terms(_hide_quoted(text), context=context).root
+        parsed = parser.get_terms(hidden, context=context).root
     except (FormulaicError, SyntaxError, TypeError, StopIteration) as error:
         raise _unreadable(text, error) from None
-    terms = _in_order([_term(term) for term in parsed], tokens)
-    names = (_show_quoted(token.token, "") for token in tokens if token.kind is Token.Kind.NAME)
+    written = _atoms(hidden)
+    terms = _in_order([_term(term) for term in parsed], written)
+    for atom in written:
+        if atom.is_offset and [term for term in terms if atom in term] != [(atom,)]:
+            raise ValueError(
+                f"{atom.text} must be added to the other terms, as in 'y ~ x + offset(z)'. "
+                "Put any sign or factor inside it."
+            )
+    names = (atom.text for atom in written if not atom.is_code)
     return RightSide(tuple(terms), tuple(name for name in names if name != _PLACEHOLDER))
 
 
-def _in_order(terms: list[Term], tokens: list[Token]) -> list[Term]:
+def _in_order(terms: list[Term], written: list[Atom]) -> list[Term]:
     """As in R, terms go by degree, and the factors within one by their first mention."""
-    written = [_atom(token.token, token.kind is Token.Kind.PYTHON) for token in tokens]
     rank = {atom: at for at, atom in enumerate(dict.fromkeys(chain(written, *terms)))}
     return [tuple(sorted(term, key=rank.__getitem__)) for term in sorted(terms, key=len)]
 
 
-def _refuse_traps(text: str, tokens: list[Token]) -> None:
-    if not tokens:
+def _refuse_traps(text: str, hidden: str) -> None:
+    if not hidden.strip():
         raise ValueError("The formula has nothing after ~. Write '~ 1' for an intercept alone.")
-    for token in tokens:
-        if token.kind is Token.Kind.OPERATOR and "|" in token.token:
-            raise ValueError(
-                f"The formula {text.strip()!r} uses |, which has no meaning here. "
-                f"Instruments are written {_BRACKET_FORM}, and there are no random effects."
-            )
-        if token.kind is Token.Kind.OPERATOR and token.token == "in":
-            raise ValueError("Write 'a/b' or 'a:b' in place of 'b %in% a'.")
-        if token.kind is Token.Kind.PYTHON and re.match(r"offset\(", token.token):
-            raise ValueError(
-                f"The formula has {_show_quoted(token.token)}, but offsets are not supported. "
-                "Subtract it from the response: 'I(y - z) ~ x'."
-            )
-    for token, following in pairwise(tokens):
-        if following.token == "**" and token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-            name = _show_quoted(token.token)
-            raise ValueError(
-                f"In a formula, a power of {name} is just {name}. Write I({name}**2) for its square."
-            )
+    if "|" in hidden:
+        raise ValueError(
+            f"The formula {text.strip()!r} uses |, which has no meaning here. "
+            f"Instruments are written {_BRACKET_FORM}, and there are no random effects."
+        )
+    if f"% {_alias('x', 'in')} %" in hidden:
+        raise ValueError("Write 'a/b' or 'a:b' in place of 'b %in% a'.")
+    if power := re.search(rf"({_ALIAS})\s*\*\*", hidden):
+        name = _atom(power[1]).text
+        raise ValueError(
+            f"In a formula, a power of {name} is just {name}. Write I({name}**2) for its square."
+        )
 
 
 def _expansion(tree: Any, dot_size: int) -> float:
@@ -203,9 +261,9 @@ def _term(term: Any) -> Term:
     atoms = []
     for factor in term.factors:
         if factor.eval_method is not Factor.EvalMethod.LITERAL:
-            atoms.append(_atom(factor.expr, factor.eval_method is Factor.EvalMethod.PYTHON))
+            atoms.append(_atom(factor.expr))
         elif factor.expr != "1":
-            raise ValueError(f"The term {_show_quoted(str(term))} has a number in it. Write it as I(2*x).")
+            raise ValueError(f"The term {_show_atoms(str(term))} has a number in it. Write it as I(2*x).")
     return tuple(atoms)
 
 

@@ -3,13 +3,14 @@
 import builtins
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from formulaic.transforms import TRANSFORMS
 
+from estimix.design.formula.splines import Spline, natural_spline
 from estimix.design.limits import check_expansion, check_width
 
 
@@ -27,28 +28,26 @@ def _log(x: Any, base: float | None = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _bounded(basis: Callable[..., Any], size_option: str) -> Callable[..., Any]:
-    """A basis transform that checks the number of columns it is asked for before making them."""
+def _poly(x: Any, degree: int = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
+    check_width("The basis", degree)
+    check_expansion("The basis", np.size(x), degree)
+    # formulaic would scale rounding error up into a column that looks real.
+    if not _state and not raw and degree >= len(np.unique(x)):
+        raise ValueError("The degree must be less than the number of distinct values.")
+    return TRANSFORMS["poly"](x, degree, raw, _state=_state)
 
-    def checked(x: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
-        size = (args[0] if args else options.get(size_option)) or 1
-        check_width("The basis", size)
-        check_expansion("The basis", np.size(x), size)
-        # formulaic would scale rounding error up into a column that looks real.
-        if size_option == "degree" and not _state and not options.get("raw") and size >= len(np.unique(x)):
-            raise ValueError("The degree must be less than the number of distinct values.")
-        return basis(x, *args, _state=_state, **options)
 
-    checked.__is_stateful_transform__ = True  # type: ignore[attr-defined]
-    return checked
+_poly.__is_stateful_transform__ = True  # type: ignore[attr-defined]
 
 
 # formulaic's exp10 is x**10, and its hashed and Q need its own materialiser.
 BUILT_IN: dict[str, Any] = {
     **vars(builtins),
     **{name: value for name, value in TRANSFORMS.items() if name not in ("exp10", "hashed", "Q")},
-    **{name: _bounded(TRANSFORMS[name], "df") for name in ("bs", "cc", "cr", "cs")},
-    "poly": _bounded(TRANSFORMS["poly"], "degree"),
+    **{name: Spline(TRANSFORMS[name], is_periodic=name == "cc") for name in ("bs", "cc", "cr", "cs")},
+    "ns": Spline(natural_spline, sees_every_row=True),
+    "poly": _poly,
+    "offset": TRANSFORMS["I"],
     "C": Categories,
     "factor": lambda values, levels=None: Categories(values, levels=levels),
     "log": _log,

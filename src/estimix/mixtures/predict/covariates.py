@@ -72,7 +72,7 @@ class Covariates:
         encoder, variables = self.model.source.encoders[part], self.model.source.variables
         # The rows are reversed, which a term that looks at its neighbours would notice.
         given = {name: variables[name][::-1] for name in encoder.variables if name in variables}
-        if not given or any(values.ndim > 1 for values in given.values()):
+        if not given or any(values.ndim > 1 or pd.isna(values).any() for values in given.values()):
             return False
         try:
             rebuilt, _ = new_rows({part: encoder}, given)
