@@ -9,7 +9,7 @@ set -euo pipefail
 
 CHECKOUT=$(cd "$(dirname "$0")/.." && pwd)
 SCRATCH=${SCRATCH:-$(mktemp -d)}
-VERSIONS=(3.11 3.12 3.13)
+VERSIONS=(3.11 3.12 3.13 3.14)
 OLDEST=${VERSIONS[0]}
 NEWEST=${VERSIONS[-1]}
 export PATH=$PATH:$SCRATCH/tools/bin PIP_QUIET=2

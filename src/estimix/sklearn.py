@@ -137,7 +137,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         parts = self._matrices(validate_data(self, X, dtype=np.float64, reset=False))
         if self.result_ is None:
             raise ValueError(self.message_)
-        return self.result_.distribution(parts.pop("location"), **parts)
+        return self.result_.distribution(parts["location"], scale=parts.get("scale"), gate=parts.get("gate"))
 
     def _names(self) -> list[str]:
         """The columns, as they are numbered in this class: the intercept, then the features."""

@@ -1,5 +1,7 @@
 """The density kernel against mpmath, on every CPU level."""
 
+from pathlib import Path
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -72,6 +74,15 @@ def test_derivatives_far_out_are_right_or_nan():
     assert_array_equal(at(1e100, np.inf, 2)[0], 0)
     assert_allclose(at(1e149, 4.0, 1)[2:], [5e-149, 4])
     assert np.isnan(at(1e200, 4.0, 1)).all()
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads Linux's own list")
+def test_the_cpus_features_are_those_that_linux_lists():
+    listed = set(Path("/proc/cpuinfo").read_text().split())
+    asked = dispatch.REQUIREMENTS["avx512"] - set(dispatch.SAVED)
+    assert dispatch.features() & asked == listed & asked
+    assert ("avx2" in dispatch.available()) == (dispatch.REQUIREMENTS["avx2"] & asked <= listed)
+    assert ("avx512" in dispatch.available()) == (asked <= listed)
 
 
 def test_unknown_level_is_refused():

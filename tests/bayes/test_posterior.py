@@ -162,3 +162,12 @@ def test_sampling_unchecked_loads_no_heavy_library():
         "print({'scipy.stats', 'matplotlib', 'arviz_stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_names_with_a_slash_reach_arviz_and_a_file(tmp_path):
+    arviz = pytest.importorskip("arviz")
+    post = ex.gibbs("I(mpg/2) ~ I(wt/hp)", ex.datasets.mtcars(), seed=0)
+    post.to_arviz().to_netcdf(tmp_path / "posterior.nc")
+    read = arviz.from_netcdf(tmp_path / "posterior.nc")
+    assert (read.posterior["I(wt \N{DIVISION SLASH} hp)"].values == post.draws["I(wt / hp)"]).all()
+    assert list(read.observed_data.data_vars) == ["I(mpg \N{DIVISION SLASH} 2)"]

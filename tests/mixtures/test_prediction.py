@@ -266,3 +266,13 @@ def test_likelihood_ratio_between_formulas_and_estimators():
     assert_allclose([large.lr_test(other).statistic for other in (small, ex.mle("mpg ~ hp", CARS))], expected)
     with pytest.raises(ValueError, match="responses differ"):
         large.lr_test(ex.mle("I(mpg + 1e-6) ~ hp", CARS))
+
+
+@pytest.mark.parametrize("method", ["sf", "cdf", "pdf", "logpdf", "membership", "quantile_residuals"])
+def test_the_scale_of_a_value_must_be_stated_if_the_response_is_transformed(method):
+    fit = ex.mle("np.log(mpg) ~ wt", ex.datasets.mtcars(), family="normal")
+    for new in None, {"wt": 3}:
+        with pytest.raises(ValueError, match=r"distribution of np.log\(mpg\).*transformed=True"):
+            getattr(fit.distribution(new), method)(25)
+    stated = getattr(fit.distribution({"wt": 3}, transformed=True), method)(np.log(25))
+    assert_allclose(getattr(fit.distribution({"wt": 3, "mpg": 25}), method)(), stated)

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from estimix.parallel import local, progress
+from estimix.parallel import batch, local, progress
 from estimix.parallel.runner import Streams, run_tasks
 from estimix.parallel.threads import resolve_threads
 
@@ -97,6 +98,48 @@ def test_lambdas_go_to_a_standard_process_pool_and_back():
         assert [function() for function in made] == [0, 1, 2, 3]
         with pytest.raises(ZeroDivisionError):
             run_tasks(lambda number: 1 / number, 4, executor=pool)
+
+
+class Logged:
+    """Stands for a task's data, and logs each arrival in a process."""
+
+    def __init__(self, log):
+        self.log = log
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        with open(self.log, "a") as file:
+            print(os.getpid(), file=file)
+
+
+def test_the_data_is_not_sent_with_every_batch(tmp_path):
+    data = Logged(tmp_path / "arrivals")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        for run in 1, 2:
+            assert run_tasks(lambda number: data and number, 50, executor=pool, batch_size=1) == [*range(50)]
+            assert len(data.log.read_text().split()) == run
+
+
+def test_a_run_ends_though_workers_never_keep_the_task():
+    class Forgetful(ThreadPoolExecutor):
+        def submit(self, function, order):
+            return super().submit(
+                lambda: batch._received.clear() or function(pickle.loads(pickle.dumps(order)))
+            )
+
+    with Forgetful(1) as pool:
+        assert run_tasks(str, 6, executor=pool, batch_size=2) == list("012345")
+
+
+def test_dask_does_not_return_an_earlier_runs_batches(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    setting, held = tmp_path / "setting", []
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        submit = client.submit  # holding each future stands for Dask's delay in forgetting it
+        client.submit = lambda *args, **options: held.append(submit(*args, **options)) or held[-1]
+        for text in "ab":
+            setting.write_text(text)
+            assert run_tasks(lambda _: setting.read_text(), 4, executor=client.get_executor()) == [text] * 4
 
 
 def test_only_long_work_shows_a_bar(monkeypatch, capsys):

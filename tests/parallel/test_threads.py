@@ -1,8 +1,10 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import estimix as ex
 from estimix.parallel.threads import blas_threads, one_core, resolve_threads, thread_map
 
 
@@ -42,6 +44,42 @@ def test_overlapping_blas_limits_take_the_lowest_and_are_undone():
         second.__exit__(None, None, None)
         with blas_threads(8):
             assert blas_counts() == {3}
+
+
+def test_a_limit_is_undone_whichever_thread_ends_last():
+    with ThreadPoolExecutor(1) as one, ThreadPoolExecutor(1) as other:
+        with ThreadPoolExecutor(1) as passing:  # once this thread is gone, no thread controls OpenBLAS
+            limiter = passing.submit(threadpool_limits, 3, "blas").result()
+        first, second = blas_threads(1), blas_threads(1)
+        one.submit(first.__enter__).result()
+        other.submit(second.__enter__).result()
+        one.submit(first.__exit__, None, None, None).result()
+        other.submit(second.__exit__, None, None, None).result()
+        after = blas_counts()
+    with limiter:
+        assert after == {3}
+
+
+def test_a_limit_that_another_thread_could_not_undo_is_undone_later():
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(1) as other:  # this thread keeps control
+        limit = blas_threads(1)
+        limit.__enter__()
+        other.submit(limit.__exit__, None, None, None).result()
+        with blas_threads(2):
+            pass
+        assert blas_counts() == {3}
+
+
+def test_a_profile_keeps_to_the_threads_of_its_fit():
+    seen = set()
+
+    def loglik(params):
+        seen.update(blas_counts())
+        return -(params[0] ** 2) - (params[1] - params[0]) ** 2
+
+    with threadpool_limits(2, "blas"):
+        ex.mle(loglik, start=[1, 1], threads=1).profile("p0")
+    assert seen == {1}
 
 
 def test_thread_counts():

@@ -297,7 +297,13 @@ class Posterior(Fit):
         import arviz
 
         def renamed(group: Mapping[str, Floats]) -> dict[str, Floats]:
-            return {name + "_" * (name in ARVIZ_AXES): values for name, values in group.items()}
+            safe: dict[str, Floats] = {}
+            for name, values in group.items():
+                new = name.replace("/", "\N{DIVISION SLASH}")  # in xarray and netCDF, a slash makes a path
+                while new in ARVIZ_AXES or new in safe or (new != name and new in group):
+                    new += "_"
+                safe[new] = values
+            return safe
 
         posterior = {name: draws.copy() for name, draws in self.draws.items()}
         named: dict[str, Any] = {key: renamed(group) for key, group in groups.items()}

@@ -88,6 +88,7 @@ def mle_function(
         cov=kind,
         method=check_choice("method", method, METHODS),
         budget=None if max_evaluations is None else check_count("max_evaluations", max_evaluations),
+        threads=threads,
     )
     found = model.maximize(x, curvature=True)
     matrix, fault = covariance(model, found)

@@ -10,6 +10,7 @@ from estimix.custom_mle.rows import LogLikelihood
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.minimize import Minimum, minimize
 from estimix.optimize.objective import guarded
+from estimix.parallel.threads import blas_threads
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class FunctionModel:
     cov: str
     method: str
     budget: int | None
+    threads: int | None
 
     @property
     def n_rows(self) -> int:
@@ -41,17 +43,18 @@ class FunctionModel:
 
     def maximize(self, start: Floats, *, curvature: bool = False) -> Minimum:
         """The minimum of the negative log-likelihood."""
-        return minimize(
-            self.objective,
-            start,
-            gradient=(lambda x: -self.likelihood.gradient(x)) if self.likelihood.has_gradient else None,
-            bounds=self.bounds,
-            method=self.method,
-            names=self.names,
-            max_evaluations=self.budget,
-            optimum="maximum",
-            curvature=curvature,
-        )
+        with blas_threads(self.threads):
+            return minimize(
+                self.objective,
+                start,
+                gradient=(lambda x: -self.likelihood.gradient(x)) if self.likelihood.has_gradient else None,
+                bounds=self.bounds,
+                method=self.method,
+                names=self.names,
+                max_evaluations=self.budget,
+                optimum="maximum",
+                curvature=curvature,
+            )
 
     def refit(self, fit: FunctionFit, rows: Ints) -> FunctionFit:
         return self._refit(fit, self.likelihood.take(rows))
@@ -69,7 +72,7 @@ class FunctionModel:
         x = fit.estimates if start is None else start
         # The others are moved as their covariance with the held parameter predicts, where that is better.
         covariance = fit.covariance[j]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), blas_threads(self.threads):
             predicted = x + np.nan_to_num(covariance / covariance[j], posinf=0, neginf=0) * (value - x[j])
             starts = [held.bounds.clip(point) for point in (predicted, x)]
             best = min(starts, key=guarded(self.objective, held.bounds))

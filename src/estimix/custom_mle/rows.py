@@ -11,11 +11,10 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
-from estimix.design.function_rows import read_row_options
+from estimix.design.function_rows import FunctionRows
+from estimix.inputs.function import UserFunction, private_copy
 from estimix.inputs.parameters import numbers
 from estimix.optimize.objective import within_domain
-from estimix.optimize.user_function import private_copy, takes_data
-from estimix.parallel.shipping import Parcel
 
 
 class LogLikelihood:
@@ -42,18 +41,18 @@ class LogLikelihood:
         gradient: Callable[..., Any] | None,
         simulate: Callable[..., Any] | None,
     ) -> None:
-        functions = {"loglik": loglik, "gradient": gradient, "simulate": simulate}
-        for name, function in functions.items():
-            if function is not None and not callable(function):
-                raise TypeError(f"{name} must be a function, not {function!r:.80}.")
-        self._functions, self.data = Parcel(functions), private_copy(data)
-        self._takes_data = takes_data(loglik, data)
+        self._loglik = function = UserFunction.on_data("loglik", loglik, data)
+        self._gradient = None if gradient is None else UserFunction("gradient", gradient, function.args)
+        self._simulate = None if simulate is None else UserFunction("simulate", simulate)
         self.has_gradient = gradient is not None
         self.design: Design | None = None
         self.multipliers: Floats | None = None
         self._rows: Ints | None = None
         with np.errstate(all="ignore"):
-            is_finite = np.isfinite(_as_vector(self._call(start.copy())))
+            returned = function(start.copy())
+        is_finite = np.isfinite(_as_vector(returned))
+        function.require_double()
+        self._returned = FunctionRows("loglik", returned, len(is_finite))
         self._length, self._bad_at_start = len(is_finite), (~is_finite).nonzero()[0]
         self.summed = self._length == 1
 
@@ -64,7 +63,7 @@ class LogLikelihood:
                 what = asked[0] if asked else f"cov={cov!r}"
                 raise ValueError(f"{what} needs loglik to return one value a row, not their sum.")
             return
-        design, self._rows = read_row_options(self.data, self._length, "loglik", **given)
+        design, self._rows = self._returned.read_options(self._loglik.data, **given)
         self._use(design)
 
     def require_finite_start(self) -> None:
@@ -82,20 +81,18 @@ class LogLikelihood:
 
     def values(self, params: Floats) -> Floats:
         """The unweighted value of each row in use; NaN outside the function's domain."""
-        return self._in_use(within_domain(self._call, params))
+        return self._in_use(within_domain(self._loglik, params))
 
     def __call__(self, params: Floats) -> float:
         """The weighted sum. The caller deals with errors of domain, and may find ``params`` changed."""
-        returned = self._call(params)
+        returned = self._loglik(params)
         if self.summed:
-            total = returned if isinstance(returned, float) else self._in_use(returned)[0]
-            # pandas leaves NaN out of a sum, so a likelihood that is undefined in every row sums to zero.
-            return math.nan if total == 0 and isinstance(self.data, pd.DataFrame | pd.Series) else total
+            return returned if isinstance(returned, float) else self._in_use(returned)[0]
         values = self._in_use(returned)
         return np.add.reduce(values if self.multipliers is None else values * self.multipliers)
 
     def _in_use(self, returned: Any) -> Floats:
-        values = _as_vector(returned)
+        values = _as_vector(self._returned.in_order(returned))
         if len(values) != self._length:
             # A function that gives rows may still give a lone -inf for impossible parameters.
             if len(values) > 1 or math.isfinite(values[0]):
@@ -105,7 +102,8 @@ class LogLikelihood:
 
     def gradient(self, params: Floats) -> Floats:
         """The gradient of the sum; NaN if the user gives only a sum that ignores the rows' weights."""
-        given = numbers("The value of gradient", self._call(params, "gradient"))
+        assert self._gradient is not None
+        given = numbers("The value of gradient", self._returned.in_order(self._gradient(params)))
         if given.size == len(params):
             is_plain = self._rows is None and self.multipliers is None
             return given.ravel() if is_plain else np.full(len(params), np.nan)
@@ -122,7 +120,7 @@ class LogLikelihood:
     def n_rows(self) -> int:
         if self.design is not None:
             return self.design.n_rows
-        lengths = _lengths(self.data)
+        lengths = _lengths(self._loglik.data)
         if len(lengths) != 1:
             raise ValueError(
                 "To resample cases, loglik must return one value a row, or data must be a frame, an array, "
@@ -132,10 +130,9 @@ class LogLikelihood:
 
     def take(self, rows: Ints) -> Self:
         """The likelihood of a resample, in which each row counts once for each time that it appears."""
-        other = copy.copy(self)
         if self.design is None:
-            other.data = _take(self.data, rows)
-            return other
+            return self._on(_take(self._loglik.data, rows))
+        other = copy.copy(self)
         other._rows = rows if self._rows is None else self._rows[rows]
         design = self.design.take(rows)
         design.freq_weights = None
@@ -144,13 +141,16 @@ class LogLikelihood:
 
     def simulated(self, params: Floats, rng: np.random.Generator) -> Self:
         """The likelihood of data drawn from the model."""
-        simulate = self._functions.value["simulate"]
-        if simulate is None:
+        if self._simulate is None:
             raise ValueError("A log-likelihood gives no way to draw data. Pass simulate= to mle.")
         if self.design is not None and self.design.freq_weights is not None:
             raise ValueError("simulate draws one value a row, so it cannot stand for freq_weights.")
+        return self._on(self._simulate.fn(params, private_copy(self._loglik.data), rng))
+
+    def _on(self, data: Any) -> Self:
         other = copy.copy(self)
-        other.data = simulate(params, private_copy(self.data), rng)
+        other._loglik = self._loglik.with_data(data)
+        other._gradient = self._gradient and self._gradient.with_data(data)
         return other
 
     def _use(self, design: Design) -> None:
@@ -159,10 +159,6 @@ class LogLikelihood:
             counts = 1.0 if design.freq_weights is None else design.freq_weights
             weights = design.weights / design.weights.max() * counts
             self.multipliers = weights * (design.nobs / weights.sum())
-
-    def _call(self, params: Floats, name: str = "loglik") -> Any:
-        function = self._functions.value[name]
-        return function(params, self.data) if self._takes_data else function(params)
 
 
 def _as_vector(returned: Any) -> Floats:

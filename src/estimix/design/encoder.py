@@ -1,6 +1,7 @@
 """Builds for new rows the same columns that a fit was given."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -51,6 +52,10 @@ class FormulaEncoder(Encoder):
     def encode(self, table: Table) -> Floats:
         selection = Selection(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
+        for feature in self.features.values():
+            for name in feature.filled_labels():
+                if np.all(pd.isna(columns[name])):  # with no value to go by, it would pass for numbers
+                    columns[name] = pd.array([None] * table.rows.count, dtype="string")
         rows = FeatureRows(self.features, columns, table.rows, selection)
         shape = len(self.names), table.rows.count
         matrix = allocate(
@@ -146,6 +151,15 @@ def new_response(encoder: Encoder | None, new: Any) -> Floats | None:
         return None
     table = new_table(new)
     return encoder.encode(table)[:, 0] if all(map(table.find, encoder.variables)) else None
+
+
+def response_transform(encoder: Encoder | None) -> str | None:
+    """The left side of the formula, unless it is just a column."""
+    if not isinstance(encoder, FormulaEncoder):
+        return None
+    (feature,) = encoder.features.values()
+    is_column = feature.expression is None or re.fullmatch(r"Q\((['\"])[^'\"]*\1\)", feature.name)
+    return None if is_column else feature.name
 
 
 def new_table(new: Any) -> Table:

@@ -145,6 +145,14 @@ def is_table(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(data)
 
 
+def without_group_keys(index: pd.Index, rows: pd.Index) -> pd.Index | None:
+    """``index`` less the keys that groupby puts before the levels of ``rows``; None if it has others."""
+    n_keys = index.nlevels - rows.nlevels
+    if n_keys < 0 or index.names[n_keys:] != rows.names:
+        return None
+    return index.droplevel(list(range(n_keys)))
+
+
 def listed(items: Iterable[Any], most: int = 12) -> str:
     """Items for an error message, cut short if there are many."""
     shown = [repr(item) for item in items]

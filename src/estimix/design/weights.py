@@ -32,6 +32,8 @@ class RowOptions:
             self._labels[option] = what = f"{option} (column {given!r})" if isinstance(given, str) else option
             if isinstance(given, str):
                 given = _named_column(option, given, table)
+                if table and table.rows is not rows and table.rows.index is not None and given.ndim == 1:
+                    given = pd.Series(given, table.rows.index)  # other rows than the table's go by label
             elif option == "trials" and isinstance(given, Real):
                 given = np.full(rows.count, given)
             elif lists_names(given, rows.count) and table is not None:

@@ -9,11 +9,10 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
-from estimix.design.function_rows import read_row_options
+from estimix.design.function_rows import FunctionRows
+from estimix.inputs.function import UserFunction
 from estimix.inputs.parameters import numbers
 from estimix.optimize.objective import within_domain
-from estimix.optimize.user_function import private_copy, takes_data
-from estimix.parallel.shipping import Parcel
 
 MAX_MOMENTS = 5_000
 
@@ -25,31 +24,29 @@ class MomentFunction:
     """
 
     def __init__(self, moments: Callable[..., Any], data: Any, names: tuple[str, ...], start: Floats) -> None:
-        self._parcel, self._data, self.names = Parcel(moments), private_copy(data), names
-        self._takes_data = takes_data(moments, data)
+        self._moments, self.names = UserFunction.on_data("moments", moments, data), names
         self.rows: Ints | None = None
         with np.errstate(all="ignore"):
-            returned = self._call(start.copy())
+            returned = self._moments(start.copy())
         self.shape = n, q = _as_matrix(returned).shape
         if q > MAX_MOMENTS or q >= n:
             raise ValueError(
                 f"moments returned {n:,} rows and {q:,} columns. It must return a row for each observation "
                 f"and a column for each moment: more rows than columns, and at most {MAX_MOMENTS:,} columns."
             )
+        self._moments.require_double()
+        self._returned = FunctionRows("moments", returned, n)
         labels = returned.columns if isinstance(returned, pd.DataFrame) else (f"m{j}" for j in range(q))
         self.moment_names = tuple(map(str, labels))
 
     def __call__(self, params: Floats) -> Floats:
         """The moments on the rows in use; NaN outside the function's domain."""
-        returned = within_domain(self._call, params)
+        returned = self._returned.in_order(within_domain(self._moments, params))
         is_undefined = isinstance(returned, float) and not np.isfinite(returned)
         matrix = np.full(self.shape, np.nan) if is_undefined else _as_matrix(returned)
         if matrix.shape != self.shape:
             raise ValueError(f"moments returned shape {matrix.shape}, but {self.shape} at start.")
         return matrix if self.rows is None else matrix[self.rows]
-
-    def _call(self, params: Floats) -> Any:
-        return self._parcel.value(params, self._data) if self._takes_data else self._parcel.value(params)
 
     def take(self, rows: Ints) -> Self:
         other = copy.copy(self)
@@ -58,7 +55,7 @@ class MomentFunction:
 
     def read_row_options(self, **given: Any) -> Design:
         """The weights and clusters, in a design with no columns. Rows that lack one are no longer used."""
-        design, self.rows = read_row_options(self._data, self.shape[0], "moments", **given)
+        design, self.rows = self._returned.read_options(self._moments.data, **given)
         return design
 
     def require_finite(self, start: Floats) -> None:

@@ -9,11 +9,11 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_count, check_flag
+from estimix.inputs.function import UserFunction
 from estimix.inputs.parameters import Bounds, default_names, numbers
 from estimix.optimize import derivatives
 from estimix.optimize.objective import one_number, within_domain
 from estimix.optimize.result import GridResult
-from estimix.optimize.user_function import UserFunction
 from estimix.parallel.threads import heeding_threads
 
 MAX_GRID_POINTS = 50_000_000
@@ -59,7 +59,7 @@ def grid_search(
         With ``params``, ``value``, ``surface``, ``trace`` and ``plot()``. ``converged`` is false if the best
         point is at an end of three or more values, or the surface is flat there.
     """
-    function = UserFunction("fn", fn, args).bound()
+    function = UserFunction("fn", fn, args, has_start=False)
     sign = -1.0 if check_flag("maximize", maximize) else 1.0
     check_flag("vectorized", vectorized)
     check_flag("hessian", hessian)
@@ -80,19 +80,14 @@ def grid_search(
         return values
 
     surface = np.empty([len(axis) for axis in axes])
-    best, lowest = 0, math.inf
-    for first, points in _batches(axes):
-        values = surface.reshape(-1)[first : first + points.shape[1]]
-        with np.errstate(all="ignore"):
-            values[:] = evaluate(points)
-        ranked = sign * values
-        ranked[~np.isfinite(values)] = np.inf
-        if ranked[here := int(ranked.argmin())] < lowest:
-            best, lowest = first + here, ranked[here]
+    best = _sweep(evaluate, axes, sign, surface)
+    if function.was_misled:
+        best = _sweep(evaluate, axes, sign, surface)
     index = np.unravel_index(best, surface.shape)
     x = np.array([axis[i] for axis, i in zip(axes, index, strict=True)])
     curvature = None
     if hessian:
+        function.require_double()
         extent = Bounds(np.array([axis.min() for axis in axes]), np.array([axis.max() for axis in axes]))
         curvature = derivatives.hessian(lambda point: evaluate(point[:, None])[0], x, extent)
     if fault := _objection(surface, index, names, axes):
@@ -110,6 +105,20 @@ def grid_search(
         evaluations=calls,
         hessian=curvature,
     )
+
+
+def _sweep(evaluate: Callable[[Floats], Any], axes: list[Floats], sign: float, surface: Floats) -> int:
+    """Fills ``surface``, and gives the flat position of its best point."""
+    best, lowest = 0, math.inf
+    for first, points in _batches(axes):
+        values = surface.reshape(-1)[first : first + points.shape[1]]
+        with np.errstate(all="ignore"):
+            values[:] = evaluate(points)
+        ranked = sign * values
+        ranked[~np.isfinite(values)] = np.inf
+        if ranked[here := int(ranked.argmin())] < lowest:
+            best, lowest = first + here, ranked[here]
+    return best
 
 
 def _parse_grid(grid: Any) -> tuple[tuple[str, ...], list[Floats]]:

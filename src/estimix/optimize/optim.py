@@ -10,12 +10,12 @@ import pandas as pd
 from estimix.aliases import Floats, Seed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_choice, check_count, check_flag
-from estimix.inputs.parameters import is_named, parse_bounds, parse_start
+from estimix.inputs.function import SINGLE_PRECISION, UserFunction
+from estimix.inputs.parameters import is_named, numbers, parse_bounds, parse_start
 from estimix.optimize import derivatives
 from estimix.optimize.minimize import METHODS, Minimum, minimize
-from estimix.optimize.objective import Scalar, guarded, one_number, rounding
+from estimix.optimize.objective import Scalar, Vector, guarded, one_number, rounding
 from estimix.optimize.result import OptimResult
-from estimix.optimize.user_function import UserFunction, checked_gradient
 from estimix.parallel.threads import heeding_threads
 
 MAX_STARTS = 100_000
@@ -81,21 +81,26 @@ def optim(
     limits = parse_bounds(bounds, names, starts)
     slope = None
     if gradient is not None:
-        slope = checked_gradient(UserFunction("gradient", gradient, args).bound(), len(names), sign)
-    call, calls = function.bound(), 0
+        slope = _checked_gradient(UserFunction("gradient", gradient, function.args), len(names), sign)
+    calls = 0
 
     def objective(x: Floats) -> float:
         nonlocal calls
         calls += 1
-        return sign * one_number(call(x))
+        return sign * one_number(function(x))
 
     options: dict[str, Any] = {"gradient": slope, "bounds": limits, "method": method, "names": names}
     options |= {"max_evaluations": budget, "seed": seed, "optimum": "maximum" if maximize else "minimum"}
     optima = _distinct([minimize(objective, x, **options) for x in starts], guarded(objective, limits))
     best = optima[0][0]
+    message = best.message
+    if function.is_single and not best.converged:
+        message += f" fn returns float32. {SINGLE_PRECISION}"
+    if hessian:
+        function.require_double()
     curvature = sign * derivatives.hessian(objective, best.x, limits) if hessian else None
     if not best.converged:
-        warn_unconverged(best.message)
+        warn_unconverged(message)
     return OptimResult(
         method=method,
         optima=optima,
@@ -107,10 +112,24 @@ def optim(
         value=sign * best.value,
         maximize=bool(maximize),
         converged=best.converged,
-        message=best.message,
+        message=message,
         evaluations=calls,
         hessian=curvature,
     )
+
+
+def _checked_gradient(gradient: UserFunction, size: int, sign: float) -> Vector:
+    """``sign`` times a user's gradient, as a vector of the right length."""
+
+    def call(x: Floats) -> Floats:
+        values = numbers("The value of gradient", gradient(x))
+        if values.size != size:
+            raise ValueError(
+                f"gradient must return {size} values, one a parameter, not shape {values.shape}."
+            )
+        return sign * np.ravel(values)
+
+    return call
 
 
 def _parse_starts(start: Any) -> tuple[tuple[str, ...], Floats, bool]:

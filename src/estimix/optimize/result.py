@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.inputs.function import UserFunction
 from estimix.inputs.parameters import Bounds, position
 from estimix.optimize.minimize import Minimum
 from estimix.optimize.objective import guarded
-from estimix.optimize.user_function import UserFunction
 from estimix.report.summary import Column, Summarized, Summary, Table
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class OptimResult(Optimum):
         axes = self._plot_axes(np.vstack(paths)[:, :-1])
         points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
         with np.errstate(all="ignore"):
-            surface = np.apply_along_axis(guarded(self._fn.bound(), self._bounds), -1, points)
+            surface = np.apply_along_axis(guarded(self._fn, self._bounds), -1, points)
         return plot_surface(self.names, axes, surface, paths[0][-1], self.maximize, paths, ax)
 
     def _plot_axes(self, visited: Floats) -> list[Floats]:

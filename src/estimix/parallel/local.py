@@ -19,7 +19,7 @@ from typing import Any
 
 import loky
 
-from estimix.parallel.batch import run_batch, task_conditions
+from estimix.parallel.batch import Order, Unprepared, new_name, run_batch, task_conditions
 from estimix.parallel.shipping import Parcel
 
 START_SECONDS = 1.0  # work, in this call and earlier ones, that is worth starting a process for
@@ -120,16 +120,19 @@ class _Team:
 
     def _feed(self, place: int, parcel: Parcel) -> None:
         """Keeps one helper busy. Whatever it fails to do goes back to the caller, where any error belongs."""
-        numbers = range(0)
+        numbers, run = range(0), new_name()
         try:
             helper = _helper(place)
             modules = [name for name in list(sys.modules) if name.startswith("estimix.")]
             helper.submit(_prepare, os.getcwd(), sys.path, modules).result()
             while numbers := self._claim_batch(place):
-                values = helper.submit(run_batch, parcel, numbers).result().value
+                answer = helper.submit(run_batch, Order(run, parcel, numbers)).result()
+                if isinstance(answer, Unprepared):
+                    answer = helper.submit(run_batch, Order(run, parcel, numbers, deliver=True)).result()
+                assert isinstance(answer, Parcel)
                 with self.lock:
                     self.working.discard(place)
-                self.returned.put((numbers, values))
+                self.returned.put((numbers, answer.value))
         except BaseException as error:
             if not self.dismissed:
                 _report(error)

@@ -3,14 +3,14 @@
 import math
 import multiprocessing
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Executor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from typing import Any, TypeVar
 
 import numpy as np
 
 from estimix.aliases import Seed
 from estimix.inputs.arguments import check_count, check_flag, random_generator
-from estimix.parallel.batch import run_batch
+from estimix.parallel.batch import Order, Unprepared, new_name, run_batch
 from estimix.parallel.local import Record, run_locally
 from estimix.parallel.progress import Progress
 from estimix.parallel.shipping import Parcel
@@ -91,16 +91,37 @@ def run_tasks(
 
 
 def _run_on(executor: Executor, task: Callable[[int], Any], count: int, size: int, record: Record) -> None:
-    parcel = Parcel(task, with_user_code=True)
-    pending = {}
+    """Sends the task, and so the data, about once to each worker.
+
+    An executor cannot address a worker. So batches go out bare, and each worker that turns one back earns a
+    delivery. It goes to whichever is idle, which is likely to be that one.
+    """
+    run, parcel = new_name(), Parcel(task, with_user_code=True)
+    pending: dict[Future[Any], tuple[range, object]] = {}  # the batch, and whom any delivery is meant for
+    waiting = [range(first, min(first + size, count)) for first in range(0, count, size)]
+    may_send, has_delivered = True, False
+
+    def submit(numbers: range, worker: object = None) -> None:
+        pending[executor.submit(run_batch, Order(run, parcel, numbers, worker is not None))] = numbers, worker
+
     try:
-        for first in range(0, count, size):
-            numbers = range(first, min(first + size, count))
-            pending[executor.submit(run_batch, parcel, numbers)] = numbers
-        while pending:
+        while waiting or pending:
+            while may_send and waiting:
+                submit(waiting.pop(0))
+            may_send = False
             # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
             for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
-                record(pending.pop(future), future.result().value)
+                (numbers, worker), answer = pending.pop(future), future.result()
+                if not isinstance(answer, Unprepared):
+                    record(numbers, answer.value)
+                    may_send, has_delivered = True, has_delivered or worker is not None
+                elif any(answer.worker == meant_for for _, meant_for in pending.values()):
+                    waiting.append(numbers)
+                elif has_delivered:  # with a batch, so that the run ends even if workers never last
+                    submit(numbers, answer.worker)
+                else:  # alone, so that a worker's other threads need not wait for a batch to finish
+                    waiting.append(numbers)
+                    submit(range(0), answer.worker)
     finally:
         for future in pending:
             future.cancel()

@@ -112,6 +112,15 @@ def _blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+@functools.cache
+def _no_library() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api=[])
+
+
+def _blas_counts() -> list[int]:
+    return [library.get_num_threads() or 1 for library in _blas_libraries()]
+
+
 class _BlasLimits:
     """The limits in force in one process. BLAS has a single setting for all threads, so the lowest wins."""
 
@@ -124,8 +133,9 @@ class _BlasLimits:
     def add(self, limit: int) -> None:
         with self.lock:
             if not self.limits:
-                self.original = [library.get_num_threads() or 1 for library in _blas_libraries()]
-                self.current = self.original
+                found = _blas_counts()
+                if found != self.current:  # otherwise it is our own doing, which may yet have to be undone
+                    self.original = self.current = found
             self.limits.append(limit)
             self._apply()
 
@@ -137,9 +147,12 @@ class _BlasLimits:
     def _apply(self) -> None:
         wanted = [min([count, *self.limits]) for count in self.original]
         if wanted != self.current:
-            for library, count in zip(_blas_libraries(), wanted, strict=True):
-                library.set_num_threads(count)
-            self.current = wanted
+            # threadpoolctl lets only the thread that last sized OpenBLAS size it again, until that thread
+            # leaves a limit() block. The last fit to finish, which restores it, may be on any thread.
+            with _no_library().limit():
+                for library, count in zip(_blas_libraries(), wanted, strict=True):
+                    library.set_num_threads(count)
+            self.current = _blas_counts()  # the caller's own block, on another thread, may have forbidden it
 
 
 # Keyed by process, because a forked child must not inherit a lock that another thread held.
@@ -147,8 +160,11 @@ _limits_by_process: dict[int, _BlasLimits] = {}
 
 
 @contextmanager
-def blas_threads(limit: int) -> Iterator[None]:
+def blas_threads(limit: int | None) -> Iterator[None]:
     """Hold BLAS to at most ``limit`` threads. A lower setting, such as the user's own, is never raised."""
+    if limit is None:
+        yield
+        return
     process = os.getpid()
     limits = _limits_by_process.get(process) or _limits_by_process.setdefault(process, _BlasLimits())
     limits.add(limit)

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
+from scipy import optimize, stats
 
 from estimix import skewtnorm
 from tests.families.skewtnorm import exact
@@ -100,3 +100,16 @@ def test_draws_broadcast():
     draws = skewtnorm.rvs([3, np.inf], [[-2], [2]], size=(5000, 2, 2), random_state=np.random.default_rng(0))
     assert_allclose(draws.mean(axis=0), skewtnorm.mean([3, np.inf], [[-2], [2]]), atol=0.08)
     assert np.isscalar(skewtnorm.rvs(4, 1, random_state=0))
+
+
+def test_scipys_generic_fit_reads_the_shapes():
+    x = stats.t.rvs(5, size=200, random_state=0)
+    bounds = {"df": (0, 50), "skew": (0, 0)}
+    found = stats.fit(
+        skewtnorm,
+        x,
+        bounds,
+        guess={"df": 5, "skew": 0},
+        optimizer=lambda f, bounds, x0, **_: optimize.minimize(f, x0, bounds=bounds),
+    )
+    assert found.params.df == pytest.approx(stats.t.fit(x, floc=0, fscale=1)[0], rel=1e-3)

@@ -12,6 +12,7 @@ from estimix.bayes.chains import list_starts, plan, reserve, run_chains
 from estimix.bayes.metropolis.adaptive import AdaptiveChain, default_warmup
 from estimix.bayes.posterior import Posterior
 from estimix.inputs.arguments import check_flag
+from estimix.inputs.function import UserFunction
 from estimix.inputs.parameters import Bounds, is_named, numbers, parse_bounds, parse_start
 from estimix.optimize.objective import within_domain
 from estimix.parallel.runner import Streams
@@ -86,8 +87,7 @@ def metropolis(
     >>> posterior.converged
     True
     """
-    if not callable(log_density):
-        raise TypeError(f"log_density must be a function, not {log_density!r:.80}.")
+    function = UserFunction("log_density", log_density, args)
     check, threads = check_flag("check", check), resolve_threads(threads)
     names, starts = _read_starts(start)
     limits = parse_bounds(bounds, names, starts)
@@ -96,7 +96,7 @@ def metropolis(
     schedule = plan(
         chains, draws, default_warmup(len(names)) if warmup is None else warmup, thin, len(starts)
     )
-    density = _Density(log_density, args if isinstance(args, tuple) else (args,), names)
+    density = _Density(function, names)
 
     def make_chain(index: int, rng: np.random.Generator) -> AdaptiveChain:
         point = starts[index % len(starts)]
@@ -151,12 +151,11 @@ class SampledDensity:
 
 @dataclass(frozen=True)
 class _Density:
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
+    function: UserFunction
     names: tuple[str, ...]
 
     def at(self, point: Floats) -> float:
-        value = within_domain(self._call if self.args else self.function, point)
+        value = within_domain(self.function, point)
         if not isinstance(value, float):
             array = numbers("The value of log_density", value)
             if array.size != 1:
@@ -175,9 +174,6 @@ class _Density:
             raise ValueError(
                 f"log_density is {state} at start, {self._describe(point)}. Start where it is finite."
             )
-
-    def _call(self, point: Floats) -> Any:
-        return self.function(point, *self.args)
 
     def _describe(self, point: Floats) -> str:
         return ", ".join(f"{name} = {value:g}" for name, value in zip(self.names, point, strict=True))[:200]

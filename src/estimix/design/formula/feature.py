@@ -49,6 +49,10 @@ class Feature:
     def spans_intercept(self) -> bool:
         return self.coding is not None or self.redundant is not None
 
+    def filled_labels(self) -> list[str]:
+        """The variables that held labels, and whose missing values the code deals with."""
+        return [name for name, kind in self.kinds.items() if kind == "labels" and name not in self.required]
+
     def raw(self, frame: Frame, used: Mask | None = None) -> "Raw":
         """The feature's values on these rows, before any coding."""
         if self.expression is None:

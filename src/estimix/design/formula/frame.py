@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from estimix.design.table import without_group_keys
 from estimix.design.values import Values, settle
 
 
@@ -38,16 +39,15 @@ class Frame:
         """A result that labels these rows in another order, as after ``groupby().rolling()``, put back."""
         if not isinstance(result, pd.Series | pd.DataFrame):
             return result
-        own, given = self.labels(), result.index
-        n_keys = given.nlevels - own.nlevels  # groupby puts its keys in front
-        if n_keys < 0 or given.equals(own) or given.names[n_keys:] != own.names:
+        own = self.labels()
+        if result.index.equals(own) or (given := without_group_keys(result.index, own)) is None:
             return result
-        given = given.droplevel(list(range(n_keys)))
-        if (n_keys == 0 and len(given) != len(own)) or not given.isin(own).all():
+        has_keys = result.index.nlevels > own.nlevels
+        if (not has_keys and len(given) != len(own)) or not given.isin(own).all():
             return result
         if own.is_unique and given.is_unique:
             return result.set_axis(given).reindex(own)
-        if n_keys or given.sort_values().equals(own.sort_values()):
+        if has_keys or given.sort_values().equals(own.sort_values()):
             raise ValueError(
                 "it reorders the rows, and the data's index has repeats, so they cannot be put back. "
                 "Use data.reset_index()."

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from scipy.stats._distn_infrastructure import _ShapeInfo, rv_continuous_frozen
 
 from estimix.aliases import Floats
 from estimix.families.registry import SMALLEST_DF
@@ -203,11 +202,8 @@ class SkewTNormal(stats.rv_continuous):
     def _argcheck(self, df: Floats, skew: Floats) -> Any:
         return _are_valid(df, skew, 0.0, 1.0)
 
-    def _shape_info(self) -> list[_ShapeInfo]:
-        return [
-            _ShapeInfo("df", False, (0, np.inf), (False, False)),
-            _ShapeInfo("skew", False, (-np.inf, np.inf), (False, False)),
-        ]
+    def _shape_info(self) -> list["_Shape"]:
+        return [_Shape("df", (0, np.inf)), _Shape("skew", (-np.inf, np.inf))]
 
     def _rvs(self, df: Floats, skew: Floats, size: Any = None, random_state: Any = None) -> Floats:
         return sampling.draw(random_state, df, skew, size)
@@ -221,7 +217,20 @@ class SkewTNormal(stats.rv_continuous):
         return self.fit(values, fdf=8.0)
 
 
-class FrozenSkewTNormal(rv_continuous_frozen):
+class _Shape:
+    """A shape's open range, as ``scipy.stats.fit`` and ``make_distribution`` read it."""
+
+    integrality, inclusive = False, (False, False)
+
+    def __init__(self, name: str, endpoints: tuple[float, float]) -> None:
+        self.name, self.endpoints = name, endpoints
+        self.domain = [end if np.isinf(end) else np.nextafter(end, np.inf) for end in endpoints]
+
+
+_Frozen: Any = type(stats.norm())  # SciPy does not export the class of its frozen distributions
+
+
+class FrozenSkewTNormal(_Frozen):
     """A skew-t-normal distribution with its parameters set."""
 
     def score(self, x: ArrayLike) -> Floats:

@@ -21,9 +21,18 @@ class PredictiveDistribution:
     Results keep the rows' index, and a row with a missing value gives NaN. A method's ``y`` is a number, or
     a vector with a value for each row; by default, the rows' own response. If there is only one row, ``y``
     may be any vector, and then labels the result.
+
+    All of it is on the scale of the formula's left side, such as ``np.log(y)``.
     """
 
-    def __init__(self, conditional: Conditional, response: Floats | None, is_labelled: bool) -> None:
+    def __init__(
+        self,
+        conditional: Conditional,
+        response: Floats | None,
+        is_labelled: bool,
+        transform: str | None = None,
+    ) -> None:
+        self._transform = transform  # a transformed response, while the scale of a given y is unsaid
         self._conditional, self._response = conditional, response
         self._is_labelled = is_labelled  # whether a Series is matched to the rows by index
 
@@ -162,6 +171,12 @@ class PredictiveDistribution:
             if self._response is None:
                 raise ValueError("y is needed, as the new rows do not hold the response.")
             return conditional, self._response
+        if self._transform is not None:
+            raise ValueError(
+                f"This is the distribution of {self._transform}, so y could be on either scale. For a value "
+                "on the data's scale, put it in the response's column of new, and leave y out. For a value "
+                f"of {self._transform}, call distribution(..., transformed=True)."
+            )
         if np.ndim(y) == 0:
             return conditional, np.broadcast_to(as_floats(np.array([y]), "y"), len(index))
         if len(index) == 1 and len(y) != 1:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from estimix.aliases import Floats, Seed
 from estimix.design import new_response, new_rows
+from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
-from estimix.inputs.arguments import check_choice
+from estimix.inputs.arguments import check_choice, check_flag
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, sigma_on_sample
 from estimix.mixtures.predict.distribution import PredictiveDistribution
 from estimix.mixtures.predict.mean_error import mean_errors
@@ -107,13 +108,18 @@ class MixturePrediction:
         return pd.DataFrame(np.array([mean, *limits]).T, conditional.index, columns, copy=False)
 
     @refusing_overflow
-    def distribution(self, new: Any = None, *, scale: Any = None, gate: Any = None) -> PredictiveDistribution:
+    def distribution(
+        self, new: Any = None, *, scale: Any = None, gate: Any = None, transformed: bool = False
+    ) -> PredictiveDistribution:
         """The whole distribution of the response on each row.
 
         Parameters
         ----------
         new, scale, gate
             As for `predict`. If ``new`` holds the response, the result's methods use it by default.
+        transformed : bool
+            If the formula transforms the response, as ``np.log(y)`` does, the distribution is of the
+            transformed value. Its methods then take a ``y`` only if this says that it is on that scale.
 
         Returns
         -------
@@ -122,10 +128,12 @@ class MixturePrediction:
             and more; and each component's ``location``, ``sigma`` and ``proportions``.
         """
         conditional = self._rows(new, scale, gate)[0]
+        encoder = self.model.source.response_encoder
+        unsettled = None if check_flag("transformed", transformed) else response_transform(encoder)
         if new is None:
-            return PredictiveDistribution(conditional, self._response(), True)
-        response = new_response(self.model.source.response_encoder, new)
-        return PredictiveDistribution(conditional, response, isinstance(new, pd.DataFrame | pd.Series))
+            return PredictiveDistribution(conditional, self._response(), True, unsettled)
+        is_labelled = isinstance(new, pd.DataFrame | pd.Series)
+        return PredictiveDistribution(conditional, new_response(encoder, new), is_labelled, unsettled)
 
     @refusing_overflow
     def simulate(
