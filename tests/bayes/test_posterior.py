@@ -94,8 +94,8 @@ def test_predictions_keep_the_index(posterior):
 def test_pointwise_log_likelihood():
     posterior = ex.gibbs("mpg ~ hp", CARS, weights="wt", seed=0)
     a, b, variance = (draws[..., None] for draws in posterior.draws.values())
-    deviations = np.sqrt(variance / (CARS.wt / CARS.wt.mean()).to_numpy())
-    expected = stats.norm.logpdf(CARS.mpg.to_numpy(), a + b * X[:, 1], deviations)
+    expected = stats.norm.logpdf(CARS.mpg.to_numpy(), a + b * X[:, 1], np.sqrt(variance))
+    expected *= (CARS.wt / CARS.wt.mean()).to_numpy()
     assert_allclose(posterior.log_likelihood(), expected)
     assert_allclose(posterior.log_likelihood(draws=10), expected[:, ::100])
 

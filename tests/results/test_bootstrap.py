@@ -93,7 +93,7 @@ def test_refits_are_aligned_and_may_be_infinite(given):
     class Swapping:
         n_rows, cluster, freq_weights = 10, None, None
 
-        def refit(self, fit, rows):
+        def refit(self, fit, rows, counts=None):
             again = given({"a": 9, "b": 1, "df": 1}, [1, 1, 1])
             again.aligned = lambda reference: given(
                 {"a": 1, "b": 9, "df": np.inf if rows[0] < 3 else 5}, [1] * 3

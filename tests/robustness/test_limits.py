@@ -14,8 +14,7 @@ ROOT = Path(__file__).parents[2]
 CONSTANTS = """
 design.limits:MAX_LEVELS design.limits:MAX_COLUMNS design.limits:MAX_BUILT_VALUES
 design.limits:MAX_EXPANDED_TERMS
-design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS results.bootstrap:MAX_REPEATED_ROWS
-linear.least_squares:MAX_SIMULATED_ROWS likelihood.model:MAX_SIMULATED_ROWS
+design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS
 results.covariance:MAX_REPEATED_CELLS
 linear.errors:MAX_LAGS linear.moment_function:MAX_MOMENTS
 likelihood.layout:MAX_COMPONENTS likelihood.layout:MAX_PARAMETERS likelihood.mixture:MAX_STARTS

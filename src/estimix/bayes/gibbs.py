@@ -9,6 +9,7 @@ from estimix.bayes.linear.chain import NormalChain, read_start
 from estimix.bayes.linear.model import NormalLinear
 from estimix.bayes.prior import Prior
 from estimix.bayes.regression import RegressionPosterior
+from estimix.bayes.sampling_weights import widen
 from estimix.design import Design, build_design
 from estimix.families.registry import find_family
 from estimix.inputs.arguments import check_count, check_flag
@@ -62,8 +63,8 @@ def gibbs(
     prior : Prior, optional
         By default weakly informative, and scaled to the data.
     weights : str or vector, optional
-        Relative weights, scaled to average 1. In the normal linear model a row's variance is
-        sigma^2 / weight. In the others its log-likelihood counts times its weight.
+        Sampling weights, of which only the ratios matter. Each multiplies its row's log-likelihood, and the
+        draws are widened for their design effect. For unequal variances, use ``scale``.
     freq_weights : str or vector, optional
         How many times each row was observed.
     chains : int, optional
@@ -143,4 +144,6 @@ def _sample_normal(
         threads=threads if size * schedule.chains * schedule.iterations > THREADED_VALUES else 1,
         progress=progress,
     )
+    with blas_threads(1):
+        widen(model, samples.draws)
     return RegressionPosterior(model, samples, design.nobs)

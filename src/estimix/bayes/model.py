@@ -14,7 +14,7 @@ from estimix.design import Design
 from estimix.report.summary import Table
 
 Rows = Mapping[str, Floats]
-Limits = Callable[[Rows, Floats | None], Floats]  # from rows and their weights to rows x 2
+Limits = Callable[[Rows], Floats]  # gives rows x 2
 
 
 class Model(Protocol):
@@ -39,8 +39,7 @@ class Model(Protocol):
 class Regression(Model, Protocol):
     """A model of a response given covariates.
 
-    ``weights`` are the relative weights of the rows used in fitting, scaled to average 1. They are None for
-    new rows, and for an unweighted model.
+    ``weights`` are the sampling weights of the rows used in fitting, scaled to average 1, or None.
     """
 
     design: Design
@@ -65,10 +64,10 @@ class Regression(Model, Protocol):
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         """For limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
 
-    def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows."""
 
-    def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         """The log-density of ``y``, as draws x rows."""
 
     def row_cost(self, n_draws: int, noise: bool) -> int:

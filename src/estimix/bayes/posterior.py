@@ -135,7 +135,7 @@ class Posterior(Fit):
         }
         verdict = [] if self.converged else [f"Not converged: {self.message}"]
         tables = [Table(self.names, columns, sections=self._sections()), *self.model.tables()]
-        return Summary(self.model.title, self._facts(), tables, verdict + self.model.notes())
+        return Summary(self.model.title, self._facts(), tables, verdict + self.model.notes() + self._notes())
 
     def to_frame(self) -> pd.DataFrame:
         """The draws, with a column for each parameter and an index of chain and draw."""

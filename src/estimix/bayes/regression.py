@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
+from estimix.bayes import sampling_weights
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.model import Regression
@@ -79,7 +80,7 @@ class RegressionPosterior(RowValues, Posterior):
             New rows, in the form used for fitting. By default the rows that were fitted.
         interval : {"credible", "prediction"}, optional
             An equal-tailed interval for the mean response ("confidence" is a synonym), or for a new
-            observation. New rows have the average weight.
+            observation.
         level : float
             The interval's probability.
         **matrices
@@ -101,7 +102,7 @@ class RegressionPosterior(RowValues, Posterior):
         find = self.model.limits(self._pooled, tail, noise)
         with blas_threads(1):
             for batch in self._batches(cases, noise):
-                limits[batch.span] = find(batch.rows, batch.weights)
+                limits[batch.span] = find(batch.rows)
         return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
     @refusing_overflow
@@ -232,6 +233,9 @@ class RegressionPosterior(RowValues, Posterior):
         observations, *others = super()._facts()
         return [("Response", design.response), observations, *dropped_facts(design), *others]
 
+    def _notes(self) -> list[str]:
+        return [] if self.model.weights is None else [sampling_weights.NOTE]
+
     def _own_cases(self) -> Cases:
         return Cases.of_design(self.model.design, self.model.weights)
 
@@ -261,13 +265,14 @@ class RegressionPosterior(RowValues, Posterior):
 
     def _simulate(self, cases: Cases, draws: int | None, rng: np.random.Generator) -> Floats:
         def simulate(chosen: Floats, batch: Batch) -> Floats:
-            return self.model.simulate(chosen, batch.rows, batch.weights, rng)
+            return self.model.simulate(chosen, batch.rows, rng)
 
         return self._by_draw(cases, draws, simulate)
 
     def _log_likelihood(self, cases: Cases, y: Floats, draws: int | None) -> Floats:
         def log_density(chosen: Floats, batch: Batch) -> Floats:
-            return self.model.log_density(chosen, batch.rows, batch.weights, y[batch.span])
+            values = self.model.log_density(chosen, batch.rows, y[batch.span])
+            return values if batch.weights is None else values * batch.weights
 
         return self._by_draw(cases, draws, log_density)
 

@@ -13,16 +13,6 @@ from estimix.design.rank import check_rank, triangular_factor
 ROUNDING = 1e-12  # a column that varies by less than this share of its size is constant
 
 
-def relative_weights(design: Design) -> Floats | None:
-    """The design's weights, scaled to average 1 over the observations."""
-    if design.weights is None:
-        return None
-    weights = design.weights / design.weights.max()
-    if weights.min() < 1e-200:
-        raise ValueError("weights differ by a factor of over 1e200. Set the negligible ones to zero.")
-    return weights / np.average(weights, weights=design.freq_weights)
-
-
 class Sketch:
     """Weighted summaries of the location columns and, last, the response.
 
@@ -34,12 +24,11 @@ class Sketch:
         Their means and standard deviations. A constant column's deviation is exactly 0.
     """
 
-    def __init__(self, design: Design, weights: Floats | None) -> None:
+    def __init__(self, design: Design) -> None:
         block = design.blocks["location"]
         self.names, self.nobs = block.names, design.nobs
-        counts = [values for values in (weights, design.freq_weights) if values is not None]
         ones = np.broadcast_to(1.0, design.n_rows)
-        roots = np.sqrt(math.prod(counts)) if counts else None
+        roots = design.weighting().roots()
         # With a constant in front, the first row holds the means, and the others the centred columns.
         self._with_constant = triangular_factor([ones, *block.columns, design.y], roots)
         columns = self._with_constant[:, 1:]

@@ -1,15 +1,20 @@
 """The covariance of estimates from a user's log-likelihood, by numerical derivatives."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
 from estimix.aliases import Floats, Ints
+from estimix.custom_mle.fit import Uncertainty
 from estimix.custom_mle.model import FunctionModel
 from estimix.optimize import derivatives
 from estimix.optimize.lines import FIRST_STEP
 from estimix.optimize.minimize import Minimum
-from estimix.results.covariance import meat
+from estimix.results.calibration import calibrate_scores
+from estimix.results.clusters import UnitRows
+from estimix.results.covariance import COLLINEAR, inverse_root, likelihood_covariance, sandwich
+from estimix.results.leverage import borrowing_caution
 
 _NO_CURVATURE = (
     "The log-likelihood has no clear second derivatives at its maximum, so there are no standard errors. "
@@ -20,28 +25,35 @@ _NO_SCORES = (
 )
 
 
-def covariance(model: FunctionModel, found: Minimum) -> tuple[Floats, str]:
-    """The covariance, and why there is none, or ''. A fixed parameter gets 0, and one on a bound NaN."""
+def uncertainty(model: FunctionModel, found: Minimum) -> Uncertainty:
+    """In the covariance, a fixed parameter gets 0, and one on a bound NaN."""
     x, (lower, upper) = found.x, model.bounds
     matrix = np.full((len(x), len(x)), np.nan)
     is_fixed = lower == upper
     matrix[is_fixed] = matrix[:, is_fixed] = 0
     free = model.bounds.inside(x)
     if not found.converged or not free.size:
-        return matrix, ""
+        return Uncertainty(matrix)
+    design, kind = model.likelihood.design, model.cov
+    weights = None if design is None else design.weighting().relative
     with np.errstate(all="ignore"):
         # All is worked out along `steps`, where it is well-conditioned, and then mapped to the parameters.
-        steps, information, scores = _derivatives(model, found, free)
-        spread = None if model.cov == "hessian" else _spread(model, scores())
-        bread = _inverse(spread if model.cov == "opg" else information)
-        if bread is None:
-            return matrix, _NO_SCORES if model.cov == "opg" else _NO_CURVATURE
-        inner = bread if spread is None or model.cov == "opg" else bread @ spread @ bread
-        block = steps[:, free].T @ inner @ steps[:, free]
-    if not np.isfinite(block).all():
-        return matrix, _NO_SCORES
-    matrix[free[:, None], free] = (block + block.T) / 2
-    return matrix, ""
+        steps, information, find_scores = _derivatives(model, found, free)
+        if kind != "opg" and inverse_root(information, COLLINEAR) is None:
+            return Uncertainty(matrix, _NO_CURVATURE)
+        values = np.empty((0, len(free))) if kind == "hessian" else find_scores()
+        scores = UnitRows.of(values, model.cluster, model.freq_weights)
+        inner, is_borrowed = likelihood_covariance(kind, information, scores, weights, steps.T)
+        if inner is None or not np.isfinite(block := sandwich(steps[:, free].T, inner)).all():
+            return Uncertainty(matrix, _NO_SCORES)
+    matrix[free[:, None], free] = block
+    if kind in ("hessian", "opg"):
+        return Uncertainty(matrix)
+    caution = borrowing_caution(model.names, is_borrowed, model.cluster is not None)
+    root = inverse_root(information, 0)
+    assert root is not None
+    df = math.inf if model.cluster is None else int(model.cluster.max())
+    return Uncertainty(matrix, "", caution, calibrate_scores(scores.times(root), steps.T @ root, df, weights))
 
 
 def _derivatives(
@@ -60,22 +72,3 @@ def _derivatives(
     if is_cramped and found.smooth:
         information = derivatives.hessian(model.objective, x, bounds)[np.ix_(free, free)]
     return np.eye(len(x))[free], information, lambda: derivatives.jacobian(values, x, bounds)[:, free]
-
-
-def _spread(model: FunctionModel, scores: Floats) -> Floats:
-    """The variance of the total score; for "opg", the information that it estimates."""
-    counts, multipliers = model.freq_weights, model.likelihood.multipliers
-    if model.cov == "opg":
-        return meat(scores, "robust", freq_weights=multipliers)
-    if multipliers is not None:
-        scores = scores * (multipliers if counts is None else multipliers / counts)[:, None]
-    return meat(scores, "cluster" if model.cov == "cluster" else "robust", model.cluster, freq_weights=counts)
-
-
-def _inverse(matrix: Floats | None) -> Floats | None:
-    """The inverse of a matrix that is clearly positive definite, whatever its units; otherwise None."""
-    if matrix is None or not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
-        return None
-    root = np.sqrt(matrix.diagonal())
-    values, vectors = np.linalg.eigh(matrix / root / root[:, None])
-    return (vectors / values) @ vectors.T / root / root[:, None] if values[0] > 1e-10 else None

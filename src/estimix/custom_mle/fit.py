@@ -1,13 +1,14 @@
 """The result of ``mle`` on a function."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from estimix.aliases import Floats
 from estimix.design.table import listed
 from estimix.optimize.minimize import Minimum
+from estimix.results.calibration import Calibration
 from estimix.results.fit import LikelihoodFit
 from estimix.results.linear import dropped_facts
 
@@ -17,6 +18,15 @@ _ERRORS = {
     "sandwich": "sandwich",
     "cluster": "cluster-robust",
 }
+
+
+class Uncertainty(NamedTuple):
+    """A covariance. ``fault`` says why there is none, and ``caution`` what it assumes."""
+
+    covariance: Floats
+    fault: str = ""
+    caution: str = ""
+    calibration: Calibration | None = None
 
 
 class FunctionFit(LikelihoodFit):
@@ -32,7 +42,8 @@ class FunctionFit(LikelihoodFit):
         Calls of the log-likelihood during the search.
     """
 
-    def __init__(self, model: Any, found: Minimum, covariance: Floats, fault: str) -> None:
+    def __init__(self, model: Any, found: Minimum, uncertainty: Uncertainty) -> None:
+        covariance, fault, self._caution, self._given_calibration = uncertainty
         lower, upper = model.bounds
         is_fixed, names = lower == upper, np.array(model.names, dtype=object)
         self.fixed = tuple(names[is_fixed])
@@ -47,7 +58,7 @@ class FunctionFit(LikelihoodFit):
             nobs=model.nobs,
             df_resid=None if model.nobs is None else model.nobs - n_parameters,
             converged=found.converged and not fault,
-            message=fault or found.message,
+            message=fault or f"{found.message} {self._caution}".strip(),
             loglik=-found.value,
             n_parameters=n_parameters,
         )
@@ -68,7 +79,10 @@ class FunctionFit(LikelihoodFit):
                 f"On a bound, and so without a standard error: {listed(self.on_bound)}. "
                 "The other errors take that as known; profile() gives an interval."
             )
-        return notes
+        return [*notes, self._caution] if self._caution else notes
+
+    def _calibrate(self) -> Calibration | None:
+        return self._given_calibration
 
     def _ranges(self) -> Mapping[str, tuple[float, float]]:
         ends = zip(self.names, *self.model.bounds, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.custom_mle.errors import covariance
+from estimix.custom_mle.errors import uncertainty
 from estimix.custom_mle.fit import FunctionFit
 from estimix.custom_mle.model import FunctionModel
 from estimix.custom_mle.rows import LogLikelihood
@@ -91,8 +91,7 @@ def mle_function(
         threads=threads,
     )
     found = model.maximize(x, curvature=True)
-    matrix, fault = covariance(model, found)
-    fit = FunctionFit(model, found, matrix, fault)
+    fit = FunctionFit(model, found, uncertainty(model, found))
     if not fit.converged:
         warn_unconverged(fit.message)
     return fit

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.custom_mle.fit import FunctionFit
+from estimix.custom_mle.fit import FunctionFit, Uncertainty
 from estimix.custom_mle.rows import LogLikelihood
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.minimize import Minimum, minimize
@@ -56,8 +56,8 @@ class FunctionModel:
                 curvature=curvature,
             )
 
-    def refit(self, fit: FunctionFit, rows: Ints) -> FunctionFit:
-        return self._refit(fit, self.likelihood.take(rows))
+    def refit(self, fit: FunctionFit, rows: Ints, counts: Floats | None = None) -> FunctionFit:
+        return self._refit(fit, self.likelihood.take(rows, counts))
 
     def refit_simulated(self, fit: FunctionFit, rng: np.random.Generator) -> FunctionFit:
         return self._refit(fit, self.likelihood.simulated(fit.estimates, rng))
@@ -82,4 +82,4 @@ class FunctionModel:
     def _refit(self, fit: FunctionFit, likelihood: LogLikelihood) -> FunctionFit:
         model = replace(self, likelihood=likelihood, method="auto")
         no_covariance = np.full((len(self.names),) * 2, np.nan)
-        return FunctionFit(model, model.maximize(fit.estimates), no_covariance, "")
+        return FunctionFit(model, model.maximize(fit.estimates), Uncertainty(no_covariance))

@@ -128,14 +128,14 @@ class LogLikelihood:
             )
         return lengths.pop()
 
-    def take(self, rows: Ints) -> Self:
-        """The likelihood of a resample, in which each row counts once for each time that it appears."""
+    def take(self, rows: Ints, counts: Floats | None) -> Self:
+        """The likelihood of a resample, whose frequency weights are ``counts``."""
         if self.design is None:
             return self._on(_take(self._loglik.data, rows))
         other = copy.copy(self)
         other._rows = rows if self._rows is None else self._rows[rows]
         design = self.design.take(rows)
-        design.freq_weights = None
+        design.freq_weights = counts
         other._use(design)
         return other
 
@@ -154,11 +154,7 @@ class LogLikelihood:
         return other
 
     def _use(self, design: Design) -> None:
-        self.design, self.multipliers = design, design.freq_weights
-        if design.weights is not None:
-            counts = 1.0 if design.freq_weights is None else design.freq_weights
-            weights = design.weights / design.weights.max() * counts
-            self.multipliers = weights * (design.nobs / weights.sum())
+        self.design, self.multipliers = design, design.weighting().total
 
 
 def _as_vector(returned: Any) -> Floats:

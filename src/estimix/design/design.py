@@ -8,6 +8,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
+from estimix.inputs.weights import Weighting
 
 
 class Block:
@@ -139,6 +140,9 @@ class Design:
             index = pd.RangeIndex(self.n_rows)
         self._labels = (index, None)
         return index
+
+    def weighting(self) -> Weighting:
+        return Weighting.of(self.weights, self.freq_weights)
 
     def require_rows(self, n_parameters: int) -> None:
         """Refuse a model that has more parameters than there are observations."""

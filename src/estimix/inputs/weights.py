@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from estimix import memory
 from estimix.aliases import Floats, Ints
 
 
@@ -33,6 +34,10 @@ class Weighting(NamedTuple):
             relative, freq_weights, relative if freq_weights is None else relative * freq_weights, unit
         )
 
+    def design_effect(self) -> float:
+        """Kish's: with unequal relative weights, this many observations are worth one of equal weight."""
+        return 1.0 if self.relative is None else float(np.average(self.relative**2, weights=self.counts))
+
     def roots(self) -> Floats | None:
         return None if self.total is None else np.sqrt(self.total)
 
@@ -49,9 +54,15 @@ class Weighting(NamedTuple):
         return float(self.dot(centred, centred))
 
 
-def resampled_clusters(cluster: Ints, rows: Ints, freq_weights: Floats | None) -> Ints:
+def resampled_clusters(cluster: Ints, rows: Ints) -> Ints:
     """Codes for a resample in which each copy of a cluster is a cluster of its own."""
     copy = pd.Series(rows).groupby(rows).cumcount().to_numpy()
-    if freq_weights is not None:
-        copy = copy // freq_weights[rows].astype(np.intp)
     return pd.factorize(copy * (cluster.max() + 1) + cluster[rows])[0]
+
+
+def repeated_rows(counts: Floats, numbers: int, purpose: str) -> Ints:
+    """The row of each observation, if there is memory to hold so many ``numbers`` for each."""
+    total = int(counts.sum())
+    what = f"{purpose} for the {total:,} observations in freq_weights"
+    memory.require(total * numbers, what, "It has to repeat each row.")
+    return np.repeat(np.arange(len(counts)), counts.astype(np.intp))

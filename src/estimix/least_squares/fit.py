@@ -8,6 +8,7 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.report.numbers import format_p_value
+from estimix.results.calibration import Calibration
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
@@ -25,10 +26,11 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         The normal log-likelihood. Its ``n_parameters`` count the variance, as R's do.
     """
 
-    def __init__(self, solution: Solution, width: float | None, **fit: Any) -> None:
+    def __init__(self, solution: Solution, width: float | None, leverage: float, **fit: Any) -> None:
+        """No row's leverage is above ``leverage``, which is 0 where leverage does not bias the errors."""
         loglik = _normal_loglik(solution, fit["nobs"])
         super().__init__(loglik=loglik, n_parameters=len(solution.R) + 1, use_t=True, **fit)
-        self._solution, self._width = solution, width
+        self._solution, self._width, self._leverage = solution, width, leverage
         self.cov_type = self.model.errors.kind
 
     @property
@@ -95,13 +97,11 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     def _notes(self) -> list[str]:
         notes = [self.message] if self.message else []
         if self.model.cluster is not None:
-            notes.append(
-                f"Tests and intervals use t with {self._test_df()} degrees of freedom: clusters less one."
-            )
+            notes.append(f"Wald tests use t with {self._test_df()} degrees of freedom: clusters less one.")
         return notes
 
-    def _test_df(self) -> float:
-        return self.df_resid if self.model.cluster is None else int(self.model.cluster.max())
+    def _calibrate(self) -> Calibration | None:
+        return self.model.calibration(self)
 
     def _is_likelihood(self) -> bool:
         return self.model.cluster is None

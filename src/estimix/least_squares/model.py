@@ -9,16 +9,17 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Design, algebra
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
-from estimix.inputs.weights import Weighting
+from estimix.inputs.weights import Weighting, repeated_rows
 from estimix.least_squares.fit import OLSFit
-from estimix.results.covariance import meat
-from estimix.results.errors import Errors, sandwich
-from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, row_chunks, vanishing_errors
+from estimix.results.calibration import MANY_UNITS, Calibration, calibrate
+from estimix.results.covariance import is_nearly_singular, meat, sandwich
+from estimix.results.errors import Errors
+from estimix.results.leverage import borrow_variance, borrowing_caution, unit_rows
+from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, basis_rows, row_chunks
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, dividing each squared residual
 # QR loses about as many digits as its input's terms cancel. Past two, they are won back.
 REFINE_FROM = 100
-MAX_SIMULATED_ROWS = 100_000_000
 
 
 class LeastSquares(DesignModel):
@@ -31,7 +32,7 @@ class LeastSquares(DesignModel):
     def _fit(self) -> OLSFit:
         design, block = self.design, self.design.blocks["location"]
         X, p = block.matrix, len(block.names)
-        weighting = Weighting.of(design.weights, design.freq_weights)
+        weighting = design.weighting()
         augmented = triangular_factor([X, design.y], weighting.roots())
         check_rank(augmented, block.names, "the model", X.T)
         inverse, estimates, reach, cancellation, terms = solve_factor(augmented)
@@ -45,53 +46,65 @@ class LeastSquares(DesignModel):
         rss = float(weighting.dot(residuals, residuals))
         is_perfect = algebra.is_rounding_error(math.sqrt(rss), terms)
 
-        df_resid, width, message = design.nobs - p, None, ""
-        if self.errors.kind == "classical":
-            middle = np.eye(p) * (rss / df_resid)
-        elif self.errors.kind in LEVERAGE_POWERS:
-            middle, message = self._heteroscedastic(inverse, residuals, weighting, cancellation)
+        df_resid, width, leverage, message = design.nobs - p, None, 1.0, ""
+        kind, variance = self.errors.kind, rss / df_resid
+        if kind == "classical":
+            middle, leverage = np.eye(p) * variance, 0.0
+        elif kind in LEVERAGE_POWERS:
+            middle, leverage = self._heteroscedastic(inverse, residuals, weighting, cancellation)
         else:
             middle, width = self._correlated(R, inverse, residuals, weighting)
-        middle *= _small_sample_factor(self.errors.kind, design.nobs, df_resid)
-        covariance = sandwich(inverse, middle)
-        if self.cluster is not None:
-            message = vanishing_errors(block.names, covariance, inverse, rss / df_resid)
+        middle *= _small_sample_factor(kind, design.nobs, df_resid)
+        if leverage > 0.99 and not is_perfect and is_nearly_singular(middle, variance):
+            rows = basis_rows(design, "location", inverse, weighting)
+            middle, is_borrowed = borrow_variance(middle, rows, inverse, variance, weighting.relative)
+            message = borrowing_caution(block.names, is_borrowed, self.cluster is not None)
         return OLSFit(
             Solution(weighting, R, inverse, middle, residuals, rss, is_perfect),
             width,
+            leverage,
             model=self,
             names=block.names,
             estimates=estimates,
-            covariance=covariance,
+            covariance=sandwich(inverse, middle),
             nobs=design.nobs,
             df_resid=df_resid,
             message=PERFECT_FIT if is_perfect else message,
         )
 
+    def calibration(self, fit: OLSFit) -> Calibration | None:
+        if fit._leverage < 1 / MANY_UNITS:  # no row's share of any variance is more than its leverage
+            return None
+        solution, kind = fit._solution, self.errors.kind
+        rows = basis_rows(self.design, "location", solution.inverse, solution.weighting)
+        factor = _small_sample_factor(kind, fit.nobs, fit.df_resid)
+        if self.cluster is not None:
+            factor *= 1 + 1 / self.cluster.max()
+        with algebra.quiet_blas(self.n_rows, len(fit.names)):
+            return calibrate(rows, solution.inverse, fit._test_df(), factor, LEVERAGE_POWERS.get(kind, 0))
+
     def _heteroscedastic(
         self, inverse: Floats, residuals: Floats, weighting: Weighting, cancellation: float
-    ) -> tuple[Floats, str]:
-        """The meat of HC0 to HC3, a chunk of rows at a time, and a caution if a row has leverage one."""
+    ) -> tuple[Floats, float]:
+        """The meat of HC0 to HC3, a chunk of rows at a time, and the highest leverage."""
         X, kind = self.design.blocks["location"].matrix, self.errors.kind
         factors, power = weighting.weigh(residuals), LEVERAGE_POWERS[kind]
         nearly_one = 1 - max(1e-11, 100 * algebra.EPSILON * cancellation)
-        total, caution = np.zeros(inverse.shape), ""
+        total, most = np.zeros(inverse.shape), 0.0
         for rows in row_chunks(X):
             scores = inverse.T @ X[rows].T
             highest, leverage = scale_by_leverage(
                 scores, factors[rows], _part(weighting.relative, rows), power
             )
-            if leverage > nearly_one:
-                caution = self._leverage_caution(rows.start + highest)
+            if power and leverage > nearly_one:
+                raise ValueError(
+                    f"Row {self.design.index[rows.start + highest]} has leverage one: it alone fixes a "
+                    f"coefficient, as the only row of a level does. cov={kind!r} is then undefined. "
+                    "Drop the row, or use cov='HC1'."
+                )
+            most = max(most, leverage)
             total += meat(scores.T, "robust", freq_weights=_part(weighting.counts, rows))
-        return total, caution
-
-    def _leverage_caution(self, row: int) -> str:
-        kind, label = self.errors.kind, self.design.index[row]
-        fact = f"Row {label} has leverage one: it alone fixes a coefficient, as the only row of a level does."
-        if LEVERAGE_POWERS[kind]:
-            raise ValueError(f"{fact} cov={kind!r} is then undefined. Drop the row, or use cov='HC1'.")
-        return f"{fact} Its residual is zero, so that coefficient's error is too small."
+        return total, most
 
     def _correlated(
         self, R: Floats, inverse: Floats, residuals: Floats, weighting: Weighting
@@ -101,18 +114,20 @@ class LeastSquares(DesignModel):
         scores *= weighting.weigh(residuals)
         return self.errors.meat(scores.T, self.cluster, weighting.counts, algebra.bandwidth_basis(R, X))
 
-    def refit(self, fit: OLSFit, rows: Ints) -> OLSFit:
-        return _classical_fit(self.resample(rows))
+    def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> OLSFit:
+        return _classical_fit(self.resample(rows, counts))
+
+    def influence(self, fit: OLSFit) -> Floats:
+        """What each observation adds to the error of each estimate, up to a factor."""
+        solution = fit._solution
+        rows = self.design.blocks["location"].matrix @ solution.inverse @ unit_rows(solution.inverse).T
+        return rows * solution.weighting.weigh(solution.residuals)[:, None]
 
     def refit_simulated(self, fit: OLSFit, rng: np.random.Generator) -> OLSFit:
         design, solution = self.design, fit._solution
         rows: Ints | slice = slice(None)
         if design.freq_weights is not None:
-            if design.nobs > MAX_SIMULATED_ROWS:
-                raise ValueError(
-                    f"freq_weights add up to more than the {MAX_SIMULATED_ROWS:,} that can be drawn."
-                )
-            rows = np.repeat(np.arange(design.n_rows), design.freq_weights.astype(np.intp))
+            rows = repeated_rows(design.freq_weights, 2 * len(fit.names) + 10, "Drawing a response")
             design = self.resample(rows)
         noise = rng.normal(0, math.sqrt(solution.rss / fit.df_resid), design.n_rows)
         if solution.weighting.relative is not None:

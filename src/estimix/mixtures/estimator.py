@@ -10,6 +10,7 @@ from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Design, build_design
 from estimix.inputs.arguments import check_flag, random_generator
+from estimix.inputs.weights import repeated_rows
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
@@ -24,9 +25,9 @@ from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
-from estimix.results.covariance import count_clusters, covariance_kind
-
-MAX_SIMULATED_ROWS = 50_000_000
+from estimix.results.calibration import Calibration
+from estimix.results.clusters import count_clusters
+from estimix.results.covariance import covariance_kind
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,9 @@ class MixtureModel:
         culprit = order.tolist().index(component) * layout.width + entry
         covariance, doubt = np.full((theta.size,) * 2, np.nan), ""
         if winner.usable:
-            covariance, doubt = self._covariance(surface, best.theta, best.information, matrix)
+            covariance, doubt = errors.theta_covariance(
+                surface, best.theta, best.information, matrix, self.cov, self.cluster, self.freq_weights
+            )
         fault = ""
         if best.outcome == Outcome.CONVERGED:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
@@ -95,49 +98,35 @@ class MixtureModel:
             rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.maxima[1:10]),
         )
 
-    def _covariance(
-        self, surface: Surface, theta: Floats, information: Floats, renumber: Floats
-    ) -> tuple[Floats, str]:
-        """The covariance of the renumbered theta, and a caution about it or ''."""
-
-        def of_kind(kind: str) -> Floats:
-            own = errors.theta_covariance(surface, theta, information, kind, self.cluster, self.freq_weights)
-            return renumber @ own @ renumber.T
-
-        covariance = of_kind(self.cov)
+    def calibration(self, theta: Floats, df: float) -> Calibration | None:
         if self.cov not in ("sandwich", "cluster"):
-            return covariance, ""
-        plain, renumbered = of_kind("hessian"), (renumber @ theta.ravel()).reshape(theta.shape)
-        doubt = errors.vanishing_errors(surface, renumbered, covariance, plain)
-        # Rounding leaves a variance that vanishes as often below zero as above it.
-        return covariance + errors.ROUNDING * plain if doubt else covariance, doubt
+            return None
+        with blas_threads(1):
+            surface = Surface(self.sample, self.layout, False)
+            return errors.calibration(surface, theta, self.cluster, self.freq_weights, df)
 
-    def on_rows(self, rows: Ints) -> "MixtureModel":
-        """The same model on these rows, each counted once for each time that it appears."""
+    def on_rows(self, rows: Ints, counts: Floats | None = None) -> "MixtureModel":
+        """The same model on these rows, with these frequency weights."""
         weights = None
         if self.source.weighted and self.sample.weights is not None:
             weights = self.sample.weights[rows] / (
                 1 if self.freq_weights is None else self.freq_weights[rows]
             )
-        source = self.source.resampled(len(rows))
+        source = replace(self.source.resampled(len(rows)), freq_weights=counts)
         cov = "sandwich" if self.cov == "cluster" else self.cov
-        return replace(self, sample=self.sample.take(rows, weights), source=source, cov=cov)
+        return replace(self, sample=self.sample.take(rows, weights, counts=counts), source=source, cov=cov)
 
     def simulated(self, theta: Floats, layout: Layout, rng: np.random.Generator) -> "MixtureModel":
         """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation."""
         model = self
         if self.freq_weights is not None:
-            if self.sample.total > MAX_SIMULATED_ROWS:
-                raise ValueError(
-                    f"freq_weights stand for {self.sample.total:,.0f} observations, past the limit of "
-                    f"{MAX_SIMULATED_ROWS:,} for simulation."
-                )
-            model = self.on_rows(np.repeat(np.arange(self.n_rows), self.freq_weights.astype(np.intp)))
+            numbers = layout.width + 8 * layout.k + 10
+            model = self.on_rows(repeated_rows(self.freq_weights, numbers, "Drawing a response"))
         response = on_sample(theta, layout, model.sample, model.source.index).draw(rng)
         return replace(model, sample=model.sample.with_response(response))
 
-    def refit(self, fit: MixtureFit, rows: Ints) -> MixtureFit:
-        return self.on_rows(rows).estimate(0, given=[fit.solution.theta])
+    def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
+        return self.on_rows(rows, counts).estimate(0, given=[fit.solution.theta])
 
     def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
         return self.simulated(fit.solution.theta, self.layout, rng).estimate(0, given=[fit.solution.theta])

@@ -18,6 +18,7 @@ from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.solution import Solution
 from estimix.report.table import Sections
+from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
 
 if TYPE_CHECKING:
@@ -199,6 +200,9 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
             and other._layout is self._layout
             and other.model.sample.bases is self.model.sample.bases
         )
+
+    def _calibrate(self) -> Calibration | None:
+        return self.model.calibration(self.solution.theta, self._test_df())
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None

@@ -88,8 +88,7 @@ def spread_of_rows(
     The user's moments, with these ``names``, are ``scores @ R``. ``basis`` is as in `serial_meat`.
     """
     counts = weighting.counts
-    scores -= scores.mean(axis=0) if counts is None else counts @ scores / counts.sum()
-    middle, width = errors.meat(scores, cluster, counts, basis)
+    middle, width = errors.meat(centred(scores, counts), cluster, counts, basis)
     if not np.isfinite(middle).all():
         return Spread(middle, None, width, "The moments are too large to square. Rescale them.")
     variances, directions = np.linalg.eigh(middle)
@@ -99,6 +98,12 @@ def spread_of_rows(
     return Spread(
         directions * sizes, None, width, _why_singular(directions[:, 0], R, names, cluster, len(scores))
     )
+
+
+def centred(scores: Floats, counts: Floats | None) -> Floats:
+    """Works in place."""
+    scores -= scores.mean(axis=0) if counts is None else counts @ scores / counts.sum()
+    return scores
 
 
 def _why_singular(

@@ -5,12 +5,26 @@ import math
 import numpy as np
 from scipy import linalg
 
+from estimix import memory
 from estimix.aliases import Floats
+from estimix.design import Design
+from estimix.design.algebra import invert_upper
+from estimix.design.rank import triangular_factor
+from estimix.inputs.weights import Weighting
+from estimix.moments.conditions import centred
 from estimix.moments.instruments import Factors, LinearConditions
+from estimix.moments.weak import Exogenous, ReducedForm, Scan
 from estimix.results.errors import Errors
 from estimix.results.hypothesis import SINGULAR
+from estimix.results.intervals import critical_value
 
-WEAK_F = 10  # Staiger and Stock's rule of thumb
+# The F below which a 95% Wald interval can cover under 90% of the time. The bias of two-stage least squares
+# is about sqrt(k / F) standard errors for k instruments, so this F grows in step with k. For k = 1
+# it is Montiel Olea and Pflueger's critical value.
+WEAK_F, WEAK_F_FOR_EACH_INSTRUMENT = 20, 3
+ROWS_TO_PREWHITEN = 5  # for each column of scores; with fewer, their autoregression fits mostly noise
+
+CoefficientTest = Scan | Exogenous
 
 
 def excluded_directions(factors: Factors) -> Floats:
@@ -62,13 +76,98 @@ def cragg_donald(factors: Factors, nobs: int) -> float:
     return share / (1 - share) * df_resid / df
 
 
-def weakness(factors: Factors, nobs: int) -> str:
-    """A caution if the instruments are weak, or ''."""
-    strength = cragg_donald(factors, nobs)
-    if strength >= WEAK_F:
-        return ""
-    statistic = "first-stage F" if len(factors.endogenous) == 1 else "joint first-stage F (Cragg-Donald)"
-    return (
-        f"The instruments are weak: the {statistic} is {strength:.3g}, below {WEAK_F}. "
-        "The estimates may be biased, and their intervals too narrow."
-    )
+def strong_f(factors: Factors) -> float:
+    """The least effective F at which Wald's intervals can be trusted."""
+    return WEAK_F + WEAK_F_FOR_EACH_INSTRUMENT * (factors.q - len(factors.exogenous))
+
+
+class FirstStage:
+    """The endogenous regressors and the response, each of length one, regressed on the instruments."""
+
+    def __init__(self, design: Design, weighting: Weighting, factors: Factors, errors: Errors) -> None:
+        self.design, self.weighting, self.factors, self.errors = design, weighting, factors, errors
+        self.excluded = excluded_directions(factors)
+        columns = np.column_stack([factors.regressors[:, factors.endogenous], factors.response])
+        self.slopes, self.residual_root = self.excluded.T @ columns[: factors.q], columns[factors.q :]
+        self.lengths = np.hypot.reduce(np.vstack([self.slopes, self.residual_root]), axis=0)
+        self.slopes, self.residual_root = self.slopes / self.lengths, self.residual_root / self.lengths
+        self.on_instruments = columns[: factors.q] / self.lengths
+
+    def effective_f(self) -> float:
+        """Montiel Olea and Pflueger's (2013) F, for the least well explained combination of regressors."""
+        m, k = len(self.factors.endogenous), len(self.slopes)
+        covariance = self._covariance(self.on_instruments[:, :m], self.factors.q)
+        inverse = invert_upper(triangular_factor([self.slopes[:, :m]]))
+        noise = np.linalg.eigvalsh(inverse.T @ np.trace(covariance, axis1=1, axis2=3) @ inverse)[-1]
+        # A sandwich is blind to an instrument that is one unit's dummy. The classical F is not.
+        is_blind = (
+            self.errors.kind != "iid" and noise * k * cragg_donald(self.factors, self.design.nobs) < 1e-6
+        )
+        return cragg_donald(self.factors, self.design.nobs) if is_blind or noise <= 0 else float(1 / noise)
+
+    def tests(self, estimates: Floats, covariance: Floats, multiples: Floats) -> list[CoefficientTest]:
+        """Each coefficient's test. The fit's other 95% intervals reach ``multiples`` of its errors."""
+        factors, endogenous = self.factors, self.factors.endogenous
+        # Residuals are taken under the hypothesis, where the excluded instruments explain none of the errors.
+        on_exogenous = self.on_instruments - self.excluded @ self.slopes
+        moments = self._covariance(on_exogenous, len(factors.exogenous))
+        form = ReducedForm(self.slopes, self.residual_root, moments, self._units())
+        to_own = self.lengths[-1] / self.lengths[:-1]
+        among = covariance[np.ix_(endogenous, endogenous)]
+
+        def scan(contrast: Floats) -> Scan:
+            return Scan(form, contrast * to_own, math.sqrt(contrast @ among @ contrast))
+
+        tests: dict[int, CoefficientTest] = {
+            j: scan(row) for j, row in zip(endogenous, np.eye(len(endogenous)), strict=True)
+        }
+        if not factors.exogenous:
+            return [tests[j] for j in endogenous]
+        # Given the endogenous coefficients b, the others are estimates - loadings @ (b - their estimates).
+        R = triangular_factor([factors.regressors[:, factors.exogenous + endogenous]])
+        count = len(factors.exogenous)
+        loadings = invert_upper(R[:count, :count]) @ R[:count, count:]
+        fitted = np.append(-estimates[endogenous] / to_own, 1)
+        squares = np.sum((np.vstack([self.slopes, self.residual_root]) @ fitted) ** 2)
+        for j, loading in zip(factors.exogenous, loadings, strict=True):
+            own = covariance[j, j] + 2 * covariance[j, endogenous] @ loading + loading @ among @ loading
+            path, slope = tests[endogenous[0]], loading[0]
+            if len(endogenous) > 1 and loading.any():
+                path, slope = scan(loading), 1
+            assert isinstance(path, Scan)
+            centres = estimates[j] + loading @ estimates[endogenous] - slope * path.values
+            errors = np.sqrt(max(own, SINGULAR * covariance[j, j]) * path.residual_squares / squares)
+            tests[j] = Exogenous(centres, errors * multiples[j] / critical_value(0.95), path.pvalues)
+        return [tests[j] for j in range(len(estimates))]
+
+    def _units(self) -> float:
+        design, errors = self.design, self.errors
+        if design.cluster is not None:
+            return int(design.cluster.max()) + 1
+        if errors.kind == "iid":
+            return math.inf
+        return max(2, (design.nobs - len(self.factors.exogenous)) / max(1, errors.width or 0))
+
+    def _covariance(self, coefficients: Floats, spent: int) -> Floats:
+        """That of the first columns' slopes, from their residuals about ``spent`` of these coefficients."""
+        design, factors, weighting = self.design, self.factors, self.weighting
+        k, count = len(self.slopes), coefficients.shape[1]
+        if self.errors.kind == "iid":
+            root = self.residual_root[:, :count]
+            return np.einsum("ab,ij->aibj", root.T @ root / (design.nobs - factors.q), np.eye(k))
+        X, Z = design.blocks["location"].matrix, design.blocks["instruments"].matrix
+        columns = np.array([*(X[:, j] for j in factors.endogenous), design.y][:count])
+        residuals = columns / self.lengths[:count, None] - (factors.to_basis @ coefficients).T @ Z.T
+        instruments = (factors.to_basis @ self.excluded).T @ Z.T
+        memory.require(2 * count * k * design.n_rows, "Judging the instruments", "Use fewer of them.")
+        scores = (weighting.weigh(residuals)[:, None] * instruments).reshape(count * k, -1).T
+        middle = self._errors_for(count * k).meat(
+            centred(scores, weighting.counts), design.cluster, weighting.counts, np.eye(count * k)
+        )[0]
+        factor = design.nobs / (design.nobs - spent) if design.cluster is None else 1
+        return factor * middle.reshape(count, k, count, k)
+
+    def _errors_for(self, columns: int) -> Errors:
+        if self.design.nobs >= ROWS_TO_PREWHITEN * columns or not self.errors.prewhite:
+            return self.errors
+        return self.errors._replace(prewhite=False, width=None)

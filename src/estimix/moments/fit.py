@@ -7,11 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design.algebra import quiet_blas
+from estimix.inputs.arguments import check_level
 from estimix.moments import first_stage
+from estimix.moments.first_stage import CoefficientTest, FirstStage
 from estimix.moments.instruments import Factors, LinearConditions
-from estimix.moments.methods import Estimate
+from estimix.moments.methods import FIXED_WEIGHTS, Estimate
 from estimix.report.numbers import format_p_value
+from estimix.results.calibration import Calibration, undercovers
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import Fit
 from estimix.results.intervals import name_index
@@ -24,6 +29,9 @@ TITLES = {
     "iterated": "Iterated GMM",
     "cue": "Continuously updated GMM",
 }
+# An instrument times an error has heavy tails, so it takes about this many rows to fix the weights as well as
+# one normal term, such as a cluster's sum, does.
+ROWS_FOR_A_UNIT = 2
 
 
 class GMMFit(ErrorDetails, Fit):
@@ -53,6 +61,31 @@ class GMMFit(ErrorDetails, Fit):
     def j_pvalue(self) -> float:
         """The p-value of ``j_stat``: small if the moments contradict each other. NaN if ``j_df`` is 0."""
         return float(special.chdtrc(self.j_df, self.j_stat)) if self.j_df else math.nan
+
+    def _test_df(self) -> float:
+        return super()._test_df() - self._weighted_moments()
+
+    def _weighted_moments(self) -> int:
+        """The spare moments whose weights were estimated. Each costs a degree of freedom (Hwang 2021)."""
+        return 0 if self.method in FIXED_WEIGHTS or math.isnan(self.j_stat) else self.j_df
+
+    def _calibrate(self) -> Calibration | None:
+        df, spare = self._test_df(), self._weighted_moments()
+        found = self.model.calibration(self)
+        if not spare or self.cov_type == "iid":
+            return found
+        # The efficient errors leave out the noise in the weights, whose size J reveals.
+        cluster = self.model.cluster
+        units = (
+            max(self.nobs / max(ROWS_FOR_A_UNIT, self._width or 0) - 1, 1)
+            if cluster is None
+            else int(cluster.max())
+        )
+        left = max(units - spare, 1)
+        scale, own_df = found or Calibration.usual(len(self.names), df)
+        wider = scale * math.sqrt((units + self.j_stat) / left), np.minimum(own_df, left)
+        is_needed = undercovers(*wider, df) | (scale != 1) | (cluster is not None)
+        return Calibration(np.where(is_needed, wider[0], scale), np.where(is_needed, wider[1], own_df))
 
     def _title(self) -> str:
         return TITLES[self.method]
@@ -87,6 +120,79 @@ class IVFit(LinearPrediction, GMMFit):
     def __init__(self, solution: Solution, factors: Factors, estimate: Estimate, **fit: Any) -> None:
         super().__init__(estimate, factors.q, **fit)
         self._solution, self._factors = solution, factors
+
+    @property
+    def message(self) -> str:
+        """Why the result cannot be trusted, and any cautions, such as that the instruments are weak."""
+        if not self._is_weak:
+            return self._message
+        return (
+            f"{self._message} The instruments are weak: the effective first-stage F is "
+            f"{self.effective_f:.3g}, below {first_stage.strong_f(self._factors):g}. The "
+            "estimates may be biased."
+        ).lstrip()
+
+    @message.setter
+    def message(self, text: str) -> None:
+        self._message = text
+
+    @cached_property
+    def effective_f(self) -> float:
+        """The instruments' strength under the fit's covariance. Under "iid" it is ``cragg_donald``."""
+        if not self._factors.endogenous or self._solution.is_perfect:
+            return self.cragg_donald
+        with quiet_blas(self.model.n_rows, self.n_moments):
+            return self._first_stage().effective_f()
+
+    def _first_stage(self) -> FirstStage:
+        errors = self.model.errors._replace(width=self._width)
+        return FirstStage(self.model.design, self._solution.weighting, self._factors, errors)
+
+    @property
+    def _is_weak(self) -> bool:
+        return not self._solution.is_perfect and self.effective_f < first_stage.strong_f(self._factors)
+
+    @cached_property
+    def _weak_tests(self) -> list[CoefficientTest]:
+        """One for each coefficient if the instruments are weak, and otherwise none."""
+        if not (self._is_weak and (self.standard_errors > 0).all()):
+            return []
+        # An exogenous coefficient's own error may rest on few units too.
+        wider = self._calibration or Calibration.usual(len(self.names), self._test_df())
+        with quiet_blas(self.model.n_rows, self.n_moments):
+            return self._first_stage().tests(self._estimates, self._covariance, wider.multiples(0.95))
+
+    def _interval_method(self) -> str:
+        if not self._weak_tests:
+            return super()._interval_method()
+        return "conditional likelihood ratio" if self.j_df else "Anderson-Rubin"
+
+    def _interval_notes(self) -> list[str]:
+        if not self._weak_tests:
+            return super()._interval_notes()
+        return [
+            "The intervals and p-values are robust to weak instruments. An interval need not be centred on "
+            "the estimate, and is infinite if the data cannot bound the coefficient."
+        ]
+
+    def _limits(self, level: float) -> Floats:
+        limits = super()._limits(level)
+        for row, test in enumerate(self._weak_tests):
+            limits[row] = test.limits(check_level(level)) or limits[row]
+        return limits
+
+    def _pvalues(self) -> Floats:
+        return (
+            np.array([test.pvalue(0) for test in self._weak_tests])
+            if self._weak_tests
+            else super()._pvalues()
+        )
+
+    def _bootstrap_notes(self) -> list[str]:
+        weak = (
+            "The instruments are weak, which the bootstrap cannot allow for. The fit's own conf_int() does."
+        )
+        return [*super()._bootstrap_notes(), *[weak] * self._is_weak]
 
     @property
     def first_stage_f(self) -> pd.Series:
@@ -131,4 +237,6 @@ class IVFit(LinearPrediction, GMMFit):
 
     def _facts(self) -> list[tuple[str, Any]]:
         strength = [(f"First-stage F, {name}", value) for name, value in self.first_stage_f.items()]
+        if strength:
+            strength.append(("Effective F", self.effective_f))
         return [*super()._facts(), ("Residual sd", self.sigma), ("R-squared", f"{self.r2:.4f}"), *strength]

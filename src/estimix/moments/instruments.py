@@ -14,7 +14,8 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
 from estimix.inputs.weights import Weighting
 from estimix.moments.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
-from estimix.results.covariance import SERIAL_KINDS, cluster_sums, count_clusters, serial_meat_slopes
+from estimix.results.clusters import cluster_sums, count_clusters
+from estimix.results.covariance import SERIAL_KINDS, serial_meat_slopes
 from estimix.results.errors import Errors
 
 
@@ -81,7 +82,7 @@ class LinearConditions:
     """
 
     def __init__(self, design: Design) -> None:
-        self.design, self.weighting = design, Weighting.of(design.weights, design.freq_weights)
+        self.design, self.weighting = design, design.weighting()
         self.factors = factors = Factors(design, self.weighting)
         self.names, self.n_moments = design.blocks["location"].names, factors.q
         self.X, Z = design.blocks["location"].matrix, design.blocks["instruments"].matrix

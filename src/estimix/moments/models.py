@@ -12,15 +12,27 @@ from estimix.design import Design, algebra
 from estimix.design.magnitudes import SMALLEST_LENGTH
 from estimix.design.table import listed
 from estimix.inputs.parameters import numbers
-from estimix.moments import first_stage
+from estimix.inputs.weights import Weighting
 from estimix.moments.fit import GMMFit, IVFit
 from estimix.moments.function import MomentFunction
-from estimix.moments.instruments import LinearConditions
+from estimix.moments.instruments import Factors, LinearConditions
 from estimix.moments.methods import Estimate, estimate, locate, unit_frame
 from estimix.moments.nonlinear import NonlinearConditions
-from estimix.results.errors import Errors, sandwich
+from estimix.results.calibration import Calibration, calibrate, calibrate_scores
+from estimix.results.clusters import UnitRows
+from estimix.results.covariance import is_nearly_singular, sandwich
+from estimix.results.errors import Errors
 from estimix.results.fit import Fit
-from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, vanishing_errors
+from estimix.results.leverage import (
+    borrow_variance,
+    borrowing_caution,
+    exact_fits,
+    orthonormaliser,
+    unit_rows,
+)
+from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, basis_rows
+
+LOST_SHARE = 1e-6  # of a parameter's variance; less may be only the error of the numerical Jacobian
 
 
 class Options(NamedTuple):
@@ -83,11 +95,9 @@ class LinearGMM(_GMM):
         rss = float(weighting.dot(residuals, residuals))
         if method == "2sls":
             found = self._as_two_stage(conditions, found, rss, is_perfect)
-        covariance = sandwich(factors.inverse, found.middle)
-        cautions = [
-            first_stage.weakness(factors, design.nobs),
-            vanishing_errors(conditions.names, covariance, factors.inverse, rss / design.nobs),
-        ]
+        caution = ""
+        if self.errors.kind != "iid" and not is_perfect:
+            found, caution = self._with_borrowed_variance(conditions, found, rss / (design.nobs - p))
         return IVFit(
             Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
             factors,
@@ -95,12 +105,49 @@ class LinearGMM(_GMM):
             model=self,
             names=conditions.names,
             estimates=conditions.coefficients(found.point),
-            covariance=covariance,
+            covariance=sandwich(factors.inverse, found.middle),
             nobs=design.nobs,
             df_resid=design.nobs - p,
             converged=not found.fault,
-            message=PERFECT_FIT if is_perfect else " ".join(filter(None, [found.fault, *cautions])),
+            message=PERFECT_FIT if is_perfect else f"{found.fault} {caution}".strip(),
         )
+
+    def _with_borrowed_variance(
+        self, conditions: LinearConditions, found: Estimate, variance: float
+    ) -> tuple[Estimate, str]:
+        factors, weighting = conditions.factors, conditions.weighting
+        # Other weights than the efficient ones leave a unit of leverage one a little short of an exact fit.
+        if self.options.method != "one-step" and not is_nearly_singular(found.middle, variance):
+            return found, ""
+        rows, R = self._projected(factors, weighting)
+        back = algebra.invert_upper(R)
+        middle, is_borrowed = borrow_variance(
+            sandwich(R, found.middle), rows, factors.inverse @ back, variance, weighting.relative
+        )
+        if not is_borrowed.any():
+            return found, ""
+        caution = borrowing_caution(conditions.names, is_borrowed, self.cluster is not None)
+        return found._replace(middle=sandwich(back, middle)), caution
+
+    def _projected(self, factors: Factors, weighting: Weighting) -> tuple[UnitRows, Floats]:
+        """The regressors' first-stage fits, orthonormalised, and what takes a point to their coordinates."""
+        Q, R = np.linalg.qr(factors.correlations)
+        return basis_rows(self.design, "instruments", factors.to_basis @ Q, weighting), R
+
+    def calibration(self, fit: IVFit) -> Calibration | None:
+        if self.errors.kind == "iid":
+            return None
+        with algebra.quiet_blas(self.n_rows, fit.n_moments):
+            rows, R = self._projected(fit._factors, fit._solution.weighting)
+            factor = 1.0 if self.cluster is None else 1 + 1 / self.cluster.max()
+            return calibrate(rows, fit._factors.inverse @ algebra.invert_upper(R), fit._test_df(), factor)
+
+    def influence(self, fit: IVFit) -> Floats:
+        weighting = fit._solution.weighting
+        rows, R = self._projected(fit._factors, weighting)
+        rows = rows.times(unit_rows(fit._factors.inverse @ algebra.invert_upper(R)).T)
+        roots = 1 if weighting.relative is None else np.sqrt(weighting.relative)
+        return rows.whole() * (roots * fit._solution.residuals)[:, None]
 
     def _method(self, conditions: LinearConditions) -> str:
         """Every weight matrix gives the same perfect fit, and none can be estimated from it."""
@@ -127,11 +174,11 @@ class LinearGMM(_GMM):
         total = conditions.total(found.point)
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
-    def refit(self, fit: IVFit, rows: Ints) -> Fit:
+    def refit(self, fit: IVFit, rows: Ints, counts: Floats | None = None) -> Fit:
         """Resampling reads only the estimates, so there is no covariance."""
         p = len(fit.names)
         with algebra.quiet_blas(len(rows), fit.n_moments):
-            conditions = LinearConditions(self.resample(rows))
+            conditions = LinearConditions(self.resample(rows, counts))
             whitener = self._first_whitener(conditions)
             found = locate(conditions, self._method(conditions), self.errors, whitener, np.zeros(p))[0]
         return Fit(
@@ -139,7 +186,7 @@ class LinearGMM(_GMM):
             names=fit.names,
             estimates=conditions.coefficients(found.point),
             covariance=np.full((p, p), np.nan),
-            nobs=len(rows),
+            nobs=conditions.design.nobs,
             converged=not found.fault,
             message=found.fault,
         )
@@ -162,6 +209,7 @@ class NonlinearGMM(_GMM):
             covariance = sandwich(found.frame, found.middle)
             found = self._judge(conditions, found, covariance)
             is_perfect = not found.fault and conditions.is_perfect(found.point)
+            caution = "" if found.fault or is_perfect else self._unbound(conditions, found, covariance)
         if is_perfect and conditions.n_moments > len(start):
             found = found._replace(j_stat=math.nan)
         return GMMFit(
@@ -174,8 +222,45 @@ class NonlinearGMM(_GMM):
             nobs=self.design.nobs,
             df_resid=self.design.nobs - len(start),
             converged=not found.fault,
-            message=PERFECT_FIT if is_perfect else found.fault,
+            message=PERFECT_FIT if is_perfect else found.fault or caution,
         )
+
+    def _unbound(self, conditions: NonlinearConditions, found: Estimate, covariance: Floats) -> str:
+        """Makes infinite the variances that depend on a unit of leverage one, and says so.
+
+        A function does not tell its instruments from its errors, so that unit's variance cannot be borrowed.
+        """
+        rows = conditions.row_slopes(found.point, found.frame)
+        design = UnitRows.of(rows, self.cluster, self.freq_weights)
+        fits = exact_fits(design, orthonormaliser(design.gram())[0]) if np.isfinite(rows).all() else []
+        if not fits:
+            return ""
+        unseen = np.hstack([fit.directions for fit in fits])
+        is_lost = np.sum((unit_rows(found.frame) @ unseen) ** 2, axis=1) > LOST_SHARE
+        if not is_lost.any():
+            return ""
+        covariance[is_lost] = covariance[:, is_lost] = np.nan
+        covariance[is_lost, is_lost] = np.inf
+        return (
+            f"The errors of {listed(np.array(conditions.names)[is_lost].tolist())} are infinite: they depend "
+            f"on a {'row' if self.cluster is None else 'cluster'} of leverage one, whose variance is unknown."
+        )
+
+    def influence(self, fit: GMMFit) -> Floats:
+        conditions = NonlinearConditions(self.function, self.design)
+        with np.errstate(all="ignore"):
+            rows, loadings = conditions.nearby_rows(fit.estimates)
+            return conditions.weighting.weigh(unit_rows(loadings) @ rows.T).T
+
+    def calibration(self, fit: GMMFit) -> Calibration | None:
+        conditions = NonlinearConditions(self.function, self.design)
+        with np.errstate(all="ignore"), algebra.quiet_blas(self.n_rows, conditions.n_moments):
+            rows, loadings = conditions.nearby_rows(fit.estimates)
+            if not (np.isfinite(rows).all() and np.isfinite(loadings).all()):
+                return None
+            basis = np.linalg.qr(unit_rows(loadings).T)[0]
+            scores = UnitRows.of(rows @ basis, self.cluster, self.freq_weights)
+            return calibrate_scores(scores, loadings @ basis, fit._test_df(), conditions.weighting.relative)
 
     def _judge(self, conditions: NonlinearConditions, found: Estimate, covariance: Floats) -> Estimate:
         if found.fault:
@@ -189,6 +274,6 @@ class NonlinearGMM(_GMM):
             )
         return found
 
-    def refit(self, fit: GMMFit, rows: Ints) -> GMMFit:
-        model = NonlinearGMM(self.function.take(rows), self.resample(rows), self.errors, self.options)
+    def refit(self, fit: GMMFit, rows: Ints, counts: Floats | None = None) -> GMMFit:
+        model = NonlinearGMM(self.function.take(rows), self.resample(rows, counts), self.errors, self.options)
         return model.fit(fit.estimates)

@@ -12,7 +12,6 @@ from estimix.design import Design
 from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
-from estimix.inputs.weights import Weighting
 from estimix.moments.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
 from estimix.moments.function import MomentFunction
 from estimix.moments.methods import NEGLIGIBLE, SETTLED, fixed_directions, unit_frame
@@ -34,7 +33,7 @@ class NonlinearConditions:
     def __init__(self, function: MomentFunction, design: Design) -> None:
         self.function, self.cluster = function, design.cluster
         self.names, self.n_moments = function.names, len(function.moment_names)
-        self.weighting = Weighting.of(design.weights, design.freq_weights)
+        self.weighting = design.weighting()
         self._row_weights = np.ones(design.n_rows) if self.weighting.total is None else self.weighting.total
         self._latest: tuple[Floats, Local] | None = None
 
@@ -60,6 +59,25 @@ class NonlinearConditions:
         """Whether the moments vary between rows by no more than the parameters' rounding moves them."""
         local = self.linearise(point)
         return not local.fault and (_rounding(point, local) > 1 or not self.function(point).any())
+
+    def nearby_rows(self, point: Floats) -> tuple[Floats, Floats]:
+        """Orthonormal moments just off ``point``, where none is zero, and the parameters' loadings."""
+        step = FIRST_STEP * np.where(np.abs(point) > FIRST_STEP, np.abs(point), 1)
+        rows = self.function(point + step * fixed_directions(len(point))[0])
+        R, unknown = self._scores(rows)[1], np.full((len(point), self.n_moments), np.nan)
+        inverse = invert_upper(R)
+        local = self.linearise(point)
+        if local.fault or not np.isfinite(inverse).all():
+            return rows * np.nan, unknown
+        return rows @ inverse, local.frame @ weighted_inverse(inverse.T, local.jacobian) @ R.T
+
+    def row_slopes(self, point: Floats, frame: Floats) -> Floats:
+        """How each row's moments, in an arbitrary blend, change along each column of ``frame``."""
+        blend = fixed_directions(self.n_moments)[0] @ self.linearise(point).scaling
+        steps = frame.T * PROBE
+        return np.array(
+            [self.function(point + step) @ blend - self.function(point - step) @ blend for step in steps]
+        ).T
 
     def _scores(self, rows: Floats) -> tuple[Floats, Floats, str]:
         """The weighted rows, and an invertible R that makes them orthonormal unless they are collinear."""
@@ -105,6 +123,7 @@ class NonlinearConditions:
         """Orthonormalises the moments. One that is the same in every row is measured by its ``terms``."""
         R, is_fixed = self._scores(rows)[1], rows[0] == rows[-1]
         is_fixed[is_fixed] = (rows[:, is_fixed] == rows[0, is_fixed]).all(axis=0)
+        is_fixed |= np.count_nonzero(rows, axis=0) == 1  # the moment of one row's dummy, which is rounding
         if is_fixed.any():
             return np.diag(1 / np.where(is_fixed, np.where(terms > 0, terms / 100, 1), lengths(R)))
         return invert_upper(R).T

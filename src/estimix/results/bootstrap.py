@@ -11,9 +11,14 @@ import pandas as pd
 from estimix.aliases import Floats, Ints, Seed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_choice, check_count, check_level
+from estimix.inputs.weights import repeated_rows
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
+from estimix.parallel.threads import blas_threads
 from estimix.report.summary import Column, Summary, Table
 from estimix.results import intervals
+from estimix.results.blocks import Blocks, persistence
+from estimix.results.calibration import MANY_UNITS, Calibration
+from estimix.results.covariance import SERIAL_KINDS
 from estimix.results.model import Model
 from estimix.results.replications import (
     Failure,
@@ -28,23 +33,34 @@ from estimix.results.replications import (
 if TYPE_CHECKING:
     from estimix.results.fit import Fit
 
-METHODS = ("cases", "clusters", "parametric")
+METHODS = ("cases", "clusters", "blocks", "parametric")
 MAX_FAILED_SHARE = 0.1
-MAX_REPEATED_ROWS = 100_000_000
+# Up to this many observations are drawn one by one, as if the rows were repeated. More are drawn as counts.
+FEW_OBSERVATIONS = 10_000
 
-Resampler = Callable[[np.random.Generator], Ints]
+Resampler = Callable[[np.random.Generator], tuple[Ints, Floats | None]]  # rows, and their frequency weights
 
 
-def bootstrap(fit: Fit, replications: int, method: str | None, seed: Seed, **runner: Any) -> Bootstrap:
+def bootstrap(
+    fit: Fit, replications: int, method: str | None, block_length: int | None, seed: Seed, **runner: Any
+) -> Bootstrap:
     """See ``Fit.bootstrap``."""
     count = check_count("replications", replications, 2, MAX_REPLICATIONS)
     check_storage(count, len(fit.names))
     if fit.model is None:
         raise ValueError("This result has no model to refit. Bootstrap the fit that it came from.")
     if method is None:
-        method = "cases" if fit.model.cluster is None else "clusters"
+        method = "blocks" if block_length is not None else _default_method(fit)
     method = check_choice("method", method, METHODS)
-    resample = None if method == "parametric" else _resampler(fit.model, method)
+    if block_length is not None and method != "blocks":
+        raise ValueError(f"block_length is for method='blocks', not {method!r}.")
+    if method != "parametric" and not fit.model.n_rows:
+        raise ValueError("The data have no rows to resample.")
+    resample, blocks = None, None
+    if method == "blocks":
+        resample, blocks = _runs_of_rows(fit, block_length)
+    elif method != "parametric":
+        resample = _cases(fit.model) if method == "cases" else _whole_clusters(fit.model)
     streams = Streams(seed)
 
     def replicate(number: int) -> Floats | Failure:
@@ -54,7 +70,7 @@ def bootstrap(fit: Fit, replications: int, method: str | None, seed: Seed, **run
     errors = [outcome for outcome in outcomes if isinstance(outcome, Failure) and outcome.kind == "error"]
     if len(errors) == count:
         raise ValueError(f"No replication could be fitted with method={method!r}. {errors[0].reason}")
-    result = Bootstrap(fit, method, outcomes)
+    result = Bootstrap(fit, method, outcomes, blocks)
     if not result.converged:
         warn_unconverged(result.message)
     return result
@@ -63,46 +79,68 @@ def bootstrap(fit: Fit, replications: int, method: str | None, seed: Seed, **run
 def _refit(fit: Fit, resample: Resampler | None, rng: np.random.Generator) -> Floats | Failure:
     try:
         again = (
-            fit.model.refit_simulated(fit, rng) if resample is None else fit.model.refit(fit, resample(rng))
+            fit.model.refit_simulated(fit, rng) if resample is None else fit.model.refit(fit, *resample(rng))
         )
     except (ValueError, ArithmeticError) as error:
         return Failure.raised(error)
     return failure_of(again, again.estimates) or again.aligned(fit).estimates
 
 
-def _resampler(model: Model, method: str) -> Resampler:
-    """A function that draws the rows of one resample."""
-    if not model.n_rows:
-        raise ValueError("The data have no rows to resample.")
-    rows = _observations(model)
-    if method == "cases":
-        return lambda rng: rows[rng.integers(len(rows), size=len(rows))]
+def _default_method(fit: Fit) -> str:
+    if getattr(fit, "cov_type", None) in SERIAL_KINDS:
+        return "blocks"
+    return "cases" if fit.model.cluster is None else "clusters"
+
+
+def _cases(model: Model) -> Resampler:
+    counts = model.freq_weights
+    if counts is None or counts.sum() <= FEW_OBSERVATIONS:
+        rows = _observations(model, 1)
+        return lambda rng: (rows[rng.integers(len(rows), size=len(rows))], None)
+
+    def by_counts(rng: np.random.Generator) -> tuple[Ints, Floats]:
+        drawn = rng.multinomial(int(counts.sum()), counts / counts.sum())
+        return np.flatnonzero(drawn), drawn[drawn > 0].astype(np.float64)
+
+    return by_counts
+
+
+def _whole_clusters(model: Model) -> Resampler:
     if model.cluster is None:
         raise ValueError("method='clusters' needs a fit made with cluster=.")
-    rows = rows[np.argsort(model.cluster[rows], kind="stable")]
+    rows, counts = np.argsort(model.cluster, kind="stable"), model.freq_weights
     _, starts, sizes = np.unique(model.cluster[rows], return_index=True, return_counts=True)
 
-    def whole_clusters(rng: np.random.Generator) -> Ints:
+    def draw(rng: np.random.Generator) -> tuple[Ints, Floats | None]:
         drawn = rng.integers(len(sizes), size=len(sizes))
         ends = np.cumsum(sizes[drawn])
         # A cluster's rows lie together, so each run of the resample is a run of `rows`, shifted.
-        return rows[np.arange(ends[-1]) + np.repeat(starts[drawn] + sizes[drawn] - ends, sizes[drawn])]
+        taken = rows[np.arange(ends[-1]) + np.repeat(starts[drawn] + sizes[drawn] - ends, sizes[drawn])]
+        return taken, None if counts is None else counts[taken]
 
-    return whole_clusters
+    return draw
 
 
-def _observations(model: Model) -> Ints:
-    """The row of each observation: a row with a frequency weight appears that many times."""
-    rows, counts = np.arange(model.n_rows), model.freq_weights
-    if counts is None:
-        return rows
-    if (counts != np.round(counts)).any():
-        raise ValueError("freq_weights must be whole numbers for their rows to be resampled.")
-    if counts.sum() > MAX_REPEATED_ROWS:
-        raise ValueError(
-            f"freq_weights sum to {counts.sum():,.0f}, past the bootstrap's limit of {MAX_REPEATED_ROWS:,}."
-        )
-    return np.repeat(rows, counts.astype(np.intp))
+def _runs_of_rows(fit: Fit, length: int | None) -> tuple[Resampler, Blocks]:
+    rows = _observations(fit.model, 3 * getattr(fit, "n_moments", len(fit.names)) + 12)
+    if length is not None:
+        length = check_count("block_length", length, maximum=len(rows) // 2)
+    if hasattr(fit.model, "influence"):
+        with blas_threads(1):
+            coefficients = persistence(fit.model.influence(fit)[rows])
+    elif length is None:
+        raise ValueError("method='blocks' needs block_length= here. Only ols and gmm can choose it.")
+    else:
+        coefficients = np.zeros(len(fit.names))
+    blocks = Blocks.choose(len(rows), coefficients, length)
+    return lambda rng: (rows[blocks.draw(rng)], None), blocks
+
+
+def _observations(model: Model, numbers: int) -> Ints:
+    """The row of each observation, for which a refit will hold so many ``numbers``."""
+    if model.freq_weights is None:
+        return np.arange(model.n_rows)
+    return repeated_rows(model.freq_weights, numbers, "A bootstrap")
 
 
 class Bootstrap(Replications):
@@ -111,7 +149,8 @@ class Bootstrap(Replications):
     Attributes
     ----------
     method : str
-        "cases", "clusters" or "parametric".
+        "cases", "clusters", "blocks" or "parametric".
+    block_length : int or None
     replications, n_failed : int
         How many refits were tried, and how many of them failed.
     converged : bool
@@ -120,7 +159,9 @@ class Bootstrap(Replications):
         Why, in that case.
     """
 
-    def __init__(self, fit: Fit, method: str, outcomes: list[Floats | Failure]) -> None:
+    def __init__(
+        self, fit: Fit, method: str, outcomes: list[Floats | Failure], blocks: Blocks | None
+    ) -> None:
         super().__init__(fit.names, outcomes)
         self.method = method
         self._title = fit._title()
@@ -129,6 +170,19 @@ class Bootstrap(Replications):
         self._cautions = list(fit._bootstrap_notes())
         if method != "clusters" and fit.model.cluster is not None:
             self._cautions.append(f"The fit has clusters, which method={method!r} ignores.")
+        if method != "blocks" and _default_method(fit) == "blocks":
+            self._cautions.append(f"The fit allows for autocorrelation, which method={method!r} ignores.")
+        self.block_length = None if blocks is None else blocks.length
+        # Resamples of a few long units vary too little, and their spread is itself uncertain.
+        self._inflation: Floats = np.ones(len(self.names))
+        self._widening = Calibration.usual(len(self.names), np.inf)
+        if blocks is not None:
+            self._inflation = blocks.variance_shares() ** -0.5
+            self._widening = Calibration(self._inflation, blocks.df)
+            self._cautions.append("Errors and intervals are widened for the correlation lost between blocks.")
+        elif method == "clusters" and (df := int(fit.model.cluster.max())) < MANY_UNITS:
+            self._widening = Calibration(self._inflation * np.sqrt(1 + 1 / df), np.full(len(self.names), df))
+            self._cautions.append("The intervals are widened by t's quantiles, as there are few clusters.")
         self.message = ""
         if not fit.converged:
             self.message = f"The fit being bootstrapped did not converge: {fit.message}"
@@ -151,7 +205,7 @@ class Bootstrap(Replications):
 
     @property
     def se(self) -> pd.Series:
-        """The standard deviation of the replications."""
+        """The standard deviation of the replications. That of blocks is corrected for their joins."""
         return intervals.named_series(self._errors(), self.names, "se")
 
     @property
@@ -160,6 +214,7 @@ class Bootstrap(Replications):
         with np.errstate(all="ignore"):
             centred = self._values - column_means(self._values)
             covariance = centred.T @ centred / max(len(centred) - 1, 0)
+            covariance *= np.outer(self._inflation, self._inflation)
         return pd.DataFrame(covariance, index=list(self.names), columns=list(self.names))
 
     def conf_int(self, level: float = 0.95, *, method: str = "percentile") -> pd.DataFrame:
@@ -189,7 +244,8 @@ class Bootstrap(Replications):
             "se": Column(errors, "Std. error"),
             **intervals.limit_columns(self._limits(level, "percentile"), level, errors),
         }
-        facts = [("Method", self.method), ("Intervals", "percentile"), *self._count_facts()]
+        method = self.method if self.block_length is None else f"blocks of {self.block_length:,}"
+        facts = [("Method", method), ("Intervals", "percentile"), *self._count_facts()]
         notes = [*self._failure_notes(), *self._infinite_notes(), *self._cautions]
         if not self.converged:
             notes.insert(0, f"Not to be trusted: {self.message}")
@@ -200,7 +256,7 @@ class Bootstrap(Replications):
             return column_means(self._values) - self._original
 
     def _errors(self) -> Floats:
-        return column_deviations(self._values)
+        return column_deviations(self._values) * self._inflation
 
     def _limits(self, level: float, method: str) -> Floats:
         tail = (1 - check_level(level)) / 2
@@ -210,7 +266,15 @@ class Bootstrap(Replications):
             if method == "basic":
                 limits = 2 * self._original[:, None] - limits[:, ::-1]
             elif method == "normal":
-                limits = intervals.wald_limits(self._original - self._bias(), self._errors(), level, np.inf)
+                limits = intervals.wald_limits(
+                    self._original - self._bias(), column_deviations(self._values), level, np.inf
+                )
+            widths = self._widening.multiples(level) / intervals.critical_value(level)
+            if (widths != 1).any():
+                centres = limits.mean(axis=1, keepdims=True)
+                limits = np.where(
+                    np.isfinite(centres), centres + widths[:, None] * (limits - centres), limits
+                )
         for row, ends in self._ranges.items():
             limits[row] = np.clip(limits[row], *ends)
         return limits

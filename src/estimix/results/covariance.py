@@ -1,23 +1,30 @@
-"""The middle of a sandwich covariance, from a matrix with one row of scores for each observation.
+"""Sandwich covariances, from a matrix with one row of scores for each observation.
 
-Every function returns a sum over rows, not a mean, so the covariance of an estimate is
-``bread @ meat @ bread.T`` with ``bread`` the inverse of the summed Hessian.
+A meat is a sum over rows, not a mean, so the covariance of an estimate is ``sandwich(bread, meat)`` with
+``bread`` the inverse of the summed Hessian.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from estimix import memory
+from estimix._core.linalg.least_squares import symmetrise
 from estimix.aliases import Floats, Ints
-from estimix.design.table import listed
+from estimix.design.algebra import invert_upper
 from estimix.inputs.arguments import check_choice
+from estimix.results.clusters import UnitRows, cluster_sums, count_clusters
+from estimix.results.leverage import borrow_variance
 
 LIKELIHOOD_KINDS = ("hessian", "opg", "sandwich", "cluster")
 SERIAL_KINDS = ("HAC", "newey-west")
 MAX_REPEATED_CELLS = 500_000_000
+# Beside the largest, a variance below this may belong to a unit of leverage one. It is loose for a cluster's
+# scores in a likelihood, which a penalty keeps a little way from zero.
+SUSPECT_VARIANCE, SUSPECT_PENALISED_VARIANCE = 1e-7, 0.02
+COLLINEAR = 1e-10  # an eigenvalue of a correlation matrix that leaves its inverse no digits to trust
 SMALLEST_KERNEL_WEIGHT = 1e-7  # R's cut-off for the tail of the quadratic-spectral kernel
 MOST_DIRECT_LAGS = 6  # beyond this, one FFT is cheaper than a matrix product for each lag
 
@@ -60,29 +67,79 @@ def meat(
     return scores.T @ scores
 
 
-def zero_by_construction(names: Sequence[str], is_zero: np.ndarray) -> str:
-    """A caution about the parameters whose robust errors vanish, or '' if there are none."""
-    if not is_zero.any():
-        return ""
-    blamed = listed(np.array(names)[is_zero].tolist())
-    return (
-        f"The errors of {blamed} are zero by construction and mean nothing: "
-        "the model fits exactly the sums of the clusters, or the rows, that they depend on."
-    )
+def sandwich(bread: Floats, middle: Floats) -> Floats:
+    """``bread @ middle @ bread.T``, exactly symmetric, and with no variance rounded below zero."""
+    product = bread.dot(middle).dot(bread.T)
+    symmetrise(product)
+    return product
 
 
-def count_clusters(cluster: Ints, freq_weights: Floats | None = None) -> int:
-    """The number of clusters that hold a row. One alone is an error."""
-    groups = int(np.count_nonzero(np.bincount(cluster, freq_weights)))
-    if groups < 2:
-        raise ValueError("cluster has only one value, and cluster-robust errors need at least two clusters.")
-    return groups
+def is_nearly_singular(middle: Floats, floor: float, tolerance: float = SUSPECT_VARIANCE) -> bool:
+    """Whether a variance is tiny beside ``floor`` or the largest, so that `borrow_variance` may have work."""
+    shift = tolerance * max(floor, middle.diagonal().max())
+    return bool(linalg.lapack.dpotrf(middle - shift * np.eye(len(middle)))[1])
 
 
-def cluster_sums(scores: Floats, cluster: Ints, freq_weights: Floats | None = None) -> Floats:
-    """The rows of ``scores`` added up within each cluster."""
-    columns = scores.T if freq_weights is None else (column * freq_weights for column in scores.T)
-    return np.array([np.bincount(cluster, column) for column in columns], dtype=np.float64).T
+def likelihood_covariance(
+    kind: str,
+    information: Floats | None,
+    scores: UnitRows,
+    weights: Floats | None,
+    contrasts: Floats,
+    penalty: Floats | None = None,
+) -> tuple[Floats | None, np.ndarray]:
+    """The covariance, or None if there is none, and the rows of ``contrasts`` that borrow variance.
+
+    Parameters
+    ----------
+    kind : one of LIKELIHOOD_KINDS
+    information
+        Minus the Hessian of the objective. "opg" does without.
+    scores
+        The gradient of one observation's log-likelihood, unweighted.
+    weights
+        Relative weights of mean 1.
+    contrasts
+        The derivatives of each reported parameter.
+    penalty
+        A penalty's curvature, which counts as data. Where it alone holds a parameter the scores do not vary,
+        and the sandwich would otherwise call that parameter known exactly.
+    """
+    is_borrowed = np.zeros(len(contrasts), dtype=bool)
+    roots = None if weights is None else np.sqrt(weights)
+    if kind == "opg":  # as an estimate of the information, it takes every weight as a count
+        information = scores.scaled(roots).gram() + (0 if penalty is None else penalty)
+    root = inverse_root(information, COLLINEAR if kind == "opg" and penalty is None else 0)
+    if root is None:
+        return None, is_borrowed
+    middle = np.eye(len(root))
+    if kind in ("sandwich", "cluster"):
+        scores = scores.times(root)
+        if scores.cluster is None:
+            middle, tolerance = scores.scaled(weights).gram(), SUSPECT_VARIANCE
+        else:
+            sums = scores.scaled(weights).cluster_sums()
+            middle, tolerance = meat(sums, "cluster", np.arange(len(sums))), SUSPECT_PENALISED_VARIANCE
+        if not np.isfinite(middle).all():
+            return None, is_borrowed
+        is_suspect = is_nearly_singular(middle, 1.0, tolerance)
+        if penalty is not None:
+            middle += root.T @ penalty @ root
+        if is_suspect:
+            middle, is_borrowed = borrow_variance(
+                middle, scores.scaled(roots), contrasts @ root, None, weights
+            )
+    return sandwich(root, middle), is_borrowed
+
+
+def inverse_root(matrix: Floats | None, least: float) -> Floats | None:
+    """A with A A' the inverse; None unless the eigenvalues of the matrix's correlations exceed ``least``."""
+    if matrix is None or not np.isfinite(matrix).all():
+        return None
+    factor, failed = linalg.lapack.dpotrf(matrix)
+    if failed or (least and linalg.svdvals(factor / np.sqrt(matrix.diagonal()))[-1] ** 2 <= least):
+        return None
+    return invert_upper(factor)
 
 
 def serial_meat(
@@ -166,6 +223,12 @@ def _repeat_rows(scores: Floats, counts: Floats) -> Floats:
             f"freq_weights stand for {cells:,.0f} scores in time order, past the limit of "
             f"{MAX_REPEATED_CELLS:,} for autocorrelation-robust errors."
         )
+    # The repeats, their residuals, and a transform of up to twice the length; then the kernel's own vectors.
+    memory.require(
+        int(6 * cells + 10 * counts.sum()),
+        f"Autocorrelation-robust errors for the {counts.sum():,.0f} observations in freq_weights",
+        "Use weights= if the rows are averages, or cluster= by period.",
+    )
     return np.repeat(scores.T, counts.astype(np.intp), axis=1).T
 
 

@@ -39,8 +39,8 @@ def delta_method(
     estimates: Floats,
     covariance: Floats,
     ranges: Mapping[str, tuple[float, float]],
-) -> tuple[list[str], Floats, Floats]:
-    """The names, values and covariance of what ``fn`` returns."""
+) -> tuple[list[str], Floats, Floats, Floats]:
+    """The names, values, covariance and derivatives of what ``fn`` returns."""
     if not callable(fn):
         raise TypeError(
             f"fn must be a function of the parameters, such as lambda p: p[0] / p[1], not {fn!r}."
@@ -69,7 +69,9 @@ def delta_method(
         elsewhere = 0.9 * estimates[j] + 0.01 if np.isfinite(estimates[j]) else 10.0
         depends = moved(j, elsewhere) != values
         result[depends, :] = result[:, depends] = np.nan
-    return labels, values, (result + result.T) / 2
+    derivatives = np.zeros((len(values), len(names)))
+    derivatives[:, free] = slopes
+    return labels, values, (result + result.T) / 2, derivatives
 
 
 def _influential(

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
-from estimix._core.linalg.least_squares import symmetrise
 from estimix.aliases import Floats, Ints
 from estimix.inputs.arguments import check_choice, check_count, check_flag
 from estimix.results.covariance import SERIAL_KINDS, meat, serial_meat
@@ -96,15 +95,3 @@ class ErrorDetails:
 
     def _errors_fact(self) -> tuple[str, str]:
         return "Standard errors", self.model.errors.describe(self._width, self.model.cluster)
-
-    def _bootstrap_notes(self) -> list[str]:
-        if self.cov_type not in SERIAL_KINDS:
-            return []
-        return [f"Unlike cov={self.cov_type!r}, the bootstrap treats the rows as independent."]
-
-
-def sandwich(bread: Floats, middle: Floats) -> Floats:
-    """``bread @ middle @ bread.T``, exactly symmetric, and with no variance rounded below zero."""
-    product = bread.dot(middle).dot(bread.T)
-    symmetrise(product)
-    return product

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
+from estimix.caching import cached_property
 from estimix.parallel.threads import blas_threads
 from estimix.report.summary import Summarized, Summary, Table
 from estimix.report.table import Sections
 from estimix.results import hypothesis, intervals
+from estimix.results.calibration import Calibration
 from estimix.results.hypothesis import HypothesisTest
 from estimix.results.restrictions import linear_system
 
@@ -62,7 +64,7 @@ class Fit(Summarized):
         self.converged = bool(converged)
         self.message = message
         self.df_resid = df_resid
-        self.use_t = use_t
+        self.use_t = use_t or getattr(model, "cluster", None) is not None
 
     # Everything handed out is a copy, so that nothing done to it can change the fit.
 
@@ -98,7 +100,7 @@ class Fit(Summarized):
 
     @property
     def statistics(self) -> pd.Series:
-        """Each estimate over its standard error: t for least squares, otherwise z."""
+        """Each estimate over its standard error: t for least squares or with clusters, otherwise z."""
         return self._series(self._statistics(), "t" if self.use_t else "z")
 
     @property
@@ -179,8 +181,12 @@ class Fit(Summarized):
             With ``statistic``, ``df`` and ``pvalue``.
         """
         matrix, right = linear_system(restrictions, values, self.names)
+        covariance, df = self._covariance, self._test_df()
+        if len(matrix) == 1 and self._calibration is not None:
+            scale, df = self._calibration.of_combination(matrix[0], self.standard_errors)
+            covariance = covariance * scale**2
         return hypothesis.wald_test(
-            matrix, right, self.names, self._estimates, self._covariance, self._test_df(), self._doubts()
+            matrix, right, self.names, self._estimates, covariance, df, self._doubts()
         )
 
     def delta(self, fn: Callable[[Any], Any]) -> Fit:
@@ -208,6 +214,7 @@ class Fit(Summarized):
         replications: int = 1000,
         *,
         method: str | None = None,
+        block_length: int | None = None,
         seed: Seed = None,
         executor: Executor | None = None,
         threads: int | None = None,
@@ -220,9 +227,12 @@ class Fit(Summarized):
         ----------
         replications : int
             The number of resamples.
-        method : {"cases", "clusters", "parametric"}, optional
-            Resample rows, resample whole clusters, or draw a new response from the fitted model. The default
-            is "clusters" if the fit has them, and otherwise "cases".
+        method : {"cases", "clusters", "blocks", "parametric"}, optional
+            Resample rows, whole clusters or runs of consecutive rows, or draw a new response from the fitted
+            model. The default is "clusters" if the fit has them, "blocks" if its errors allow for
+            autocorrelation, and otherwise "cases".
+        block_length : int, optional
+            The observations in a block. For ``ols`` and ``gmm`` the default suits their autocorrelation.
         seed, executor, threads, batch_size, progress
             As in ``estimix.study``. A seed gives the same result on any executor and any number of cores.
 
@@ -234,7 +244,7 @@ class Fit(Summarized):
         from estimix.results.bootstrap import bootstrap
 
         options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
-        return bootstrap(self, replications, method, seed, **options)
+        return bootstrap(self, replications, method, block_length, seed, **options)
 
     def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
         """This fit with its components numbered as in ``reference``. Only a mixture has any to renumber.
@@ -273,29 +283,48 @@ class Fit(Summarized):
 
     def _test_df(self) -> float:
         """Degrees of freedom of t and F tests. Infinity gives z and chi-squared tests."""
+        if (cluster := getattr(self.model, "cluster", None)) is not None:
+            return int(cluster.max())
         return self.df_resid if self.use_t else math.inf
+
+    def _calibrate(self) -> Calibration | None:
+        """What robust errors that rest on few rows or clusters need for their intervals to cover."""
+        return None
 
     def _interval_method(self) -> str:
         """The name of the method behind ``_limits`` and ``_pvalues``, if a subclass has its own."""
-        return ""
+        return "" if self._calibration is None else "small-sample t"
 
     def _interval_notes(self) -> list[str]:
         """Sentences on that method, for the foot of a summary that uses it."""
-        return []
+        if self._calibration is None:
+            return []
+        return [self._calibration.note(self.names, self._test_df())]
 
     def _limits(self, level: float) -> Floats:
         """The default lower and upper confidence limits, one row a parameter."""
-        return self._wald_limits(level)
+        if self._calibration is None:
+            return self._wald_limits(level)
+        errors = self.standard_errors * self._calibration.multiples(level) / intervals.critical_value(level)
+        return intervals.wald_limits(self._estimates, errors, level, math.inf, self._ranges_by_position())
 
     def _pvalues(self) -> Floats:
         """The default p-values, which should agree with ``_limits`` on whether zero is excluded."""
-        return self._wald_pvalues()
+        if self._calibration is None:
+            return self._wald_pvalues()
+        return intervals.p_values(self._statistics() / self._calibration.scale, self._calibration.df)
 
     def _bootstrap_notes(self) -> list[str]:
         """Cautions for the foot of a bootstrap's summary."""
         return []
 
     # Shared steps.
+
+    @cached_property
+    def _calibration(self) -> Calibration | None:
+        """None where the usual intervals will do for every parameter."""
+        found = self._calibrate() if np.isfinite(self._covariance.diagonal()).any() else None
+        return found if found is not None and found.changes(self._test_df()).any() else None
 
     def _doubts(self) -> list[str]:
         return [] if self.converged else [f"Not converged: {self.message}"]
@@ -327,7 +356,13 @@ class Fit(Summarized):
 class _DerivedFit(Fit):
     """A function of another fit's parameters."""
 
-    def __init__(self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats) -> None:
+    def __init__(
+        self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats, slopes: Floats
+    ) -> None:
+        self._inherited = None
+        if source._calibration is not None:
+            pairs = [source._calibration.of_combination(row, source.standard_errors) for row in slopes]
+            self._inherited = Calibration(*np.array(pairs).T)
         super().__init__(
             model=None,
             names=names,
@@ -339,6 +374,9 @@ class _DerivedFit(Fit):
             df_resid=source._test_df() if source.use_t else source.df_resid,
             use_t=source.use_t,
         )
+
+    def _calibrate(self) -> Calibration | None:
+        return self._inherited
 
     def _title(self) -> str:
         return "Delta method"

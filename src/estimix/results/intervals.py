@@ -30,10 +30,10 @@ def ratios(estimates: Floats, errors: Floats) -> Floats:
         return estimates / errors
 
 
-def p_values(statistics: Floats, df: float) -> Floats:
+def p_values(statistics: Floats, df: float | Floats) -> Floats:
     """Two-sided p-values of t or z statistics."""
     lower = -np.abs(statistics)
-    return 2 * (special.ndtr(lower) if df == math.inf else special.stdtr(df, lower))
+    return 2 * (special.ndtr(lower) if np.all(df == math.inf) else special.stdtr(df, lower))
 
 
 def critical_value(level: float, df: float = math.inf) -> float:

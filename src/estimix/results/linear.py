@@ -1,7 +1,7 @@
 """What a linear regression offers however it was estimated: fitted values, R-squared and prediction."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from estimix.design.algebra import constant_column, one_blas_thread
 from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
-from estimix.results.covariance import zero_by_construction
+from estimix.results.clusters import UnitRows
 from estimix.results.errors import Errors
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.regression import RowValues
@@ -54,10 +54,13 @@ def require_spare_rows(design: Design) -> None:
         )
 
 
-def vanishing_errors(names: Sequence[str], covariance: Floats, inverse: Floats, variance: float) -> str:
-    """A caution if robust errors are mere rounding beside the classical ones, or ''."""
-    is_zero = covariance.diagonal() < 1e-14 * variance * np.sum(inverse**2, axis=1)
-    return zero_by_construction(names, is_zero)
+def basis_rows(design: Design, part: str, to_basis: Floats, weighting: Weighting) -> UnitRows:
+    """A block's columns times ``to_basis``, with each row times the root of its relative weight."""
+    matrix = design.blocks[part].matrix
+    rows = UnitRows(
+        lambda: ((span, matrix[span]) for span in row_chunks(matrix)), design.cluster, weighting.counts
+    )
+    return rows.times(to_basis).scaled(None if weighting.relative is None else np.sqrt(weighting.relative))
 
 
 def dropped_facts(design: Design) -> list[tuple[str, Any]]:
@@ -72,12 +75,12 @@ class DesignModel:
         self.design, self.errors = design, errors
         self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
 
-    def resample(self, rows: Ints) -> Design:
-        """These rows, each counted once. Each copy of a cluster is a cluster of its own."""
+    def resample(self, rows: Ints, counts: Floats | None = None) -> Design:
+        """These rows, with these frequency weights. Each copy of a cluster is a cluster of its own."""
         design = self.design.take(rows)
-        design.freq_weights = None
+        design.freq_weights = counts
         if self.cluster is not None:
-            design.cluster = resampled_clusters(self.cluster, rows, self.freq_weights)
+            design.cluster = resampled_clusters(self.cluster, rows)
         return design
 
 

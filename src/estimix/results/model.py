@@ -24,11 +24,11 @@ class Model(Protocol):
     def freq_weights(self) -> Floats | None:
         """How many observations each row stands for."""
 
-    def refit(self, fit: Any, rows: Ints) -> Any:
+    def refit(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
         """The same estimator on ``rows``, started from ``fit``.
 
-        A row counts once each time that it appears, whatever its frequency weight. Raises ValueError if
-        the rows cannot be fitted.
+        ``counts`` replace the frequency weights: without them a row counts once each time that it appears.
+        Raises ValueError if the rows cannot be fitted.
         """
 
     def refit_simulated(self, fit: Any, rng: np.random.Generator) -> Any:

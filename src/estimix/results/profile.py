@@ -46,6 +46,8 @@ class Profile(Summarized):
         position = parameter_position(name, fit.names, "name")
         self._fit, self.name, self.level = fit, name, level
         self._cutoff = intervals.critical_value(level, math.inf if fit._is_likelihood() else fit._test_df())
+        if fit._calibration is not None and not fit._is_likelihood():
+            self._cutoff = float(fit._calibration.multiples(level)[fit.names.index(name)])
         self.estimate = float(fit.estimates[position])
         self._error = float(fit.standard_errors[position])
         self._range = fit._ranges().get(name, (-math.inf, math.inf))

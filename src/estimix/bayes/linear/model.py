@@ -12,8 +12,9 @@ from estimix.bayes.linear.variance import VarianceMarginal
 from estimix.bayes.model import Limits, Rows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
-from estimix.bayes.sketch import Sketch, relative_weights
+from estimix.bayes.sketch import Sketch
 from estimix.design import Design
+from estimix.design.rank import triangular_factor
 from estimix.families.skewtnorm.mixed import mixture_quantile
 from estimix.report.numbers import format_number
 from estimix.report.summary import Table
@@ -22,10 +23,13 @@ VARIANCE = "sigma2"
 MAX_COEFFICIENTS = 2_000
 MAX_SIZE = 1e100  # of the response's spread and its inverse, so that squares and their sums are doubles
 MAX_IMBALANCE = 1e3  # between column lengths, past which an ordinary SVD loses the short columns' digits
+VARIANCE_NODES = 32
+
+Normals = tuple[Floats, Floats, Floats]  # a mixture's probabilities, and each row's means and deviations
 
 
 class NormalLinear:
-    """y ~ N(X beta, sigma^2 / weight), with independent normal and inverse gamma priors.
+    """y ~ N(X beta, sigma^2), with independent normal and inverse gamma priors.
 
     The coefficients are ``prior.mean + basis @ theta``, for the ``theta`` of ``_core.normal_gibbs``, and
     ``marginal`` measures the variance in units of ``unit ** 2``. This meets ``model.Regression``.
@@ -44,8 +48,8 @@ class NormalLinear:
         self.names = (*coefficients, VARIANCE)
         self.n_coefficients = len(coefficients)
         self.design = design.owned()
-        self.weights = relative_weights(design)
-        sketch = Sketch(design, self.weights)
+        self.weights = design.weighting().relative
+        sketch = Sketch(design)
         self.factor, self.unit = sketch.factor, float(sketch.deviations[-1])
         if not 1 / MAX_SIZE < self.unit < MAX_SIZE:
             raise ValueError(f"The response {design.response!r} has a spread of {self.unit:.3g}. Rescale it.")
@@ -83,15 +87,17 @@ class NormalLinear:
         return target * (gain / totals), variances / totals
 
     def log_marginal_likelihood(self) -> float:
-        design = self.design
-        log_weights = 0.0
         if self.weights is not None:
-            log_weights = design.nobs * np.average(np.log(self.weights), weights=design.freq_weights)
+            raise AttributeError(
+                "A weighted likelihood is no density, so there is no log_marginal_likelihood."
+            )
         log_prior = self.shape * (math.log(self.scale) - 2 * math.log(self.unit)) - math.lgamma(self.shape)
-        log_constant = (log_weights - design.nobs * math.log(2 * math.pi * self.unit**2)) / 2
+        log_constant = (-self.design.nobs * math.log(2 * math.pi * self.unit**2)) / 2
         return float(self.marginal.log_integral + log_prior + log_constant)
 
     def facts(self) -> list[tuple[str, object]]:
+        if self.weights is not None:
+            return []
         return [("Log marginal likelihood", f"{self.log_marginal_likelihood():.3f}")]
 
     def tables(self) -> list[Table]:
@@ -101,8 +107,6 @@ class NormalLinear:
         kind = "Default prior" if self._variance_defaulted else "Prior"
         shape, scale = format_number(self.shape), format_number(self.scale)
         notes = [*self.prior.notes(), f"{kind} of {VARIANCE}: inverse gamma, shape {shape}, scale {scale}."]
-        if self.weights is not None:
-            notes.append(f"A row's variance is {VARIANCE} / weight, with the weights scaled to average 1.")
         if self.marginal.slows_gibbs:
             notes.append(f"Each iteration starts from the exact marginal of {VARIANCE}, to mix quickly.")
         return notes
@@ -139,43 +143,63 @@ class NormalLinear:
         return draws[:-1].T @ rows["location"].T
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
-        return partial(self._limits, tail, noise)
+        if self.weights is None:
+            return partial(_normal_limits, tail, partial(self._exact_normals, noise))
+        return partial(_normal_limits, tail, _normals_of_draws(draws, noise))
 
-    def _limits(self, tail: float, noise: bool, rows: Rows, weights: Floats | None) -> Floats:
-        """Given the variance all is normal, so these come from a short mixture, with no Monte Carlo error."""
+    def _exact_normals(self, noise: bool, rows: Rows) -> Normals:
+        """Given the variance all is normal, so this is a short mixture, with no Monte Carlo error."""
         variances, probabilities = self.marginal.coarse
         centres, spreads = self.conditional(variances)
         loadings = rows["location"] @ self.basis
         means = (rows["location"] @ self.prior.mean)[:, None] + loadings @ centres
         squares = (loadings / self.unit) ** 2 @ spreads
         if noise:
-            squares += variances if weights is None else variances / weights[:, None]
-        deviations = self.unit * np.sqrt(np.maximum(squares, 1e-300))  # a row of zeros has no spread
-        lower, negated_upper = (
-            mixture_quantile(tail, probabilities, sign * means, deviations, np.inf, 0.0) for sign in (1, -1)
-        )
-        return np.column_stack([lower, -negated_upper])
+            squares += variances
+        return probabilities, means, self.unit * np.sqrt(squares)
 
-    def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         values = self.means(draws, rows)
         errors = rng.standard_normal(values.shape)
         errors *= np.sqrt(draws[-1, :, None])
-        if weights is not None:
-            errors /= np.sqrt(weights)
         values += errors
         return values
 
-    def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         variances = draws[-1, :, None]
         values = self.means(draws, rows)
         values -= y
         values *= values
         values *= -0.5 / variances
-        if weights is not None:
-            values *= weights
-            values += 0.5 * np.log(weights)
         values -= 0.5 * np.log(2 * np.pi * variances)
         return values
+
+
+def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[Rows], Normals]:
+    """For draws that were widened, which the exact marginal no longer describes."""
+    centre, probabilities = draws[:-1].mean(axis=1), np.full(VARIANCE_NODES, 1 / VARIANCE_NODES)
+    root = triangular_factor([draws[:-1].T - centre]).T / math.sqrt(draws.shape[1])
+    variances = np.quantile(draws[-1], (np.arange(VARIANCE_NODES) + 0.5) / VARIANCE_NODES)
+
+    def normals(rows: Rows) -> Normals:
+        line = np.sum((rows["location"] @ root) ** 2, axis=1, keepdims=True)
+        squares = (line / variances.mean() + noise) * variances
+        return (
+            probabilities,
+            np.broadcast_to((rows["location"] @ centre)[:, None], squares.shape),
+            np.sqrt(squares),
+        )
+
+    return normals
+
+
+def _normal_limits(tail: float, normals: Callable[[Rows], Normals], rows: Rows) -> Floats:
+    probabilities, means, deviations = normals(rows)
+    deviations = np.maximum(deviations, 1e-250)  # a row of zeros has no spread
+    lower, negated_upper = (
+        mixture_quantile(tail, probabilities, sign * means, deviations, np.inf, 0.0) for sign in (1, -1)
+    )
+    return np.column_stack([lower, -negated_upper])
 
 
 def _check_names(names: tuple[str, ...]) -> None:

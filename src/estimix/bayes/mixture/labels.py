@@ -28,8 +28,8 @@ class Labeller:
         seen = seen[np.argsort(design.y[seen], kind="stable")]
         membership = Laws.at(reference[None], layout, cases.read(seen)).membership(design.y[seen])[0]
         weighted = membership + 1e-12
-        for weights in (design.weights, design.freq_weights):
-            weighted *= 1 if weights is None else weights[seen] / weights.max()
+        if (weights := design.weighting().total) is not None:
+            weighted *= weights[seen]
         quantiles = (np.arange(ROWS_A_COMPONENT) + 0.5) / ROWS_A_COMPONENT
         chosen = np.concatenate(
             [np.searchsorted(sums, quantiles * sums[-1]) for sums in weighted.cumsum(axis=1)]

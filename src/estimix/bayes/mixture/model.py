@@ -9,7 +9,6 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.tables import Laws, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
-from estimix.bayes.sketch import relative_weights
 from estimix.design import Design
 from estimix.families.skewtnorm import moments
 from estimix.families.skewtnorm.mixed import mixture_quantile
@@ -40,7 +39,7 @@ class BayesianMixture:
     def __init__(
         self, design: Design, layout: Layout, sample: Sample, prior: MixturePrior, survey: Survey
     ) -> None:
-        self.design, self.weights = design.owned(), relative_weights(design)
+        self.design, self.weights = design.owned(), design.weighting().relative
         self.layout, self.sample, self.prior, self.survey = layout, _thinned(sample), prior, survey
         self.names, self.n_coefficients = layout.names, layout.free
         title = description.title(layout, design.response)
@@ -57,10 +56,6 @@ class BayesianMixture:
         notes = [*self.prior.notes, "The scale link is log(sigma^2)."]
         if self.layout.family.skewed:
             notes.append("Location is not the mean when skew is not 0. predict() gives the conditional mean.")
-        if self.weights is not None:
-            notes.append(
-                "A row's log-likelihood counts times its weight, with the weights scaled to average 1."
-            )
         shares = self.survey.visits.sum(axis=0) / self.survey.visits.sum()
         if (shares > WEIGHTY_MODE).sum() > 1 and not self._misses_a_mode():
             notes.append(
@@ -162,10 +157,10 @@ class BayesianMixture:
         if not noise:
             tables = self._with_means(draws)
             offsets = self._offsets(tables)
-            return lambda rows, _: np.quantile(self._means(tables, offsets, rows), [tail, 1 - tail], axis=0).T
+            return lambda rows: np.quantile(self._means(tables, offsets, rows), [tail, 1 - tail], axis=0).T
         some = spaced(draws, self._mixed_draws)
 
-        def of_response(rows: Rows, weights: Floats | None) -> Floats:
+        def of_response(rows: Rows) -> Floats:
             laws = self.laws(some, rows)
             count, k, size = laws.location.shape
             location, sigma, shares = (
@@ -178,7 +173,7 @@ class BayesianMixture:
 
         return of_response
 
-    def simulate(self, draws: Floats, rows: Rows, weights: Floats | None, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         laws = self.laws(draws, rows)
         count, k, size = laws.location.shape
         location, sigma, _, skew, df = laws
@@ -189,12 +184,12 @@ class BayesianMixture:
             )
         return (location + sigma * draw(rng, df, skew, location.shape))[:, 0]
 
-    def log_density(self, draws: Floats, rows: Rows, weights: Floats | None, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         joint = self.laws(draws, rows).log_joint(y)
         values = joint.max(axis=1)
         if self.layout.k > 1:
             values += np.log(np.exp(joint - values[:, None]).sum(axis=1))
-        return values if weights is None else values * weights
+        return values
 
 
 def _thinned(sample: Sample) -> Sample:

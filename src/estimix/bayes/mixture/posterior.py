@@ -49,10 +49,7 @@ class MixturePosterior(RegressionPosterior):
         """The posterior mean of each component's proportion. Under a gate, its mean membership."""
         if not self.model.layout.gated:
             return self._block("proportions")
-        weights = np.ones(self.model.design.n_rows)
-        for factor in (self.model.weights, self.model.design.freq_weights):
-            weights *= 1 if factor is None else factor
-        return np.average(self._membership, axis=0, weights=weights)
+        return np.average(self._membership, axis=0, weights=self.model.design.weighting().total)
 
     @property
     def sigma(self) -> pd.DataFrame:

@@ -17,7 +17,8 @@ from estimix.bayes.mixture.modes import find_modes
 from estimix.bayes.mixture.posterior import MixturePosterior
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.prior import Prior
-from estimix.bayes.sketch import Sketch, relative_weights
+from estimix.bayes.sampling_weights import widen
+from estimix.bayes.sketch import Sketch
 from estimix.design import Design
 from estimix.mixtures.estimator import model_of_design
 from estimix.mixtures.model.parameters import read_start, user_table
@@ -44,7 +45,7 @@ def sample_mixture(
     layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
     samples = reserve(len(layout.names), schedule)
     with blas_threads(1):
-        numbers = MixturePrior(prior, Sketch(design, relative_weights(design)), layout, sample)
+        numbers = MixturePrior(prior, Sketch(design), layout, sample)
         space = Space(sample, layout, numbers.core, stop)
         points = [_start_point(space, start) for start in starts]
         best = likelihood.estimate(threads=threads).solution
@@ -60,11 +61,11 @@ def sample_mixture(
             sampler.masses, np.array([c.visits for c in chains]), any(c.collapsed for c in chains)
         )
         posterior = MixturePosterior(BayesianMixture(design, layout, sample, numbers, survey), samples)
-        if layout.k == 1:
-            return posterior
-        reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample)
-        Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
-        return _in_descending_order(posterior)
+        if layout.k > 1:
+            reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample)
+            Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
+        widen(posterior.model, samples.draws)
+        return posterior if layout.k == 1 else _in_descending_order(posterior)
 
 
 def _start_point(space: Space, start: Any) -> Floats:

@@ -9,6 +9,7 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.design.design import Block
 from estimix.design.encoder import FormulaEncoder
+from estimix.design.formula.endogeneity import refuse_self_instruments
 from estimix.design.formula.expression import Expression
 from estimix.design.formula.feature import Evaluated, Feature, Raw
 from estimix.design.formula.parser import Atom, Formula, Term, has_dot, instrumental_terms, parse_terms
@@ -47,6 +48,7 @@ class Formulas:
         exogenous, endogenous, excluded = instrumental_terms(
             self._parse(formula.right, inside), endogenous, instruments
         )
+        refuse_self_instruments(exogenous, endogenous, excluded, self._add_feature)
         self._n_exogenous = len(exogenous)
         self._add_terms("location", exogenous + endogenous)
         self._add_terms("instruments", exogenous + excluded)

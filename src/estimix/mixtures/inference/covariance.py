@@ -1,50 +1,60 @@
 """The covariance of a mixture's estimates: the inverse observed information, or a sandwich round it."""
 
-from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dpotri
 
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import TAIL
 from estimix.mixtures.model.parameters import softmax, table_jacobian, user_table
 from estimix.mixtures.search.objective import Surface
-from estimix.results.covariance import cluster_sums, meat, zero_by_construction
+from estimix.results.calibration import Calibration, calibrate_scores
+from estimix.results.clusters import Chunks, UnitRows
+from estimix.results.covariance import likelihood_covariance
+from estimix.results.leverage import borrowing_caution
 
 CHUNK_ROWS = 16_384
-ROUNDING = 1e-12  # of a sandwich, relative to the inverse information
 
 
 def theta_covariance(
     surface: Surface,
     theta: Floats,
     information: Floats,
+    renumber: Floats,
     kind: str,
     cluster: Ints | None,
     counts: Floats | None,
-) -> Floats:
-    """The covariance of the flattened theta, all NaN if there is none. An infinite df is treated as known.
+) -> tuple[Floats, str]:
+    """The covariance of ``renumber @ theta.ravel()``, all NaN if there is none, and a caution or ''.
 
-    ``counts`` are the rows' frequency weights.
+    An infinite df is treated as known. ``counts`` are the rows' frequency weights.
     """
-    layout = surface.layout
-    inside = np.ones(layout.free, dtype=bool)
-    if layout.estimates_df:
-        inside[layout.slots[theta[:, TAIL] == 0, TAIL]] = False
-    spread = layout.spread[:, inside]
-    information = information[inside][:, inside]
-    if kind == "hessian":
-        return spread @ _inverse(information) @ spread.T
-    # As an estimate of the information, the outer product takes every weight as a count.
-    meat_counts = surface.sample.weights if kind == "opg" else counts
-    middle = spread.T @ _meat(surface, theta, cluster, meat_counts) @ spread
-    if surface.penalised:
-        effect = 1.0 if kind == "opg" else surface.sample.design_effect
-        middle += effect * _penalty_curvature(surface, theta, information, spread)
-    if kind == "opg":
-        return spread @ _inverse(middle) @ spread.T
-    bread = spread @ _inverse(information)
-    return bread @ middle @ bread.T
+    layout, sample, inside = surface.layout, surface.sample, _inside(surface, theta)
+    spread, information = layout.spread[:, inside], information[inside][:, inside]
+    penalty, contrasts = None, np.empty((0, len(information)))
+    if kind != "hessian" and surface.penalised:
+        effect = 1.0 if kind == "opg" else sample.design_effect
+        penalty = effect * _penalty_curvature(surface, theta, information, spread)
+    if kind in ("sandwich", "cluster"):
+        contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
+    scores = UnitRows(partial(_scores, surface, theta, spread), cluster, counts)
+    weights = None if kind == "hessian" else _relative_weights(surface, counts)
+    covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
+    if covariance is None:
+        return np.full((theta.size,) * 2, np.nan), ""
+    spread = renumber @ spread
+    return spread @ covariance @ spread.T, borrowing_caution(layout.names, is_borrowed, cluster is not None)
+
+
+def calibration(
+    surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None, df: float
+) -> Calibration:
+    """That of the reported parameters, under a sandwich."""
+    spread = surface.layout.spread[:, _inside(surface, theta)]
+    scores = UnitRows(partial(_scores, surface, theta, spread), cluster, counts)
+    return calibrate_scores(
+        scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, counts)
+    )
 
 
 def singularity(kind: str, covariance: Floats) -> str:
@@ -54,21 +64,31 @@ def singularity(kind: str, covariance: Floats) -> str:
     return 'The outer product of the scores is singular, so there are no standard errors. Try cov="hessian".'
 
 
-def vanishing_errors(surface: Surface, theta: Floats, sandwich: Floats, plain: Floats) -> str:
-    """A caution if errors from the ``sandwich`` are mere rounding beside the information's, or ''."""
+def _inside(surface: Surface, theta: Floats) -> np.ndarray:
+    """The free parameters that are not on a boundary."""
+    layout = surface.layout
+    inside = np.ones(layout.free, dtype=bool)
+    if layout.estimates_df:
+        inside[layout.slots[theta[:, TAIL] == 0, TAIL]] = False
+    return inside
+
+
+def _contrasts(surface: Surface, theta: Floats) -> Floats:
+    """The derivatives of the reported parameters in theta; 0 where they have none."""
     layout, sample = surface.layout, surface.sample
     jacobian = table_jacobian(user_table(theta, layout, sample), layout, sample)[layout.positions]
-    with np.errstate(over="ignore", invalid="ignore"):
-        robust, classical = (((jacobian @ each) * jacobian).sum(axis=1) for each in (sandwich, plain))
-    return zero_by_construction(layout.names, robust < ROUNDING * classical)
+    return np.where(np.isfinite(jacobian), jacobian, 0)
+
+
+def _relative_weights(surface: Surface, counts: Floats | None) -> Floats | None:
+    sample = surface.sample
+    return (
+        None if sample.weights is None else sample.weights[: sample.rows] / (1 if counts is None else counts)
+    )
 
 
 def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spread: Floats) -> Floats:
-    """The positive part of the penalty's Hessian, which counts as data in the middle of a sandwich.
-
-    Where the penalty alone holds a parameter, as at zero skew or a separating gate, the rows' scores do not
-    vary along it. Without this term the sandwich would call it known exactly.
-    """
+    """The positive part of the penalty's Hessian."""
     hessian = surface.likelihood.evaluate(theta.ravel(), 2)[2]
     curvature = information + spread.T @ hessian @ spread
     if not np.isfinite(curvature).all():
@@ -77,31 +97,8 @@ def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spr
     return (vectors * values.clip(0)) @ vectors.T
 
 
-def _inverse(matrix: Floats) -> Floats:
-    factor, failed = dpotrf(matrix, lower=True)
-    if failed or not np.isfinite(factor).all():
-        return np.full_like(matrix, np.nan)
-    lower = dpotri(factor, lower=True)[0]
-    return lower + lower.T - np.diag(lower.diagonal())
-
-
-def _meat(surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None) -> Floats:
-    if cluster is None:
-        total = np.zeros((theta.size, theta.size))
-        for rows, scores in _scores(surface, theta):
-            if counts is not None:
-                scores /= np.sqrt(counts[rows, None])
-            total += meat(scores, "robust")
-        return total
-    sums = np.zeros((cluster.max() + 1, theta.size))
-    for rows, scores in _scores(surface, theta):
-        present, codes = np.unique(cluster[rows], return_inverse=True)
-        sums[present] += cluster_sums(scores, codes)
-    return meat(sums, "cluster", np.arange(len(sums)))
-
-
-def _scores(surface: Surface, theta: Floats) -> Iterator[tuple[slice, Floats]]:
-    """Each row's gradient times its whole weight, a chunk at a time."""
+def _scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
+    """Each row's unweighted gradient in the free parameters, a chunk at a time."""
     sample, gate = surface.sample, surface.layout.span["gate"]
     for start in range(0, sample.rows, CHUNK_ROWS):
         rows = slice(start, min(start + CHUNK_ROWS, sample.rows))
@@ -109,7 +106,7 @@ def _scores(surface: Surface, theta: Floats) -> Iterator[tuple[slice, Floats]]:
         columns = sample.matrix("gate")[:, rows]
         proportions = softmax(theta[:, gate] @ columns, axis=0)
         if sample.weights is not None:
-            proportions *= sample.weights[rows]
+            scores /= sample.weights[rows]
         for j in range(1, len(theta)):
             scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
-        yield rows, scores.T
+        yield rows, (spread.T @ scores).T

@@ -13,6 +13,7 @@ from estimix.design import Design
 from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
+from estimix.inputs.weights import Weighting
 from estimix.parallel.threads import thread_map
 
 CHUNK_ROWS = 32_768
@@ -91,8 +92,10 @@ class Sample:
         """The user's response, to rounding."""
         return self.baseline() + self.unit * self.y[: self.rows]
 
-    def take(self, rows: Ints, weights: Floats | None = None, threads: int = 1) -> "Sample":
-        """These rows in the same coordinates, each counted once. ``weights`` are relative."""
+    def take(
+        self, rows: Ints, weights: Floats | None = None, threads: int = 1, counts: Floats | None = None
+    ) -> "Sample":
+        """These rows in the same coordinates, with these relative and frequency weights."""
         sources = {
             id(values): values for values in (self.y[None], *self.columns.values()) if values is not None
         }
@@ -100,20 +103,20 @@ class Sample:
         pairs = [pair for key in sources for pair in zip(sources[key], copies[key], strict=True)]
         thread_map(lambda pair: pair[0].take(rows, out=pair[1][: len(rows)], mode="wrap"), pairs, threads)
         columns = {part: copies.get(id(values)) for part, values in self.columns.items()}
-        if weights is not None:
-            weights = _padded(weights / weights.mean())
+        weighting, total = Weighting.of(weights, counts), float(len(rows) if counts is None else counts.sum())
+        weights = None if weighting.total is None else _padded(weighting.total)
         return replace(
             self,
             rows=len(rows),
-            total=float(len(rows)),
+            total=total,
             y=next(iter(copies.values()))[0],
             columns=columns,
             weights=weights,
             means={
-                part: np.ones(1) if values is None else _sums(values, weights) / len(rows)
+                part: np.ones(1) if values is None else _sums(values, weights) / total
                 for part, values in columns.items()
             },
-            design_effect=1.0 if weights is None else float(weights @ weights) / len(rows),
+            design_effect=weighting.design_effect(),
         )
 
     def with_response(self, response: Floats) -> "Sample":
@@ -122,7 +125,8 @@ class Sample:
 
 def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sample:
     """Copies a design's columns, in each part's ``order``, and whitens them. Refuses collinear columns."""
-    weights = _combined_weights(design)
+    weighting = design.weighting()
+    weights = None if weighting.total is None else _padded(weighting.total)
     whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads)
     given = {part: [block.columns[at] for at in order[part]] for part, block in design.blocks.items()}
     names = {part: [block.names[at] for at in order[part]] for part, block in design.blocks.items()}
@@ -143,7 +147,7 @@ def whiten_design(design: Design, order: Mapping[str, Ints], threads: int) -> Sa
         raise _exact_fit(design.response)
     columns = {part: whitened.columns for part, whitened in parts.items()}
     means = {part: whitened.means for part, whitened in parts.items()}
-    effect = _design_effect(design, weights)
+    effect = weighting.design_effect()
     return Sample(
         design.n_rows, whitener.total, y, columns, weights, means, bases, origin, unit, resolution, effect
     )
@@ -218,25 +222,6 @@ class _Whitener:
 
 def _sums(columns: Floats, weights: Floats | None) -> Floats:
     return columns.sum(axis=1) if weights is None else columns @ weights
-
-
-def _combined_weights(design: Design) -> Floats | None:
-    if design.weights is None:
-        return None if design.freq_weights is None else _padded(design.freq_weights)
-    weights = _padded(design.weights)
-    weights /= weights.max()
-    if design.freq_weights is not None:
-        weights[: design.n_rows] *= design.freq_weights
-    weights *= design.nobs / weights.sum()
-    return weights
-
-
-def _design_effect(design: Design, combined: Floats | None) -> float:
-    if design.weights is None or combined is None:
-        return 1.0
-    combined = combined[: design.n_rows]
-    relative = combined if design.freq_weights is None else combined / design.freq_weights
-    return float(combined @ relative) / design.nobs
 
 
 def _padded(values: Floats) -> Floats:

@@ -25,6 +25,7 @@ class MixturePrediction:
     model: Any
     solution: Solution
     _kept: dict[str, Any]
+    _test_df: Callable[[], float]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}
@@ -91,7 +92,7 @@ class MixturePrediction:
         pandas.Series or pandas.DataFrame
             The means; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
         """
-        multiple = critical_value(level)
+        multiple = critical_value(level, self._test_df())
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         conditional, matrices = self._rows(new, scale, gate)

@@ -183,7 +183,7 @@ def test_perfect_fit_says_so(data, method):
         ("y ~ 1 + [x + w ~ z1]", {}, "Too few moments: 2 .* for 3"),
         ("y ~ w + x", {"instruments": "~ z1"}, "exogenous columns too"),
         ("y ~ 1 + [x ~ z1 + I(2 * z1)]", {}, "singular.*instruments are collinear"),
-        ("y ~ w + [I(2 * w) ~ z1]", {}, "model are collinear"),
+        ("y ~ w + I(2 * w) + [x ~ z1]", {}, "model are collinear"),
         ("y ~ 1 + [x ~ useless]", {}, "explain nothing of 'x'"),
         ("y ~ alone + [x ~ z1 + z2]", {}, "singular. The moment 'alone' does not vary"),
         (FORMULA, {"cluster": np.arange(160) % 4}, "singular.*more clusters than moments"),

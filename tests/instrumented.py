@@ -1,3 +1,5 @@
+"""Data that the tests of ols and gmm share. Their conftest files import these fixtures."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -187,14 +187,14 @@ def test_leverage_one(data):
         with pytest.raises(ValueError, match="Row 35 has leverage one"):
             ex.ols("y ~ x + alone", data, cov=cov)
     fit = ex.ols("y ~ x + alone", data, cov="HC0")
-    assert "Row 35 has leverage one" in fit.message
+    assert "'alone' depend on a row of leverage one" in fit.message
     assert_allclose(fit.se.iloc[:2], ex.ols("y ~ x", data.drop(35), cov="HC0").se)
     assert np.isfinite(ex.ols("y ~ x + alone", data, cov="HAC").se).all()
 
 
-def test_cluster_errors_that_vanish_are_named(data):
+def test_cluster_errors_that_would_vanish_are_named(data):
     data["half"] = data.group % 2
-    assert "'half' are zero by construction" in ex.ols("y ~ half", data, cluster="half").message
+    assert "'half' depend on a cluster of leverage one" in ex.ols("y ~ half", data, cluster="half").message
 
 
 @pytest.mark.parametrize(
@@ -286,6 +286,6 @@ def test_likelihood_inference_heeds_clusters():
     groups = np.repeat(np.arange(40), 25)
     data = {"x": rng.normal(size=40)[groups], "y": rng.normal(size=40)[groups] + rng.normal(size=1000)}
     fit = ex.ols("y ~ x", data, cluster=groups)
-    assert_allclose(np.diff(fit.profile("x").interval), 2 * 1.96 * fit.se["x"], rtol=0.02)
+    assert_allclose(np.diff(fit.profile("x").interval), np.diff(fit.conf_int().loc["x"]), rtol=0.02)
     with pytest.raises(ValueError, match="not chi-squared"):
         fit.lr_test(ex.ols("y ~ 1", data, cluster=groups))

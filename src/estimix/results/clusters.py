@@ -1,0 +1,68 @@
+"""The independent units of a robust covariance: clusters, or else single observations."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+
+Chunks = Iterator[tuple[slice, Floats]]
+
+
+def count_clusters(cluster: Ints, freq_weights: Floats | None = None) -> int:
+    """The number of clusters that hold a row. One alone is an error."""
+    groups = int(np.count_nonzero(np.bincount(cluster, freq_weights)))
+    if groups < 2:
+        raise ValueError("cluster has only one value, and cluster-robust errors need at least two clusters.")
+    return groups
+
+
+def cluster_sums(scores: Floats, cluster: Ints, freq_weights: Floats | None = None) -> Floats:
+    """The rows of ``scores`` added up within each cluster."""
+    columns = scores.T if freq_weights is None else (column * freq_weights for column in scores.T)
+    return np.array([np.bincount(cluster, column) for column in columns], dtype=np.float64).T
+
+
+class UnitRows(NamedTuple):
+    """A matrix with a row for each row of the data, made a chunk at a time, and the rows' units.
+
+    A row describes one observation, and stands for ``counts`` of them.
+    """
+
+    chunks: Callable[[], Chunks]
+    cluster: Ints | None
+    counts: Floats | None
+
+    @classmethod
+    def of(cls, matrix: Floats, cluster: Ints | None, counts: Floats | None) -> "UnitRows":
+        return cls(lambda: iter([(slice(0, len(matrix)), matrix)]), cluster, counts)
+
+    def mapped(self, change: Callable[[slice, Floats], Floats]) -> "UnitRows":
+        return self._replace(chunks=lambda: ((rows, change(rows, part)) for rows, part in self.chunks()))
+
+    def times(self, matrix: Floats) -> "UnitRows":
+        return self.mapped(lambda _, part: (matrix.T @ part.T).T)
+
+    def scaled(self, factors: Floats | None) -> "UnitRows":
+        return self if factors is None else self.mapped(lambda rows, part: part * factors[rows, None])
+
+    def whole(self) -> Floats:
+        return np.concatenate([part for _, part in self.chunks()])
+
+    def gram(self) -> Floats:
+        """The sum over observations of the rows' outer products."""
+        rooted = self.scaled(None if self.counts is None else np.sqrt(self.counts))
+        return np.asarray(sum(part.T @ part for _, part in rooted.chunks()))
+
+    def cluster_sums(self) -> Floats:
+        assert self.cluster is not None
+        sums = np.empty((0, 0))
+        for rows, part in self.chunks():
+            if not sums.size:
+                sums = np.zeros((self.cluster.max() + 1, part.shape[1]))
+            codes = self.cluster[rows]
+            first = codes.min()
+            found = cluster_sums(part, codes - first, None if self.counts is None else self.counts[rows])
+            sums[first : first + len(found)] += found
+        return sums

@@ -1,0 +1,1 @@
+from tests.instrumented import data, repeated  # noqa: F401
