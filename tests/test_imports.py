@@ -12,7 +12,8 @@ PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 # Lowest first. A part may import from itself and from the lines above its own.
 LAYERS = [
     ("aliases", "caching", "exceptions"),
-    ("_core", "inputs", "datasets", "memory"),
+    ("memory",),
+    ("_core", "inputs", "datasets"),
     ("parallel", "report", "cpu"),
     ("optimize", "design"),
     ("results",),

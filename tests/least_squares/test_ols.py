@@ -286,6 +286,8 @@ def test_likelihood_inference_heeds_clusters():
     groups = np.repeat(np.arange(40), 25)
     data = {"x": rng.normal(size=40)[groups], "y": rng.normal(size=40)[groups] + rng.normal(size=1000)}
     fit = ex.ols("y ~ x", data, cluster=groups)
-    assert_allclose(np.diff(fit.profile("x").interval), np.diff(fit.conf_int().loc["x"]), rtol=0.02)
+    assert_allclose(
+        np.diff(fit.profile("x", level=0.9).interval), np.diff(fit.conf_int(0.9).loc["x"]), rtol=0.02
+    )
     with pytest.raises(ValueError, match="not chi-squared"):
         fit.lr_test(ex.ols("y ~ 1", data, cluster=groups))

@@ -39,3 +39,25 @@ def test_bad_input_is_explained():
             ex.compare(fits)
     with pytest.raises(ValueError, match="Did you mean 'hp'"):
         ex.compare([fit], parameters=["hpp"])
+
+
+def test_responses_are_named_and_their_likelihoods_kept_apart():
+    level, log = ex.ols("mpg ~ hp", CARS), ex.ols("np.log(mpg) ~ hp", CARS)
+    for other in (log, ex.mle("np.log(mpg) ~ hp", CARS), ex.gibbs("np.log(mpg) ~ hp", CARS, seed=0)):
+        text = str(ex.compare([level, other]))
+        assert ["Response", "mpg", "np.log(mpg)"] in [line.split() for line in text.splitlines()]
+        assert "different responses" in " ".join(text.split())
+    rescaled = ex.ols("mpg ~ hp", CARS.assign(mpg=CARS.mpg * 2))
+    assert "different data" in str(ex.compare([level, rescaled]))
+    assert "different" not in str(ex.compare([level, ex.mle("I(mpg) ~ wt", CARS)]))
+
+
+def test_one_coefficient_has_one_row_whatever_the_estimator():
+    likelihood = ex.mle("mpg ~ hp", CARS, family="normal")
+    resampled = likelihood.bootstrap(20, seed=0, threads=1)
+    fits = {"ols": ex.ols("mpg ~ hp", CARS), "mle": likelihood, "bootstrap": resampled}
+    for name in ("hp", "location[0]:hp"):
+        row = ex.compare(fits, parameters=[name]).to_frame().xs("estimate", axis=1, level=1)
+        assert_allclose(row.loc["hp"], -0.06822828, rtol=1e-6)
+    two = ex.mixture("mpg ~ hp", CARS, k=2, family="normal", seed=0)
+    assert {"hp", "location[0]:hp", "location[1]:hp"} < set(ex.compare([fits["ols"], two]).to_frame().index)

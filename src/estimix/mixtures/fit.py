@@ -221,6 +221,10 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
     def _untested(self) -> Collection[str]:
         return self._ranges().keys()
 
+    @property
+    def _response_name(self) -> str:
+        return self.model.source.response
+
     def _title(self) -> str:
         return description.title(self._layout, self.model.source.response)
 

@@ -164,7 +164,7 @@ class Bootstrap(Replications):
     ) -> None:
         super().__init__(fit.names, outcomes)
         self.method = method
-        self._title = fit._title()
+        self._title, self._response_name = fit._title(), getattr(fit, "_response_name", None)
         self._original = fit.estimates
         self._ranges = fit._ranges_by_position()
         self._cautions = list(fit._bootstrap_notes())

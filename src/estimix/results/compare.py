@@ -1,11 +1,15 @@
 """A table of several fits, side by side."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from estimix.design.table import listed
 from estimix.report.comparison import Entry, SideBySide
 from estimix.report.numbers import format_fixed, format_p_value, format_value
 from estimix.report.summary import Summary
+from estimix.results.fit import LikelihoodFit
+from estimix.results.hypothesis import same_responses
 from estimix.results.restrictions import parameter_position
 
 # The attribute, its label, and how it is written.
@@ -19,6 +23,8 @@ STATISTICS = (
     ("j_pvalue", "p-value of J", format_p_value),
     ("log_marginal_likelihood", "Log marginal likelihood", lambda value: format_fixed(value, 2)),
 )
+LIKELIHOODS = {"Log-likelihood", "Log marginal likelihood"}
+LOCATION, SECOND_COMPONENT = re.compile(r"location(\[\d+\])?:"), re.compile(r"\w+\[1\](:|$)")
 
 
 def compare(
@@ -49,12 +55,15 @@ def compare(
     >>> table = ex.compare({"short": ex.ols("mpg ~ hp", cars), "long": ex.ols("mpg ~ hp + wt", cars)})
     """
     labelled = _labelled(fits)
-    entries = {label: _entry(fit) for label, fit in labelled.items()}
+    rows = _row_names(labelled)
+    entries = {label: _entry(fit, rows[label]) for label, fit in labelled.items()}
     names = _merged([list(entry.parameters) for entry in entries.values()])
     if parameters is not None:
         chosen = [parameters] if isinstance(parameters, str) else parameters
-        names = [names[parameter_position(name, names, "parameters")] for name in chosen]
-    statistics = [label for _, label, _ in STATISTICS if any(label in e.statistics for e in entries.values())]
+        aliases = {name: row for own in rows.values() for name, row in own.items() if name not in names}
+        names = [names[parameter_position(aliases.get(name, name), names, "parameters")] for name in chosen]
+    labels = ["Response", *(label for _, label, _ in STATISTICS)]
+    statistics = [label for label in labels if any(label in e.statistics for e in entries.values())]
     return Summary(title, (), [SideBySide(entries, names, statistics)], _notes(labelled, entries))
 
 
@@ -75,10 +84,23 @@ def _labelled(fits: Any) -> dict[str, Any]:
     return labelled
 
 
-def _entry(fit: Any) -> Entry:
-    params = fit.params
-    pairs = zip(params.tolist(), fit.se.tolist(), strict=True)
-    statistics = {}
+def _row_names(fits: dict[str, Any]) -> dict[str, dict[str, str]]:
+    """Each fit's parameters' rows. Beside a plain regression, a model with one line takes its names."""
+    names = {label: fit.params.index.tolist() for label, fit in fits.items()}
+    has_plain = any(not any(map(LOCATION.match, own)) for own in names.values())
+    rows = {}
+    for label, own in names.items():
+        has_several = any(SECOND_COMPONENT.match(name) for name in own)
+        prefix = "location:" if has_several else "location[0]:"
+        short = [name.removeprefix(prefix) for name in own]
+        rows[label] = dict(zip(own, short if has_plain and len(set(short)) == len(own) else own, strict=True))
+    return rows
+
+
+def _entry(fit: Any, rows: dict[str, str]) -> Entry:
+    pairs = zip(fit.params.tolist(), fit.se.tolist(), strict=True)
+    response = getattr(fit, "_response_name", None)
+    statistics = {"Response": response} if response else {}
     for attribute, label, write in STATISTICS:
         try:
             value = getattr(fit, attribute, None)
@@ -86,7 +108,7 @@ def _entry(fit: Any) -> Entry:
             continue
         if value is not None and value == value:
             statistics[label] = write(value)
-    return Entry(dict(zip(params.index.tolist(), pairs, strict=True)), statistics)
+    return Entry(dict(zip(rows.values(), pairs, strict=True)), statistics)
 
 
 def _merged(lists: list[list[str]]) -> list[str]:
@@ -104,15 +126,30 @@ def _merged(lists: list[list[str]]) -> list[str]:
     return merged
 
 
+def _differ(fits: list[Any]) -> bool:
+    """Whether the fits are of different data: by their values where those are known, and else by name."""
+    known = [fit for fit in fits if isinstance(fit, LikelihoodFit) and fit._response() is not None]
+    names = {getattr(fit, "_response_name", None) for fit in fits} - {None}
+    return (
+        len({fit.nobs for fit in fits} - {None}) > 1
+        or not all(same_responses(known[0], fit) for fit in known[1:])
+        or (len(known) < len(fits) and len(names) > 1)
+    )
+
+
 def _notes(fits: dict[str, Any], entries: dict[str, Entry]) -> list[str]:
     notes = ["Standard errors are in parentheses."]
     if posteriors := [label for label, fit in fits.items() if hasattr(fit, "draws")]:
         notes.append(f"For {', '.join(posteriors)}, the figures are posterior means and standard deviations.")
-    if (
-        len({entry.statistics.get("Observations") for entry in entries.values() if "AIC" in entry.statistics})
-        > 1
-    ):
-        notes.append("Likelihoods, AIC and BIC cannot be compared between fits to different data.")
+    scored = [label for label, entry in entries.items() if LIKELIHOODS & entry.statistics.keys()]
+    if _differ([fits[label] for label in scored]):
+        responses = dict.fromkeys(entries[label].statistics.get("Response") for label in scored)
+        what = (
+            f"responses ({listed([*filter(None, responses)])})"
+            if len(responses.keys() - {None}) > 1
+            else "data"
+        )
+        notes.append(f"Likelihoods, AIC and BIC cannot be compared between fits to different {what}.")
     notes += [
         f"{label} did not converge: {fit.message}"
         for label, fit in fits.items()

@@ -127,11 +127,11 @@ def _check_same_data(first: Any, second: Any) -> None:
             f"other: the fits have different data, with {first.nobs:,} and {second.nobs:,} observations. "
             "If a column of one model has missing values, drop those rows before fitting either."
         )
-    if not _same_responses(first, second):
+    if not same_responses(first, second):
         raise ValueError("other: the fits have different data, as their responses differ.")
 
 
-def _same_responses(*fits: Any) -> bool:
+def same_responses(*fits: Any) -> bool:
     """In any order of rows, and to rounding: a fit may rebuild its response from its own coordinates."""
     responses = [fit._response() for fit in fits]
     if any(response is None for response in responses):

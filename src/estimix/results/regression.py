@@ -25,6 +25,10 @@ class RowValues:
         """The response minus the fitted mean, for each row used."""
         return self._by_row(self._residuals(), "residual")
 
+    @property
+    def _response_name(self) -> str:
+        return self.model.design.response
+
     def _fitted(self) -> Floats:
         raise NotImplementedError
 
