@@ -62,6 +62,22 @@ def test_nor_can_any_other_search(coins, has_gaps):
     assert (draws["a"] + draws["b"] * coins.x.max() < 1).all()
 
 
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize(
+    "intercepts", [[-0.2, 0.01, 0.04, 0.08], [0.01, 0.04, 0.08, 0.5], [0.01, 0.04, 0.08]]
+)
+def test_a_vectorised_grid_loses_only_the_points_that_skip_rows(coins, has_gaps, intercepts):
+    def totals(p, d):
+        m, k = p[0] + 0.086 * d[["x"]].to_numpy(), d[["k"]].to_numpy()
+        return pd.DataFrame(stats.bernoulli.logpmf(k, m)).sum()
+
+    d = coins.reindex(range(205)) if has_gaps else coins
+    expected = [stats.bernoulli.logpmf(coins.k, a + 0.086 * coins.x).sum() for a in intercepts]
+    assert_allclose(
+        ex.grid_search(totals, intercepts, args=d, maximize=True, vectorized=True).surface, expected
+    )
+
+
 def test_a_grid_whose_first_points_skip_rows_quietly(coins):
     result = ex.grid_search(TOTALS["scipy"], [[-0.2, 0.01, 0.04, 0.08], [0.086]], args=coins, maximize=True)
     assert np.isnan(result.surface[0, 0]) and result.surface.ravel()[2] == result.value
@@ -171,7 +187,8 @@ def test_float32_data_keeps_its_standard_errors(single, holder):
 
 def test_float32_moments_keep_their_standard_errors(single):
     expected = ex.ols("y ~ x", single, cov="HC0").standard_errors
-    assert_allclose(ex.gmm(scores, single, start=[0, 0]).standard_errors, expected, rtol=1e-5)
+    fit = ex.gmm(lambda p, d: scores(p.tolist(), d), single, start=[0, 0])
+    assert_allclose(fit.standard_errors, expected, rtol=1e-6)
 
 
 def test_float32_that_cannot_be_widened_is_named(single):

@@ -27,6 +27,8 @@ class UserFunction:
     ----------
     is_single : bool
         Whether its value was float32, from data that was not passed to it or from its own arithmetic.
+    is_watched : bool
+        False once a call has shown that it makes no use of pandas' sums.
     was_misled : bool
         Without a start, as on a grid: whether early calls skipped rows that later ones showed to exist.
     """
@@ -37,7 +39,7 @@ class UserFunction:
         self.name, self.fn, self._has_start = name, fn, has_start
         self.args = tuple(map(_widened, args if isinstance(args, tuple) else (args,)))
         self.is_single = self.was_misled = False
-        self._watched = True
+        self.is_watched = True
         self._at_start: list[int] | None = None  # the values that each pandas reduction skipped
 
     @classmethod
@@ -60,12 +62,18 @@ class UserFunction:
         other.args = tuple(map(private_copy, self.args))
         return other
 
+    def unwatched(self) -> Callable[[Floats], Any]:
+        """The function of the parameters alone, for a caller that counts skipped rows itself."""
+        fn, args = self.fn, self.args
+        return (lambda params: fn(params, *args)) if args else fn
+
     def __call__(self, params: Floats) -> Any:
-        if not self._watched:
+        if not self.is_watched:
             return self.fn(params, *self.args)
         if self._at_start is None:
             return self._first_call(params)
-        value, skipped = counting_skipped(self.fn, params, *self.args)
+        with counting_skipped() as skipped:
+            value = self.fn(params, *self.args)
         # Distinct counts, since the same gaps may be summed over any number of times.
         extra = sum(set(skipped)) - sum(set(self._at_start))
         if extra > 0:
@@ -78,8 +86,11 @@ class UserFunction:
 
     def _first_call(self, params: Floats) -> Any:
         invalid: list[Any] = []  # NaN made by arithmetic, which a gap in the data does not set off
-        with np.errstate(invalid="call", call=lambda *error: invalid.append(error)):
-            value, skipped = counting_skipped(self.fn, params, *self.args)
+        with (
+            np.errstate(invalid="call", call=lambda *error: invalid.append(error)),
+            counting_skipped() as skipped,
+        ):
+            value = self.fn(params, *self.args)
         if any(skipped) and (invalid or (isinstance(value, float) and value == 0)):  # 0 is the sum of no rows
             if self._has_start:
                 raise self._skips_rows(max(skipped))
@@ -88,7 +99,7 @@ class UserFunction:
         if skipped:
             self._at_start = skipped
         elif self._has_start and not (isinstance(value, float) and not math.isfinite(value)):
-            self._watched = False  # it got to its end without pandas, and is spared the cost
+            self.is_watched = False  # it got to its end without pandas, and is spared the cost
         return value
 
     def _skips_rows(self, count: int) -> ValueError:

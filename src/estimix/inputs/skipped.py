@@ -6,7 +6,8 @@ to report it. So its reductions are wrapped, once. The wrappers only count, and 
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,13 +18,14 @@ from pandas.api.typing import DataFrameGroupBy, SeriesGroupBy
 _counts: ContextVar[list[int] | None] = ContextVar("skipped", default=None)
 
 
-def counting_skipped(function: Callable[..., Any], *args: Any) -> tuple[Any, list[int]]:
-    """The function's value, and the NaN that each reduction in it skipped without being told to."""
+@contextmanager
+def counting_skipped() -> Iterator[list[int]]:
+    """Gives a list that gains, for each reduction, the NaN that it skipped without being told to."""
     _wrap_reductions()
     counts: list[int] = []
     token = _counts.set(counts)
     try:
-        return function(*args), counts
+        yield counts
     finally:
         _counts.reset(token)
 

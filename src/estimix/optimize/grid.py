@@ -11,6 +11,7 @@ from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_count, check_flag
 from estimix.inputs.function import UserFunction
 from estimix.inputs.parameters import Bounds, default_names, numbers
+from estimix.inputs.skipped import counting_skipped
 from estimix.optimize import derivatives
 from estimix.optimize.objective import one_number, within_domain
 from estimix.optimize.result import GridResult
@@ -64,21 +65,7 @@ def grid_search(
     check_flag("vectorized", vectorized)
     check_flag("hessian", hessian)
     names, axes = _parse_grid(grid)
-    calls = 0
-
-    def evaluate(points: Floats) -> Any:
-        nonlocal calls
-        calls += points.shape[1]
-        if not vectorized:
-            return [one_number(within_domain(function, point)) for point in points.T]
-        values = numbers("The value of fn", function(points))
-        if values.shape != points.shape[1:]:
-            raise ValueError(
-                f"With vectorized=True, fn gets params of shape {points.shape} and must return "
-                f"{points.shape[1]} values, not shape {values.shape}."
-            )
-        return values
-
+    evaluate = _Evaluator(function, vectorized)
     surface = np.empty([len(axis) for axis in axes])
     best = _sweep(evaluate, axes, sign, surface)
     if function.was_misled:
@@ -87,9 +74,9 @@ def grid_search(
     x = np.array([axis[i] for axis, i in zip(axes, index, strict=True)])
     curvature = None
     if hessian:
-        function.require_double()
         extent = Bounds(np.array([axis.min() for axis in axes]), np.array([axis.max() for axis in axes]))
-        curvature = derivatives.hessian(lambda point: evaluate(point[:, None])[0], x, extent)
+        curvature = derivatives.hessian(evaluate.at, x, extent)
+        function.require_double()
     if fault := _objection(surface, index, names, axes):
         warn_unconverged(fault)
     return GridResult(
@@ -102,9 +89,61 @@ def grid_search(
         maximize=bool(maximize),
         converged=not fault,
         message=fault or _success(names, axes),
-        evaluations=calls,
+        evaluations=evaluate.calls,
         hessian=curvature,
     )
+
+
+class _Evaluator:
+    """``fn`` at points in columns. Only where pandas skips rows does it pay for a watch on each point."""
+
+    def __init__(self, function: UserFunction, vectorized: bool) -> None:
+        self.function, self.vectorized, self.calls = function, vectorized, 0
+        self._unwatched = function.unwatched()
+
+    def __call__(self, points: Floats) -> Any:
+        if self.vectorized:
+            return self._together(points)
+        values = []
+        with counting_skipped() as skipped:
+            for point in points.T:
+                self.calls += 1
+                value = one_number(within_domain(self._unwatched, point))
+                if skipped:
+                    break
+                values.append(value)
+        return values + [self.at(point) for point in points.T[len(values) :]]
+
+    def at(self, point: Floats) -> float:
+        if self.vectorized:
+            return self._batch(self.function, point[:, None])[0]
+        self.calls += 1
+        return one_number(within_domain(self.function, point))
+
+    def _together(self, points: Floats) -> Any:
+        with counting_skipped() as skipped:
+            values = self._batch(self._unwatched, points)
+        if not skipped:
+            return values
+        # The data's own gaps are skipped once in all, or once for each point.
+        with counting_skipped() as first:
+            self._batch(self._unwatched, points[:, :1])
+        with counting_skipped() as last:
+            self._batch(self._unwatched, points[:, -1:])
+        gaps = {count * times for count in first for times in (1, points.shape[1])}
+        if math.isfinite(self.at(points[:, 0])) and first == last and gaps.issuperset(skipped):
+            return values
+        return [self.at(point) for point in points.T]
+
+    def _batch(self, function: Callable[[Floats], Any], points: Floats) -> Floats:
+        self.calls += points.shape[1]
+        values = numbers("The value of fn", function(points))
+        if values.shape != points.shape[1:]:
+            raise ValueError(
+                f"With vectorized=True, fn gets params of shape {points.shape} and must return "
+                f"{points.shape[1]} values, not shape {values.shape}."
+            )
+        return values
 
 
 def _sweep(evaluate: Callable[[Floats], Any], axes: list[Floats], sign: float, surface: Floats) -> int:

@@ -82,12 +82,15 @@ def optim(
     slope = None
     if gradient is not None:
         slope = _checked_gradient(UserFunction("gradient", gradient, function.args), len(names), sign)
+    call: Callable[[Floats], Any] = function
     calls = 0
 
     def objective(x: Floats) -> float:
-        nonlocal calls
+        nonlocal call, calls
         calls += 1
-        return sign * one_number(function(x))
+        if calls == 2 and not function.is_watched:
+            call = function.unwatched()
+        return sign * one_number(call(x))
 
     options: dict[str, Any] = {"gradient": slope, "bounds": limits, "method": method, "names": names}
     options |= {"max_evaluations": budget, "seed": seed, "optimum": "maximum" if maximize else "minimum"}

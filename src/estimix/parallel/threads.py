@@ -113,8 +113,8 @@ def _blas_libraries() -> list[Any]:
 
 
 @functools.cache
-def _no_library() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api=[])
+def _empty_limit() -> Any:
+    return ThreadpoolController().select(user_api=[]).limit()
 
 
 def _blas_counts() -> list[int]:
@@ -149,10 +149,11 @@ class _BlasLimits:
         if wanted != self.current:
             # threadpoolctl lets only the thread that last sized OpenBLAS size it again, until that thread
             # leaves a limit() block. The last fit to finish, which restores it, may be on any thread.
-            with _no_library().limit():
+            with _empty_limit():
                 for library, count in zip(_blas_libraries(), wanted, strict=True):
                     library.set_num_threads(count)
-            self.current = _blas_counts()  # the caller's own block, on another thread, may have forbidden it
+            # The caller's own block, on another thread, may have forbidden the restoring.
+            self.current = wanted if self.limits else _blas_counts()
 
 
 # Keyed by process, because a forked child must not inherit a lock that another thread held.
