@@ -17,13 +17,20 @@ EX_INLINE ex_lanes ex_polynomial(ex_lanes x, const double *c, int terms) {
     return odd * x + even;
 }
 
-/* Saturates outside [-700, 700]. */
-EX_INLINE ex_lanes ex_exp(ex_lanes x) {
-    x = ex_at_most(ex_at_least(x, ex_splat(-700.0)), ex_splat(700.0));
-    ex_lanes shifted = x * 1.4426950408889634 + EX_ROUNDER, n = shifted - EX_ROUNDER;
-    ex_lanes r = (x - n * EX_LN2_HIGH) - n * EX_LN2_LOW;
+/* exp(x), which saturates outside [-700, 700], and exp(x) - 1 - x, which keeps its digits near zero. */
+EX_INLINE ex_lanes ex_exp_and_excess(ex_lanes x, ex_lanes *excess) {
+    ex_lanes held = ex_at_most(ex_at_least(x, ex_splat(-700.0)), ex_splat(700.0));
+    ex_lanes shifted = held * 1.4426950408889634 + EX_ROUNDER, n = shifted - EX_ROUNDER;
+    ex_lanes r = (held - n * EX_LN2_HIGH) - n * EX_LN2_LOW;
     ex_lanes power = ex_from_bits((ex_to_bits(shifted) + 1023) << 52);
-    return (r * r * ex_polynomial(r, EX_EXP, 10) + r + 1.0) * power;
+    ex_lanes curved = r * r * ex_polynomial(r, EX_EXP, 10), result = (curved + r + 1.0) * power;
+    *excess = ex_if_less(ex_abs(n), ex_splat(0.5), curved, (result - 1.0) - x);
+    return result;
+}
+
+EX_INLINE ex_lanes ex_exp(ex_lanes x) {
+    ex_lanes unused;
+    return ex_exp_and_excess(x, &unused);
 }
 
 /* log(x) for a normal positive x; infinity gives NaN. Near 1 the caller's x - 1 is used, as it may be exact. */
@@ -46,5 +53,5 @@ EX_INLINE ex_lanes ex_erfcx(ex_lanes a) {
     return t * ex_polynomial(t * 2.0 - 1.0, EX_ERFCX, 24);
 }
 
-/* The second derivative of log1p(u) / u on [0, 1/8], where its closed form cancels. */
+/* The second derivative of log1p(u) / u on [0, 1/8], where its closed form cancels. At -1/64 it has 11 digits. */
 EX_INLINE ex_lanes ex_log_ratio_curvature(ex_lanes u) { return ex_polynomial(u, EX_LOG_RATIO, 10); }

@@ -1,5 +1,6 @@
 /* ex_lanes: as many doubles as one register holds at the CPU level being compiled. + - * / work on it. */
 #pragma once
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -66,6 +67,14 @@ EX_INLINE double ex_sum(ex_lanes x) { return x[0] + x[1]; }
 EX_INLINE ex_lanes ex_if_less(ex_lanes a, ex_lanes b, ex_lanes yes, ex_lanes no) { return a < b ? yes : no; }
 EX_INLINE int ex_any_less(ex_lanes a, ex_lanes b) { return a < b; }
 EX_INLINE double ex_sum(ex_lanes x) { return x; }
+#endif
+
+#ifdef EX_X86
+EX_INLINE ex_lanes ex_sqrt(ex_lanes x) { return EX_X86(sqrt)(x); }
+#elif EX_WIDTH == 2
+EX_INLINE ex_lanes ex_sqrt(ex_lanes x) { return (ex_lanes){sqrt(x[0]), sqrt(x[1])}; }
+#else
+EX_INLINE ex_lanes ex_sqrt(ex_lanes x) { return sqrt(x); }
 #endif
 
 /* A NaN in x comes through; one in the bound does not. */

@@ -18,10 +18,11 @@ from estimix.design.limits import check_width
 from estimix.design.matrix import default_names
 from estimix.design.rank import independent_columns, triangular_factor
 from estimix.exceptions import warn_unconverged
+from estimix.families.registry import find_family
 from estimix.inputs.arguments import check_choice, check_flag, suggestion
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.mixture import mixture
-from estimix.mixtures.model.layout import make_layout
+from estimix.mixtures.model.options import Options
 from estimix.mixtures.predict.distribution import PredictiveDistribution
 
 __all__ = ["MixtureRegressor", "log_score"]
@@ -157,9 +158,11 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
     def _obstacle(self, factor: Floats, nobs: float) -> str:
         """Why the data cannot support the model, or "" if they can."""
         names, response = self._names(), len(factor) - 1
-        columns = {part: [names[at] for at in kept] for part, kept in self._columns.items()}
-        gated = len(columns["gate"]) > 1
-        layout = make_layout(columns, gated, k=self.k, family=self.family, df=self.df, shared=self.shared)
+        columns = {part: tuple(names[at] for at in kept) for part, kept in self._columns.items()}
+        varying = frozenset(part for part, kept in self._columns.items() if kept != [0])
+        layout = Options(df=self.df, shared=self.shared).layout_for(
+            columns, varying, find_family(self.family), self.k
+        )
         if layout.free > nobs:
             return f"it has {layout.free:,} parameters, and there are {nobs:,.0f} rows"
         if response not in independent_columns(factor, [0, response]):

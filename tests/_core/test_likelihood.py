@@ -1,65 +1,60 @@
-"""The likelihood pass and the penalty against a NumPy twin and finite differences, on every CPU level."""
+"""The pass and the penalty terms, for every registered family on every CPU level, by finite differences."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 
-from estimix._core.fit.likelihood import Likelihood, padded_columns
+from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
-from estimix._core.fit.penalty import Penalty
+from estimix._core.fit.penalty import Level, Quadratic, Radial, Shape, Spread
 from estimix.families.registry import FAMILIES
+from estimix.mixtures.estimator import build_model
+from estimix.mixtures.model.options import Options
+from estimix.mixtures.model.parameters import plain_theta, user_table
+from estimix.mixtures.predict.conditional import on_sample
 from estimix.parallel.threads import thread_map
+from tests.families.twins import example_draws
 from tests.mixtures.twin import differences, row_logliks
 
 pytestmark = pytest.mark.usefixtures("level")
-OFFSET = 0.3
-
-
-def padded(matrix):
-    out = padded_columns(matrix.shape[1], len(matrix))
-    out[:, : len(matrix)] = matrix.T
-    return out
+STN = FAMILIES["skew-t-normal"]
 
 
 class Problem:
-    """Random data and parameters. A size of 0 stands for an intercept alone."""
+    """Random data and parameters. ``sizes`` counts the columns of each part that varies."""
 
     def __init__(self, family, k, sizes, weighted, n=301, share_out=None):
-        rng = np.random.default_rng(k + sum(sizes))
-        self.y = 2 * rng.standard_t(5, n)
-        self.matrices = [rng.normal(size=(n, size)) if size else np.ones((n, 1)) for size in sizes]
-        self.weights = rng.uniform(0.2, 3, n) if weighted else np.ones(n)
-        self.cuts = np.cumsum([matrix.shape[1] for matrix in self.matrices])
-        theta = rng.normal(0, 0.4, (k, self.cuts[-1] + 2))
-        theta[:, -2] *= 3 * family.skewed
-        theta[:, -1] = rng.uniform(0.01, 0.6, k) * family.heavy_tailed
-        free = np.ones(theta.shape, dtype=bool)
-        free[0, self.cuts[1] : self.cuts[2]] = False
-        free[:, -2:] = family.skewed, family.heavy_tailed
-        self.k, self.theta, self.free = k, theta.ravel(), free.ravel()
-        self.likelihood = Likelihood(
-            padded(self.y[:, None])[0],
-            *(padded(matrix) if size else None for matrix, size in zip(self.matrices, sizes, strict=True)),
-            padded(self.weights[:, None])[0] if weighted else None,
-            n,
-            k,
-            OFFSET,
-            family.skewed,
-            family.heavy_tailed,
-            share_out,
+        rng = np.random.default_rng(k + sum(sizes.values()))
+        y, trials = example_draws(family, n, rng)
+        has = {"scale": family.scaled, "skew": family.skewed, "df": family.heavy_tailed}
+        self.matrices = {
+            part: np.column_stack([np.ones(n), rng.uniform(-1, 1, (n, size - 1))])
+            for part, size in {"location": 1, **sizes}.items()
+            if has.get(part, True)
+        }
+        if "zero" in sizes:
+            y[rng.random(n) < 0.3] = 0
+        options = Options(
+            trials=trials, **{part: self.matrices[part] for part in self.matrices.keys() - {"location"}}
         )
+        design = options.design(
+            y, self.matrices["location"], [family], weights=rng.uniform(0.2, 3, n) if weighted else None
+        )
+        self.model = build_model(design, options, family, k, False, "hessian", 1)
+        layout, sample = self.layout, self.sample = self.model.layout, self.model.sample
+        self.y, self.k, self.weights = y, k, sample.row_weights if weighted else np.ones(n)
+        self.free = (layout.slots >= 0).ravel()
+        theta = plain_theta(layout, sample)
+        shifts = rng.normal(0, 0.3, theta.shape) * (layout.slots >= 0)
+        shifts[:, layout.span["skew"]] *= 3
+        self.theta = np.where(layout.bounded, theta * np.exp(2 * shifts), theta + shifts).ravel()
+        self.likelihood = Likelihood(sample, family.kernel, k, list(layout.parts.values()), share_out)
 
-    def parts(self, theta):
-        return np.split(theta.reshape(self.k, -1), self.cuts, axis=1)
-
-    def twin(self, theta):
-        location, scale, gate, shape = self.parts(theta)
-        X, H, G = self.matrices
-        H, scale = np.column_stack([H, np.ones(len(H))]), np.column_stack([scale, np.full(self.k, OFFSET)])
-        with np.errstate(divide="ignore"):
-            df = 1 / shape[:, 1]
-        return self.weights * row_logliks(self.y, X, H, G, location, scale, gate, shape[:, 0], df)
+    def rows(self, theta):
+        """Each row's log-likelihood by way of the conditional distribution, which shares no pass."""
+        conditional = on_sample(theta.reshape(self.k, -1), self.layout, self.sample, self.model.source.index)
+        return self.weights * conditional.log_density(self.y)
 
     def slopes(self, function):
         def of_free(values):
@@ -67,10 +62,20 @@ class Problem:
             theta[self.free] = values
             return function(theta)
 
-        return differences(of_free, self.theta[self.free], 1e-4)
+        bounded = np.tile(self.layout.bounded, self.k)
+        return differences(
+            of_free, self.theta[self.free], np.where(bounded, 1e-3 * self.theta, 2e-4)[self.free]
+        )
 
 
-SHAPES = [(1, (3, 2, 0), False), (2, (0, 0, 0), True), (3, (5, 4, 3), True), (2, (1, 0, 2), False)]
+SHAPES = [
+    (1, {"location": 3, "scale": 2}, False),
+    (2, {}, True),
+    (3, {"location": 5, "scale": 4, "gate": 3}, True),
+    (2, {"gate": 2, "zero": 1}, False),
+    (1, {"location": 2, "skew": 2, "zero": 2}, False),
+    (2, {"location": 2, "scale": 2, "skew": 2, "df": 3, "zero": 2}, True),
+]
 each_problem = pytest.mark.parametrize(("k", "sizes", "weighted"), SHAPES)
 each_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 
@@ -81,70 +86,106 @@ def test_value_gradient_and_hessian(family, k, sizes, weighted):
     problem = Problem(family, k, sizes, weighted)
     free, evaluate = problem.free, problem.likelihood.evaluate
     value, gradient, hessian = evaluate(problem.theta, 2)
-    assert_allclose([value, evaluate(problem.theta, 0)[0]], problem.twin(problem.theta).sum(), rtol=1e-13)
+    want = problem.rows(problem.theta).sum()
+    assert_allclose(
+        np.add([value, evaluate(problem.theta, 0)[0]], problem.sample.loglik_offset), want, rtol=1e-13
+    )
+    assert_allclose(evaluate(problem.theta, 1)[1][free], gradient[free], rtol=1e-12, atol=1e-12)
     assert_allclose(gradient[free], problem.slopes(lambda at: evaluate(at, 0)[0]), rtol=1e-6, atol=1e-6)
     want = problem.slopes(lambda at: evaluate(at, 1)[1][free])
     assert_allclose(hessian[np.ix_(free, free)], want, rtol=1e-6, atol=1e-6)
 
 
 @each_family
-def test_scores_of_each_row(family):
-    problem = Problem(family, 2, (2, 2, 2), True)
-    scores = problem.likelihood.scores(problem.theta, 8, 301).T.reshape(293, 2, -1)
-    G = problem.matrices[2]
-    shares = softmax(G @ problem.parts(problem.theta)[2].T, axis=1) * problem.weights[:, None]
-    scores[:, :, 4:6] -= shares[8:, :, None] * G[8:, None]
-    assert_allclose(scores.reshape(293, -1)[:, problem.free], problem.slopes(problem.twin)[8:], atol=1e-6)
+@pytest.mark.parametrize("k", [1, 2])
+def test_scores_of_each_row(family, k):
+    sizes = {"location": 2, "scale": 2, "zero": 2} | ({"gate": 2} if k > 1 else {})
+    problem = Problem(family, k, sizes, k > 1)
+    scores = problem.likelihood.scores(problem.theta, 8, 301).T.reshape(293, k, -1)
+    G, gate = problem.sample.matrix("gate").T, problem.layout.span["gate"]
+    shares = softmax(G @ problem.theta.reshape(k, -1)[:, gate].T, axis=1) * problem.weights[:, None]
+    scores[:, :, gate] -= shares[8:, :, None] * G[8:, None]
+    assert_allclose(scores.reshape(293, -1)[:, problem.free], problem.slopes(problem.rows)[8:], atol=1e-6)
 
 
-def test_threads_change_no_bit():
+@pytest.mark.parametrize("n", [301, 70_001])
+def test_the_pass_matches_plain_numpy_and_threads_change_no_bit(n):
     def share_out(function, items):
         return thread_map(function, items, 3)
 
-    alone, shared = (
-        Problem(FAMILIES["skew-t-normal"], 2, (2, 2, 0), True, 70_001, how) for how in (None, share_out)
-    )
+    sizes = {"location": 2, "scale": 2, "gate": 2}
+    alone, shared = (Problem(STN, 3, sizes, True, n, how) for how in (None, share_out))
     results = [problem.likelihood.evaluate(problem.theta, 2) for problem in (alone, shared)]
-    assert_allclose(results[0][0], alone.twin(alone.theta).sum(), rtol=1e-13)
+    table = user_table(alone.theta.reshape(3, -1), alone.layout, alone.sample.coordinates)
+    blocks = [table[:, alone.layout.span[part]] for part in (*sizes, "skew", "df")]
+    rows = row_logliks(alone.y, *alone.matrices.values(), *blocks[:3], blocks[3].ravel(), blocks[4].ravel())
+    assert_allclose(results[0][0] + alone.sample.loglik_offset, alone.weights @ rows, rtol=1e-13)
     for ours, theirs in zip(*results, strict=True):
         assert_array_equal(ours, theirs)
 
 
-def test_a_component_far_from_a_row_leaves_derivatives_finite():
-    problem = Problem(FAMILIES["skew-t-normal"], 2, (2, 0, 0), False)
-    theta = problem.theta.reshape(2, -1)
-    theta[1, 2], theta[1, -1] = -400, 0  # sigma = 1e-87, with normal tails
-    assert all(np.isfinite(part).all() for part in problem.likelihood.evaluate(problem.theta, 2))
+@each_family
+@pytest.mark.parametrize("part", ["location", "scale"])
+@pytest.mark.parametrize("far", [-400, 400])
+def test_a_component_far_from_the_rows_leaves_derivatives_finite(family, part, far):
+    problem = Problem(family, 2, {}, False)
+    theta, layout = problem.theta.reshape(2, -1), problem.layout
+    theta[1, layout.span[part]] = (
+        np.exp(far / 20) if layout.parts[part].link.bounded else far * layout.parts[part].free
+    )
+    theta[1, layout.span["df"]] = 0
+    assert all(np.isfinite(each).all() for each in problem.likelihood.evaluate(problem.theta, 2))
 
 
-def twin_penalty(problem, theta, scale_means, gate_means, level, shape, skew, extreme, tail, gate):
-    _, scales, gates, shapes = problem.parts(theta)
-    k, total, gated = problem.k, problem.weights.sum(), len(gate_means) > 1
-    levels = scales @ scale_means
-    value = skew * np.log1p((shapes[:, 0] / 4) ** 2).sum() + tail * (shapes[:, 1] ** 2).sum()
-    value += extreme * np.log1p((shapes[:, 0] / 10) ** 4).sum()
-    value += shape * np.log(problem.weights @ np.exp(levels - problem.matrices[1] @ scales.T) / total).sum()
+def terms_and_twins(problem):
+    """Each kind of term, with its value in plain NumPy."""
+    layout, sample, k, total = problem.layout, problem.sample, problem.k, problem.weights.sum()
+    span, means = layout.span, sample.means
+    root = np.random.default_rng(0).normal(size=(2, len(means["location"])))
+
+    def part(theta, name):
+        return theta.reshape(k, -1)[:, span[name]]
+
+    def level(theta):
+        levels = part(theta, "scale") @ means["scale"]
+        shares = np.full(k, 1 / k) if layout.gated else softmax(part(theta, "gate")[:, 0])
+        return 3 * (((levels[:, None] - levels) ** 2).sum(axis=1) / (k - 1) / shares).sum()
+
+    def shape(theta):
+        logs = part(theta, "scale") @ (sample.matrix("scale") - means["scale"][:, None])
+        return 3 * np.log(np.exp(-logs) @ problem.weights / total).sum()
+
+    def spread(theta):
+        gaps = part(theta, "location")[:, None] - part(theta, "location")
+        return 7 * np.log1p(((gaps**2).sum(axis=2) - (gaps @ means["location"]) ** 2) / 0.5**2).sum() / 2
+
+    def radial(power):
+        return lambda theta: (
+            9 * np.log1p((((part(theta, "skew") - 0.3) ** 2).sum(axis=1) / 0.8**2) ** power).sum()
+        )
+
+    yield (
+        Quadratic(span["location"], root[0], root),
+        lambda t: (((part(t, "location") - root[0]) @ root.T) ** 2).sum() / 2,
+    )
+    yield Spread(span["location"], 7, means["location"], 0.5), spread
+    for power in (1, 2):
+        yield Radial(span["skew"], 9, np.full(len(means["skew"]), 0.3), 0.8, power), radial(power)
     if k > 1:
-        counts = total * (np.full(k, 1 / k) if gated else softmax(gates[:, 0]))
-        value += level * (((levels[:, None] - levels) ** 2).sum(axis=1) / (k - 1) / counts).sum()
-    if gated:
-        gaps = gates[:, None] - gates
-        variances = (gaps**2).sum(axis=2) - (gaps @ gate_means) ** 2
-        value += gate / (k - 1) * np.log1p(variances / 2.5**2).sum() / 2
-    return value
+        yield Level(span["scale"], 3, means["scale"], k), level
+    if layout.parts["scale"].varies:
+        yield Shape(span["scale"], 3, means["scale"], total), shape
 
 
-@pytest.mark.parametrize(("k", "sizes", "weighted"), [*SHAPES, (3, (2, 3, 0), False)])
-def test_penalty(k, sizes, weighted):
-    problem = Problem(FAMILIES["skew-t-normal"], k, sizes, weighted)
-    total = problem.weights.sum()
-    means = problem.weights @ problem.matrices[1] / total, np.full(sizes[2] or 1, (sizes[2] or 1) ** -0.5)
-    strengths = 900.0, 3.0, 0.9, 40.0, 2.0, 7.0
+@pytest.mark.parametrize(("k", "sizes", "weighted"), [*SHAPES, (3, {"location": 2, "scale": 3}, False)])
+def test_penalty_terms(k, sizes, weighted):
+    problem = Problem(STN, k, sizes, weighted)
+    terms, twins = zip(*terms_and_twins(problem), strict=True)
     slots = np.where(problem.free, problem.free.cumsum() - 1, -1)
-    objective = Objective(problem.likelihood, Penalty(k, total, *means, *strengths), slots)
+    objective = Objective(problem.likelihood, list(terms), slots)
     value, gradient, information = objective.derivatives(problem.theta)
-    want = problem.twin(problem.theta).sum() - twin_penalty(problem, problem.theta, *means, *strengths)
-    assert_allclose(value, want, rtol=1e-13)
+    want = problem.rows(problem.theta).sum() - sum(twin(problem.theta) for twin in twins)
+    assert_allclose(value + problem.sample.loglik_offset, want, rtol=1e-13)
     assert_allclose(gradient, problem.slopes(objective.value), rtol=1e-6, atol=1e-6)
     want = problem.slopes(lambda at: objective.derivatives(at)[1])
     assert_allclose(-information, want, rtol=1e-6, atol=1e-6)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import estimix as ex
-from estimix.families.registry import FAMILIES
+from estimix.families.registry import ERROR_FAMILIES
 from tests.mixtures.twin import simulate
 from tests.reference import cases, frame
 
@@ -49,7 +49,7 @@ def test_best_mode_on_nine_seeds_in_ten(case, penalty):
     assert np.mean(np.abs(gaps) < (1 if penalty else 1e-6)) >= 0.9
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family.name for family in ERROR_FAMILIES])
 @pytest.mark.parametrize("penalty", [False, True])
 def test_the_objective_never_falls(family, penalty):
     y, X, H, _ = simulate(400)
@@ -78,7 +78,7 @@ def test_the_truth_is_recovered(n, k):
         assert (np.abs(getattr(fit, name)[order] - truth) < 4 * getattr(fit, f"{name}_se")[order]).all(), name
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [family.name for family in ERROR_FAMILIES])
 @pytest.mark.parametrize("gap", [1e5, 1e9])
 def test_distant_clusters_keep_their_own_scale(family, gap):
     y = np.random.default_rng(0).normal(size=400) + gap * (np.arange(400) % 2)

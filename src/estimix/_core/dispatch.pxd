@@ -2,3 +2,4 @@ from estimix._core.kernel.interface cimport Kernel
 
 
 cdef const Kernel* current() noexcept nogil
+cdef int family_number(str name) except -1

@@ -46,6 +46,13 @@ cdef const Kernel* current() noexcept nogil:
     return chosen
 
 
+cdef int family_number(str name) except -1:
+    cdef int number = chosen.find_family(name.encode())
+    if number < 0:
+        raise ValueError(f"No kernel is registered as {name!r}.")
+    return number
+
+
 def features():
     """The features in BITS and SAVED that this CPU and system have."""
     cdef unsigned registers[4]

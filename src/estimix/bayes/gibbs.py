@@ -116,10 +116,11 @@ def gibbs(
         posterior = _sample_normal(build_design(formula, data, **rows), prior, schedule, given, **run)
     else:
         from estimix.bayes.mixture.sampling import sample_mixture  # the normal model has no use for it
+        from estimix.mixtures.model.options import Options
 
-        design = build_design(formula, data, parts={"scale": scale, "gate": gate}, **rows)
-        structure = {"k": k, "family": family, "df": df, "shared": shared}
-        posterior = sample_mixture(design, structure, prior, schedule, given, **run)
+        options, law = Options(scale=scale, gate=gate, df=df, shared=shared), find_family(family)
+        design = options.design(formula, data, [law], **rows)
+        posterior = sample_mixture(design, options, law, k, prior, schedule, given, **run)
     return posterior.checked() if check else posterior
 
 

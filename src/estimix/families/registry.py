@@ -1,27 +1,34 @@
-"""The four error families: restrictions of the skew-t-normal."""
+"""Every family, by the name that users give. Listing one here enrols it in each estimator and test."""
 
-from typing import NamedTuple
-
+from estimix.families.base import Family
+from estimix.families.binomial import Binomial
+from estimix.families.box_cox_t import BoxCoxT
+from estimix.families.gamma import Gamma
+from estimix.families.logged import Logged
+from estimix.families.negative_binomial import NegativeBinomial
+from estimix.families.poisson import Poisson
+from estimix.families.skew_t_normal import SkewTNormal
+from estimix.families.weibull import Weibull
 from estimix.inputs.arguments import check_choice
 
-SMALLEST_DF = 1e-20  # much below this, the kernels overflow far out in the tails
+ERROR_FAMILIES = (
+    SkewTNormal("normal", skewed=False, heavy_tailed=False),
+    SkewTNormal("t", skewed=False, heavy_tailed=True),
+    SkewTNormal("skew-normal", skewed=True, heavy_tailed=False),
+    SkewTNormal("skew-t-normal", skewed=True, heavy_tailed=True),
+)
 
-
-class Family(NamedTuple):
-    """Which of skew and df a family lets differ from 0 and infinity."""
-
-    name: str
-    skewed: bool
-    heavy_tailed: bool
-
-
-FAMILIES = {
+FAMILIES: dict[str, Family] = {
     family.name: family
     for family in (
-        Family("normal", skewed=False, heavy_tailed=False),
-        Family("t", skewed=False, heavy_tailed=True),
-        Family("skew-normal", skewed=True, heavy_tailed=False),
-        Family("skew-t-normal", skewed=True, heavy_tailed=True),
+        *ERROR_FAMILIES,
+        *map(Logged, ERROR_FAMILIES),
+        BoxCoxT(),
+        Gamma(),
+        Weibull(),
+        Poisson(),
+        NegativeBinomial(),
+        Binomial(),
     )
 }
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from estimix.aliases import Floats
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import SHARES
+from estimix.mixtures.search.verdict import at_bounds
 from estimix.mixtures.solution import Solution
 from estimix.report.table import Sections
 from estimix.results.linear import dropped_facts
@@ -17,19 +17,55 @@ ERRORS = {
     "sandwich": "sandwich",
     "cluster": "clustered sandwich",
 }
+AT_BOUND = {
+    "df": "df is infinite (normal tails), so it has no standard error; the others take it as known.",
+    "scale": "Sigma is zero (Poisson counts), so its log has no standard error; the others take it as known.",
+}
 
 
 def title(layout: Layout, response: str) -> str:
+    family = layout.family
+    if layout.k == 1 and family.additive and not layout.parts["zero"].free:
+        return f"Location-and-scale regression of {response}, with {family.name} errors"
+    zeros = (", zero-inflated" if family.discrete else ", with a hurdle at zero") * layout.parts["zero"].free
     if layout.k == 1:
-        return f"Location-and-scale regression of {response}, with {layout.family.name} errors"
-    return f"Mixture of {layout.k} {layout.family.name} regressions of {response}"
+        return f"{family.name.capitalize()} regression of {response}{zeros}"
+    return f"Mixture of {layout.k} {family.name} regressions of {response}{zeros}"
+
+
+def outcome_facts(levels: tuple[Any, ...] | None) -> list[tuple[str, Any]]:
+    return [] if levels is None else [("Counted as 1", f"{levels[1]} (against {levels[0]})")]
+
+
+def fixed_shapes(layout: Layout) -> list[tuple[str, Any]]:
+    has = {"skew": layout.family.skewed, "df": layout.family.heavy_tailed}
+    return [
+        (f"{name} (fixed)", f"{part.held:g}")
+        for name, part in layout.parts.items()
+        if has.get(name) and not part.free
+    ]
+
+
+def link_notes(layout: Layout) -> list[str]:
+    """What the coefficients mean."""
+    family, listed = layout.family, []
+    if family.location_meaning:
+        listed.append(f"The location is {family.location_meaning}.")
+    if family.scaled:
+        listed.append("The scale link is log(sigma^2): its coefficients are twice those of log(sigma).")
+    if family.sigma_meaning:
+        listed.append(f"Sigma is {family.sigma_meaning}.")
+    if family.centre == "median":
+        listed.append("predict(), fitted and residuals use the median, since this family often has no mean.")
+    elif family.slanted:
+        listed.append("Location is not the mean when skew is not 0. predict() gives the conditional mean.")
+    return listed
 
 
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     layout = model.layout
     listed: list[tuple[str, Any]] = [("Parameters", layout.free), *dropped_facts(model.source)]
-    if layout.family.heavy_tailed and not layout.estimates_df:
-        listed.append(("df (fixed)", f"{layout.df:g}"))
+    listed += [*outcome_facts(model.source.response_levels), *fixed_shapes(layout)]
     listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
     listed.append(("Standard errors", ERRORS[model.cov]))
     if model.cluster is not None:
@@ -42,19 +78,14 @@ def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
 
 def sections(layout: Layout) -> Sections:
     """Groups the parameters by component and part. Rows are labelled by their columns."""
-    headings = {
-        "location": "location",
-        "scale": "scale, log(sigma^2)",
-        "gate": "log odds against component 0",
-    }
     groups: dict[str, list[tuple[str, str]]] = {}
     for name, position in layout.reported.items():
         component, entry = divmod(position, layout.width)
-        part = next((part for part, span in layout.span.items() if span.start <= entry < span.stop), "shape")
-        if name.startswith("proportion"):
+        part = layout.part_at[entry]
+        if part.link is SHARES:
             groups.setdefault("Proportions", []).append((f"component {component}", name))
             continue
-        heading = headings.get(part, "shape")
+        heading = part.heading
         if layout.k == 1:
             heading = heading[0].upper() + heading[1:]
         else:
@@ -63,21 +94,15 @@ def sections(layout: Layout) -> Sections:
                 if layout.tied_in_table[entry]
                 else f"Component {component}: {heading}"
             )
-        label = name.partition("[")[0] if part == "shape" else name.partition(":")[2]
+        label = part.label or part.columns[entry - part.span.start]
         groups.setdefault(heading, []).append((label, name))
     return list(groups.items())
 
 
-def notes(model: Any, table: Floats) -> list[str]:
-    layout = model.layout
-    listed = ["The scale link is log(sigma^2): its coefficients are twice those of log(sigma)."]
-    if table[:, SKEW].any():
-        listed.append("Location is not the mean when skew is not 0. predict() gives the conditional mean.")
-    if layout.estimates_df and np.isinf(table[:, TAIL]).any():
-        listed.append(
-            "df is infinite (normal tails), so it has no standard error; the others take it as known."
-        )
-    if (table[:, TAIL] <= 1).any():
+def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
+    layout, df = model.layout, model.layout.parts["df"]
+    listed = link_notes(layout) + [AT_BOUND[name] for name in at_bounds(theta, layout)]
+    if layout.family.additive and not df.varies and (table[:, df.span] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
     if model.penalised:
         listed.append(
@@ -89,7 +114,9 @@ def notes(model: Any, table: Floats) -> list[str]:
 
 def _penalised_parts(model: Any) -> str:
     layout = model.layout
-    parts = ["scale"] + ["skewness"] * layout.family.skewed + ["the gate"] * layout.gated
+    parts = ["the gaps between components" if layout.family.discrete else "scale"]
+    parts += ["skewness"] * layout.parts["skew"].free + ["the gate"] * layout.gated
+    parts += ["the chance of a zero"] * layout.parts["zero"].free
     return " and ".join([", ".join(parts[:-1]), parts[-1]] if len(parts) > 1 else parts)
 
 
@@ -98,9 +125,15 @@ def lr_cautions(larger: Any, smaller: Any) -> list[str]:
     cautions = []
     if larger.penalised or getattr(smaller, "penalised", False):
         cautions.append("A fit is penalised, so its log-likelihood is a little under the maximum.")
-    if (
-        larger.layout.estimates_df
-        and (smaller.layout.df if hasattr(smaller, "layout") else math.inf) == math.inf
-    ):
-        cautions.append("Infinite df is on the boundary of the larger model, so the p-value is too large.")
+    # Each of these parts vanishes at a bound: its name there, and the value at which a model would hold it.
+    bounds = {
+        "df": ("Infinite df", math.inf),
+        "scale": ("A sigma of zero", 0.0),
+        "zero": ("No extra zero", 0.0),
+    }
+    for name, (what, value) in bounds.items():
+        within = smaller.layout.parts[name] if hasattr(smaller, "layout") else None
+        is_absent = name != "scale" if within is None else not within.free and within.held == value
+        if larger.layout.parts[name].free and is_absent:
+            cautions.append(f"{what} is on the boundary of the larger model, so the p-value is too large.")
     return cautions

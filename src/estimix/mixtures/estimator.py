@@ -8,26 +8,29 @@ import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
-from estimix.design import Design, build_design
-from estimix.inputs.arguments import check_flag, random_generator
+from estimix.design import Design
+from estimix.families.base import Family
+from estimix.inputs.arguments import random_generator
 from estimix.inputs.weights import repeated_rows
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
-from estimix.mixtures.model.layout import Layout, make_layout
-from estimix.mixtures.model.parameters import softmax
-from estimix.mixtures.model.sample import Sample, is_intercept, whiten_design
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.options import Options
+from estimix.mixtures.model.parts import softmax
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
+from estimix.mixtures.model.whitening import whiten_design
 from estimix.mixtures.predict.conditional import on_sample
+from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.search import Found, Search
-from estimix.mixtures.search.verdict import cautions, describe
+from estimix.mixtures.search.verdict import cautions, describe, divergence_message
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.calibration import Calibration
 from estimix.results.clusters import count_clusters
-from estimix.results.covariance import covariance_kind
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,12 @@ class MixtureModel:
                 surface, best.theta, best.information, matrix, self.cov, self.cluster, self.freq_weights
             )
         fault = ""
-        if best.outcome == Outcome.CONVERGED:
+        if best.outcome in (Outcome.CONVERGED, Outcome.FLAT):
+            step = (layout.spread @ best.step).reshape(theta.shape)
+            if divergence := find_divergence(step, layout, sample):
+                number = order.tolist().index(divergence.component)
+                fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
+        if best.outcome == Outcome.CONVERGED and not fault:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)
         return Solution(
@@ -140,42 +148,13 @@ class MixtureModel:
 
 
 def build_model(
-    formula: Any,
-    data: Any,
-    *,
-    scale: Any,
-    gate: Any,
-    k: Any,
-    family: Any,
-    df: Any,
-    shared: Any,
-    weights: Any,
-    freq_weights: Any,
-    cluster: Any,
-    cov: Any,
-    penalty: Any,
-    threads: int,
+    design: Design, options: Options, family: Family, k: Any, penalised: bool, cov: str, threads: int
 ) -> MixtureModel:
-    """Checks the user's input, and makes the model's own whitened copy of it."""
-    penalised = check_flag("penalty", penalty)
-    kind = covariance_kind(cov, weights is not None, cluster is not None)
-    parts = {"scale": scale, "gate": gate}
-    design = build_design(
-        formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
-    )
-    return model_of_design(design, penalised, kind, threads, k=k, family=family, df=df, shared=shared)
-
-
-def model_of_design(
-    design: Design, penalised: bool, cov: str, threads: int, **structure: Any
-) -> MixtureModel:
-    """``structure`` holds the user's k, family, df and shared."""
-    columns = {part: block.names for part, block in design.blocks.items()}
-    gated = not is_intercept(design.blocks["gate"].columns)
-    layout = make_layout(columns, gated, **structure)
+    """Makes the model's own whitened copy of the design."""
+    layout = options.layout(design, family, k)
     design.require_rows(layout.free)
     if design.cluster is not None:
         count_clusters(design.cluster)
     with blas_threads(1):
-        sample = whiten_design(design, layout.order, threads)
+        sample = whiten_design(design, layout, threads)
     return MixtureModel(sample, layout, Source.of(design), penalised, cov)

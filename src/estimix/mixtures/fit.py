@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self, TypeGuard
@@ -12,8 +11,8 @@ import numpy as np
 from estimix.aliases import Floats, Seed
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.parameters import table_jacobian, user_table
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.solution import Solution
@@ -41,8 +40,8 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
     def __init__(self, model: Any, solution: Solution) -> None:
         layout: Layout = model.layout
         self.solution, self._layout, self._kept = solution, layout, {}
-        self._table = user_table(solution.theta, layout, model.sample)
-        jacobian = table_jacobian(self._table, layout, model.sample)
+        self._table = user_table(solution.theta, layout, model.sample.coordinates)
+        jacobian = table_jacobian(self._table, layout, model.sample.coordinates)
         with np.errstate(over="ignore", invalid="ignore"):
             covariance = jacobian @ solution.covariance @ jacobian.T
         at_limit = np.isinf(self._table.ravel())
@@ -93,18 +92,23 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     @property
     def scale(self) -> Floats:
-        """The coefficients of log sigma squared, k x q."""
-        return self._table[:, self._layout.span["scale"]].copy()
+        """The coefficients of log sigma squared, k x q; k x 0 in a family without a scale."""
+        return part_values(self._table, self._layout, "scale")
 
     @property
     def skew(self) -> Floats:
-        """Each component's skewness parameter; 0 in a symmetric family."""
-        return self._table[:, SKEW].copy()
+        """Each component's skew; 0 in a symmetric family. With a formula, its coefficients."""
+        return part_values(self._table, self._layout, "skew")
 
     @property
     def df(self) -> Floats:
-        """Each component's degrees of freedom; infinite for normal tails."""
-        return self._table[:, TAIL].copy()
+        """Each component's df; infinite for normal tails. With a formula, those of log(df)."""
+        return part_values(self._table, self._layout, "df")
+
+    @property
+    def zero(self) -> Floats:
+        """The coefficients of the log odds of an extra zero, the same for each component; k x 0 without."""
+        return part_values(self._table, self._layout, "zero")
 
     @property
     def proportions(self) -> Floats:
@@ -114,31 +118,38 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
     @property
     def gate(self) -> Floats:
         """Coefficients of each component's log odds against the first, whose row is zeros."""
-        return self.model.sample.bases["gate"].to_user(self.solution.theta[:, self._layout.span["gate"]])
+        return self.model.sample.coordinates.bases["gate"].to_user(
+            self.solution.theta[:, self._layout.span["gate"]]
+        )
 
     @property
     def location_se(self) -> Floats:
         """Standard errors of ``location``."""
-        return self._errors(self._layout.span["location"])
+        return self._errors("location")
 
     @property
     def scale_se(self) -> Floats:
         """Standard errors of ``scale``."""
-        return self._errors(self._layout.span["scale"])
+        return self._errors("scale")
 
     @property
     def skew_se(self) -> Floats:
         """Standard errors of ``skew``; NaN in a symmetric family."""
-        return self._errors(SKEW)
+        return self._errors("skew")
 
     @property
     def df_se(self) -> Floats:
         """Standard errors of ``df``; NaN where it is fixed or infinite."""
-        return self._errors(TAIL)
+        return self._errors("df")
 
-    def _errors(self, columns: slice | int) -> Floats:
-        variances = self._variances[:, columns]
-        return np.sqrt(np.where((self._layout.slots[:, columns] >= 0) & (variances >= 0), variances, np.nan))
+    @property
+    def zero_se(self) -> Floats:
+        """Standard errors of ``zero``."""
+        return self._errors("zero")
+
+    def _errors(self, part: str) -> Floats:
+        known = (self._layout.slots >= 0) & (self._variances >= 0)
+        return part_values(np.sqrt(np.where(known, self._variances, np.nan)), self._layout, part)
 
     def components_test(
         self,
@@ -198,7 +209,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         return (
             isinstance(other, MixtureFit)
             and other._layout is self._layout
-            and other.model.sample.bases is self.model.sample.bases
+            and other.model.sample.coordinates is self.model.sample.coordinates
         )
 
     def _calibrate(self) -> Calibration | None:
@@ -215,8 +226,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         return description.lr_cautions(self.model, smaller.model)
 
     def _ranges(self) -> Mapping[str, tuple[float, float]]:
-        ends = {"df": (0.0, math.inf), "proportion": (0.0, 1.0)}
-        return {name: ends[kind] for name in self.names if (kind := name.partition("[")[0]) in ends}
+        return self._layout.ranges
 
     def _untested(self) -> Collection[str]:
         return self._ranges().keys()
@@ -235,4 +245,4 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         return description.sections(self._layout)
 
     def _notes(self) -> list[str]:
-        return [*self.solution.cautions, *description.notes(self.model, self._table)]
+        return [*self.solution.cautions, *description.notes(self.model, self.solution.theta, self._table)]

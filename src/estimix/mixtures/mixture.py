@@ -5,11 +5,14 @@ from typing import Any
 
 from estimix.aliases import Seed
 from estimix.exceptions import warn_unconverged
-from estimix.inputs.arguments import check_count
+from estimix.families.registry import find_family
+from estimix.inputs.arguments import check_count, check_flag
 from estimix.mixtures.estimator import build_model
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start
 from estimix.parallel.threads import resolve_threads
+from estimix.results.covariance import covariance_kind
 
 MAX_STARTS = 100_000
 
@@ -21,7 +24,10 @@ def mixture(
     scale: Any = None,
     k: int = 2,
     family: str = "skew-t-normal",
-    df: float | str | None = None,
+    skew: Any = None,
+    df: Any = None,
+    zero: Any = None,
+    trials: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -36,8 +42,8 @@ def mixture(
 ) -> MixtureFit:
     """Fit a mixture of regressions, each with its own location, scale and skewness.
 
-    Component j has density (2 / sigma) t(z; df) Phi(skew z), where z = (y - location) / sigma. Location and
-    log(sigma^2) are linear in covariates.
+    By default component j has density (2 / sigma) t(z; df) Phi(skew z), where z = (y - location) / sigma, and
+    location and log(sigma^2) are linear in covariates. Other families are for positive responses and counts.
 
     Parameters
     ----------
@@ -47,9 +53,19 @@ def mixture(
         Covariates of log(sigma^2), such as ``"~ x"``. By default, an intercept.
     k : int
         The number of components, up to 50.
-    family : {"skew-t-normal", "skew-normal", "t", "normal"}
-    df : float or "separate", optional
-        Fixes the degrees of freedom, or estimates them for each component. By default one value is estimated.
+    family : str
+        "skew-t-normal", "skew-normal", "t" or "normal"; any of those after "log-"; "box-cox-t", "gamma" or
+        "weibull"; "poisson", "negative-binomial" or "binomial".
+    skew : str, matrix or float, optional
+        Covariates of the skew, or a value that fixes it. By default each component has one value.
+    df : str, matrix, float or "separate", optional
+        Covariates of log(df), a value that fixes df, or an estimate for each component. By default one value
+        is estimated for all.
+    zero : str or matrix, optional
+        Covariates of the log odds of an extra mass at zero, such as ``"~ 1"``: inflation for counts, and a
+        hurdle for the other families. The components share it.
+    trials : int, str or vector, optional
+        The binomial's number of trials. Without it, the response is binary.
     gate : str or matrix, optional
         Covariates of the proportions, through a multinomial logit. By default they are constant.
     shared : str or list of str, optional
@@ -80,22 +96,11 @@ def mixture(
     threads = resolve_threads(threads)
     if n_starts is not None:
         n_starts = check_count("n_starts", n_starts, maximum=MAX_STARTS)
-    model = build_model(
-        formula,
-        data,
-        scale=scale,
-        gate=gate,
-        k=k,
-        family=family,
-        df=df,
-        shared=shared,
-        weights=weights,
-        freq_weights=freq_weights,
-        cluster=cluster,
-        cov=cov,
-        penalty=penalty,
-        threads=threads,
-    )
+    penalised, law = check_flag("penalty", penalty), find_family(family)
+    kind = covariance_kind(cov, weights is not None, cluster is not None)
+    options = Options(scale=scale, gate=gate, zero=zero, skew=skew, df=df, trials=trials, shared=shared)
+    design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
+    model = build_model(design, options, law, k, penalised, kind, threads)
     if start is None:
         fit = model.estimate(n_starts, seed, threads=threads)
     else:

@@ -12,7 +12,9 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.proposal import Atlas
 from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
-from estimix.mixtures.estimator import model_of_design
+from estimix.families.registry import find_family
+from estimix.mixtures.estimator import build_model
+from estimix.mixtures.model.options import Options
 
 Y = np.array([-1.9, -1.2, -1.0, -0.7, -0.6, 0.3, 1.1, 1.6])
 PRIOR = ex.Prior(0, 1, scale_mean=-1, scale_variance=0.5, concentration=3)
@@ -42,7 +44,7 @@ def exact():
 @pytest.mark.parametrize(("jumps", "chance"), [(12, 0), (0, 1)])
 def test_a_move_leaves_the_posterior_unchanged(exact, jumps, chance):
     design = build_design("y ~ 1", {"y": Y}, parts={"scale": None, "gate": None})
-    model = model_of_design(design, True, "hessian", 1, k=2, family="normal", df=None, shared="scale")
+    model = build_model(design, Options(shared="scale"), find_family("normal"), 2, True, "hessian", 1)
     prior = MixturePrior(PRIOR, Sketch(design, None), model.layout, model.sample)
     space, rng = Space(model.sample, model.layout, prior.core), np.random.default_rng(0)
     factors = np.array([0.4, 0.8, 1.6])[:, None, None] * (

@@ -10,7 +10,9 @@ from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
-from estimix.mixtures.estimator import model_of_design
+from estimix.families.registry import find_family
+from estimix.mixtures.estimator import build_model
+from estimix.mixtures.model.options import Options
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(3, 2, (40, 2))])
@@ -33,7 +35,7 @@ MODELS = [
 
 def make_space(family="skew-t-normal", k=1, df=None, shared=None, gated=False, sigma2=False):
     design = build_design(Y, X, parts={"scale": X, "gate": X[:, :2] if gated else None})
-    model = model_of_design(design, True, "hessian", 1, k=k, family=family, df=df, shared=shared)
+    model = build_model(design, Options(df=df, shared=shared), find_family(family), k, True, "hessian", 1)
     level = {"sigma2_shape": 2, "sigma2_scale": 5} if sigma2 else {}
     prior = ex.Prior(MEAN, COVARIANCE, gate_variance=[3, 0.5], **COMMON, **SCALE, **level)
     numbers = MixturePrior(prior, Sketch(design, None), model.layout, model.sample)

@@ -30,11 +30,6 @@ ctypedef struct Slopes:
     lanes robustness  # the weight that the t density gives the row, (df + 1) / (df + z^2)
     lanes bend  # minus the second derivative of log Phi
 
-# The same, for the log-density of y, in the linear predictors.
-ctypedef struct RowDerivatives:
-    lanes first[5]
-    lanes second[5][5]  # [a][b] for a <= b
-
 
 cdef inline void set_tail(Shape* shape, lanes tau, bint derivatives) noexcept nogil:
     """Stirling's series holds to rounding for df >= 32. Below that, step down to df in twos."""
@@ -99,12 +94,28 @@ cdef inline Skewing skewing(lanes t, bint derivatives) noexcept nogil:
     return out
 
 
+cdef inline void tail_slopes(lanes square, lanes spread, lanes w, const Shape* shape,
+                             Slopes* d) noexcept nogil:
+    """The derivatives in tau alone, given z^2 and w = 1 / (1 + u), for u = tau z^2.
+
+    With L(u) = log1p(u) / u, the t kernel is -(1 + tau) z^2 L / 2. The ratios are z^2 L, z^4 L' and z^6 L''.
+    """
+    cdef lanes u = shape.tau * square, small = splat(0.125), df = shape.df
+    cdef lanes curve = log_ratio_curvature(at_most(u, small)), gap = u * w - spread
+    cdef lanes ratio = if_less(shape.tau, splat(1e-200), square, df * spread)
+    cdef lanes ratio_u = if_less(u, small, -0.5 * square * square * (w * w + u * curve), df * df * gap)
+    cdef lanes ratio_uu = if_less(u, small, square * square * square * curve,
+                                  -df * df * df * ((u * w) * (u * w) + 2 * gap))
+    d.t = shape.constant_t - 0.5 * (ratio + (1 + shape.tau) * ratio_u)
+    d.tt = shape.constant_tt - ratio_u - 0.5 * (1 + shape.tau) * ratio_uu
+
+
 cdef inline Slopes slopes(lanes z, lanes spread, lanes mills, const Shape* shape, bint heavy, bint skewed,
                           bint in_tau) noexcept nogil:
     """`heavy` and `skewed` may be false only where tau and skew are zero and held there."""
     cdef Slopes d
     cdef lanes zero = splat(0), one = splat(1), square = z * z, u = shape.tau * square, w = one
-    cdef lanes t = shape.skew * z, inverse, small, gap, curve, ratio, ratio_u, ratio_uu
+    cdef lanes t = shape.skew * z, inverse
     if heavy:
         w = one / (1 + u)
     d.robustness = (1 + shape.tau) * w
@@ -122,37 +133,140 @@ cdef inline Slopes slopes(lanes z, lanes spread, lanes mills, const Shape* shape
         d.zs = mills - t * d.bend
         d.ss = -square * d.bend
     if in_tau:
-        # With L(u) = log1p(u) / u, the t kernel is -(1 + tau) z^2 L / 2. These are z^2 L, z^4 L' and z^6 L''.
-        small = splat(0.125)
-        curve = log_ratio_curvature(at_most(u, small))
-        gap = u * w - spread
-        ratio = if_less(shape.tau, splat(1e-200), square, shape.df * spread)
-        ratio_u = if_less(u, small, -0.5 * square * square * (w * w + u * curve), shape.df * shape.df * gap)
-        ratio_uu = if_less(u, small, square * square * square * curve,
-                           -shape.df * shape.df * shape.df * ((u * w) * (u * w) + 2 * gap))
-        d.t = shape.constant_t - 0.5 * (ratio + (1 + shape.tau) * ratio_u)
-        d.tt = shape.constant_tt - ratio_u - 0.5 * (1 + shape.tau) * ratio_uu
+        tail_slopes(square, spread, w, shape, &d)
         d.zt = z * w * ((square - 1) * w)
     return d
 
 
 cdef inline void chain(const Slopes* d, lanes z, lanes inverse_sigma, RowDerivatives* out) noexcept nogil:
-    """From g(z) to g((y - mu) / sigma) - log(sigma) + logit."""
-    cdef lanes zero = splat(0), mixed = d.z + z * d.zz
-    out.first[LOCATION] = -inverse_sigma * d.z
-    out.first[SCALE] = -0.5 * (1 + z * d.z)
-    out.first[GATE] = splat(1)
+    """From g(z) to g((y - mu) / sigma) - log(sigma)."""
+    chain_location_and_scale(z, d.z, d.zz, inverse_sigma, out)
     out.first[SKEW] = d.s
     out.first[TAIL] = d.t
-    out.second[LOCATION][LOCATION] = inverse_sigma * inverse_sigma * d.zz
-    out.second[LOCATION][SCALE] = 0.5 * inverse_sigma * mixed
     out.second[LOCATION][SKEW] = -inverse_sigma * d.zs
     out.second[LOCATION][TAIL] = -inverse_sigma * d.zt
-    out.second[SCALE][SCALE] = 0.25 * z * mixed
     out.second[SCALE][SKEW] = -0.5 * z * d.zs
     out.second[SCALE][TAIL] = -0.5 * z * d.zt
     out.second[SKEW][SKEW] = d.ss
     out.second[TAIL][TAIL] = d.tt
-    out.second[LOCATION][GATE] = out.second[SCALE][GATE] = zero
-    out.second[GATE][GATE] = out.second[GATE][SKEW] = zero
-    out.second[GATE][TAIL] = out.second[SKEW][TAIL] = zero
+    out.second[SKEW][TAIL] = splat(0)
+
+
+cdef inline void m_step_curvature(const Slopes* d, lanes z, lanes inverse_sigma, lanes skew,
+                                  RowDerivatives* row) noexcept nogil:
+    """Newton's matrix for the M-step, less the terms that could turn a step downhill.
+
+    The scale entry averages observed and expected curvature, which bounds the step from either side.
+    """
+    cdef lanes location = -skew * inverse_sigma, scale = -0.5 * skew * z  # slopes of skew * z
+    row.second[LOCATION][LOCATION] = (
+        -d.robustness * inverse_sigma * inverse_sigma - d.bend * location * location)
+    row.second[SCALE][SCALE] = -0.25 * (d.robustness * z * z + 1) - d.bend * scale * scale
+    row.second[LOCATION][SCALE] = -d.bend * location * scale
+    row.second[LOCATION][SKEW] = -d.bend * location * z
+    row.second[SCALE][SKEW] = -d.bend * scale * z
+
+
+# Columns that the density keeps for its derivatives, after those of standardise().
+cdef enum:
+    SPREAD = 2
+    MILLS = 3
+
+
+cdef inline Shape first_shape(const Component* c) noexcept nogil:
+    """The shape of the block's first rows. A constant one is worked out once a pass."""
+    cdef Shape* shape = <Shape*>c.constants
+    if c.is_first_block or varies(c, TAIL):
+        set_tail(shape, part(c, TAIL, 0), c.free[TAIL] and c.order != VALUE)
+    shape.skew = part(c, SKEW, 0)
+    return shape[0]
+
+
+cdef inline void move_shape(const Component* c, Py_ssize_t i, bint derivatives, Shape* shape) noexcept nogil:
+    shape.skew = part(c, SKEW, i)
+    if varies(c, TAIL):
+        set_tail(shape, part(c, TAIL, i), derivatives)
+
+
+cdef inline void add_student(const Component* c, bint varying) noexcept nogil:
+    """Adds the log of the t density at the kept Z."""
+    cdef Shape shape = first_shape(c)
+    cdef double* exponent = c.exponent
+    cdef double* own = c.kept
+    cdef lanes z, spread
+    cdef Py_ssize_t i, n = c.n
+    if not is_active(c, TAIL):
+        for i from 0 <= i < n by WIDTH:
+            z = load(own + Z * STRIDE + i)
+            store(exponent + i, load(exponent + i) + shape.constant - 0.5 * z * z)
+        return
+    for i from 0 <= i < n by WIDTH:
+        if varying:
+            move_shape(c, i, False, &shape)
+        z = load(own + Z * STRIDE + i)
+        spread = log_spread(z, shape.tau)
+        store(own + SPREAD * STRIDE + i, spread)
+        store(exponent + i, load(exponent + i) + log_tail(z, spread, &shape))
+
+
+cdef void skew_t_normal_density(Component* c) noexcept nogil:
+    cdef Component local = c[0]
+    cdef Skewing skew
+    cdef Py_ssize_t i
+    standardise(&local)
+    if varies(c, TAIL):
+        add_student(&local, True)
+    else:
+        add_student(&local, False)
+    c.is_factored = is_active(c, SKEW)
+    if c.is_factored:
+        for i from 0 <= i < local.n by WIDTH:
+            skew = skewing(part(&local, SKEW, i) * kept(&local, Z, i), local.order != VALUE)
+            store(local.exponent + i, load(local.exponent + i) + skew.exponent)
+            store(local.factor + i, skew.factor)
+            keep(&local, MILLS, i, skew.mills)
+
+
+cdef inline void skew_t_normal_rows(const Component* c, Order order, bint skewed, bint in_tau,
+                                    bint varying) noexcept nogil:
+    """Its options are constants, so each loop does only its own work."""
+    cdef Component local = c[0]
+    cdef Shape shape = (<Shape*>c.constants)[0]
+    cdef bint heavy = is_active(c, TAIL)
+    cdef Slopes d
+    cdef RowDerivatives row
+    cdef lanes z, inverse
+    cdef Py_ssize_t i
+    for i from 0 <= i < local.n by WIDTH:
+        if varying:
+            move_shape(&local, i, True, &shape)
+        z, inverse = kept(&local, Z, i), kept(&local, INVERSE_SIGMA, i)
+        d = slopes(z, kept(&local, SPREAD, i), kept(&local, MILLS, i), &shape, heavy, skewed, in_tau)
+        chain(&d, z, inverse, &row)
+        if order == EM_CURVATURE:
+            m_step_curvature(&d, z, inverse, shape.skew, &row)
+        emit(&local, i, &row, LOCATION_AND_SCALE | skewed << SKEW | in_tau << TAIL, order)
+
+
+cdef inline void skew_t_normal_case(const Component* c, Order order) noexcept nogil:
+    if varies(c, SKEW) or varies(c, TAIL):
+        skew_t_normal_rows(c, order, is_active(c, SKEW), True, True)
+    elif is_active(c, SKEW):
+        if c.wanted[TAIL]:
+            skew_t_normal_rows(c, order, True, True, False)
+        else:
+            skew_t_normal_rows(c, order, True, False, False)
+    elif c.wanted[TAIL]:
+        skew_t_normal_rows(c, order, False, True, False)
+    else:
+        skew_t_normal_rows(c, order, False, False, False)
+
+
+cdef void skew_t_normal_derivatives(Component* c) noexcept nogil:
+    if c.order == HESSIAN:
+        skew_t_normal_case(c, HESSIAN)
+    elif c.order == EM_CURVATURE:
+        c.is_diagonal = not is_active(c, SKEW)
+        skew_t_normal_case(c, EM_CURVATURE)
+    else:
+        skew_t_normal_case(c, GRADIENT)

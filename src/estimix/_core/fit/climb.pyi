@@ -17,6 +17,7 @@ class Ascent:
     precisions: Floats
     information: Floats
     history: Floats
+    step: Floats
     value: float
     loglik: float
     outcome: int

@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.math cimport fabs, isfinite, sqrt
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, SKEW, TAIL, Order, Problem
+from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, PARTS, SKEW, Order, Problem
 from estimix._core.fit.objective cimport Objective, Point
 from estimix._core.fit.step cimport Stepper
 
@@ -20,16 +20,18 @@ cpdef enum Outcome:
     UNFINISHED
     NOT_FINITE
 
-cdef double SMALLEST_DF = 0.02
 cdef double EM_GAIN = 2e-3  # for each row: an M-step that promises less hands over to Newton
 cdef double ROUNDING = 1e-14  # of the objective, for each row
 cdef double SETTLED = 2e-3  # of a parameter's reach
 
 
 cdef class Ascent:
-    """Where a climb ended. `culprit` is the entry of theta behind a collapse, a runaway or a flat end."""
+    """Where a climb ended. `culprit` is the entry of theta behind a collapse, a runaway or a flat end.
 
-    cdef public object theta, counts, precisions, information, history
+    `step` is the last one proposed, in the free parameters.
+    """
+
+    cdef public object theta, counts, precisions, information, history, step
     cdef public double value, loglik
     cdef public int outcome, em_steps, passes
     cdef public Py_ssize_t culprit
@@ -78,6 +80,7 @@ cdef class Climber:
         ascent.theta = point[:size]
         ascent.counts, ascent.precisions = point[size:size + k], point[size + k:size + 2 * k]
         ascent.information = point[size + 2 * k + free:].reshape(free, free)
+        ascent.step = np.array(<double[:free]>self.stepper.step)
         ascent.history = history[:self.recorded]
         ascent.value, ascent.loglik, ascent.culprit = self.here.value, self.here.loglik, self.culprit
         ascent.em_steps, ascent.passes = self.em_steps, self.passes
@@ -172,15 +175,19 @@ cdef class Climber:
     cdef int trouble(self) noexcept nogil:
         """COLLAPSED or RUNAWAY, and otherwise UNFINISHED."""
         cdef const Problem* problem = &self.objective.likelihood.problem
-        cdef Py_ssize_t j, first
+        cdef Py_ssize_t j, first, entry
+        cdef double limit
+        cdef int part
         for j in range(problem.k):
             self.culprit = first = j * problem.width
             if (self.here.counts[j] < self.fewest_rows
                     or self.here.precisions[j] * self.smallest_scale ** 2 > self.here.counts[j]):
                 return COLLAPSED
-            if (self.is_beyond(first + problem.parts[SKEW].offset, self.largest_skew)
-                    or self.is_beyond(first + problem.parts[TAIL].offset, 1 / SMALLEST_DF)):
-                return RUNAWAY
+            for part in range(PARTS):
+                limit = self.largest_skew if part == SKEW else problem.parts[part].steps.limit
+                for entry in range(problem.parts[part].size if isfinite(limit) else 0):
+                    if self.is_beyond(first + problem.parts[part].offset + entry, limit):
+                        return RUNAWAY
         return UNFINISHED
 
     cdef bint is_beyond(self, Py_ssize_t entry, double limit) noexcept nogil:

@@ -6,7 +6,7 @@ cdef class Likelihood:
     cdef Problem problem
     cdef Sums sums  # filled by run()
     cdef readonly Py_ssize_t size  # of theta
-    cdef object arrays, share_out, stop
+    cdef object sample, share_out, stop
     cdef bint shared
     cdef double[::1] totals, partial, scratch
     cdef double work

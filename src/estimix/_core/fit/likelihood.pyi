@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from threading import Event
 from typing import Any
 
@@ -11,16 +11,10 @@ class Likelihood:
     size: int
     def __init__(
         self,
-        y: Floats,
-        location: Floats | None,
-        scale: Floats | None,
-        gate: Floats | None,
-        weights: Floats | None,
-        rows: int,
+        sample: Any,
+        family: str,
         k: int,
-        scale_offset: float,
-        free_skew: bool,
-        free_tail: bool,
+        parts: Sequence[Any],
         share_out: Callable[[Callable[[int], Floats], Iterable[int]], list[Floats]] | None = None,
         stop: Event | None = None,
     ) -> None: ...

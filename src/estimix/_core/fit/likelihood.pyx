@@ -1,6 +1,6 @@
 """The likelihood pass over a whole data set: its buffers, its threads and its checks for Ctrl-C.
 
-theta holds, for each component in turn: location and scale coefficients, gate coefficients, skew, 1 / df.
+theta holds, for each component in turn: the coefficients of each part of kernel/interface.pxd, in its order.
 """
 
 from functools import partial
@@ -10,10 +10,9 @@ import numpy as np
 from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memset
 
-from estimix._core.dispatch cimport current
+from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
-    BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, TAIL, VALUE,
-    Predictor,
+    BLOCK, EM_CURVATURE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
 )
 
 cdef enum:
@@ -50,49 +49,58 @@ def whiten(double[:, ::1] columns, const double[:, ::1] factor, Py_ssize_t start
                                   min(<Py_ssize_t>BLOCK, stop - position), &columns[a, position])
 
 
-cdef Predictor predictor(const double[:, ::1] columns, Py_ssize_t stride) except *:
+cdef const double* address(const double[::1] column, Py_ssize_t stride) except? NULL:
+    if column is None:
+        return NULL
+    if column.shape[0] != stride:
+        raise ValueError("Every column must be as long as y.")
+    return &column[0]
+
+
+cdef const double* block_address(const double[:, ::1] columns, Py_ssize_t stride) except? NULL:
     if columns is None:
-        return Predictor(NULL, 1, 0, True)
-    if columns.shape[1] != stride:
-        raise ValueError("Every block of columns must be as long as y.")
-    return Predictor(&columns[0, 0], columns.shape[0], 0, True)
+        return NULL
+    return address(columns[0], stride)
 
 
 cdef class Likelihood:
     """The log-likelihood of one model on one data set. An instance serves one thread at a time.
 
-    The arrays come from `padded_columns`; a part that is an intercept alone is None.
-    `share_out(function, items)` maps over threads, and `stop` is an event that ends the work early.
+    `sample` is a mixtures.model.rows.Sample, whose arrays come from `padded_columns`, and `parts` are those
+    of mixtures.model.parts, in order. `share_out(function, items)` maps over threads, and `stop` is an event
+    that ends the work early.
     """
 
-    def __init__(self, const double[::1] y, location, scale, gate, const double[::1] weights,
-                 Py_ssize_t rows, Py_ssize_t k, double scale_offset, bint free_skew, bint free_tail,
-                 share_out=None, stop=None):
+    def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None):
         cdef Problem* problem = &self.problem
-        cdef Py_ssize_t stride = y.shape[0], part
-        if stride % ROW_MULTIPLE or not 0 < rows <= stride or weights is not None and weights.shape[0] < rows:
-            raise ValueError("The columns are not padded to their rows.")
-        self.kernel = current()
-        self.arrays, self.stop = (y, location, scale, gate, weights), stop
+        cdef Predictor* predictor
+        cdef Py_ssize_t stride = len(sample.y), rows = sample.rows, a
+        if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != PARTS:
+            raise ValueError("The columns are not padded to their rows, or a part is missing.")
+        self.kernel, self.sample, self.stop = current(), sample, stop
         self.share_out, self.shared = share_out, share_out is not None and rows > 4 * SLICE_ROWS
-        problem.y = &y[0]
-        problem.weights = NULL
-        if weights is not None:
-            problem.weights = &weights[0]
-        problem.rows, problem.stride, problem.k, problem.scale_offset = rows, stride, k, scale_offset
-        problem.parts[LOCATION] = predictor(location, stride)
-        problem.parts[SCALE] = predictor(scale, stride)
-        problem.parts[GATE] = predictor(gate, stride)
-        problem.parts[SKEW] = Predictor(NULL, 1, 0, free_skew)
-        problem.parts[TAIL] = Predictor(NULL, 1, 0, free_tail)
-        problem.width = 0
-        for part in range(PARTS):
-            problem.parts[part].offset = problem.width
-            problem.width += problem.parts[part].size
+        problem.family, problem.hurdle = family_number(family), not sample.family.discrete
+        problem.y, problem.weights = address(sample.y, stride), address(sample.weights, stride)
+        problem.response, problem.mass = block_address(sample.details, stride), address(sample.mass, stride)
+        problem.rows, problem.stride, problem.k, problem.width = rows, stride, k, 0
+        problem.scale_offset = sample.coordinates.scale_offset
+        for a, part in enumerate(parts):
+            predictor = &problem.parts[a]
+            predictor.size, predictor.offset = len(part.columns), problem.width
+            predictor.free, predictor.bounded, predictor.link = part.free, part.link.bounded, part.exponent
+            steps = part.steps
+            predictor.steps = Steps(steps[0], steps[1], steps[2], steps[3], steps[4], steps[5])
+            problem.width += predictor.size
+            if part.varies:
+                if len(sample.columns[part.name]) != predictor.size:
+                    raise ValueError(f"The {part.name} part and its columns differ in size.")
+                predictor.columns = block_address(sample.columns[part.name], stride)
+            if a != LOCATION:  # whose offset is already out of y
+                predictor.known = address(sample.offsets.get(part.name), stride)
         self.size = k * problem.width
         self.totals = np.empty(self.used(HESSIAN))
         self.partial = np.empty(self.used(HESSIAN))
-        self.scratch = np.empty(self.kernel.scratch_size(problem) + ROW_MULTIPLE)
+        self.scratch = np.zeros(self.kernel.scratch_size(problem) + ROW_MULTIPLE)
         self.sums = self.sums_in(&self.totals[0])
 
     cdef Py_ssize_t used(self, Order order) noexcept nogil:
@@ -157,7 +165,7 @@ cdef class Likelihood:
     def sum_slice(self, const double[::1] theta, int order, Py_ssize_t index):
         """One slice's sums, in buffers of their own, so that threads may call this together."""
         out = np.empty(self.used(<Order>order))
-        cdef double[::1] buffer = out, scratch = np.empty(self.scratch.shape[0])
+        cdef double[::1] buffer = out, scratch = np.zeros(self.scratch.shape[0])
         with nogil:
             self.add_slice(&theta[0], <Order>order, index, &scratch[0], &buffer[0])
         return out

@@ -1,6 +1,6 @@
 from estimix._core.kernel.interface cimport Order
 from estimix._core.fit.likelihood cimport Likelihood
-from estimix._core.fit.penalty cimport Penalty
+from estimix._core.fit.penalty cimport Term
 
 # The objective at one theta. Derivatives are in the free parameters.
 ctypedef struct Point:
@@ -16,11 +16,11 @@ ctypedef struct Point:
 
 cdef class Objective:
     cdef Likelihood likelihood
-    cdef Penalty penalty
-    cdef bint penalised
+    cdef Term terms  # the first of a linked list, which needs no GIL to walk
     cdef const Py_ssize_t[::1] slots
     cdef Py_ssize_t free
 
     cdef Py_ssize_t point_size(self) noexcept nogil
     cdef Point point_in(self, double* buffer) noexcept nogil
+    cdef double subtract_terms(self, const double* theta, Order order) noexcept nogil
     cdef int evaluate(self, Point* point, Order order) except -1 nogil

@@ -1,22 +1,28 @@
-"""The log-likelihood less any penalty, as a function of the free parameters."""
+"""The log-likelihood less a list of penalty terms, as a function of the free parameters."""
 
 import numpy as np
 
 from libc.string cimport memcpy, memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, SCALE, VALUE, Sums
+from estimix._core.fit.penalty cimport Evaluation
+from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, VALUE, Sums
 
 
 cdef class Objective:
     """`slots` gives each entry of theta its free parameter: -1 holds it, and equal slots tie entries."""
 
-    def __init__(self, Likelihood likelihood not None, Penalty penalty, const Py_ssize_t[::1] slots not None):
+    def __init__(self, Likelihood likelihood not None, terms, const Py_ssize_t[::1] slots not None):
         cdef Py_ssize_t a
+        cdef Term term
         if slots.shape[0] != likelihood.size:
             raise ValueError(f"slots must have {likelihood.size} entries, not {slots.shape[0]}.")
-        self.likelihood, self.penalty, self.slots = likelihood, penalty, slots
-        self.penalised = penalty is not None
-        likelihood.problem.moments = self.penalised and likelihood.problem.parts[SCALE].columns != NULL
+        self.likelihood, self.slots = likelihood, slots
+        likelihood.problem.moments = False
+        for term in reversed(terms):
+            if term.start + term.size > likelihood.problem.width:
+                raise ValueError("A term reaches past the end of a row of theta.")
+            term.next, self.terms = self.terms, term
+            likelihood.problem.moments |= term.needs_moments
         for a in range(slots.shape[0]):
             self.free = max(self.free, slots[a] + 1)
 
@@ -33,6 +39,16 @@ cdef class Objective:
         point.information = point.gradient + self.free
         return point
 
+    cdef double subtract_terms(self, const double* theta, Order order) noexcept nogil:
+        """Returns the penalty, and takes its derivatives off the likelihood's sums."""
+        cdef Evaluation at = Evaluation(&self.likelihood.problem, theta, order, &self.likelihood.sums)
+        cdef void* term = <void*>self.terms
+        cdef double value = 0
+        while term != <void*>None:
+            value += (<Term>term).subtract(&at)
+            term = <void*>(<Term>term).next
+        return value
+
     cdef int evaluate(self, Point* point, Order order) except -1 nogil:
         """Fills in the point from its theta."""
         cdef Sums* sums = &self.likelihood.sums
@@ -40,9 +56,8 @@ cdef class Objective:
         cdef const Py_ssize_t* slots = &self.slots[0]
         self.likelihood.run(point.theta, order)
         point.order = order
-        point.value = point.loglik = sums.value[0]
-        if self.penalised:
-            point.value -= self.penalty.subtract(&self.likelihood.problem, point.theta, order, sums)
+        point.loglik = sums.value[0]
+        point.value = point.loglik - self.subtract_terms(point.theta, order)
         memcpy(point.counts, sums.counts, k * sizeof(double))
         memcpy(point.precisions, sums.precisions, k * sizeof(double))
         memset(point.gradient, 0, free * (free + 1 if order >= EM_CURVATURE else 1) * sizeof(double))

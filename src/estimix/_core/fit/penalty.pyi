@@ -1,16 +1,19 @@
 from estimix.aliases import Floats
 
-class Penalty:
-    def __init__(
-        self,
-        k: int,
-        rows: float,
-        scale_means: Floats,
-        gate_means: Floats,
-        level: float,
-        shape: float,
-        skew: float,
-        extreme_skew: float,
-        tail: float,
-        gate: float,
-    ) -> None: ...
+class Term:
+    def __init__(self, span: slice, weight: float, means: Floats) -> None: ...
+
+class Quadratic(Term):
+    def __init__(self, span: slice, mean: Floats, root: Floats) -> None: ...
+
+class Radial(Term):
+    def __init__(self, span: slice, weight: float, centre: Floats, width: float, power: int) -> None: ...
+
+class Shape(Term):
+    def __init__(self, span: slice, weight: float, means: Floats, rows: float) -> None: ...
+
+class Level(Term):
+    def __init__(self, span: slice, weight: float, means: Floats, k: int) -> None: ...
+
+class Spread(Term):
+    def __init__(self, span: slice, weight: float, means: Floats, width: float) -> None: ...

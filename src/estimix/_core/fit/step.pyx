@@ -5,7 +5,7 @@ import numpy as np
 from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy, memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, LOCATION, PARTS, SCALE, SKEW, TAIL, Problem
+from estimix._core.kernel.interface cimport EM_CURVATURE, PARTS, Problem, Steps
 
 
 cdef class Stepper:
@@ -52,42 +52,37 @@ cdef class Stepper:
         """Each parameter's rough information, its longest sensible step, and its room above a lower bound."""
         cdef const Problem* problem = &self.objective.likelihood.problem
         cdef Py_ssize_t j, c, a, slot
-        cdef double count, size, information, reach
+        cdef double count, size, information, precision
+        cdef const Steps* steps
         cdef int part
         memset(self.metric, 0, self.free * sizeof(double))
         for j in range(problem.k):
             count = point.counts[j] + 1e-3
+            precision = (point.precisions[j] + 1e-100) / count
             for part in range(PARTS):
+                steps = &problem.parts[part].steps
+                information = steps.information * count * power(precision, steps.power)
                 for c in range(problem.parts[part].size):
                     a = j * problem.width + problem.parts[part].offset + c
                     slot, size = self.objective.slots[a], fabs(point.theta[a])
                     if slot < 0:
                         continue
-                    if part == LOCATION:
-                        information, reach = point.precisions[j] + 1e-100, INFINITY
-                    elif part == SCALE:
-                        information, reach = 0.5 * count, 2.5
-                    elif part == GATE:
-                        information, reach = 0.5 * count / (1 + size * size), 2 + size
-                    elif part == SKEW:
-                        information, reach = 0.5 * count / (1 + size * size * size), 1 + size
-                    else:
-                        information, reach = count / (1 + size * size), 0.3 + size
-                    self.metric[slot] += information
-                    self.reach[slot] = reach
-                    self.room[slot] = size if part == TAIL else INFINITY
+                    self.metric[slot] += information / (1 + power(size, steps.decay))
+                    self.reach[slot] = steps.reach + steps.growth * size
+                    self.room[slot] = size if problem.parts[part].bounded else INFINITY
 
     cdef int solve(self, const Point* point, double damping) except -1 nogil:
         """The step at this damping; false if the matrix is not positive definite.
 
-        1 / df is pinned at zero where a step would take it below, and the rest are solved for again.
+        A bounded parameter, such as 1 / df, is pinned at zero where a step would take it below, and the
+        rest are solved for again.
         """
         cdef Py_ssize_t a, b, free = self.free
         cdef double* step = self.step
         cdef double* factor = self.factor
         cdef bint again = True, held
         for a in range(free):
-            held = self.room[a] < INFINITY and point.order == EM_CURVATURE  # M-steps leave df to Newton
+            held = self.room[a] < INFINITY and point.order == EM_CURVATURE  # M-steps leave it to Newton
             self.pinned[a] = held or self.room[a] == 0 and point.gradient[a] <= 0
             step[a] = 0
         while again:
@@ -172,6 +167,14 @@ cdef class Stepper:
             self.damping = 0.3 * curvature + 1e-12
         elif achieved > 0.6:
             self.damping, self.try_newton = used / 3 + 1e-12, used < self.curvature
+
+
+cdef inline double power(double base, int exponent) noexcept nogil:
+    cdef double result = 1
+    cdef int _times
+    for _times in range(abs(exponent)):
+        result *= base
+    return result if exponent >= 0 else 1 / result
 
 
 cdef void back_substitute(const double* factor, Py_ssize_t size, double* x) noexcept nogil:

@@ -5,11 +5,12 @@ cdef enum:
     BLOCK = 256  # rows handled together, so that their intermediates stay in cache
     STRIDE = 264  # a scratch column; the gap keeps columns out of one another's cache sets
 
-# A component's parameters come in five parts, each acting through its own linear predictor.
+# A component's parameters come in parts, each acting through its own linear predictor.
 cdef enum:
     LOCATION
-    SCALE  # log sigma^2
+    SCALE  # log sigma^2, or sigma^2 in a family where that may be zero
     GATE  # logit of the proportion
+    ZERO  # logit of an extra mass at zero; it has no parameters if there is none
     SKEW
     TAIL  # 1 / df, in which the density is smooth through df = infinity
     PARTS
@@ -18,30 +19,47 @@ cdef enum Order:
     VALUE
     GRADIENT
     SCORES  # also each row's gradient, without the gate's normalising term
-    EM_CURVATURE  # also the curvature for an M-step: one positive block a component
+    EM_CURVATURE  # also the curvature for an M-step: one block a component
     HESSIAN
+
+# How a climb treats a part's parameters. mixtures/model/parts.py explains the fields.
+ctypedef struct Steps:
+    double information
+    int power
+    int decay
+    double reach
+    double growth
+    double limit
 
 ctypedef struct Predictor:
     const double* columns  # column-major; NULL for a constant
+    const double* known  # the formula's offset, or NULL
     Py_ssize_t size
     Py_ssize_t offset  # among a component's parameters
     bint free  # whether its derivatives are wanted
+    bint bounded  # whether it is a constant that may reach zero, and not pass it
+    double link  # the family is given exp(link * predictor), or the predictor itself if this is 0
+    Steps steps
 
 ctypedef struct Problem:
-    const double* y
+    int family
+    const double* y  # on the location's scale
+    const double* response  # more columns that describe y, as the family defines them
+    const double* mass  # the log of 1[y = 0], in the units of the family's kernel; NULL without a ZERO part
+    bint hurdle  # whether the family itself never gives a zero
     const double* weights  # NULL when all are 1
     Py_ssize_t rows
     Py_ssize_t stride  # between columns
     Py_ssize_t k
     Py_ssize_t width  # parameters in one component
-    Predictor parts[5]
+    Predictor parts[6]
     double scale_offset  # added to every log sigma^2
     bint moments  # whether to fill Sums.moments
 
 ctypedef struct Sums:
     double* value
     double* counts  # k: each component's share of the rows
-    double* precisions  # k: the same shares, each divided by sigma^2
+    double* precisions  # k: the same shares, each times its information on the location, as 1 / sigma^2 is
     double* gradient  # k * width
     double* moments  # k lower triangles of side q + 1: sum of (1, h)(1, h)' / sigma^2 over all rows
     double* hessian  # lower triangle, side k * width
@@ -53,6 +71,9 @@ ctypedef struct Argument:
     bint varies
 
 ctypedef struct Kernel:
+    int (*find_family)(const char* name) noexcept nogil
+    void (*log_densities)(int family, const Argument* arguments, Py_ssize_t count, Py_ssize_t n,
+                          double* out) noexcept nogil
     void (*density)(const Argument* arguments, Py_ssize_t n, int order, double* out) noexcept nogil
     Py_ssize_t (*scratch_size)(const Problem* problem) noexcept nogil
     void (*add_rows)(const Problem* problem, const double* theta, Order order, Py_ssize_t start,

@@ -5,16 +5,20 @@ from libc.string cimport memcpy
 
 from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, STRIDE,
-    TAIL, VALUE, Argument, Kernel, Order, Predictor, Problem, Sums,
+    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums,
 )
 
 include "lanes.pxi"
 include "row_algebra.pxi"
-include "../families/skew_t_normal.pxi"
+include "component.pxi"
+include "../families/registry.pxi"
 include "../families/row_distribution.pxi"
+include "row_links.pxi"
 include "row_pass.pxi"
 
 cdef Kernel table
+table.find_family = find_family
+table.log_densities = log_densities
 table.density = density
 table.scratch_size = scratch_size
 table.add_rows = add_rows

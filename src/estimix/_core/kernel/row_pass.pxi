@@ -4,28 +4,29 @@
 # gradient of a_j, the first term has gradient r_j s_j and Hessian
 # [j = l] r_j (Hessian of a_j + s_j s_j') - (r_j s_j)(r_l s_l)'.
 
-from libc.math cimport exp as scalar_exp
-
 # Scratch columns that each component keeps for a block.
 cdef enum:
-    RESIDUAL  # z
-    INVERSE_SIGMA
-    SPREAD
-    MILLS
-    FACTOR
     SHARE  # the exponent of the density, and then the responsibility r
+    FACTOR
+    PRECISION
     LOGIT  # and then the proportion
-    KEPT
+    ZERO_CHANCE
+    NONZERO_SHARE
+    PREDICTED  # by part; the location's is the residual
+    FAMILY_COLUMNS = PREDICTED + PARTS
+    OWN = FAMILY_COLUMNS + KEPT
 
 # Scratch columns that the components use in turn.
 cdef enum:
     ONES = 0
     WEIGHT = 1
     WORK = 2
-    FIRST = 3  # by part: weight * r * s
-    PLAIN = 8  # by part: r * s
-    SECOND = 13  # by pair of parts
-    COMMON = 38
+    WEIGHTED = 3  # weight * r
+    SLOPES = 4  # by part: s
+    FIRST = SLOPES + PARTS  # by part: weight * r * s
+    PLAIN = FIRST + PARTS  # by part: -r * s
+    SECOND = PLAIN + PARTS  # by pair of parts
+    COMMON = SECOND + PARTS * (PARTS + 1) // 2
 
 ctypedef struct Block:
     const Problem* problem
@@ -33,9 +34,10 @@ ctypedef struct Block:
     Order order
     Py_ssize_t start
     Py_ssize_t n  # rows, padded
-    Shape* shapes
+    bint is_weighted  # false if every row, the padding included, has weight 1
+    Component* components
     double* common
-    double* kept
+    double* own
     double* products  # `width` + 1 columns
     double* scores  # `width` columns for each component but the last
     Column* left
@@ -47,55 +49,74 @@ ctypedef struct Block:
 cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
     """In doubles, for a 64-byte aligned buffer."""
     cdef Py_ssize_t k = problem.k, width = problem.width
-    return k * 6 * ROW_MULTIPLE + (COMMON + k * KEPT + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1)
+    return (k * (CONSTANTS * ROW_MULTIPLE + sizeof(Component) // sizeof(double))
+            + (COMMON + k * OWN + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1))
 
 
 cdef void lay_out(Block* block, double* scratch) noexcept nogil:
-    cdef Py_ssize_t k = block.problem.k, width = block.problem.width
-    block.shapes = <Shape*>scratch
-    block.common = scratch + k * 6 * ROW_MULTIPLE
-    block.kept = block.common + COMMON * STRIDE
-    block.products = block.kept + k * KEPT * STRIDE
+    cdef Py_ssize_t j, k = block.problem.k, width = block.problem.width
+    block.common = scratch + k * CONSTANTS * ROW_MULTIPLE
+    block.own = block.common + COMMON * STRIDE
+    block.products = block.own + k * OWN * STRIDE
     block.scores = block.products + (width + 1) * STRIDE
-    block.left = <Column*>(block.scores + (k - 1) * width * STRIDE)
+    block.components = <Component*>(block.scores + (k - 1) * width * STRIDE)
+    block.left = <Column*>(block.components + k)
     block.right = block.left + width + 1
     block.earlier = block.right + width + 1
+    for j in range(k):
+        lay_out_component(block, j, scratch + j * CONSTANTS * ROW_MULTIPLE)
+
+
+cdef void lay_out_component(const Block* block, Py_ssize_t j, double* constants) noexcept nogil:
+    cdef Component* c = &block.components[j]
+    cdef const Predictor* predictor
+    cdef int a
+    c.order, c.is_first_block, c.is_factored, c.is_diagonal = block.order, True, False, False
+    c.residual, c.response_stride = own(block, j, PREDICTED + LOCATION), block.problem.stride
+    c.exponent, c.factor, c.precision = own(block, j, SHARE), own(block, j, FACTOR), own(block, j, PRECISION)
+    c.kept, c.constants = own(block, j, FAMILY_COLUMNS), constants
+    c.first, c.second = common(block, SLOPES), common(block, SECOND)
+    for a in range(PARTS):
+        predictor = &block.problem.parts[a]
+        c.values[a], c.masks[a] = own(block, j, PREDICTED + a), -<Py_ssize_t>(predictor.columns != NULL)
+        c.free[a] = predictor.free and not (a == GATE and j == 0)  # the first logit is the others' reference
+        c.wanted[a] = c.free[a] and not (predictor.bounded and block.order == EM_CURVATURE)
+        if predictor.columns == NULL and predictor.size:
+            fill(c.values[a], parameters(block, j, a)[0] + (a == SCALE) * block.problem.scale_offset,
+                 ROW_MULTIPLE)
 
 
 cdef inline double* common(const Block* block, Py_ssize_t column) noexcept nogil:
     return block.common + column * STRIDE
 
 
-cdef inline double* kept(const Block* block, Py_ssize_t j, Py_ssize_t column) noexcept nogil:
-    return block.kept + (j * KEPT + column) * STRIDE
+cdef inline double* own(const Block* block, Py_ssize_t j, Py_ssize_t column) noexcept nogil:
+    return block.own + (j * OWN + column) * STRIDE
 
 
 cdef inline const double* parameters(const Block* block, Py_ssize_t j, int part) noexcept nogil:
     return block.theta + j * block.problem.width + block.problem.parts[part].offset
 
 
-cdef inline bint is_free(const Block* block, Py_ssize_t j, int part) noexcept nogil:
-    """The first component's logit is the reference for the others."""
-    return block.problem.parts[part].free and not (part == GATE and j == 0)
+cdef void predict(const Block* block, Py_ssize_t j, int a) noexcept nogil:
+    """Fills in a part that varies."""
+    cdef const Predictor* predictor = &block.problem.parts[a]
+    cdef const double* known = predictor.known
+    cdef double* out = block.components[j].values[a]
+    cdef lanes shift = splat((a == SCALE) * block.problem.scale_offset)
+    cdef Py_ssize_t i, n = block.n, start = block.start
+    combine(predictor.columns + start, block.problem.stride, parameters(block, j, a), predictor.size, n, out)
+    if known != NULL or first(shift) != 0:
+        for i from 0 <= i < n by WIDTH:
+            store(out + i, load(out + i) + (shift if known == NULL else shift + load(known + start + i)))
+    if predictor.link != 0:
+        apply_link(&block.components[j], a, predictor.link)
 
 
-cdef inline bint is_active(const Block* block, Py_ssize_t j, int part) noexcept nogil:
-    return block.problem.parts[part].free or parameters(block, j, part)[0] != 0
-
-
-cdef void predict(const Block* block, Py_ssize_t j, int part, double* out) noexcept nogil:
-    cdef const Predictor* predictor = &block.problem.parts[part]
-    if predictor.columns == NULL:
-        fill(out, parameters(block, j, part)[0], block.n)
-    else:
-        combine(predictor.columns + block.start, block.problem.stride, parameters(block, j, part),
-                predictor.size, block.n, out)
-
-
-cdef Py_ssize_t list_columns(const Block* block, Py_ssize_t j, int part, const double* factor, double* space,
+cdef Py_ssize_t list_columns(const Block* block, Py_ssize_t j, int a, const double* factor, double* space,
                              Column* out) noexcept nogil:
     """Lists a part's columns, each times `factor` unless that is NULL. Products are written to `space`."""
-    cdef const Predictor* predictor = &block.problem.parts[part]
+    cdef const Predictor* predictor = &block.problem.parts[a]
     cdef Py_ssize_t c
     for c in range(predictor.size):
         out[c].index = j * block.problem.width + predictor.offset + c
@@ -112,160 +133,163 @@ cdef Py_ssize_t list_columns(const Block* block, Py_ssize_t j, int part, const d
 cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
     """Leaves the density times exp(logit) as exp(SHARE) * FACTOR."""
     cdef const Problem* problem = block.problem
-    cdef Shape shape = block.shapes[j]
-    cdef double* residual = kept(block, j, RESIDUAL)
-    cdef double* inverse_sigma = kept(block, j, INVERSE_SIGMA)
-    cdef double* exponent = kept(block, j, SHARE)
-    cdef double* logit = kept(block, j, LOGIT)
-    cdef double* spread = kept(block, j, SPREAD)
-    cdef double* factor = kept(block, j, FACTOR)
-    cdef double* mills = kept(block, j, MILLS)
+    cdef Component* c = &block.components[j]
     cdef const double* y = problem.y + block.start
-    cdef bint varying = problem.parts[SCALE].columns != NULL, derivatives = block.order != VALUE
-    cdef lanes z, log_inverse, logged, offset = splat(problem.scale_offset)
-    cdef lanes inverse = splat(scalar_exp(-0.5 * (parameters(block, j, SCALE)[0] + problem.scale_offset)))
-    cdef Skewing skew
-    cdef Py_ssize_t i, n = block.n
-
-    predict(block, j, LOCATION, residual)
-    predict(block, j, SCALE, exponent)
-    predict(block, j, GATE, logit)
+    cdef double* values
+    cdef double* exponent = c.exponent
+    cdef lanes constant = splat(parameters(block, j, LOCATION)[0])
+    cdef bint varying = varies(c, LOCATION)
+    cdef Py_ssize_t i, mask, n = block.n
+    cdef int a
+    c.n = n
+    if problem.response != NULL:
+        c.response = problem.response + block.start
+    for a in range(PARTS):
+        if varies(c, a):
+            predict(block, j, a)
+    values = c.values[LOCATION]
     for i from 0 <= i < n by WIDTH:
-        log_inverse = -0.5 * (load(exponent + i) + offset)
-        if varying:
-            inverse = exp(log_inverse)
-        store(inverse_sigma + i, inverse)
-        store(residual + i, (load(y + i) - load(residual + i)) * inverse)
-        store(exponent + i, log_inverse + load(logit + i))
-    if is_active(block, j, TAIL):
+        store(values + i, load(y + i) - (load(values + i) if varying else constant))
+    families[problem.family].density(c)
+    if problem.mass != NULL:
+        add_zero_mass(c, problem.mass + block.start, problem.hurdle, own(block, j, ZERO_CHANCE),
+                      own(block, j, NONZERO_SHARE))
+    if is_active(c, GATE):
+        values, mask = c.values[GATE], c.masks[GATE]
         for i from 0 <= i < n by WIDTH:
-            z = load(residual + i)
-            logged = log_spread(z, shape.tau)
-            store(spread + i, logged)
-            store(exponent + i, load(exponent + i) + log_tail(z, logged, &shape))
-    else:
-        for i from 0 <= i < n by WIDTH:
-            z = load(residual + i)
-            store(exponent + i, load(exponent + i) + shape.constant - 0.5 * z * z)
-    if is_active(block, j, SKEW):
-        for i from 0 <= i < n by WIDTH:
-            skew = skewing(shape.skew * load(residual + i), derivatives)
-            store(exponent + i, load(exponent + i) + skew.exponent)
-            store(factor + i, skew.factor)
-            store(mills + i, skew.mills)
-    else:
-        fill(factor, 1, n)
+            store(exponent + i, load(exponent + i) + load(values + (i & mask)))
 
 
-cdef double normalise(const Block* block, Py_ssize_t column, bint factored) noexcept nogil:
-    """Turns the components' exponents into shares. Returns the weighted sum of the logs of the row totals."""
-    cdef Py_ssize_t i, j, k = block.problem.k, n = block.n, apart = KEPT * STRIDE
-    cdef double* values = kept(block, 0, column)
-    cdef const double* factors = kept(block, 0, FACTOR)
+cdef inline lanes odds(lanes gap) noexcept nogil:
+    """exp(gap), for a gap of at most 0. The floor keeps later products clear of slow subnormal numbers."""
+    return if_less(gap, splat(-200), splat(0), exp(gap))
+
+
+cdef inline double normalise_rows(const Block* block, Py_ssize_t k, Py_ssize_t column,
+                                  bint factored) noexcept nogil:
+    cdef Py_ssize_t i, j, n = block.n, apart = OWN * STRIDE
+    cdef double* values = own(block, 0, column)
+    cdef const double* factors = own(block, 0, FACTOR)
     cdef const double* weight = common(block, WEIGHT)
     cdef double* totals = common(block, WORK)
-    cdef lanes top, row_total, term, gap, inverse, zero = splat(0), result = zero
+    cdef bint shares_wanted = block.order != VALUE
+    cdef lanes top, row_total, term, inverse, lesser, one = splat(1), result = splat(0)
     for i from 0 <= i < n by WIDTH:
         top = load(values + i)
         for j in range(1, k):
             top = at_least(top, load(values + j * apart + i))
-        row_total = zero
+        if k == 2:  # the larger term is 1, so one exp serves both
+            lesser = odds(-magnitude(load(values + i) - load(values + apart + i)))
+        row_total = splat(0)
         for j in range(k):
-            term = splat(1)
-            if k > 1:
-                gap = load(values + j * apart + i) - top
-                term = if_less(gap, splat(-200), zero, exp(gap))
+            term = load(values + j * apart + i)
+            term = one if k == 1 else if_less(term, top, lesser, one) if k == 2 else odds(term - top)
             if factored:
                 term *= load(factors + j * apart + i)
             store(values + j * apart + i, term)
             row_total += term
         store(totals + i, row_total)
         result += load(weight + i) * top
-    for i from 0 <= i < n by WIDTH:
-        row_total = load(totals + i)
-        result += load(weight + i) * log(row_total)
-        if block.order != VALUE:
-            inverse = splat(1) / row_total
+    if k == 1 and not factored:
+        return total(result)
+    if shares_wanted:
+        for i from 0 <= i < n by WIDTH:
+            inverse = one if k == 1 else one / load(totals + i)
             for j in range(k):
-                store(values + j * apart + i, load(values + j * apart + i) * inverse)
+                store(values + j * apart + i, one if k == 1 else load(values + j * apart + i) * inverse)
+    return total(result) + sum_logs(totals, weight if block.is_weighted else NULL, n)
+
+
+cdef double sum_logs(const double* values, const double* weight, Py_ssize_t n) noexcept nogil:
+    """Without weights, eight values share a logarithm unless their product comes near underflow."""
+    cdef lanes product, result = splat(0)
+    cdef Py_ssize_t i = 0, a
+    while weight == NULL and i + 8 * WIDTH <= n:
+        product = load(values + i)
+        for a in range(1, 8):
+            product *= load(values + i + a * WIDTH)
+        if any_less(product, splat(1e-280)):
+            break
+        result += log(product)
+        i += 8 * WIDTH
+    while i < n:
+        result += log(load(values + i)) * (splat(1) if weight == NULL else load(weight + i))
+        i += WIDTH
     return total(result)
 
 
-cdef inline void m_step_curvature(const Slopes* d, lanes z, lanes inverse_sigma, lanes skew,
-                                  RowDerivatives* row) noexcept nogil:
-    """Newton's matrix for the M-step, less the terms that could turn a step downhill.
-
-    The scale entry averages observed and expected curvature, which bounds the step from either side.
-    """
-    cdef lanes location = -skew * inverse_sigma, scale = -0.5 * skew * z  # slopes of skew * z
-    row.second[LOCATION][LOCATION] = (
-        -d.robustness * inverse_sigma * inverse_sigma - d.bend * location * location)
-    row.second[SCALE][SCALE] = -0.25 * (d.robustness * z * z + 1) - d.bend * scale * scale
-    row.second[LOCATION][SCALE] = -d.bend * location * scale
-    row.second[LOCATION][SKEW] = -d.bend * location * z
-    row.second[SCALE][SKEW] = -d.bend * scale * z
+cdef double normalise(const Block* block, Py_ssize_t column, bint factored) noexcept nogil:
+    """Turns the components' exponents into shares. Returns the weighted sum of the logs of the row totals."""
+    if block.problem.k == 1:
+        return normalise_rows(block, 1, column, factored)
+    if block.problem.k == 2:
+        return normalise_rows(block, 2, column, factored)
+    return normalise_rows(block, block.problem.k, column, factored)
 
 
-cdef inline void weigh_rows(const Block* block, Py_ssize_t j, Order order, bint skewed, bint in_tau,
-                            Sums* sums) noexcept nogil:
-    """Fills FIRST, PLAIN and SECOND. Its options are constants, so each loop does only its own work."""
-    cdef Shape shape = block.shapes[j]
-    cdef bint heavy = is_active(block, j, TAIL)
-    cdef const double* own = kept(block, j, 0)
-    cdef double* out = block.common
-    cdef Slopes d
-    cdef RowDerivatives row
-    cdef lanes zero = splat(0), count = zero, precision = zero, tiny = splat(1e-300)
-    cdef lanes share, weighted, z, inverse, missing
+cdef inline bint is_curved(const Component* c, int a, int b) noexcept nogil:
+    """Whether this step uses the second derivative in parts a <= b."""
+    if c.order < EM_CURVATURE or not (c.wanted[a] and c.wanted[b]):
+        return False
+    return c.order == HESSIAN or a != GATE and b != GATE and (a == b or not c.is_diagonal)
+
+
+cdef void count_rows(const Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
+    """Fills WEIGHTED, and adds to the component's count and precision."""
+    cdef const double* shares = own(block, j, SHARE)
+    cdef const double* precisions = own(block, j, PRECISION)
+    cdef const double* weight = common(block, WEIGHT)
+    cdef double* out = common(block, WEIGHTED)
+    cdef lanes weighted, zero = splat(0), count = zero, precision = zero
     cdef Py_ssize_t i, n = block.n
-    cdef int a, b
     for i from 0 <= i < n by WIDTH:
-        share = load(own + SHARE * STRIDE + i)
-        weighted = share * load(out + WEIGHT * STRIDE + i)
-        # A row that the component does not reach may have derivatives that overflow.
-        z = if_less(share, tiny, zero, load(own + RESIDUAL * STRIDE + i))
-        inverse = if_less(share, tiny, zero, load(own + INVERSE_SIGMA * STRIDE + i))
-        d = slopes(z, load(own + SPREAD * STRIDE + i),
-                   if_less(share, tiny, zero, load(own + MILLS * STRIDE + i)), &shape, heavy, skewed, in_tau)
-        chain(&d, z, inverse, &row)
-        if order == EM_CURVATURE:
-            m_step_curvature(&d, z, inverse, shape.skew, &row)
+        weighted = load(shares + i) * load(weight + i)
+        store(out + i, weighted)
         count += weighted
-        precision += weighted * inverse * inverse
-        for a in range(PARTS):
-            if (a == SKEW and not skewed) or (a == TAIL and not in_tau):
-                continue
-            store(out + (FIRST + a) * STRIDE + i, weighted * row.first[a])
-            if order == HESSIAN:
-                store(out + (PLAIN + a) * STRIDE + i, -share * row.first[a])
-            missing = (1 - share) * row.first[a]
-            for b in range(PARTS):
-                if b < a or (b == SKEW and not skewed) or (b == TAIL and not in_tau):
-                    continue
-                if order == HESSIAN:
-                    store(out + (SECOND + PARTS * a + b) * STRIDE + i,
-                          weighted * (row.second[a][b] + missing * row.first[b]))
-                elif order == EM_CURVATURE and in_m_step(a, b, skewed):
-                    store(out + (SECOND + PARTS * a + b) * STRIDE + i, weighted * row.second[a][b])
+        precision += if_less(zero, weighted, weighted * load(precisions + i), zero)
     sums.counts[j] += total(count)
     sums.precisions[j] += total(precision)
 
 
-cdef inline bint in_m_step(int a, int b, bint skewed) noexcept nogil:
-    return a != GATE and b != GATE and b != TAIL and (a == b or skewed)
+cdef void weigh_rows(const Block* block, Py_ssize_t j) noexcept nogil:
+    """From the family's derivatives to FIRST, PLAIN and SECOND, which it scales in place.
 
-
-cdef inline void weigh_family(const Block* block, Py_ssize_t j, Order order, Sums* sums) noexcept nogil:
-    cdef bint in_tau = block.problem.parts[TAIL].free
-    if is_active(block, j, SKEW):
-        if in_tau:
-            weigh_rows(block, j, order, True, True, sums)
-        else:
-            weigh_rows(block, j, order, True, False, sums)
-    elif in_tau:
-        weigh_rows(block, j, order, False, True, sums)
-    else:
-        weigh_rows(block, j, order, False, False, sums)
+    Where the component does not reach a row its derivatives may have overflowed, so they are masked.
+    """
+    cdef const Component* c = &block.components[j]
+    cdef const double* shares = own(block, j, SHARE)
+    cdef const double* weighted = common(block, WEIGHTED)
+    cdef double* missing = common(block, WORK)
+    cdef double* slopes
+    cdef double* out
+    cdef double* plain
+    cdef bint mixed = block.order == HESSIAN and block.problem.k > 1
+    cdef lanes weight, slope, zero = splat(0)
+    cdef Py_ssize_t i, n = block.n
+    cdef int a, b
+    for a in range(PARTS - 1, -1, -1):
+        if not c.wanted[a]:
+            continue
+        slopes, out, plain = common(block, SLOPES + a), common(block, FIRST + a), common(block, PLAIN + a)
+        for i from 0 <= i < n by WIDTH:
+            weight = load(weighted + i)
+            slope = splat(1) if a == GATE else if_less(zero, weight, load(slopes + i), zero)
+            store(out + i, weight * slope)
+            if mixed:
+                store(slopes + i, slope)
+                store(plain + i, -load(shares + i) * slope)
+                store(missing + i, (1 - load(shares + i)) * weight * slope)
+        for b in range(a, PARTS):
+            if not is_curved(c, a, b):
+                continue
+            slopes, out = common(block, SLOPES + b), c.second + pair(a, b)
+            if a == GATE or b == GATE:
+                multiply(missing, slopes, n, out)
+                continue
+            for i from 0 <= i < n by WIDTH:
+                weight = load(weighted + i)
+                slope = if_less(zero, weight, weight * load(out + i), zero)
+                store(out + i, slope + load(missing + i) * load(slopes + i) if mixed else slope)
 
 
 cdef Py_ssize_t list_scores(const Block* block, Py_ssize_t j, Py_ssize_t source, double* space,
@@ -274,7 +298,7 @@ cdef Py_ssize_t list_scores(const Block* block, Py_ssize_t j, Py_ssize_t source,
     cdef Py_ssize_t count = 0
     cdef int a
     for a in range(PARTS):
-        if is_free(block, j, a):
+        if block.components[j].wanted[a]:
             count += list_columns(block, j, a, common(block, source + a), space + count * STRIDE, out + count)
     return count
 
@@ -297,47 +321,56 @@ cdef void add_cross_terms(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil
         block.earlier_count += count
 
 
+cdef void differentiate(const Block* block, Py_ssize_t j) noexcept nogil:
+    """Leaves the derivatives of the component's log-density in its linear predictors."""
+    cdef const Problem* problem = block.problem
+    cdef Component* c = &block.components[j]
+    cdef int a
+    families[problem.family].derivatives(c)
+    for a in range(PARTS):
+        if problem.parts[a].link != 0 and c.wanted[a]:
+            chain_link(c, a, problem.parts[a].link)
+    if problem.mass != NULL:
+        chain_zero_mass(c, own(block, j, ZERO_CHANCE), own(block, j, NONZERO_SHARE))
+
+
 cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
+    cdef const Component* component = &block.components[j]
     cdef Py_ssize_t size, count, c, side = block.problem.k * block.problem.width
-    cdef Order order = block.order
-    cdef bint skewed = is_active(block, j, SKEW), wanted
+    cdef bint is_plain = block.problem.k == 1 and not block.is_weighted  # every weight and share is 1
+    cdef Py_ssize_t slopes = SLOPES if is_plain else FIRST
     cdef Column first_column
     cdef int a, b
-    if order == HESSIAN:
-        weigh_family(block, j, HESSIAN, sums)
-    elif order == EM_CURVATURE:
-        weigh_family(block, j, EM_CURVATURE, sums)
-    else:
-        weigh_family(block, j, GRADIENT, sums)
+    differentiate(block, j)
+    count_rows(block, j, sums)
+    if not is_plain:
+        weigh_rows(block, j)
     for a in range(PARTS):
-        if not is_free(block, j, a):
+        if not component.wanted[a]:
             continue
         size = list_columns(block, j, a, NULL, NULL, block.left)
-        first_column.values, first_column.index = common(block, FIRST + a), 0
+        first_column.values, first_column.index = common(block, slopes + a), 0
         add_products(&first_column, 1, block.left, size, False, block.n, sums.gradient, 1)
         count = 0
         for b in range(a, PARTS):
-            wanted = order == HESSIAN or order == EM_CURVATURE and in_m_step(a, b, skewed)
-            if wanted and is_free(block, j, b):
-                count += list_columns(block, j, b, common(block, SECOND + PARTS * a + b),
+            if is_curved(component, a, b):
+                count += list_columns(block, j, b, component.second + pair(a, b),
                                       block.products + count * STRIDE, block.right + count)
         if count:
             add_products(block.left, size, block.right, count, True, block.n, sums.hessian, side)
-    if order == HESSIAN:
+    if block.order == HESSIAN:
         add_cross_terms(block, j, sums)
-    elif order == SCORES:
-        for c in range(list_scores(block, j, FIRST, block.products, block.right)):
+    elif block.order == SCORES:
+        for c in range(list_scores(block, j, slopes, block.products, block.right)):
             memcpy(sums.scores + block.right[c].index * sums.scores_stride, block.right[c].values,
                    block.n * sizeof(double))
 
 
 cdef void add_moments(const Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
     """Moments of the scale covariates under weights 1 / sigma^2, for the penalty."""
-    cdef const double* inverse = kept(block, j, INVERSE_SIGMA)
     cdef double* precision = common(block, WORK)
     cdef Py_ssize_t c, side = block.problem.parts[SCALE].size + 1
-    multiply(inverse, inverse, block.n, precision)
-    multiply(precision, common(block, WEIGHT), block.n, precision)
+    multiply(own(block, j, PRECISION), common(block, WEIGHT), block.n, precision)
     block.left[0].values, block.right[0].values = precision, common(block, ONES)
     list_columns(block, j, SCALE, NULL, NULL, block.right + 1)
     if block.order >= EM_CURVATURE:
@@ -355,6 +388,8 @@ cdef void add_gate_normaliser(const Block* block, Sums* sums) noexcept nogil:
     cdef Py_ssize_t i, j, other, size, k = block.problem.k
     cdef Column work_column
     cdef lanes proportion
+    for j in range(k):
+        memcpy(own(block, j, LOGIT), block.components[j].values[GATE], block.n * sizeof(double))
     sums.value[0] -= normalise(block, LOGIT, False)
     if block.order == VALUE:
         return
@@ -362,23 +397,24 @@ cdef void add_gate_normaliser(const Block* block, Sums* sums) noexcept nogil:
     for j in range(1, k):
         size = list_columns(block, j, GATE, NULL, NULL, block.right)
         for i from 0 <= i < block.n by WIDTH:
-            store(work + i, -load(weight + i) * load(kept(block, j, LOGIT) + i))
+            store(work + i, -load(weight + i) * load(own(block, j, LOGIT) + i))
         add_products(&work_column, 1, block.right, size, False, block.n, sums.gradient, 1)
         for other in range(1, j + 1 if block.order >= EM_CURVATURE else 1):
             for i from 0 <= i < block.n by WIDTH:
-                proportion = load(kept(block, other, LOGIT) + i) - <double>(other == j)
-                store(work + i, load(weight + i) * load(kept(block, j, LOGIT) + i) * proportion)
+                proportion = load(own(block, other, LOGIT) + i) - <double>(other == j)
+                store(work + i, load(weight + i) * load(own(block, j, LOGIT) + i) * proportion)
             list_columns(block, other, GATE, work, block.products, block.left)
             add_products(block.left, size, block.right, size, other == j, block.n, sums.hessian,
                          k * block.problem.width)
 
 
-cdef double load_weights(const Block* block, Py_ssize_t rows) noexcept nogil:
+cdef double load_weights(Block* block, Py_ssize_t rows) noexcept nogil:
     """Padding gets weight zero. Returns the total."""
     cdef double* weight = common(block, WEIGHT)
     cdef const double* given = block.problem.weights
     cdef lanes result = splat(0)
     cdef Py_ssize_t i
+    block.is_weighted = given != NULL or rows < block.n
     if given == NULL:
         fill(weight, 1, block.n)
     else:
@@ -388,6 +424,18 @@ cdef double load_weights(const Block* block, Py_ssize_t rows) noexcept nogil:
     for i from 0 <= i < block.n by WIDTH:
         result += load(weight + i)
     return total(result)
+
+
+cdef bint share_factors(const Block* block) noexcept nogil:
+    """Whether any component's density has a factor. If so, the others get one of 1."""
+    cdef Py_ssize_t j, k = block.problem.k
+    cdef bint factored = False
+    for j in range(k):
+        factored = factored or block.components[j].is_factored
+    for j in range(k if factored else 0):
+        if not block.components[j].is_factored:
+            fill(block.components[j].factor, 1, block.n)
+    return factored
 
 
 cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
@@ -401,20 +449,13 @@ cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_
     block.problem, block.theta, block.order = problem, theta, order
     lay_out(&block, scratch)
     fill(common(&block, ONES), 1, BLOCK)
-    for j in range(problem.k):
-        if j > 0 and parameters(&block, j, TAIL)[0] == parameters(&block, j - 1, TAIL)[0]:
-            block.shapes[j] = block.shapes[j - 1]
-        else:
-            set_tail(&block.shapes[j], splat(parameters(&block, j, TAIL)[0]), problem.parts[TAIL].free)
-        block.shapes[j].skew = splat(parameters(&block, j, SKEW)[0])
-
     for position from start <= position < stop by BLOCK:
         rows = min(<Py_ssize_t>BLOCK, stop - position)
         block.start, block.n, block.earlier_count = position, round_up(rows), 0
         weight += load_weights(&block, rows)
         for j in range(problem.k):
             component_density(&block, j)
-        sums.value[0] += normalise(&block, SHARE, True)
+        sums.value[0] += normalise(&block, SHARE, share_factors(&block))
         if order == SCORES:
             moving.scores = sums.scores + position - start
         for j in range(problem.k):
@@ -422,13 +463,12 @@ cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_
                 add_component(&block, j, &moving)
             if problem.moments:
                 add_moments(&block, j, sums)
+            block.components[j].is_first_block = False
         if gated:
             add_gate_normaliser(&block, sums)
 
     if not gated:  # every row has the same proportions, so one row with all the weight stands for them
-        block.n = ROW_MULTIPLE
+        block.n, block.is_weighted = ROW_MULTIPLE, True
         fill(common(&block, WEIGHT), 0, block.n)
         common(&block, WEIGHT)[0] = weight
-        for j in range(problem.k):
-            predict(&block, j, GATE, kept(&block, j, LOGIT))
         add_gate_normaliser(&block, sums)

@@ -6,7 +6,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
-from estimix.mixtures.model.layout import SKEW, TAIL
+from estimix.bayes.mixture.tables import SKEW, TAIL
 from estimix.mixtures.search.starts import Seeder, Thinner
 
 MOST_FALL = 4.0  # in logs, for each component
@@ -78,7 +78,10 @@ def _prior_centre(space: Space, theta: Floats) -> Floats:
 
 def _levels(space: Space, theta: Floats) -> Floats:
     """Each component's log sigma^2 at the covariates' means."""
-    return theta[:, space.layout.span["scale"]] @ space.sample.means["scale"] + space.sample.scale_offset
+    return (
+        theta[:, space.layout.span["scale"]] @ space.sample.means["scale"]
+        + space.sample.coordinates.scale_offset
+    )
 
 
 def _gamma_fall(shape: float, rate: float, values: Floats) -> float:

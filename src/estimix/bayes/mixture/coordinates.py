@@ -10,11 +10,12 @@ import numpy as np
 from estimix._core.mcmc.log_posterior import Target
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import CorePrior
+from estimix.bayes.mixture.tables import SKEW, TAIL
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import Surface
 
 MOST_LABELLED_WORK = 10_000  # k! times size^2: past this, summing over labellings costs more than it gains
@@ -67,7 +68,7 @@ class Space:
 
     def parameters(self, points: Floats) -> Floats:
         """The reported parameters, as parameters x points."""
-        tables = user_table(self.thetas(points), self.layout, self.sample)
+        tables = user_table(self.thetas(points), self.layout, self.sample.coordinates)
         return tables.reshape(len(points), self.layout.slots.size)[:, self.layout.positions].T
 
     def point(self, theta: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.tables import Laws, spaced, to_tables
+from estimix.bayes.mixture.tables import SKEW, TAIL, Laws, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
 from estimix.design import Design
 from estimix.families.skewtnorm import moments
@@ -15,8 +15,8 @@ from estimix.families.skewtnorm.mixed import mixture_quantile
 from estimix.families.skewtnorm.sampling import draw
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import MOST_MATCHED_ROWS
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
 from estimix.report.summary import Table
 
@@ -47,7 +47,7 @@ class BayesianMixture:
 
     def facts(self) -> list[tuple[str, object]]:
         fixed = self.layout.family.heavy_tailed and not self.layout.estimates_df
-        return [("df (fixed)", f"{self.layout.df:g}")] if fixed else []
+        return [("df (fixed)", f"{self.layout.parts['df'].held:g}")] if fixed else []
 
     def tables(self) -> list[Table]:
         return [self.prior.table]

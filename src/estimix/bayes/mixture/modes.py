@@ -10,8 +10,9 @@ from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
 from estimix.bayes.mixture.coordinates import Space
+from estimix.bayes.mixture.tables import SKEW
 from estimix.design.rank import triangular_factor
-from estimix.mixtures.model.layout import SKEW
+from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.search import EM_STEPS, default_starts
 from estimix.mixtures.search.starts import Seeder, Thinner
@@ -68,8 +69,8 @@ def is_collapsed(space: Space, point: Floats) -> bool:
     """Whether a component's scale is down at the response's rounding error, as it can be on tied values."""
     sample = space.sample
     levels = space.thetas(point[None])[0, :, space.layout.span["scale"]] @ sample.means["scale"]
-    floor = 2 * math.log(max(100 * sample.resolution, 1e-13))
-    return bool(levels.min() + sample.scale_offset < floor and sample.means["scale"].any())
+    floor = 2 * math.log(max(100 * sample.coordinates.resolution, 1e-13))
+    return bool(levels.min() + sample.coordinates.scale_offset < floor and sample.means["scale"].any())
 
 
 class _Found:
@@ -179,6 +180,8 @@ def _flipped(space: Space, point: Floats) -> Iterator[Floats]:
 
 
 def _least_squares(space: Space) -> Floats:
-    theta = space.layout.blank()
-    theta[:, space.layout.span["scale"]] = -space.sample.scale_offset * space.sample.means["scale"]
+    theta = plain_theta(space.layout, space.sample)
+    theta[:, space.layout.span["scale"]] = (
+        -space.sample.coordinates.scale_offset * space.sample.means["scale"]
+    )
     return space.point(theta)

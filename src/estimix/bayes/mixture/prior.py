@@ -13,11 +13,13 @@ import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats
+from estimix.bayes.mixture.tables import SKEW
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import by_coefficient, coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
-from estimix.mixtures.model.layout import SKEW, Layout
-from estimix.mixtures.model.sample import Basis, Sample
+from estimix.mixtures.model.coordinates import Basis
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 from estimix.report.numbers import format_number
 from estimix.report.summary import Column, Table
 
@@ -94,17 +96,21 @@ class MixturePrior:
             self._rows.append((f"{part}:{name}", mean, width, "default" if default else "given"))
 
     def _location(self, prior: Prior, sketch: Sketch, sample: Sample) -> Normal:
-        normal, basis = coefficient_prior(prior, sketch), sample.bases["location"]
+        normal, basis = coefficient_prior(prior, sketch), sample.coordinates.bases["location"]
         self._list("location", sketch.names, np.array([normal.centres, normal.widths]), normal.defaulted)
         if normal.centred:
             self.notes.append("The location intercept's prior is on the location at the covariates' means.")
         return Normal(basis.to_whitened(normal.mean), basis.inverse @ normal.factor)
 
     def _scale(self, prior: Prior, layout: Layout, sample: Sample, flat_level: bool) -> Normal:
-        means, basis, names = sample.means["scale"], sample.bases["scale"], layout.columns["scale"]
+        means, basis, names = (
+            sample.means["scale"],
+            sample.coordinates.bases["scale"],
+            layout.columns["scale"],
+        )
         level = np.outer(means, means)
         slopes = np.eye(len(means)) - level
-        default = Normal(-sample.scale_offset * means, SCALE_WIDTH * slopes + LEVEL_WIDTH * level)
+        default = Normal(-sample.coordinates.scale_offset * means, SCALE_WIDTH * slopes + LEVEL_WIDTH * level)
         centres = by_coefficient("scale_mean", prior.scale_mean, names)
         variances = by_coefficient("scale_variance", prior.scale_variance, names)
         normal, defaulted = _overridden(default, centres, variances, basis)
@@ -141,10 +147,10 @@ class MixturePrior:
             f"shape {format_number(shape)}, scale {format_number(scale)}."
         )
         share = 1 / layout.k if layout.tied[layout.span["scale"]].all() else 1.0
-        return share * shape, share * scale / sample.unit / sample.unit
+        return share * shape, share * scale / sample.coordinates.unit / sample.coordinates.unit
 
     def _gate(self, prior: Prior, layout: Layout, sample: Sample) -> Normal:
-        basis, names = sample.bases["gate"], layout.columns["gate"]
+        basis, names = sample.coordinates.bases["gate"], layout.columns["gate"]
         default = Normal(np.zeros(len(names)), GATE_WIDTH * np.eye(len(names)))
         variances = by_coefficient("gate_variance", prior.gate_variance, names)
         normal, defaulted = _overridden(default, np.full(len(names), np.nan), variances, basis)
@@ -170,7 +176,7 @@ class MixturePrior:
         shape, rate = prior.df_shape or DF_SHAPE, prior.df_rate or DF_RATE
         kind = "Default prior" if prior.df_shape is None and prior.df_rate is None else "Prior"
         self.notes.append(f"{kind} of df: gamma, shape {format_number(shape)}, rate {format_number(rate)}.")
-        sharing = layout.k if layout.df == "shared" else 1
+        sharing = layout.k if layout.tied[-1] else 1
         return shape / sharing, rate / sharing
 
     def _concentration(self, prior: Prior, layout: Layout) -> float:

@@ -9,7 +9,7 @@ from estimix._core.mcmc.hmc_moves import Charts
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.modes import Mode
-from estimix.mixtures.model.parameters import softmax
+from estimix.mixtures.model.parts import softmax
 
 SPARE_WEIGHT = 0.1  # is spread evenly, so that a mode which the warm-up missed is still proposed
 EM_ROUNDS = 4

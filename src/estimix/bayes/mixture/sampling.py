@@ -20,7 +20,9 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
 from estimix.bayes.sketch import Sketch
 from estimix.design import Design
-from estimix.mixtures.estimator import model_of_design
+from estimix.families.base import Family
+from estimix.mixtures.estimator import build_model
+from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start, user_table
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads
@@ -31,7 +33,9 @@ THREADED_WORK = 2e6  # rows times iterations: a shorter run is over before threa
 
 def sample_mixture(
     design: Design,
-    structure: dict[str, Any],
+    options: Options,
+    family: Family,
+    k: int,
     prior: Prior,
     schedule: Schedule,
     starts: list[Any],
@@ -40,8 +44,8 @@ def sample_mixture(
     threads: int,
     progress: bool,
 ) -> MixturePosterior:
-    """``structure`` holds k, family, df and shared. The search of ``ex.mixture`` leads to the modes."""
-    likelihood = model_of_design(design, True, "hessian", threads, **structure)
+    """The search of ``ex.mixture`` leads to the modes."""
+    likelihood = build_model(design, options, family, k, True, "hessian", threads)
     layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
     samples = reserve(len(layout.names), schedule)
     with blas_threads(1):
@@ -62,7 +66,7 @@ def sample_mixture(
         )
         posterior = MixturePosterior(BayesianMixture(design, layout, sample, numbers, survey), samples)
         if layout.k > 1:
-            reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample)
+            reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         widen(posterior.model, samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)

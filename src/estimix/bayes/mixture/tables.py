@@ -8,15 +8,17 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
 from estimix.families.skewtnorm.pointwise import log_density
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.parameters import softmax
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import softmax
+
+SKEW, TAIL = -2, -1  # columns of a table whose shapes are constant
 
 
 def to_tables(draws: Floats, layout: Layout) -> Floats:
     """From parameters x draws. Shared entries are repeated, and held ones filled in."""
     blank = np.zeros((layout.k, layout.width))
     blank[:, layout.span["gate"]] = not layout.gated
-    blank[:, TAIL] = np.nan if layout.estimates_df else layout.df
+    blank[:, TAIL] = np.nan if layout.estimates_df else layout.parts["df"].held
     rows = {name: row for row, name in enumerate(layout.names)}
     sources = np.array([[rows.get(name, -1) for name in names] for names in layout.entry_names])
     return np.where(sources >= 0, draws.T[:, sources], blank)

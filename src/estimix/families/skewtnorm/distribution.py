@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from estimix.aliases import Floats
-from estimix.families.registry import SMALLEST_DF
 from estimix.families.skewtnorm import fitting, moments, pointwise, sampling, tails
+from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 
 PARAMETERS = ("df", "skew", "loc", "scale")
 FIXING_KEYWORDS = (("f0", "fdf", "fix_df"), ("f1", "fskew", "fix_skew"), ("floc",), ("fscale",))

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from estimix._core.families import density
 from estimix.aliases import Floats
 
+SMALLEST_DF = 1e-20  # much below this, the kernels overflow far out in the tails
+
 
 def broadcast_call(kernel: Callable[..., Floats], *arguments: ArrayLike) -> Floats:
     """Calls a kernel that takes 1-D arrays of length n or 1. A scalar is never expanded."""

@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.model.layout import TAIL
-from estimix.mixtures.model.parameters import softmax, table_jacobian, user_table
+from estimix.mixtures.model.parameters import table_jacobian, user_table
+from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.search.objective import Surface
 from estimix.results.calibration import Calibration, calibrate_scores
 from estimix.results.clusters import Chunks, UnitRows
@@ -27,7 +27,7 @@ def theta_covariance(
 ) -> tuple[Floats, str]:
     """The covariance of ``renumber @ theta.ravel()``, all NaN if there is none, and a caution or ''.
 
-    An infinite df is treated as known. ``counts`` are the rows' frequency weights.
+    What is at a bound is treated as known. ``counts`` are the rows' frequency weights.
     """
     layout, sample, inside = surface.layout, surface.sample, _inside(surface, theta)
     spread, information = layout.spread[:, inside], information[inside][:, inside]
@@ -68,15 +68,14 @@ def _inside(surface: Surface, theta: Floats) -> np.ndarray:
     """The free parameters that are not on a boundary."""
     layout = surface.layout
     inside = np.ones(layout.free, dtype=bool)
-    if layout.estimates_df:
-        inside[layout.slots[theta[:, TAIL] == 0, TAIL]] = False
+    inside[layout.slots[layout.bounded & (theta == 0)]] = False
     return inside
 
 
 def _contrasts(surface: Surface, theta: Floats) -> Floats:
     """The derivatives of the reported parameters in theta; 0 where they have none."""
-    layout, sample = surface.layout, surface.sample
-    jacobian = table_jacobian(user_table(theta, layout, sample), layout, sample)[layout.positions]
+    layout, coordinates = surface.layout, surface.sample.coordinates
+    jacobian = table_jacobian(user_table(theta, layout, coordinates), layout, coordinates)[layout.positions]
     return np.where(np.isfinite(jacobian), jacobian, 0)
 
 

@@ -8,9 +8,10 @@ from scipy import special
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
-from estimix.mixtures.model.layout import TAIL, Layout
+from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import table_jacobian, user_table
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.parts import SHARES
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import Surface
 
 # In units of about a standard error.
@@ -29,7 +30,7 @@ def maximise_holding(
 ) -> tuple[float, Floats, bool]:
     """The objective, its theta, and whether the climb converged. ``covariance`` is the fitted theta's."""
     at, is_level = layout.reported[name], True
-    if name.startswith("proportion"):
+    if layout.part_of(name).link is SHARES:
         surface = Surface(sample, _with_proportions_held(layout), penalised)
         ascent, is_level = _hold_proportion(surface, theta, at // layout.width, value)
     else:  # the parameter is linear in theta, so the climb keeps to a plane
@@ -40,9 +41,8 @@ def maximise_holding(
 
 
 def _with_proportions_held(layout: Layout) -> Layout:
-    held, slots = copy.copy(layout), layout.slots.copy()
-    slots[:, layout.span["gate"]] = -1
-    held.slots = np.unique(slots, return_inverse=True)[1].reshape(slots.shape) - 1
+    held = copy.copy(layout)
+    held.slots = layout.slots_holding("gate")
     return held
 
 
@@ -92,16 +92,18 @@ def _hold_proportion(surface: Surface, theta: Floats, j: int, value: float) -> t
 def _constraint(
     theta: Floats, layout: Layout, sample: Sample, name: str, value: float
 ) -> tuple[float, Floats]:
-    """How far the parameter must move, and its gradient in theta. For df, both are of 1 / df."""
+    """How far the parameter must move, and its gradient in theta. If bounded, both are of its entry."""
     at = layout.reported[name]
-    if name.startswith("df"):
-        if not value > 0:
-            raise ValueError("df must be positive.")
-        return 1 / value - theta.flat[at], np.eye(1, theta.size, at)[0]
+    if (link := layout.part_of(name).link).bounded:
+        with np.errstate(all="ignore"):
+            entry = float(link.to_theta(np.array(value, dtype=float)))
+        if not 0 <= entry < math.inf:
+            raise ValueError(f"{name} cannot be {value}.")
+        return entry - theta.flat[at], np.eye(1, theta.size, at)[0]
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite.")
-    table = user_table(theta, layout, sample)
-    return value - table.flat[at], table_jacobian(table, layout, sample)[at]
+    table = user_table(theta, layout, sample.coordinates)
+    return value - table.flat[at], table_jacobian(table, layout, sample.coordinates)[at]
 
 
 def _onto_plane(surface: Surface, theta: Floats, gap: float, slope: Floats, covariance: Floats) -> Floats:
@@ -112,5 +114,5 @@ def _onto_plane(surface: Surface, theta: Floats, gap: float, slope: Floats, cova
         directions.append(covariance @ slope)
     starts = [theta + (gap / (slope @ along) * along).reshape(theta.shape) for along in directions]
     for start in starts:
-        start[start[:, TAIL] < 1e-15, TAIL] = 0
+        start[surface.layout.bounded & (start < 1e-15)] = 0
     return max(starts, key=lambda start: np.nan_to_num(surface.value(start), nan=-np.inf))

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix._core.families.density import log_density
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.parameters import softmax, table_from_names, user_table
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import table_from_names, theta_of_table, user_table
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.predict.conditional import on_sample
 from estimix.mixtures.solution import Solution
 
 MOST_MATCHED_ROWS = 5_000
@@ -30,13 +30,9 @@ def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Any
     items = tuple((name, float(value)) for name, value in _by_name(reference).items())
     wanted, parts = _read_reference(items, layout)
     if "location" not in parts:
-        return _order_by_value(user_table(theta, layout, sample), wanted)
-    other = np.where(np.isnan(wanted), theta.sum(axis=0) / layout.k, wanted)
-    for part in parts:
-        other[:, layout.span[part]] = sample.bases[part].to_whitened(wanted[:, layout.span[part]])
-    if "gate" in parts and not layout.gated:
-        other[:, layout.span["gate"]] = np.log(wanted[:, layout.span["gate"]])
-    other[:, TAIL] = np.where(np.isnan(wanted[:, TAIL]), other[:, TAIL], 1 / wanted[:, TAIL])
+        return _order_by_value(user_table(theta, layout, sample.coordinates), wanted)
+    other = theta_of_table(wanted, layout, sample.coordinates)
+    other = np.where(np.isnan(other), theta.mean(axis=0), other)
     return order_by_membership(theta, other, layout, sample)
 
 
@@ -77,27 +73,16 @@ def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sa
     """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
     rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
     with np.errstate(all="ignore"):
-        joint = _log_joint(np.concatenate([other, theta]), layout, sample, rows)
-        theirs, ours = softmax(joint.reshape(2, layout.k, -1), axis=1)
+        y = sample.response()[rows]
+        theirs, ours = on_sample(
+            np.array([other, theta]), layout, sample, pd.RangeIndex(len(y)), rows
+        ).membership(y)
     if sample.weights is not None:
         ours *= sample.weights[: sample.rows][rows]
     agreement = theirs @ ours.T
     if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing
         agreement = np.nan_to_num(theirs) @ np.nan_to_num(ours).T
     return best_assignment(agreement)
-
-
-def _log_joint(components: Floats, layout: Layout, sample: Sample, rows: slice | Ints) -> Floats:
-    """Each component's logit plus log-density. Studies call this often, so it stays in whitened units."""
-    location, log_variance, joint = (
-        components[:, span] @ sample.matrix(part)[:, rows] for part, span in layout.span.items()
-    )
-    y, sigma = sample.y[: sample.rows][rows], np.exp((log_variance + sample.scale_offset) / 2)
-    for row, df, skew, own_location, own_sigma in zip(
-        joint, 1 / components[:, [TAIL]], components[:, [SKEW]], location, sigma, strict=True
-    ):
-        row += log_density(y, df, skew, own_location, own_sigma)
-    return joint
 
 
 def best_assignment(agreement: Floats) -> Ints:
@@ -118,8 +103,8 @@ def coincidence(theta: Floats, layout: Layout, sample: Sample) -> str:
     if layout.k == 1:
         return ""
     gaps = np.abs(theta[:, None] - theta)
-    log_variances = theta[:, layout.span["scale"]] @ sample.means["scale"] + sample.scale_offset
-    gaps[..., layout.span["location"]] *= np.exp(-log_variances / 2)[:, None, None]
+    if not layout.family.discrete:
+        gaps[..., layout.span["location"]] *= np.exp(-sample.log_variances(theta, layout) / 2)[:, None, None]
     gaps[..., layout.span["gate"]] = 0
     for one, other in zip(*np.nonzero(gaps.max(axis=2) < SAME_COMPONENT), strict=True):
         if one < other:

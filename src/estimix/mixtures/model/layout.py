@@ -1,25 +1,37 @@
 """Which parameters a model has, where they sit in theta, and what they are called.
 
-theta has one row a component: location, scale and gate coefficients, then skew, then 1 / df.
+theta has one row a component, which holds the entries of each part in turn.
 """
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
-from estimix.families.registry import SMALLEST_DF, Family, find_family
-from estimix.inputs.arguments import check_count, suggestion
+from estimix.families.base import Family
+from estimix.mixtures.model.parts import Part, describe_parts
 
-MAX_COMPONENTS = 50
 MAX_PARAMETERS = 1_000
-PARTS = ("location", "scale", "gate")
-SKEW, TAIL = -2, -1  # columns of theta
+
+
+class Structure(NamedTuple):
+    """All that a layout follows from.
+
+    ``columns`` pairs each part that has a formula with its columns' names, and ``varying`` lists those that
+    are more than an intercept. ``held`` pairs fixed shapes with their values. ``shared`` has names such as
+    'location:hp' and 'df'.
+    """
+
+    k: int
+    family: Family
+    columns: tuple[tuple[str, tuple[str, ...]], ...]
+    varying: frozenset[str]
+    held: tuple[tuple[str, float], ...]
+    shared: frozenset[str]
 
 
 class Layout:
@@ -27,107 +39,122 @@ class Layout:
 
     Attributes
     ----------
-    columns : dict
-        Each part's column names, in the user's order.
-    order : dict
-        The user's columns in the order that theta uses. Shared ones come last: whitening is triangular, so
-        only there does tying whitened coefficients tie the user's.
-    span : dict
-        Each part's slice of a row of theta.
-    df : float, "shared" or "separate"
-        A fixed value, or how it is estimated.
+    parts : dict of Part
+    span, columns : dict
+        Each part's slice of a row of theta, and its columns' names.
     tied : booleans
         The columns of theta that all components share.
     slots : k x width integers
         The free parameter behind each entry of theta, or -1 for an entry that is held.
     """
 
-    def __init__(
-        self,
-        k: int,
-        family: Family,
-        df: float | str,
-        columns: tuple[tuple[str, ...], ...],
-        gated: bool,
-        shared: frozenset[str],
-    ) -> None:
-        self.k, self.family, self.df, self.gated, self.shared = k, family, df, gated, shared
-        self.columns = dict(zip(PARTS, columns, strict=True))
-        self.order: dict[str, Ints] = {}
-        self.span: dict[str, slice] = {}
+    def __init__(self, structure: Structure) -> None:
+        self.structure, self.k, self.family = structure, structure.k, structure.family
+        self.shared = structure.shared
+        self.parts: dict[str, Part] = {}
         tied: list[bool] = []
-        for part, names in self.columns.items():
-            is_shared = [f"{part}:{name}" in shared for name in names]
-            self.order[part] = np.argsort(is_shared, kind="stable")
-            self.span[part] = slice(len(tied), len(tied) + len(names))
+        for part in describe_parts(
+            self.family, dict(structure.columns), structure.varying, dict(structure.held)
+        ):
+            is_shared = [name in self.shared for name in _plain_names(part)]
+            span = slice(len(tied), len(tied) + len(is_shared))
+            self.parts[part.name] = replace(part, span=span, order=np.argsort(is_shared, kind="stable"))
             tied += sorted(is_shared)
-        self.tied = np.array([*tied, "skew" in shared, df == "shared"])
-        self.width = len(self.tied)
-        self.own_coefficients = int((~self.tied[: self.span["scale"].stop]).sum())
-        # A component with fewer rows than this can pass through nearly all of them.
-        self.fewest_rows = self.own_coefficients + 0.5 if k > 1 else 0
-        self.slots = self._slots(family.skewed)
+        self.span = {name: part.span for name, part in self.parts.items()}
+        self.columns = {name: part.columns for name, part in self.parts.items()}
+        self.gated, self.estimates_df = self.parts["gate"].varies, self.parts["df"].free
+        # Only a skew that is free and slants the density has a second maximum to look for.
+        self.slanted = self.parts["skew"].free and self.family.slanted
+        self.tied, self.width = np.array(tied), len(tied)
+        self.slots = self.slots_holding()
         self.free = int(self.slots.max()) + 1
         if self.free > MAX_PARAMETERS:
             raise ValueError(f"The model has {self.free:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+        own = ~self.tied & (self.slots[0] >= 0)
+        self.own_coefficients = int(own[: self.span["scale"].stop].sum())
+        # A component with fewer rows than this can pass through nearly all of them.
+        self.fewest_rows = self.own_coefficients + 0.5 if self.k > 1 else 0
 
-    @property
-    def estimates_df(self) -> bool:
-        return isinstance(self.df, str)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layout, (self.structure,)
 
-    @cached_property
-    def symmetric_slots(self) -> Ints:
-        """The slots with every skew held."""
-        return self._slots(skewed=False)
-
-    def _slots(self, skewed: bool) -> Ints:
+    def slots_holding(self, *held: str) -> Ints:
+        """The slots with these parts held too."""
         entries = np.arange(self.k * self.width).reshape(self.k, self.width)
         entries[:, self.tied] = entries[0, self.tied]
         entries[0, self.span["gate"]] = -1
-        entries[:, [SKEW] * (not skewed) + [TAIL] * (not self.estimates_df)] = -1
+        for part in self.parts.values():
+            if not part.free or part.name in held:
+                entries[:, part.span] = -1
         return np.unique(entries, return_inverse=True)[1].reshape(entries.shape) - 1
+
+    @cached_property
+    def symmetric_slots(self) -> Ints:
+        return self.slots_holding("skew") if self.slanted else self.slots
+
+    @cached_property
+    def symmetric_parts(self) -> list[Part]:
+        """The parts, with a slanting skew held wherever theta has it."""
+        return [
+            replace(part, free=False) if self.slanted and name == "skew" else part
+            for name, part in self.parts.items()
+        ]
 
     @cached_property
     def spread(self) -> Floats:
         """The matrix that turns a change in the free parameters into a change in theta."""
         return (self.slots.reshape(-1, 1) == np.arange(self.free)).astype(float)
 
+    @cached_property
+    def part_at(self) -> list[Part]:
+        """The part of each column of theta."""
+        return [part for part in self.parts.values() for _ in part.columns]
+
+    @cached_property
+    def bounded(self) -> np.ndarray:
+        """The columns of theta that are estimated, and may rest at zero."""
+        return np.array([part.free and part.link.bounded for part in self.part_at])
+
+    @cached_property
+    def _held_row(self) -> Floats:
+        return np.array(
+            [0.0 if part.free else part.link.to_theta(np.array(part.held)) for part in self.part_at]
+        )
+
     def blank(self, *count: int) -> Floats:
-        """Thetas of zeros, with df at its fixed value or at a moderate one."""
-        theta = np.zeros((*count, self.k, self.width))
-        theta[..., TAIL] = 0.1 if isinstance(self.df, str) else 1 / self.df
-        return theta
+        """Thetas of zeros, but for what is held."""
+        return np.zeros((*count, self.k, 1)) + self._held_row
 
     def tidy(self, theta: Floats) -> Floats:
         """Averages tied entries, and measures logits from the first component's. Works in place."""
-        if self.shared or self.df == "shared":
+        if self.shared and self.k > 1:
             theta[..., self.tied] = theta[..., self.tied].mean(axis=-2, keepdims=True)
         gate = theta[..., self.span["gate"]]
         gate -= gate[..., :1, :].copy()
         return theta
 
+    def with_components(self, k: int) -> "Layout":
+        """The same model with more components."""
+        return layout_of(self.structure._replace(k=k))
+
     @cached_property
     def entry_names(self) -> list[list[str]]:
         """The name of each entry of the user's table: theta's shape, with columns in the user's order."""
-        return [self._row_names(j) for j in range(self.k)]
-
-    def _row_names(self, j: int) -> list[str]:
-        names = [
-            f"{part}:{name}" if f"{part}:{name}" in self.shared else f"{part}[{j}]:{name}"
-            for part, columns in self.columns.items()
-            for name in columns
+        return [
+            [name for part in self.parts.values() for name in self._names(part, j)] for j in range(self.k)
         ]
-        if not self.gated:
-            names[-1] = f"proportion[{j}]"
-        skew = "skew" if "skew" in self.shared else f"skew[{j}]"
-        return [*names, skew, f"df[{j}]" if self.df == "separate" else "df"]
+
+    def _names(self, part: Part, j: int) -> list[str]:
+        own = [f"{part.label}[{j}]"] if part.label else [f"{part.name}[{j}]:{name}" for name in part.columns]
+        pairs = zip(_plain_names(part), own, strict=True)
+        return [plain if plain in self.shared else numbered for plain, numbered in pairs]
 
     @cached_property
     def tied_in_table(self) -> np.ndarray:
         """``tied`` for the user's table, whose columns are in the user's order."""
         tied = self.tied.copy()
-        for part, span in self.span.items():
-            tied[span][self.order[part]] = self.tied[span]
+        for part in self.parts.values():
+            tied[part.span][part.order] = self.tied[part.span]
         return tied
 
     @cached_property
@@ -152,57 +179,22 @@ class Layout:
     def positions(self) -> Ints:
         return np.array(list(self.reported.values()))
 
+    def part_of(self, name: str) -> Part:
+        """The part that a reported parameter belongs to."""
+        return self.part_at[self.reported[name] % self.width]
 
-_cached_layout = lru_cache(maxsize=64)(Layout)
-
-
-def make_layout(
-    columns: Mapping[str, Sequence[str]], gated: bool, *, k: Any, family: Any, df: Any, shared: Any
-) -> Layout:
-    """Checks the user's options. ``columns`` holds the names of each part's columns."""
-    k, family = check_count("k", k, maximum=MAX_COMPONENTS), find_family(family)
-    if k == 1 and gated:
-        raise ValueError("gate needs at least two components, and k is 1.")
-    names = tuple(tuple(columns[part]) for part in PARTS)
-    tied = _check_shared(shared, columns, family) if k > 1 else frozenset()
-    layout = _cached_layout(k, family, _check_df(df, family, k), names, gated, tied)
-    if k > 1 and not layout.own_coefficients and (not family.skewed or "skew" in tied):
-        raise ValueError("shared leaves nothing for the components to differ in.")
-    return layout
+    @cached_property
+    def ranges(self) -> Mapping[str, tuple[float, float]]:
+        """The ends of each reported parameter whose range is restricted."""
+        ends = {name: self.part_of(name).link.ends for name in self.names}
+        return {name: own for name, own in ends.items() if own != (-np.inf, np.inf)}
 
 
-def _check_df(df: Any, family: Family, k: int) -> float | str:
-    if df is None:
-        return "shared" if family.heavy_tailed else math.inf
-    if not (df == "separate" if isinstance(df, str) else isinstance(df, Real) and not isinstance(df, bool)):
-        error = ValueError if isinstance(df, str) else TypeError
-        raise error(f"df must be a number, None (one estimate) or 'separate' (one a component), not {df!r}.")
-    if not family.heavy_tailed and df != math.inf:
-        raise ValueError(f"df is for the 't' and 'skew-t-normal' families, not {family.name!r}.")
-    if df == "separate":
-        return df if k > 1 else "shared"
-    if not df > 0:
-        raise ValueError(f"df must be positive, not {df!r}.")
-    if df < SMALLEST_DF:
-        raise ValueError(f"df must be at least {SMALLEST_DF:g}, not {df!r}.")
-    return float(df)
+@lru_cache(maxsize=64)
+def layout_of(structure: Structure) -> Layout:
+    return Layout(structure)
 
 
-def _check_shared(shared: Any, columns: Mapping[str, Sequence[str]], family: Family) -> frozenset[str]:
-    """Spells the user's list out as names such as 'location:hp' and 'skew'."""
-    entries = [shared] if isinstance(shared, str) else () if shared is None else shared
-    if not isinstance(entries, Iterable) or not all(isinstance(entry, str) for entry in entries):
-        raise TypeError(f"shared must be a name or a list of names, not {shared!r}.")
-    if not len(entries := list(entries)):
-        return frozenset()
-    meanings = {part: [f"{part}:{name}" for name in columns[part]] for part in ("location", "scale")}
-    meanings |= {name: [name] for name in [*meanings["location"], *meanings["scale"]]}
-    if family.skewed:
-        meanings["skew"] = ["skew"]
-    for entry in entries:
-        if entry not in meanings:
-            raise ValueError(
-                f"shared has {entry!r}, which is not 'location', 'scale', a skewed family's 'skew', or "
-                f"a coefficient such as {meanings['location'][-1]!r}.{suggestion(entry, meanings)}"
-            )
-    return frozenset(name for entry in entries for name in meanings[entry])
+def _plain_names(part: Part) -> list[str]:
+    """A part's entries as they are named when shared."""
+    return [part.label] if part.label else [f"{part.name}:{name}" for name in part.columns]

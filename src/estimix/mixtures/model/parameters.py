@@ -1,54 +1,87 @@
 """Between theta, on which the core works, and the parameters that users see.
 
-The user's table has theta's shape, and holds coefficients, proportions (or gate coefficients), skew and df.
+The user's table has theta's shape. It holds each part's coefficients, or a constant part's own value.
 """
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from estimix.aliases import Floats
 from estimix.inputs.arguments import suggestion
 from estimix.inputs.parameters import numbers
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.coordinates import Coordinates
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import IDENTITY, SHARES, Part
+from estimix.mixtures.model.rows import NO_MASS, Sample
+
+START_TAIL = 0.1  # 1 / df
 
 
-def softmax(logits: Floats, axis: int = -1) -> Floats:
-    odds = np.exp(logits - logits.max(axis=axis, keepdims=True))
-    return odds / odds.sum(axis=axis, keepdims=True)
-
-
-def user_table(theta: Floats, layout: Layout, sample: Sample) -> Floats:
+def user_table(theta: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
     """The table of one theta, or of a stack of them."""
-    table = theta.copy()
-    for part, span in layout.span.items():
-        table[..., span] = sample.bases[part].to_user(theta[..., span])
-    if not layout.gated:
-        table[..., layout.span["gate"]] = softmax(theta[..., layout.span["gate"]], axis=-2)
+    table = np.empty_like(theta)
     with np.errstate(divide="ignore", over="ignore"):
-        table[..., TAIL] = 1 / theta[..., TAIL] if layout.estimates_df else layout.df
+        for name, part in layout.parts.items():
+            own = theta[..., part.span]
+            if part.varies or name == "location":
+                table[..., part.span] = coordinates.bases[name].to_user(own)
+            else:
+                table[..., part.span] = part.link.to_user(own) if part.free else part.held
     return table
 
 
-def table_jacobian(table: Floats, layout: Layout, sample: Sample) -> Floats:
-    """Derivatives of the flattened table in the flattened theta. An infinite df gets a row of zeros."""
+def theta_of_table(table: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
+    """The inverse of ``user_table``, but for the gate's reference. A part with a NaN is all NaN."""
+    theta = np.empty_like(table)
+    with np.errstate(divide="ignore"):
+        for name, part in layout.parts.items():
+            own = part.link.to_theta(table[..., part.span])
+            theta[..., part.span] = coordinates.bases[name].to_whitened(own) if part.link is IDENTITY else own
+    return theta
+
+
+def table_jacobian(table: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
+    """Derivatives of the flattened table in the flattened theta. An infinite value gets a row of zeros."""
     k, width = table.shape
     out = np.zeros((k, width, k, width))
     each = np.arange(k)
-    for part, span in layout.span.items():
-        out[each, span, each, span] = sample.bases[part].matrix
-    if not layout.gated:
-        at = layout.span["gate"].start
-        out[:, at, :, at] = np.diag(table[:, at]) - np.outer(table[:, at], table[:, at])
-    out[each, SKEW, each, SKEW] = 1
-    out[each, TAIL, each, TAIL] = np.where(
-        table[:, TAIL] < 1e100, -(np.minimum(table[:, TAIL], 1e100) ** 2), 0
-    )
+    for name, part in layout.parts.items():
+        at = part.span.start
+        if part.link is IDENTITY:
+            out[each, part.span, each, part.span] = coordinates.bases[name].matrix
+        elif part.link is SHARES:
+            out[:, at, :, at] = np.diag(table[:, at]) - np.outer(table[:, at], table[:, at])
+        else:
+            out[each, at, each, at] = part.link.slope(table[:, at])
     return out.reshape(k * width, k * width)
+
+
+def part_values(table: Floats, layout: Layout, name: str) -> Floats:
+    """A part's block of the table, as results give it: a constant shape has one value a component."""
+    part = layout.parts[name]
+    if part.label:
+        return table[:, part.span.start].copy()
+    return table[:, part.span if part.free else slice(0)].copy()
+
+
+def plain_theta(layout: Layout, sample: Sample, *count: int) -> Floats:
+    """Thetas with every component at least squares, without skew, and with moderate tails."""
+    theta = layout.blank(*count)
+    sample.set_log_variances(theta, layout, layout.family.start_scale(2 * np.log(sample.coordinates.spread)))
+    if layout.estimates_df:
+        layout.parts["df"].set_level(theta, START_TAIL, sample.means)
+    if sample.mass is not None:
+        share = np.average(sample.mass[: sample.rows] > NO_MASS, weights=sample.row_weights)
+        # A count family gives some of the zeros itself.
+        chance = np.clip(share / 2 if layout.family.discrete else share, 0.01, 0.99)
+        layout.parts["zero"].set_level(theta, special.logit(chance), sample.means)
+    return theta
 
 
 def read_start(start: Any, layout: Layout, sample: Sample) -> Floats:
@@ -88,21 +121,23 @@ def table_from_names(values: Mapping[str, Any], layout: Layout) -> Floats:
         for at, entry in enumerate(row):
             name = entry if entry in values else next((n for n in _spellings(entry, j) if n in values), None)
             if name is not None:
-                table[j, at] = _checked(name, values[name])
+                table[j, at] = _checked(name, values[name], layout.part_at[at])
     return table
 
 
-def _checked(name: str, value: Any) -> float:
+def _checked(name: str, value: Any, part: Part | None = None) -> float:
+    """Without a part, the value is a proportion."""
     try:
         number = float(value)
     except (TypeError, ValueError):
         raise TypeError(f"start gives {name!r} the value {value!r}, which is not a number.") from None
-    if name.startswith("df"):
-        valid, rule = number > 0, "be positive"
-    elif name.startswith("proportion"):
+    link = SHARES if part is None else part.link
+    if link is SHARES:
         valid, rule = 0 < number <= 1, "lie between 0 and 1"
+    elif link.ends[0] == 0:
+        valid, rule = number > 0, "be positive"
     else:
-        valid, rule = np.isfinite(number), "be finite"
+        valid, rule = math.isfinite(number) or (link.bounded and number < 0), "be finite"
     if not valid:
         raise ValueError(f"start gives {name!r} the value {number}, but it must {rule}.")
     return number
@@ -110,23 +145,22 @@ def _checked(name: str, value: Any) -> float:
 
 def theta_from_names(values: Mapping[str, Any], layout: Layout, sample: Sample) -> Floats:
     """Location coefficients must all be given. The rest default to a symmetric, evenly shared mixture."""
-    table, theta = table_from_names(values, layout), layout.blank()
+    table, theta = table_from_names(values, layout), plain_theta(layout, sample)
     missing = np.isnan(table)
     if missing[:, layout.span["location"]].any():
         j, at = np.argwhere(missing[:, layout.span["location"]])[0]
         raise ValueError(
             f"start has no value for {layout.entry_names[j][at]!r}. Give every location coefficient."
         )
-    for part, span in layout.span.items():
-        theta[:, span] = sample.bases[part].to_whitened(np.nan_to_num(table[:, span]))
-    scale, gate = layout.span["scale"], layout.span["gate"]
-    theta[missing[:, scale].all(axis=1), scale] = -sample.scale_offset * sample.means["scale"]
-    if not layout.gated or missing[:, gate].all():
-        theta[:, gate] = np.log(_proportions(values, layout.k))[:, None] * sample.means["gate"]
-    if layout.family.skewed:
-        theta[:, SKEW] = np.nan_to_num(table[:, SKEW])
-    if layout.estimates_df:
-        theta[:, TAIL] = np.where(missing[:, TAIL], theta[:, TAIL], 1 / table[:, TAIL])
+    given = theta_of_table(np.where(missing, 0, table), layout, sample.coordinates)
+    for name, part in layout.parts.items():
+        is_given = ~missing[:, part.span].all(axis=1)
+        if name == "gate" and part.varies and is_given.any():
+            theta[:, part.span] = given[:, part.span]
+        elif name == "gate":
+            part.set_level(theta, np.log(_proportions(values, layout.k)), sample.means)
+        elif part.free:
+            theta[is_given, part.span] = given[is_given, part.span]
     return layout.tidy(theta)
 
 

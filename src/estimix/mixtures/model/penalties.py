@@ -1,38 +1,90 @@
-"""The weights of the default penalty. docs/mathematics.md gives its terms, and explains these values."""
+"""The default penalty, as a list of terms. docs/mathematics.md derives them, and explains these values."""
 
 import math
 
-from estimix._core.fit.penalty import Penalty
+import numpy as np
+
+from estimix._core.fit.penalty import Level, Quadratic, Radial, Shape, Spread, Term
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.parameters import plain_theta
+from estimix.mixtures.model.rows import Sample
 
 LEVEL_WEIGHT = 0.1
-SKEW_WEIGHT = 0.75
-EXTREME_SKEW_WEIGHT = 30
-GATE_WEIGHT = 0.5
+SKEW_WEIGHT, SKEW_WIDTH = 0.75, 4  # a skew up to the width is hardly penalised
+EXTREME_SKEW_WEIGHT, EXTREME_SKEW_WIDTH = 30, 10
+LOG_WEIGHT, LOG_WIDTH = 0.5, 2.5  # for a predictor of log odds, or of a log
 SHAPE_MARGIN = 0.25  # over the p / 2 that p exactly fitted rows gain from a tilt of the scale
 CROWDED_ROWS = 5  # for each coefficient; with fewer, a component can pick rows that suit a tilted scale
 
 
-def default_penalty(sample: Sample, layout: Layout) -> Penalty:
-    k, means = layout.k, sample.means
-    p, q, gate_means = len(means["location"]), len(means["scale"]), means["gate"]
-    # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
-    length = math.sqrt(gate_means @ gate_means)
-    skew_repeats = k if "skew" in layout.shared else 1
-    # The objective is ``effect`` times that of ``rows`` rows of equal weight.
-    effect = sample.design_effect
-    rows = sample.total / effect
-    crowding = min(1, CROWDED_ROWS * k * (p + q) / rows) ** 2 if k > 1 else 0
-    return Penalty(
-        k,
-        sample.total,
-        means["scale"],
-        gate_means / length if length > 0.999 else 0 * gate_means,
-        level=LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2,
-        shape=effect * (p / 2 + SHAPE_MARGIN + (q - 1) * crowding),
-        skew=effect * SKEW_WEIGHT / skew_repeats,
-        extreme_skew=effect * EXTREME_SKEW_WEIGHT * (k - 1) * (p + q) / rows / skew_repeats,
-        tail=effect * k * p**2 / rows if layout.estimates_df else 0,
-        gate=effect * GATE_WEIGHT,
-    )
+def default_penalty(sample: Sample, layout: Layout) -> list[Term]:
+    """With unequal weights, the objective is the design effect times that of fewer, equal rows."""
+    terms = _shape_terms(sample, layout) + _log_terms(sample, layout)
+    return terms if layout.family.discrete else terms + _scale_terms(sample, layout)
+
+
+def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
+    """A density grows without limit as its scale shrinks onto a few rows. A probability cannot."""
+    k, effect, span, means = layout.k, sample.design_effect, layout.span["scale"], sample.means["scale"]
+    p, q = len(layout.columns["location"]), len(means)
+    terms: list[Term] = []
+    if k > 1:
+        terms.append(
+            Level(span, LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2 / sample.total, means, k)
+        )
+    if layout.parts["scale"].varies:
+        crowding = min(1, CROWDED_ROWS * k * (p + q) * effect / sample.total) ** 2 if k > 1 else 0
+        terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + (q - 1) * crowding), means, sample.total))
+    return terms
+
+
+def _shape_terms(sample: Sample, layout: Layout) -> list[Term]:
+    k, effect, skew, df = layout.k, sample.design_effect, layout.parts["skew"], layout.parts["df"]
+    p, q, rows = len(layout.columns["location"]), len(layout.columns["scale"]), sample.total / effect
+    terms: list[Term] = []
+    if skew.free:
+        weight, centre = effect / _repeats(layout, "skew"), np.zeros(len(skew.columns))
+        terms.append(Radial(skew.span, weight * SKEW_WEIGHT, centre, SKEW_WIDTH, 1))
+        if k > 1:
+            extreme = weight * EXTREME_SKEW_WEIGHT * (k - 1) * (p + q) / rows
+            terms.append(Radial(skew.span, extreme, centre, EXTREME_SKEW_WIDTH, 2))
+    if df.free and not df.varies:
+        terms.append(
+            Quadratic(df.span, np.zeros(1), np.full((1, 1), math.sqrt(2 * effect * k * p**2 / rows)))
+        )
+    return terms
+
+
+def _log_terms(sample: Sample, layout: Layout) -> list[Term]:
+    """A log, or log odds, runs to infinity where the data allow a mean, a chance or a tail of zero."""
+    k, family, weight = layout.k, layout.family, LOG_WEIGHT * sample.design_effect
+    terms: list[Term] = []
+    if layout.gated:
+        # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
+        means = sample.means["gate"]
+        length = math.sqrt(means @ means)
+        terms.append(
+            Spread(
+                layout.span["gate"],
+                weight / (k - 1),
+                means / length if length > 0.999 else 0 * means,
+                LOG_WIDTH,
+            )
+        )
+    if family.discrete and k > 1:
+        terms.append(
+            Spread(layout.span["location"], weight / (k - 1), 0 * sample.means["location"], LOG_WIDTH)
+        )
+    logs = [part for part in layout.parts.values() if part.free and (part.exponent or part.name == "zero")]
+    if logs:
+        plain = plain_theta(layout, sample)[0]
+        terms += [
+            Radial(part.span, weight / _repeats(layout, part.name), plain[part.span], LOG_WIDTH, 1)
+            for part in logs
+        ]
+    return terms
+
+
+def _repeats(layout: Layout, part: str) -> int:
+    """A term is summed over the components, and what they share should count once."""
+    return layout.k if layout.tied[layout.span[part]].all() else 1

@@ -42,6 +42,9 @@ class Source:
     weighted: bool
     freq_weights: Floats | None
     cluster: Ints | None
+    has_trials: bool
+    trials_source: str | float | None
+    response_levels: tuple[Any, ...] | None
     shown: slice | Ints
     variables: dict[str, Any]
 
@@ -58,6 +61,9 @@ class Source:
             weighted=design.weights is not None,
             freq_weights=None if design.freq_weights is None else np.array(design.freq_weights),
             cluster=design.cluster,
+            has_trials=design.trials is not None,
+            trials_source=design.trials_source,
+            response_levels=design.response_levels,
             shown=shown,
             variables={name: values[shown].copy() for name, values in design.variables.items()},
         )

@@ -1,6 +1,6 @@
-"""The distribution of the response given the covariates, for a set of rows."""
+"""The distribution of the response given the covariates: for fits, for posteriors, and for matching."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,196 +8,286 @@ import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats, Ints
-from estimix.families.skewtnorm import moments
-from estimix.families.skewtnorm.mixed import mixture_log_tails, mixture_quantile
-from estimix.families.skewtnorm.pointwise import log_density
-from estimix.families.skewtnorm.sampling import draw
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.parameters import softmax
-from estimix.mixtures.model.sample import Sample
+from estimix.families.base import Family, Values, from_smaller_tail, log_mixture, on_rows, take_rows
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import user_table
+from estimix.mixtures.model.parts import softmax
+from estimix.mixtures.model.rows import ONE_TRIAL, Sample
 
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
+# Not a seed that users choose, or the randomised residuals of simulated data could follow a covariate.
+RESIDUAL_SEED = 0x9E3779B97F4A7C15
 
 
 @dataclass(frozen=True)
 class Conditional:
-    """``location``, ``sigma`` and ``proportions`` are k x n; ``skew`` and ``df`` have k entries.
+    """A mixture on each of n rows. Arrays are k x n, after an optional axis of draws.
 
-    A part that is the same on every row is a read-only broadcast. A row of NaN gives NaN.
+    All but the location are k x 1 where they are the same on every row. ``zero`` is the chance of an extra
+    zero, or None. A row whose location is NaN gives NaN. Tails and quantiles need the draws ``pooled``.
     """
 
-    location: Floats
-    sigma: Floats
+    family: Family
+    at: Values
     proportions: Floats
-    skew: Floats
-    df: Floats
+    zero: Floats | None
     index: pd.Index
 
+    def __len__(self) -> int:
+        return self.at.location.shape[-1]
+
+    def across(self, values: Floats) -> Floats:
+        """A read-only broadcast with a value for each component and row."""
+        return np.broadcast_to(values, self.at.location.shape)
+
     def take(self, rows: slice | Ints) -> "Conditional":
-        parts = (values[:, rows] for values in (self.location, self.sigma, self.proportions))
-        return Conditional(*parts, self.skew, self.df, self.index[rows])  # type: ignore[call-arg]
+        zero = None if self.zero is None else take_rows(self.zero, rows)
+        return Conditional(
+            self.family, on_rows(self.at, rows), take_rows(self.proportions, rows), zero, self.index[rows]
+        )
 
-    def chunks(self) -> Iterator[slice]:
-        return (slice(start, start + CHUNK_ROWS) for start in range(0, self.location.shape[1], CHUNK_ROWS))
+    def repeated(self, index: pd.Index) -> "Conditional":
+        """One row's distribution, once for each entry of ``index``."""
+        location = np.broadcast_to(self.at.location, (*self.at.location.shape[:-1], len(index)))
+        return replace(self, at=self.at._replace(location=location), index=index)
 
-    def standard_means(self) -> Floats:
-        """How many sigmas each component's mean lies above its location."""
-        if (self.df <= 1).any():
-            raise ValueError(
-                f"The response has no mean, because df is {self.df.min():.3g}, and a mean needs df > 1. "
-                "Use the median() or quantile() of fit.distribution()."
-            )
-        return moments.mean(self.df, self.skew) if self.skew.any() else np.zeros(len(self.df))
+    def pooled(self) -> "Conditional":
+        """The average over the draws, as one mixture with a component for each draw's each."""
+        draws = self.at.location.shape[:-1]
+
+        def flat(values: Floats) -> Floats:
+            return np.broadcast_to(values, (*draws, values.shape[-1])).reshape(-1, values.shape[-1])
+
+        at = self.at.map_parts(flat)
+        zero = None if self.zero is None else flat(self.zero)
+        return Conditional(self.family, at, flat(self.proportions) / draws[0], zero, self.index)
+
+    def mixed(self, values: Floats) -> Floats:
+        """The average over the components."""
+        if values.shape[-2] == 1:
+            return self.across(values)[..., 0, :].copy()
+        return np.einsum("...jn,...jn->...n", self.across(self.proportions), self.across(values))
+
+    # Moments.
+
+    @property
+    def has_mean(self) -> bool:
+        at = self.at._replace(location=np.zeros((1, 1)))
+        return bool((np.isfinite(self.family.mean(at)) | np.isnan(sum(at[1:]))).all())
+
+    def component_means(self) -> Floats:
+        """Not finite where there is none."""
+        means = self.family.mean(self.at)
+        return means if self.zero is None else (1 - self.zero) * means
 
     def mean(self) -> Floats:
-        offsets = self.standard_means()
-        mean = np.einsum("jn,jn->n", self.proportions, self.location)
-        if offsets.any():
-            mean += np.einsum("j,jn,jn->n", offsets, self.proportions, self.sigma)
+        with np.errstate(invalid="ignore"):
+            mean = self.mixed(self.component_means())
+        if not np.isfinite(mean).all() and not self.has_mean:
+            raise ValueError(
+                f"The response has no mean, because {self.family.why_no_mean(self.at)}. "
+                "Use predict(of='median'), or the quantile() of distribution()."
+            )
         return mean
 
     def variance(self) -> Floats:
         """Within the components plus between them, which unlike E[y^2] - mean^2 cannot cancel."""
-        offsets, spreads = self.standard_means()[:, None], moments.variance(self.df, self.skew)[:, None]
-        out = self.mean()
-        if np.isinf(spreads).any():
-            return np.where(np.isnan(out), np.nan, np.inf)
+        mean = self.mean()
         with np.errstate(over="ignore", invalid="ignore"):
-            for rows in self.chunks():
-                sigma = self.sigma[:, rows]
-                squares = spreads * sigma**2 + (self.location[:, rows] + offsets * sigma - out[rows]) ** 2
-                out[rows] = np.einsum("jn,jn->n", self.proportions[:, rows], squares)
-        self.require_defined(out, "variance")
-        return out
+            means, squares = self.family.mean(self.at), self.family.variance(self.at)
+            squares = squares + (means - mean[..., None, :]) ** 2
+            if self.zero is not None:
+                squares = (1 - self.zero) * squares + self.zero * mean[..., None, :] ** 2
+            variance = self.mixed(squares)
+        self.require_defined(variance, "variance")
+        return variance
 
     def require_defined(self, values: Floats, what: str, y: Floats | float = 0.0) -> None:
         """Refuses a NaN that overflow has made, as it would pass for a row with a missing value."""
         undefined = np.isnan(values)
-        if undefined.any() and (undefined := undefined & ~np.isnan(self.location[0]) & ~np.isnan(y)).any():
-            row = self.index[undefined.argmax()]
+        if undefined.any() and (undefined := undefined & ~np.isnan(self.at.location[..., 0, :] + y)).any():
+            row = self.index[undefined.argmax() % len(self)]
             raise ValueError(f"Row {row} is so far from the fitted data that its {what} overflows.")
 
-    def log_joint(self, y: Floats, rows: slice = slice(None)) -> Floats:
-        """The log of each component's proportion times its density, k x n."""
-        proportions = self.proportions[:, rows]
-        out = np.empty(proportions.shape)
+    # Densities.
+
+    def component_log_densities(self, y: Floats) -> Floats:
+        values = self.family.log_density(y, self.at)
+        if self.zero is None:
+            return values
+        with np.errstate(divide="ignore", invalid="ignore"):
+            values = values + np.log1p(-self.zero)
+            at_zero = np.logaddexp(values, np.log(self.zero)) if self.family.discrete else np.log(self.zero)
+        return np.where((y == 0) & ~np.isnan(values), at_zero, values)
+
+    def log_joint(self, y: Floats) -> Floats:
+        """The log of each component's proportion times its density."""
         with np.errstate(divide="ignore"):
-            log_proportions = np.log(_unrepeated(proportions))
-        for j, sigma in enumerate(_unrepeated(self.sigma[:, rows])):
-            density = log_density(y[rows], self.df[j], self.skew[j], self.location[j, rows], sigma)
-            np.add(density, log_proportions[j], out=out[j])
-        return out
+            return self.component_log_densities(y) + np.log(self.proportions)
 
     def log_density(self, y: Floats) -> Floats:
-        out = np.empty(len(y))
-        with np.errstate(divide="ignore"):
-            for rows in self.chunks():
-                joint = self.log_joint(y, rows)
-                top = np.maximum(joint.max(axis=0), -np.finfo(float).max)
-                out[rows] = top + np.log(np.exp(joint - top).sum(axis=0))
-        return out
-
-    def membership(self, y: Floats) -> Floats:
-        """Each component's probability given the response, k x n."""
-        out = np.empty(self.location.shape)
-        with np.errstate(invalid="ignore"):
-            for rows in self.chunks():
-                out[:, rows] = softmax(self.log_joint(y, rows), axis=0)
-        self.require_defined(out[0], "membership", y)
-        return out
-
-    def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
-        """The logs of the probabilities below and above y."""
-        return mixture_log_tails(y, self.proportions.T, self.location.T, self.sigma.T, self.df, self.skew)
-
-    def quantile(self, probability: float) -> Floats:
-        return mixture_quantile(
-            probability, self.proportions.T, self.location.T, self.sigma.T, self.df, self.skew
+        return self._by_chunks(
+            lambda some, y: log_mixture(some.proportions, some.component_log_densities(y)), y
         )
 
-    def normal_scores(self, y: Floats) -> Floats:
-        """The standard normal values with y's tail probabilities. The smaller tail's log never underflows."""
+    def membership(self, y: Floats) -> Floats:
+        """Each component's probability given the response. NaN where no component can give it."""
+        with np.errstate(invalid="ignore"):
+            return self._by_chunks(lambda some, y: softmax(some.log_joint(y), axis=-2), y)
+
+    def _by_chunks(self, compute: Callable[["Conditional", Floats], Floats], y: Floats) -> Floats:
+        if len(self) <= CHUNK_ROWS:
+            return compute(self, y)
+        return np.concatenate([compute(self.take(rows), y[rows]) for rows in self._chunks()], axis=-1)
+
+    def _chunks(self) -> Iterator[slice]:
+        return (slice(start, start + CHUNK_ROWS) for start in range(0, len(self), CHUNK_ROWS))
+
+    # Tails.
+
+    def _apart_from_zero(self) -> tuple[Floats, Floats]:
+        """The chance of an extra zero, and the proportions given that there is none."""
+        assert self.zero is not None
+        rest = self.proportions * np.maximum(1 - self.zero, 1e-300)
+        return (self.proportions * self.zero).sum(axis=0), rest / rest.sum(axis=0)
+
+    def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
+        """log P(Y <= y) and log P(Y > y)."""
+        if self.zero is None:
+            return self.family.mixed_log_tails(y, self.proportions, self.at)
+        zero, proportions = self._apart_from_zero()
+        with np.errstate(divide="ignore", invalid="ignore"):
+            below, above = (
+                tail + np.log1p(-zero) for tail in self.family.mixed_log_tails(y, proportions, self.at)
+            )
+            below, above = (
+                np.logaddexp(below, np.log(zero * (y >= 0))),
+                np.logaddexp(above, np.log(zero * (y < 0))),
+            )
+        return from_smaller_tail(below, above)
+
+    def quantile(self, probability: Floats | float) -> Floats:
+        p = np.asarray(probability, dtype=float)
+        if self.zero is None:
+            return self.family.mixed_quantile(p, self.proportions, self.at)
+        zero, proportions = self._apart_from_zero()
+        negative = np.exp(self.log_tails(np.full(len(self), -np.finfo(float).tiny))[0])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            rest = np.clip(np.where(p < negative, p, p - zero) / (1 - zero), 0, 1)
+        found = self.family.mixed_quantile(rest, proportions, self.at)
+        return np.where((p >= negative) & (p <= negative + zero), 0.0, found)
+
+    def normal_scores(self, y: Floats, rng: np.random.Generator | None = None) -> Floats:
+        """The standard normal values with y's tail probabilities. The smaller tail's log never underflows.
+
+        Where y has a probability of its own, a random share of it counts as below (Dunn and Smyth 1996).
+        """
         below, above = self.log_tails(y)
+        if self.family.discrete or self.zero is not None:
+            shares = 1 - (rng or np.random.default_rng(RESIDUAL_SEED)).random(len(self))
+            before = np.ceil(y) - 1 if self.family.discrete else np.where(y == 0, -np.finfo(float).tiny, y)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                below, above = (
+                    np.logaddexp(own + np.log(shares), earlier + np.log1p(-shares))
+                    for own, earlier in zip((below, above), self.log_tails(before), strict=True)
+                )
         scores = np.minimum(below, above)
-        below -= above
-        return np.copysign(special.ndtri_exp(scores, out=scores), below, out=scores)
+        return np.copysign(special.ndtri_exp(scores, out=scores), below - above, out=scores)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        out = np.empty(self.location.shape[1])
-        for rows in self.chunks():
-            part, bounds = out[rows], _unrepeated(self.proportions[:-1, rows]).cumsum(axis=0)
-            chosen = (rng.random(len(part)) > bounds).sum(axis=0)
-            for j, (location, sigma) in enumerate(
-                zip(self.location[:, rows], self.sigma[:, rows], strict=True)
-            ):
-                own = np.flatnonzero(chosen == j)
-                part[own] = location[own] + sigma[own] * draw(rng, self.df[j], self.skew[j], len(own))
-        return out
+        return self._by_chunks(lambda some, _: some._draw(rng), np.broadcast_to(0.0, len(self)))
+
+    def _draw(self, rng: np.random.Generator) -> Floats:
+        *draws, k, n = self.at.location.shape
+        at, zero, shape = self.at, self.zero, (*draws, 1, n)
+        if k > 1:
+            bounds = self.proportions[..., :-1, :].cumsum(axis=-2)
+            chosen = (rng.random(shape) > bounds).sum(axis=-2, keepdims=True)
+
+            def of_chosen(values: Floats) -> Floats:
+                if values.shape[-1] == 1 and (values == values[..., :1, :]).all():
+                    return values[..., :1, :]
+                return np.take_along_axis(values, chosen, axis=-2)
+
+            at, zero = at.map_parts(of_chosen), None if zero is None else of_chosen(zero)
+        missing = np.isnan(at.location)
+        if missing.any():  # generators refuse a NaN
+            at = Values(*(np.where(np.isnan(values), 1.0, values) for values in at))
+        y = self.family.draw(rng, at._replace(location=np.broadcast_to(at.location, shape)))
+        if zero is not None:
+            y = np.where(rng.random(shape) < zero, 0.0, y)
+        return (np.where(missing, np.nan, y) if missing.any() else y)[..., 0, :]
 
 
 def on_sample(
     theta: Floats, layout: Layout, sample: Sample, index: pd.Index, rows: slice | Ints = slice(None)
 ) -> Conditional:
-    """The distribution on rows of a whitened sample."""
-    coefficients = {part: theta[:, span] for part, span in layout.span.items()}
-    coefficients["location"] = sample.origin + sample.unit * coefficients["location"]
-    linear = {part: _predictor(own, sample, part, rows) for part, own in coefficients.items()}
-    return _from_predictors(linear, theta, layout, index)
+    """The distribution on rows of a whitened sample, under one theta or a stack of them."""
+    table = user_table(theta, layout, sample.coordinates)
+    linear = {name: predictor_on_sample(name, theta, table, layout, sample, rows) for name in layout.parts}
+    return _from_predictors(
+        linear, layout, ONE_TRIAL if sample.trials is None else sample.row_trials[rows], index
+    )
 
 
-def sigma_on_sample(theta: Floats, layout: Layout, sample: Sample) -> Floats:
-    """The scales alone, k x n, which spares a pass over the location's columns."""
-    return _across(_sigma(_predictor(theta[:, layout.span["scale"]], sample, "scale")), sample.rows)
-
-
-def _predictor(coefficients: Floats, sample: Sample, part: str, rows: slice | Ints = slice(None)) -> Floats:
-    return coefficients if sample.columns[part] is None else coefficients @ sample.matrix(part)[:, rows]
-
-
-def _sigma(log_variance: Floats) -> Floats:
-    sigma = log_variance / 2
-    return np.exp(sigma.clip(-700, 700, out=sigma), out=sigma)
+def predictor_on_sample(
+    name: str, theta: Floats, table: Floats, layout: Layout, sample: Sample, rows: slice | Ints = slice(None)
+) -> Floats:
+    """A part's linear predictor in the user's units, or a constant's reported value."""
+    part, coordinates = layout.parts[name], sample.coordinates
+    if not part.varies:
+        linear = table[..., part.span]
+    elif name == "location":
+        linear = _times(
+            coordinates.origin + coordinates.unit * theta[..., part.span], sample.matrix(name)[:, rows]
+        )
+    else:
+        linear = _times(theta[..., part.span], sample.matrix(name)[:, rows])
+    return linear + sample.offsets[name][: sample.rows][rows] if name in sample.offsets else linear
 
 
 def on_new_rows(
-    theta: Floats, layout: Layout, sample: Sample, matrices: Mapping[str, Floats], index: pd.Index
+    table: Floats,
+    layout: Layout,
+    matrices: Mapping[str, Floats],
+    index: pd.Index,
+    offsets: Mapping[str, Floats] | None = None,
+    trials: Floats | None = None,
 ) -> Conditional:
-    """The distribution on rows in the user's own columns. One missing value blanks its whole row."""
-    linear = {part: sample.bases[part].to_user(theta[:, span]) for part, span in layout.span.items()}
-    missing = np.zeros(len(index), dtype=bool)
-    for part in linear:
-        if part == "location" or sample.columns[part] is not None:
-            linear[part] = linear[part] @ matrices[part].T
-            missing |= np.isnan(linear[part][0])
+    """The distribution on rows in the user's own columns, under one table or a stack of them.
+
+    One missing value blanks its whole row.
+    """
+    linear, trials = {}, ONE_TRIAL if trials is None else trials
+    missing = np.broadcast_to(np.isnan(trials), len(index))
+    for name, part in layout.parts.items():
+        linear[name] = table[..., part.span]
+        if part.varies or name == "location":
+            linear[name] = _times(linear[name], matrices[name].T)
+            if offsets and name in offsets:
+                linear[name] += offsets[name]
+            missing = missing | np.isnan(linear[name].reshape(-1, len(index) or 1)[:1]).any(axis=0)
     if missing.any():
-        linear = {part: np.where(missing, np.nan, values) for part, values in linear.items()}
-    return _from_predictors(linear, theta, layout, index)
+        linear = {
+            name: np.where(missing, np.nan, values) if name in ("location", "scale", "gate") else values
+            for name, values in linear.items()
+        }
+    return _from_predictors(linear, layout, trials, index)
 
 
-def repeated(conditional: Conditional, index: pd.Index) -> Conditional:
-    """One row's distribution, once for each entry of ``index``."""
-    names = ("location", "sigma", "proportions")
-    parts = {name: _across(getattr(conditional, name), len(index)) for name in names}
-    return replace(conditional, index=index, **parts)
+def _times(coefficients: Floats, columns: Floats) -> Floats:
+    """One product for all the draws and components."""
+    flat = coefficients.reshape(-1, coefficients.shape[-1]) @ columns
+    return flat.reshape(*coefficients.shape[:-1], columns.shape[1])
 
 
 def _from_predictors(
-    linear: dict[str, Floats], theta: Floats, layout: Layout, index: pd.Index
+    linear: dict[str, Floats], layout: Layout, trials: Floats, index: pd.Index
 ) -> Conditional:
-    """Each predictor is k x n, or k x 1 if it is constant."""
-    sigma = _sigma(linear["scale"])
-    location, sigma, proportions = (
-        _across(values, len(index)) for values in (linear["location"], sigma, softmax(linear["gate"], axis=0))
-    )
-    with np.errstate(divide="ignore", over="ignore"):
-        df = 1 / theta[:, TAIL] if layout.estimates_df else np.full(layout.k, layout.df)
-    return Conditional(location, sigma, proportions, theta[:, SKEW].copy(), df, index)
-
-
-def _across(values: Floats, count: int) -> Floats:
-    return values if values.shape[1] == count else np.broadcast_to(values, (len(values), count))
-
-
-def _unrepeated(values: Floats) -> Floats:
-    """A broadcast part as the one column that it repeats."""
-    return values[:, :1] if values.strides[1] == 0 else values
+    location = linear["location"]
+    if location.shape[-1] != len(index):
+        location = np.broadcast_to(location, (*location.shape[:-1], len(index)))
+    sigma, skew, df = (layout.parts[name].natural(linear[name]) for name in ("scale", "skew", "df"))
+    proportions = softmax(linear["gate"], axis=-2) if layout.gated else linear["gate"]
+    zero = special.expit(linear["zero"]) if layout.parts["zero"].free else None
+    return Conditional(layout.family, Values(location, sigma, skew, df, trials), proportions, zero, index)

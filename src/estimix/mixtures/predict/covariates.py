@@ -53,7 +53,7 @@ class Covariates:
         self._typical = {name: _typical(values) for name, values in self.values.items()}
         self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
 
-    def along(self, name: str | None, theta: Floats) -> Conditional:
+    def along(self, name: str | None, table: Floats) -> Conditional:
         """The distribution at each row's value of one covariate, with the others held typical."""
         columns = self._typical if name is None else {**self._typical, name: self.values[name]}
         matrices = {
@@ -61,11 +61,13 @@ class Covariates:
         }
         if self._formulas:
             matrices |= new_rows(self._formulas, columns)[0]
-        return on_new_rows(theta, self.model.layout, self.model.sample, matrices, self.index)
+        return on_new_rows(table, self.model.layout, matrices, self.index)
 
     def _user_columns(self, part: str) -> Floats:
         sample = self.model.sample
-        inverse = sample.bases[part].inverse * (sample.unit if part == "location" else 1)
+        inverse = sample.coordinates.bases[part].inverse * (
+            sample.coordinates.unit if part == "location" else 1
+        )
         return inverse.T @ sample.matrix(part)[:, self.model.source.shown]
 
     def _follows_from_variables(self, part: str, matrix: Floats) -> bool:

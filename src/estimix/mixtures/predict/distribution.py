@@ -10,7 +10,7 @@ from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.inputs.arguments import check_count, check_level, random_generator
 from estimix.memory import allocate
-from estimix.mixtures.predict.conditional import Conditional, repeated
+from estimix.mixtures.predict.conditional import Conditional
 
 MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
 
@@ -37,23 +37,23 @@ class PredictiveDistribution:
         self._is_labelled = is_labelled  # whether a Series is matched to the rows by index
 
     def __repr__(self) -> str:
-        k, rows = self._conditional.location.shape
+        k, rows = self._conditional.at.location.shape
         return f"PredictiveDistribution(rows={rows}, k={k})"
 
     @property
     def location(self) -> pd.DataFrame:
         """Each component's location, n x k. It is the component's mean only if skew is 0."""
-        return self._by_component(self._conditional.location.copy())
+        return self._by_component(self._conditional.at.location)
 
     @property
     def sigma(self) -> pd.DataFrame:
         """Each component's scale, n x k. It is the standard deviation only for normal errors."""
-        return self._by_component(self._conditional.sigma.copy())
+        return self._by_component(self._conditional.at.sigma)
 
     @property
     def proportions(self) -> pd.DataFrame:
         """Each component's probability before the response is seen, n x k."""
-        return self._by_component(self._conditional.proportions.copy())
+        return self._by_component(self._conditional.proportions)
 
     def mean(self) -> pd.Series:
         """The mean. It needs df > 1."""
@@ -134,7 +134,7 @@ class PredictiveDistribution:
     def membership(self, y: Any = None) -> pd.DataFrame:
         """Each component's probability given that the response is ``y``, n x k."""
         conditional, values = self._at(y)
-        return pd.DataFrame(conditional.membership(values).T, conditional.index.view(), copy=False)
+        return pd.DataFrame(defined_membership(conditional, values).T, conditional.index.view(), copy=False)
 
     def quantile_residuals(self, y: Any = None) -> pd.Series:
         """The standard normal quantile of ``cdf(y)``. Under the model these are standard normal."""
@@ -181,7 +181,7 @@ class PredictiveDistribution:
             return conditional, np.broadcast_to(as_floats(np.array([y]), "y"), len(index))
         if len(index) == 1 and len(y) != 1:
             values = as_floats(Rows(len(y), None, "y").read_vector(y, "y"), "y")
-            return repeated(conditional, pd.Index(values, name="y", copy=True)), values
+            return conditional.repeated(pd.Index(values, name="y", copy=True)), values
         rows = Rows(len(index), index if self._is_labelled else None, "the distribution")
         return conditional, as_floats(rows.read_vector(y, "y"), "y")
 
@@ -202,7 +202,17 @@ class PredictiveDistribution:
         return _series(self._conditional, values, name)
 
     def _by_component(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(values.T, self._index(), copy=False)
+        return pd.DataFrame(self._conditional.across(values).copy().T, self._index(), copy=False)
+
+
+def defined_membership(conditional: Conditional, y: Floats) -> Floats:
+    membership = conditional.membership(y)
+    if np.isnan(membership[0]).any():
+        outside = conditional.family.outside(y, conditional.at.trials)
+        conditional.require_defined(
+            membership[0], "membership", y if outside is None else np.where(outside, np.nan, y)
+        )
+    return membership
 
 
 def _series(conditional: Conditional, values: Floats, name: str) -> pd.Series:

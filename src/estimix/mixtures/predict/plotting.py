@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class MixturePlots:
 
     model: Any
     solution: Solution
+    _table: Floats
     _conditional: Callable[[], Conditional]
     _response: Callable[[], Floats]
 
@@ -167,32 +169,41 @@ class MixturePlots:
     ) -> Panel:
         from estimix.report.plots.mixture import Panel
 
-        along, rows = covariates.along(name, self.solution.theta), np.arange(len(y))
-        residuals = (y - own.location[labels, rows]) / own.sigma[labels, rows]
-        moved = along.location[labels, rows] + along.sigma[labels, rows] * residuals
-        reach = tails.quantile([tail, 1 - tail], own.df[:, None], own.skew[:, None]).T
+        along, rows = covariates.along(name, self._table), np.arange(len(y))
+        own, along = (
+            replace(each, at=each.at._replace(sigma=each.across(each.at.sigma))) for each in (own, along)
+        )
+        residuals = (y - own.at.location[labels, rows]) / own.at.sigma[labels, rows]
+        moved = along.at.location[labels, rows] + along.at.sigma[labels, rows] * residuals
+        reach = tails.quantile([tail, 1 - tail], own.at.df, own.at.skew).T
         values = (
             np.arange(self.model.n_rows)[self.model.source.shown] if name is None else covariates.values[name]
         )
         x, levels = _positions(values, name in covariates.factors)
         distinct, first = np.unique(x, return_index=True)
-        lines = along.location[:, first]
-        lower, upper = lines + reach[..., None] * along.sigma[:, first]
+        lines = along.at.location[:, first]
+        lower, upper = lines + reach[..., None] * along.at.sigma[:, first]
         return Panel(
-            name or "Row", x, moved, distinct, lines, lower, upper, along.proportions[:, first], levels
+            name or "Row",
+            x,
+            moved,
+            distinct,
+            lines,
+            lower,
+            upper,
+            along.across(along.proportions)[:, first],
+            levels,
         )
 
     def _mean_densities(self, grid: Floats) -> Floats:
         """Each component's share of the density in each cell. Differences of the cdf miss no spike."""
         own, weights = self._shown_rows(), self._weights()
-        if not any(values.strides[1] for values in (own.location, own.sigma, own.proportions)):
+        if not any(values.strides[1] and values.shape[1] > 1 for values in (*own.at[:-1], own.proportions)):
             own, weights = own.take(slice(1)), None
-        weights = np.ones(len(own.index)) if weights is None else weights[self.model.source.shown]
-        out = np.empty((len(own.df), len(grid)))
+        weights = np.ones(len(own)) if weights is None else weights[self.model.source.shown]
         with np.errstate(over="ignore"):
-            for j, row in enumerate(out):
-                below = tails.cdf((grid[:, None] - own.location[j]) / own.sigma[j], own.df[j], own.skew[j])
-                row[:] = np.einsum("gn,n->g", below, own.proportions[j] * weights / weights.sum())
+            below = np.exp(own.family.log_tails(grid[:, None, None], own.at)[0])
+        out = np.einsum("gjn,jn->jg", below, own.proportions * weights / weights.sum())
         return np.diff(out) / np.diff(grid)
 
 

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.design import new_response, new_rows
+from estimix.design import new_response
 from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_choice, check_flag
-from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, sigma_on_sample
-from estimix.mixtures.predict.distribution import PredictiveDistribution
+from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
+from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership
 from estimix.mixtures.predict.mean_error import mean_errors
+from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.intervals import critical_value, name_index
@@ -24,6 +25,7 @@ class MixturePrediction:
 
     model: Any
     solution: Solution
+    _table: Floats
     _kept: dict[str, Any]
     _test_df: Callable[[], float]
 
@@ -67,8 +69,7 @@ class MixturePrediction:
         *,
         interval: str | None = None,
         level: float = 0.95,
-        scale: Any = None,
-        gate: Any = None,
+        **parts: Any,
     ) -> pd.Series | pd.DataFrame:
         """The conditional mean of the response, with intervals if asked. It needs df > 1.
 
@@ -84,8 +85,9 @@ class MixturePrediction:
             quantiles of the fitted distribution, which takes the estimates as known.
         level : float
             The intervals' coverage.
-        scale, gate : matrix, optional
-            The new rows of these parts, if the model was given them as matrices.
+        **parts
+            ``scale``, ``gate``, ``zero``, ``skew`` or ``df``: the new rows of a part that the model was given
+            as a matrix. ``trials``: a binomial's, by default read as the fit's were.
 
         Returns
         -------
@@ -95,7 +97,7 @@ class MixturePrediction:
         multiple = critical_value(level, self._test_df())
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
-        conditional, matrices = self._rows(new, scale, gate)
+        conditional, matrices = self._rows(new, parts)
         mean = conditional.mean()
         if interval is None:
             return pd.Series(mean, conditional.index, name="mean", copy=False)
@@ -110,13 +112,13 @@ class MixturePrediction:
 
     @refusing_overflow
     def distribution(
-        self, new: Any = None, *, scale: Any = None, gate: Any = None, transformed: bool = False
+        self, new: Any = None, *, transformed: bool = False, **parts: Any
     ) -> PredictiveDistribution:
         """The whole distribution of the response on each row.
 
         Parameters
         ----------
-        new, scale, gate
+        new, **parts
             As for `predict`. If ``new`` holds the response, the result's methods use it by default.
         transformed : bool
             If the formula transforms the response, as ``np.log(y)`` does, the distribution is of the
@@ -128,7 +130,7 @@ class MixturePrediction:
             With ``mean``, ``var``, ``median``, ``quantile``, ``interval``, ``pdf``, ``cdf``, ``membership``
             and more; and each component's ``location``, ``sigma`` and ``proportions``.
         """
-        conditional = self._rows(new, scale, gate)[0]
+        conditional = self._rows(new, parts)[0]
         encoder = self.model.source.response_encoder
         unsettled = None if check_flag("transformed", transformed) else response_transform(encoder)
         if new is None:
@@ -143,41 +145,30 @@ class MixturePrediction:
         *,
         replications: int | None = None,
         seed: Seed = None,
-        scale: Any = None,
-        gate: Any = None,
+        **parts: Any,
     ) -> pd.Series | pd.DataFrame:
         """Draws a response from the fitted model for each row, whatever its weight.
 
         Parameters
         ----------
-        new, scale, gate
+        new, **parts
             As for `predict`.
         replications : int, optional
             If given, the result is a frame with this many independent columns.
         seed : optional
             What ``numpy.random.default_rng`` takes. By default every call differs.
         """
-        conditional = self._rows(new, scale, gate)[0]
+        conditional = self._rows(new, parts)[0]
         return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
 
-    def _rows(self, new: Any, scale: Any, gate: Any) -> tuple[Conditional, dict[str, Floats] | None]:
+    def _rows(self, new: Any, parts: dict[str, Any]) -> tuple[Conditional, dict[str, Floats] | None]:
         """The distribution on these rows, and their matrices if they are new."""
+        check_row_options(new, parts)
         if new is None:
-            if scale is not None or gate is not None:
-                raise ValueError("scale= and gate= describe new rows, so they need new as well.")
             return self._conditional(), None
-        sample, given = self.model.sample, {"scale": scale, "gate": gate}
-        # One component, chosen from among gated models, accepts the gate's rows but does not need them.
-        encoders = {
-            part: encoder
-            for part, encoder in self.model.source.encoders.items()
-            if part == "location" or sample.columns[part] is not None or given[part] is not None
-        }
-        matrices, index = new_rows(encoders, new, **given)
+        rows = read_new_rows(self.model.layout, self.model.source, new, parts)
         with blas_threads(1):
-            return on_new_rows(
-                self.solution.theta, self.model.layout, sample, matrices, index.view()
-            ), matrices
+            return on_new_rows(self._table, self.model.layout, *rows), rows.matrices
 
     def _conditional(self) -> Conditional:
         model = self.model
@@ -185,24 +176,28 @@ class MixturePrediction:
             return on_sample(self.solution.theta, model.layout, model.sample, model.source.index.view())
 
     def _sigma(self) -> Floats:
-        with blas_threads(1):
-            return sigma_on_sample(self.solution.theta, self.model.layout, self.model.sample)
+        layout, sample = self.model.layout, self.model.sample
+        if not layout.family.scaled:
+            raise AttributeError(f"The {layout.family.name} family has no sigma.")
+        with blas_threads(1):  # this spares a pass over the location's columns
+            linear = predictor_on_sample("scale", self.solution.theta, self._table, layout, sample)
+        return np.broadcast_to(layout.parts["scale"].natural(linear), (layout.k, sample.rows))
 
     def _response(self) -> Floats:
         with blas_threads(1):
             return self.model.sample.response()
 
     def _membership(self) -> Floats:
-        return self._once("membership", lambda: self._conditional().membership(self._response()))
+        return self._once("membership", lambda: defined_membership(self._conditional(), self._response()))
 
     def _mean_errors(self, conditional: Conditional, matrices: dict[str, Floats] | None) -> Floats:
         sample = self.model.sample
 
         def columns(part: str, rows: slice) -> Floats:
             if matrices is not None and sample.columns[part] is not None:
-                return (matrices[part][rows] @ sample.bases[part].matrix).T
+                return (matrices[part][rows] @ sample.coordinates.bases[part].matrix).T
             own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part)[:, rows]
-            return sample.unit * own if part == "location" else own
+            return sample.coordinates.unit * own if part == "location" else own
 
         with blas_threads(1):
             return mean_errors(conditional, self.model.layout, self.solution.covariance, columns)

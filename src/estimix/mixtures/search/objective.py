@@ -11,7 +11,7 @@ from estimix._core.fit.objective import Objective
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.penalties import default_penalty
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.rows import Sample
 from estimix.parallel.threads import thread_map
 
 ROUGH_GAIN = 1e-4  # close enough to a maximum to rank it and to recognise it again
@@ -44,7 +44,7 @@ class Surface:
         normal: Floats | None = None,
     ) -> None:
         self.sample, self.layout, self.penalised = sample, layout, penalised
-        self.smallest_scale = max(10 * sample.resolution, 1e-14)
+        self.smallest_scale = max(10 * sample.coordinates.resolution, 1e-14)
         # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
         self.largest_skew = min(max(200, 2 * sample.total), 1e5)
         # Limits that count rows mean rows of equal weight.
@@ -53,22 +53,10 @@ class Surface:
         if threads > 1:
             stop = stop or Event()
             share_out = partial(thread_map, threads=threads, stop=stop.set)
-        self.likelihood = Likelihood(
-            sample.y,
-            sample.columns["location"],
-            sample.columns["scale"],
-            sample.columns["gate"],
-            sample.weights,
-            sample.rows,
-            layout.k,
-            sample.scale_offset,
-            layout.family.skewed and not symmetric,
-            layout.estimates_df,
-            share_out,
-            stop,
-        )
+        parts = layout.symmetric_parts if symmetric else list(layout.parts.values())
+        self.likelihood = Likelihood(sample, layout.family.kernel, layout.k, parts, share_out, stop)
         slots = layout.symmetric_slots if symmetric else layout.slots
-        penalty = default_penalty(sample, layout) if penalised else None
+        penalty = default_penalty(sample, layout) if penalised else []
         self.objective = Objective(self.likelihood, penalty, slots.ravel())
         self.climber = Climber(
             self.objective,
@@ -103,6 +91,8 @@ class Surface:
         held_by_penalty = self.penalised and ascent.outcome == Outcome.CONVERGED
         if min(counts) < self.fewest_rows and not held_by_penalty:
             return counts.index(min(counts))
+        if self.layout.family.discrete:  # a probability is bounded, so tight components gain nothing
+            return None
         variances = [count / precision for count, precision in zip(counts, precisions, strict=True)]
         for j, variance in enumerate(variances):
             if ascent.outcome != Outcome.CONVERGED and variance < max(1e5 * self.smallest_scale, 1e-7) ** 2:

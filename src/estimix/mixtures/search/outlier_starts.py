@@ -3,14 +3,12 @@
 Heavy tails absorb such rows, so no climb from the subsample's maxima would give them a component.
 """
 
-import math
-
 import numpy as np
 
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.model.layout import SKEW, Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 
 TAIL_START = 2.5  # in standard deviations of the least-squares residuals
 
@@ -19,7 +17,7 @@ def remote_starts(sample: Sample, layout: Layout, best: Ascent, most_rows: int) 
     """``best`` with each component in turn moved onto rows that lie beyond a gap in the residuals."""
     starts = []
     for side in (1, -1):
-        rows = _beyond_gap(sample.y[: sample.rows], side, most_rows)
+        rows = _beyond_gap(sample.y[: sample.rows] / sample.coordinates.spread, side, most_rows)
         count = len(rows) if sample.weights is None else sample.weights[rows].sum()
         if count and not ((count / 2 < best.counts) & (best.counts < 2 * count)).any():
             starts += [_moved(sample, layout, best, j, rows, count) for j in range(layout.k)]
@@ -46,7 +44,7 @@ def _moved(sample: Sample, layout: Layout, best: Ascent, j: int, rows: Ints, cou
     shares[j] = count
     theta = best.theta.copy()
     theta[j, layout.span["location"]] = line
-    theta[j, layout.span["scale"]] = (math.log(variance) - sample.scale_offset) * means["scale"]
-    theta[j, SKEW] = 0
+    sample.set_log_variances(theta[j], layout, layout.family.start_scale(np.log(variance)))
+    theta[j, layout.span["skew"]] = layout.blank()[j, layout.span["skew"]]
     theta[:, layout.span["gate"]] = np.log(shares)[:, None] * means["gate"]
     return layout.tidy(theta)

@@ -15,7 +15,7 @@ import numpy as np
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.maxima import Maximum, distinct, leaders
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.outlier_starts import remote_starts
@@ -62,7 +62,7 @@ class Search:
 
     def _from_theta(self, theta: Floats) -> Maximum:
         if self.penalised:  # an earlier fit's runaway skew lies past the point where a climb gives up
-            theta = reined_in(theta, self.whole.largest_skew)
+            theta = reined_in(self.whole, theta, self.whole.largest_skew)
         maximum = Maximum(self.whole.climb(theta, em_steps=EM_STEPS), frozenset([self.tried]))
         self.tried += 1
         self.collapsed += not maximum.usable
@@ -100,7 +100,7 @@ class Search:
 
     def _explore(self, surface: Surface, seeder: Seeder, n_starts: int | None) -> list[Maximum]:
         self.tried = self.collapsed = 0
-        several, skewed = self.layout.k > 1, self.layout.family.skewed
+        several, skewed = self.layout.k > 1, self.layout.slanted
         wave = n_starts or default_starts(self.layout)
         direct = wave // 3 if several and skewed else 0
         symmetric: list[Maximum] = []

@@ -6,7 +6,6 @@ import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
-from estimix.mixtures.model.layout import SKEW, TAIL
 from estimix.mixtures.search.maxima import Maximum, distinct
 from estimix.mixtures.search.objective import Surface
 
@@ -36,45 +35,60 @@ def add_skew(surface: Surface, symmetric: Maximum) -> list[Maximum]:
 
 def try_other_skews(surface: Surface, maximum: Maximum, only_stuck: bool = False) -> Maximum:
     """Restarts skews stuck at zero on both sides of it, and others on the far side. Keeps the best."""
-    if not (surface.layout.family.skewed and maximum.usable):
+    if not (surface.layout.slanted and maximum.usable):
         return maximum
     groups, theta = _groups(surface), maximum.ascent.theta
-    stuck = {group: away for group in groups if (away := _escape(maximum, group))}
+    stuck = {group: away for group in groups if (away := _escape(surface, maximum, group))}
     together = []  # neighbouring components can trade their tails, so they also move at once
     if len(stuck) > 1:
         together.append(_likelier_signs(surface, theta, stuck))
     elif len(groups) > 1 and not only_stuck:
-        together.append({group: -math.copysign(RESTART_SKEW, theta[group[0], SKEW]) for group in groups})
+        together.append(
+            {group: -math.copysign(RESTART_SKEW, _skews(surface, theta)[group[0]]) for group in groups}
+        )
     for skews in together:
         maximum = distinct([maximum, _restart(surface, maximum, skews)])[0]
     for group in groups:
-        opposite = -math.copysign(RESTART_SKEW, maximum.ascent.theta[group[0], SKEW])
-        away = _escape(maximum, group)
+        opposite = -math.copysign(RESTART_SKEW, _skews(surface, maximum.ascent.theta)[group[0]])
+        away = _escape(surface, maximum, group)
         for skew in [away, -away] if away else [] if only_stuck else [opposite]:
             maximum = distinct([maximum, _restart(surface, maximum, {group: skew})])[0]
     return maximum
 
 
-def reined_in(theta: Floats, limit: float) -> Floats:
+def reined_in(surface: Surface, theta: Floats, limit: float) -> Floats:
     """Theta with each skew past ``limit`` drawn back, to give a runaway room to settle again."""
-    out, skews = theta.copy(), theta[:, SKEW]
-    out[:, SKEW] = np.where(np.abs(skews) > limit, np.copysign(LARGE_SKEW, skews), skews)
+    out, skew = theta.copy(), surface.layout.parts["skew"]
+    sizes = np.abs(theta[:, skew.span]).max(axis=1, keepdims=True)
+    if skew.free:
+        out[:, skew.span] *= np.where(sizes > limit, LARGE_SKEW / np.maximum(sizes, limit), 1)
     return out
+
+
+def _skews(surface: Surface, theta: Floats) -> Floats:
+    return surface.layout.parts["skew"].level(theta, surface.sample.means)
 
 
 def _groups(surface: Surface) -> list[Group]:
     components = range(surface.layout.k)
-    return [tuple(components)] if "skew" in surface.layout.shared else [(j,) for j in components]
+    return (
+        [tuple(components)]
+        if surface.layout.tied[surface.layout.span["skew"]].any()
+        else [(j,) for j in components]
+    )
 
 
-def _escape(maximum: Maximum, group: Group) -> float:
+def _escape(surface: Surface, maximum: Maximum, group: Group) -> float:
     """How far to move a skew that is stuck at zero, or 0 if it is not.
 
     With nearly normal tails the likelihood is level there, over a width that shrinks as n^(-1/6).
     """
-    theta = maximum.ascent.theta[group[0]]
+    skew, tail = (
+        surface.layout.parts[name].level(maximum.ascent.theta[group[0]], surface.sample.means)
+        for name in ("skew", "df")
+    )
     away = min(RESTART_SKEW, 5 * sum(maximum.ascent.counts[j] for j in group) ** (-1 / 6))
-    return away if abs(theta[SKEW]) < 0.25 * away and theta[TAIL] < 0.05 else 0.0
+    return away if abs(skew) < 0.25 * away and tail < 0.05 else 0.0
 
 
 def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) -> dict[Group, float]:
@@ -89,7 +103,7 @@ def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) 
 def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float]) -> Maximum:
     start = _reskewed(surface, maximum.ascent.theta, skews)
     if maximum.ascent.outcome != Outcome.CONVERGED:
-        start = reined_in(start, LARGE_SKEW)
+        start = reined_in(surface, start, LARGE_SKEW)
     return Maximum(surface.climb(start, em_steps=1), maximum.starts)
 
 
@@ -97,16 +111,16 @@ def _reskewed(surface: Surface, theta: Floats, skews: dict[Group, float]) -> Flo
     """Theta with new skews, each component keeping about its mean and variance."""
     layout, sample, out = surface.layout, surface.sample, theta.copy()
     location, scale = layout.span["location"], layout.span["scale"]
+    old, levels = _skews(surface, theta).tolist(), sample.log_variances(theta, layout).tolist()
     for group, skew in skews.items():
         for j in group:
-            before, after = _skew_normal_mean(theta[j, SKEW]), _skew_normal_mean(skew)
-            level = float(theta[j, scale] @ sample.means["scale"]) + sample.scale_offset
-            sigma = math.exp(0.5 * min(level, 200))
+            before, after = _skew_normal_mean(old[j]), _skew_normal_mean(skew)
+            sigma = math.exp(0.5 * min(levels[j], 200))
             stretch = math.sqrt((1 - before**2) / (1 - after**2))
             out[j, location] += sigma * (before - stretch * after) * sample.means["location"]
             out[j, scale] += 2 * math.log(stretch) * sample.means["scale"]
-            out[j, SKEW] = skew
-    return layout.tidy(out) if layout.shared else out
+            out[j, layout.span["skew"]] = skew * sample.means["skew"]
+    return layout.tidy(out) if layout.tied[: layout.span["skew"].stop].any() else out
 
 
 def _skew_normal_mean(skew: float) -> float:

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.model.layout import TAIL, Layout
-from estimix.mixtures.model.sample import Sample
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import plain_theta
+from estimix.mixtures.model.rows import Sample
 
 MOST_SORTED_ROWS = 100_000
 START_TAILS = (0.1, 0.02, 0.5)  # 1 / df
@@ -70,6 +71,9 @@ class Seeder:
         self.sample, self.layout, self.rng = thinner.sample, layout, rng
         wanted = max(200, 4 * layout.k * len(layout.columns["location"]))
         rows = thinner.rows(min(wanted, round(self.sample.total)))
+        if (inside := self.sample.in_family) is not None:  # a hurdle's zeros lie on no line
+            rows = thinner.rows(round(len(rows) / inside.mean()))
+            rows = rows[inside[rows]] if inside[rows].any() else np.flatnonzero(inside)[:wanted]
         self.y, self.x = self.sample.y[rows], self.sample.matrix("location")[:, rows]
 
     def starts(self, count: int) -> Floats:
@@ -81,16 +85,16 @@ class Seeder:
         log_variances, shares = self._nearest_rows(lines)
         log_variances[nested] += 2.5 * (np.arange(layout.k) - (layout.k - 1) / 2)
         log_variances[1:] += rng.normal(0, 0.5, (count - 1, layout.k))
-        levels = log_variances - self.sample.scale_offset
 
-        theta = layout.blank(count)
+        theta = plain_theta(layout, self.sample, count)
         theta[..., layout.span["location"]] = lines
-        theta[..., layout.span["scale"]] = levels[..., None] * means["scale"]
-        theta[..., layout.span["gate"]] = np.log(shares)[..., None] * means["gate"]
+        self.sample.set_log_variances(theta, layout, layout.family.start_scale(log_variances))
+        layout.parts["gate"].set_level(theta, np.log(shares), means)
         if layout.estimates_df:
-            theta[..., TAIL] = np.resize(START_TAILS if several else SINGLE_START_TAILS, count)[:, None]
+            tails = np.resize(START_TAILS if several else SINGLE_START_TAILS, count)
+            layout.parts["df"].set_level(theta, tails[:, None], means)
         for part in ("scale", "gate"):  # components may differ in nothing but these slopes
-            if self.sample.columns[part] is not None:
+            if layout.parts[part].varies:
                 slopes = theta[nested, :, layout.span[part]]
                 jitter = rng.normal(0, len(means[part]) ** -0.5, slopes.shape)
                 theta[nested, :, layout.span[part]] = slopes + jitter
@@ -159,7 +163,9 @@ class Seeder:
         middle = np.minimum((held.ravel() + p) // 2 + 1, len(self.y) - 1)
         spread = ranked[np.arange(count * k), middle].reshape(count, k) / NORMAL_MEDIAN
         floor = 0.1 * nearest.mean(axis=2)  # ties can make a median zero
-        spread = np.where(spread > 1e3 * self.sample.resolution + 1e-5 * floor, spread, floor + 1e-6)
+        spread = np.where(
+            spread > 1e3 * self.sample.coordinates.resolution + 1e-5 * floor, spread, floor + 1e-6
+        )
         return 2 * np.log(spread), held + 0.1 * len(self.y) / k
 
 

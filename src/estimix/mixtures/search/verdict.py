@@ -1,10 +1,69 @@
 """Says in words how a search ended."""
 
+import numpy as np
+import pandas as pd
+
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
+from estimix.design.table import listed
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.search.divergence import Divergence
 from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
+
+MOST_NAMED = 5
+AT_BOUND = {
+    "df": "df is infinite: the tails are no heavier than normal ones.",
+    "scale": "sigma is zero: the counts vary no more than Poisson ones.",
+}
+
+
+def at_bounds(theta: Floats, layout: Layout) -> list[str]:
+    """The parts that are estimated at the end of their range."""
+    return [layout.part_at[at].name for at in np.flatnonzero(layout.bounded & (theta == 0).any(axis=0))]
+
+
+def divergence_message(
+    found: Divergence, component: int, layout: Layout, index: pd.Index, penalised: bool
+) -> str:
+    """``component`` is the reported number of the one that diverges, and ``index`` labels the rows."""
+    part, count = found.part, len(found.rows)
+    names = listed([layout.entry_names[component][part.span][at] for at in found.columns])
+    labels = ", ".join(f"{label!s:.40}" for label in index[found.rows[:MOST_NAMED]])
+    rows = (
+        "every row"
+        if count == len(index)
+        else f"{count:,} row{'s' * (count > 1)} ({labels}{', ...' * (count > MOST_NAMED)})"
+    )
+    remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
+    if part.name == "gate":
+        return (
+            f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
+        )
+    if part.name == "location" and layout.k > 1 and not penalised:
+        cause = (
+            f"component {component} fits {rows} ever better at the end of the response's range, as under "
+            f"separation or an all-zero level. For a mass at zero, use zero=.{remedy}"
+        )
+    elif part.name == "location" and layout.family.has_trials:
+        cause = (
+            f"there is separation, as the covariates predict the outcome of {rows} perfectly. Drop or merge "
+            "those terms, or give them a prior in gibbs."
+        )
+    elif part.name == "location":
+        cause = (
+            f"the counts are all zero on {rows}, as in an all-zero level, so the mean there runs to zero. "
+            "Drop those rows, or merge the level with another."
+        )
+    elif part.name == "zero":
+        cause = (
+            f"the chance of an extra zero runs to 0 or 1 on {rows}. There may be no excess of zeros, or a "
+            f"covariate may separate them.{remedy}"
+        )
+    else:
+        what, end = "df" if part.name == "df" else "sigma", "infinity" if found.is_rising else "zero"
+        cause = f"{what} runs to {end} on {rows}. Try a simpler formula for {part.name}=.{remedy}"
+    return f"No finite estimate exists for {names}: {cause}"
 
 
 def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalised: bool) -> str:
@@ -13,8 +72,7 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     component, at = divmod(culprit, layout.width)
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if ascent.outcome == Outcome.CONVERGED:
-        infinite = layout.estimates_df and (theta[:, TAIL] == 0).any()
-        remarks = ["df is infinite: the tails are no heavier than normal ones."] * bool(infinite)
+        remarks = [AT_BOUND[name] for name in at_bounds(theta, layout)]
         return " ".join(["Converged.", *remarks, *cautions(found, layout, penalised)])
     if ascent.outcome == Outcome.COLLAPSED:
         return _collapse(found, component, layout, penalised)
@@ -25,14 +83,15 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
             "The iteration limit was reached before a maximum. The data may not support so many parameters."
         )
     name, value = layout.entry_names[component][at], theta[component, at]
-    if at - layout.width == SKEW and abs(value) > LARGE_SKEW:
+    part = layout.part_at[at]
+    if part.name == "skew" and abs(value) > LARGE_SKEW:
         return (
             f"{name} is running away to {'' if value > 0 else 'minus '}infinity: the likelihood keeps rising "
             f"as the errors' distribution is cut off on one side.{remedy}"
         )
-    if at - layout.width == TAIL and ascent.outcome == Outcome.RUNAWAY:
+    if part.name == "df" and not part.varies and ascent.outcome == Outcome.RUNAWAY:
         return f"{name} is running away to zero. Look for tied responses, or fix df."
-    if layout.gated and layout.span["gate"].start <= at < layout.span["gate"].stop:
+    if part.name == "gate" and part.varies:
         return (
             f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
         )

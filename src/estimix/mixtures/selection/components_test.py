@@ -13,7 +13,8 @@ from estimix.inputs.arguments import check_count
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.mixture import MAX_STARTS
-from estimix.mixtures.model.layout import Layout, make_layout
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.options import check_identified
 from estimix.mixtures.selection.nested_starts import Smaller, has_likelihood, improve, with_layout
 from estimix.mixtures.solution import Solution
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
@@ -57,9 +58,8 @@ def compare_counts(
 
 
 def _one_more(model: MixtureModel) -> Layout:
-    old = model.layout
-    df = None if old.df == "shared" else old.df
-    new = make_layout(old.columns, old.gated, k=old.k + 1, family=old.family.name, df=df, shared=old.shared)
+    new = model.layout.with_components(model.layout.k + 1)
+    check_identified(new, model.sample.row_trials)
     if new.free > model.sample.total:
         raise ValueError(
             f"With {new.k} components the model has more parameters than rows: {new.free:,} parameters "

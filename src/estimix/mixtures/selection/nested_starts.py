@@ -10,8 +10,8 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.inference.relabel import renumbered
-from estimix.mixtures.model.layout import SKEW, TAIL, Layout
-from estimix.mixtures.model.sample import Basis, Sample
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
 from estimix.mixtures.search.maxima import Maximum, distinct
 from estimix.mixtures.search.objective import Surface
@@ -37,19 +37,30 @@ def has_likelihood(solution: Solution) -> bool:
 
 
 def is_nested(small: Layout, large: Layout) -> bool:
-    """For two layouts of the same formulas. A fixed, finite df does not contain normal tails."""
-    tails = small.df == large.df or (large.estimates_df and (small.df == math.inf or small.estimates_df))
-    return small.k <= large.k and tails and small.family.skewed <= large.family.skewed
+    """For two layouts of the same options. A shape that is held contains only that value."""
+    one, other = small.family, large.family
+    same_kernel = (one.kernel, one.support, one.standardised) == (
+        other.kernel,
+        other.support,
+        other.standardised,
+    )
+
+    def is_inside(name: str) -> bool:
+        inner, outer = small.parts[name], large.parts[name]
+        if inner.free or not outer.free:
+            return inner.free == outer.free and inner.held == outer.held
+        return not outer.exponent  # a formula for a log reaches zero only at infinity
+
+    return (
+        small.k <= large.k
+        and (same_kernel or other.limit == one.name)
+        and all(map(is_inside, ("scale", "skew", "df")))
+    )
 
 
 def with_layout(model: MixtureModel, layout: Layout) -> MixtureModel:
-    """Another model of the same data. One component has no use for a gate."""
-    sample = model.sample
-    if not layout.gated:
-        constant = Basis(np.ones((1, 1)), np.ones((1, 1)), np.zeros(1))
-        columns, bases = {**sample.columns, "gate": None}, {**sample.bases, "gate": constant}
-        sample = replace(sample, columns=columns, bases=bases, means={**sample.means, "gate": np.ones(1)})
-    return replace(model, sample=sample, layout=layout)
+    """Another model of the same data."""
+    return replace(model, sample=model.sample.for_layout(layout), layout=layout)
 
 
 def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
@@ -91,9 +102,10 @@ def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
     """The smaller model itself, or ways of splitting its components."""
     layout, sample = model.layout, model.sample
     if smaller.layout.k == layout.k:
-        return [smaller.solution.theta]
+        return [_embedded(smaller, layout, sample, 0)]
     components = range(min(smaller.layout.k, MOST_SPLIT))
-    splits = [_split(smaller, layout, sample, j, way) for j in components for way in ("location", "scale")]
+    ways = ["location"] + ["scale"] * (not layout.family.discrete)
+    splits = [_split(smaller, layout, sample, j, way) for j in components for way in ways]
     if sample.rows <= 2 * SCREENED_ROWS:
         return splits
     rows = np.asarray(spread_rows(sample.rows, SCREENED_ROWS))
@@ -108,9 +120,10 @@ def _embedded(smaller: Smaller, layout: Layout, sample: Sample, split: int) -> F
     small, extra = smaller.layout, layout.k - smaller.layout.k
     origins = np.array([*range(small.k), *[split] * extra])
     old, theta, gate = smaller.solution.theta[origins], layout.blank(), layout.span["gate"]
-    theta[:, : gate.start], theta[:, [SKEW, TAIL]] = old[:, : gate.start], old[:, [SKEW, TAIL]]
+    for name, part in layout.parts.items():
+        if part.columns == small.columns[name]:
+            theta[:, part.span] = old[:, small.span[name]]
     if small.k > 1:
-        theta[:, gate] = old[:, gate]
         theta[origins == split, gate] -= math.log(extra + 1) * sample.means["gate"]
     return layout.tidy(theta)
 
@@ -119,8 +132,10 @@ def _split(smaller: Smaller, layout: Layout, sample: Sample, j: int, way: str) -
     """Copies of component j, moved apart in location or in scale. Equal copies would stay equal."""
     theta, copies = _embedded(smaller, layout, sample, j), [j, *range(smaller.layout.k, layout.k)]
     span, means = layout.span, sample.means
-    log_variance = float(theta[j, span["scale"]] @ means["scale"]) + sample.scale_offset
-    step = 0.7 * math.exp(min(log_variance, 200) / 2) if way == "location" else 1.0
+    spread = 0.5 * sample.coordinates.spread
+    if not layout.family.discrete:
+        spread = math.exp(min(sample.log_variances(theta, layout)[j], 200) / 2)
+    step = 0.7 * spread if way == "location" else 1.0
     # Without an intercept the means are near zero, and it is the tilt that parts the copies.
     direction = means[way] + 0.1 / math.sqrt(len(means[way]))
     theta[copies, span[way]] += step * np.outer(np.linspace(-1, 1, len(copies)), direction)

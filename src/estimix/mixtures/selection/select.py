@@ -7,22 +7,27 @@ from numbers import Integral
 from typing import Any
 
 from estimix.aliases import Seed
-from estimix.design import Design, build_design
+from estimix.design import Design
 from estimix.exceptions import warn_unconverged
-from estimix.families.registry import FAMILIES, find_family
+from estimix.families.base import Family
+from estimix.families.registry import ERROR_FAMILIES, find_family
 from estimix.inputs.arguments import check_choice, check_count, check_flag
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.mixture import MAX_STARTS
-from estimix.mixtures.model.layout import MAX_COMPONENTS, Layout, make_layout
-from estimix.mixtures.model.sample import is_intercept, whiten_design
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.options import MAX_COMPONENTS, Options
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
-from estimix.mixtures.selection.nested_starts import Smaller, improve, is_nested, with_layout
+from estimix.mixtures.model.whitening import whiten_design
+from estimix.mixtures.selection.nested_starts import Smaller, improve, is_nested
 from estimix.mixtures.selection.result import CRITERIA, Cell, Selection
 from estimix.mixtures.solution import Solution
 from estimix.parallel.runner import Streams, run_tasks
 from estimix.parallel.threads import blas_threads, resolve_threads
 from estimix.results.covariance import count_clusters, covariance_kind
+
+DEFAULT_FAMILIES = tuple(family.name for family in ERROR_FAMILIES)
 
 
 def select(
@@ -30,10 +35,13 @@ def select(
     data: Any,
     *,
     k: int | Iterable[int] = range(1, 5),
-    family: str | Iterable[str] = tuple(FAMILIES),
+    family: str | Iterable[str] = DEFAULT_FAMILIES,
     criterion: str = "bic",
     scale: Any = None,
-    df: float | str | None = None,
+    skew: Any = None,
+    df: Any = None,
+    zero: Any = None,
+    trials: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -60,12 +68,13 @@ def select(
     k : int or list of int
         The numbers of components.
     family : str or list of str
-        By default, all four.
+        By default "normal", "t", "skew-normal" and "skew-t-normal". Families for counts cannot be listed
+        with the others, whose likelihoods are densities.
     criterion : {"bic", "aic", "icl"}
         What ``best`` minimises, among the fits that converged.
-    scale, df, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
-        As for `mixture`, wherever they apply: ``df`` to heavy-tailed families, a shared skew to skewed ones,
-        and ``gate`` and ``shared`` to two components or more.
+    scale, skew, df, zero, trials, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
+        As for `mixture`, wherever they apply: a part to the families that have it, and ``gate`` and
+        ``shared`` to two components or more.
     executor, threads, batch_size, progress
         As for `study`. A seed gives the same result on any executor and any number of cores.
 
@@ -75,29 +84,32 @@ def select(
         With ``table``, ``best``, ``fits``, ``summary()`` and ``plot()``.
     """
     counts = sorted(_distinct("k", k, partial(check_count, "k", maximum=MAX_COMPONENTS)))
-    families = _distinct("family", family, lambda name: find_family(name).name)
+    families = _distinct("family", family, find_family)
     criterion, penalised = check_choice("criterion", criterion, CRITERIA), check_flag("penalty", penalty)
     if n_starts is not None:
         n_starts = check_count("n_starts", n_starts, maximum=MAX_STARTS)
     entropy = Streams(seed).entropy  # a generator, or None, must become something that workers can share
     kind = covariance_kind(cov, weights is not None, cluster is not None)
-    parts = {"scale": scale, "gate": gate}
-    design = build_design(
-        formula, data, parts=parts, weights=weights, freq_weights=freq_weights, cluster=cluster
+    _check_comparable(families)
+    given = Options(scale=scale, gate=gate, zero=zero, skew=skew, df=df, trials=trials, shared=shared)
+    design = given.design(
+        formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     if design.cluster is not None:
         count_clusters(design.cluster)
-    grid = _Grid(design, families, df, shared)
-    cells = {(count, name): grid.cell(count, name) for count in counts for name in families}
+    if shared is not None:  # a mistake in it is an error, not a row of the table
+        given.layout(design, max(families, key=lambda each: (each.skewed, each.scaled)), 2)
+    cells = {(count, each.name): _cell(given, design, each, count) for count in counts for each in families}
     layouts = [cell for cell in cells.values() if isinstance(cell, Layout)]
     if not layouts:
-        raise ValueError(str(cells[counts[0], families[0]]))
-
-    largest = max(layouts, key=lambda layout: layout.k)
+        raise ValueError(str(cells[counts[0], families[0].name]))
+    source = Source.of(design)
     with blas_threads(1):
-        sample = whiten_design(design, largest.order, resolve_threads(threads))
-    base = MixtureModel(sample, largest, Source.of(design), penalised, kind)
-    models = [with_layout(base, layout) for layout in layouts]
+        samples = _samples(design, layouts, resolve_threads(threads))
+    models = [
+        MixtureModel(sample, layout, source, penalised, kind)
+        for sample, layout in zip(samples, layouts, strict=True)
+    ]
     options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
     solutions = _solve(models, n_starts, seed if isinstance(seed, Integral) else entropy, options)
     fits = map(MixtureFit, models, solutions)
@@ -116,41 +128,42 @@ def _distinct(name: str, given: Any, check: Callable[[Any], Any]) -> list[Any]:
     return checked
 
 
-class _Grid:
-    """Gives each model the options that apply to it."""
+def _check_comparable(families: list[Family]) -> None:
+    counted = [family.name for family in families if family.discrete]
+    if 0 < len(counted) < len(families):
+        measured = next(family.name for family in families if not family.discrete)
+        raise ValueError(
+            f"The likelihood of {counted[0]!r} is a probability, and that of {measured!r} is a density, "
+            "which depends on the units of the response. They cannot be compared: choose among one kind."
+        )
 
-    def __init__(self, design: Design, families: list[str], df: Any, shared: Any) -> None:
-        self.design, self.df = design, df
-        self.columns = {part: block.names for part, block in design.blocks.items()}
-        self.gated = not is_intercept(design.blocks["gate"].columns)
-        # A mistake in an option is an error, not a row of the table. So each is tried where it applies.
-        heaviest = max(families, key=lambda name: FAMILIES[name].heavy_tailed)
-        make_layout(self._ungated(), False, k=1, family=heaviest, df=df, shared=None)
-        self.shared: frozenset[str] = frozenset()
-        if shared is not None:
-            skewed = max(families, key=lambda name: FAMILIES[name].skewed)
-            pair = make_layout(self._ungated(), False, k=2, family=skewed, df=None, shared=shared)
-            self.shared = pair.shared
 
-    def cell(self, k: int, name: str) -> Layout | str:
-        """The model's layout, or why it cannot be fitted."""
-        family, gated = FAMILIES[name], self.gated and k > 1
-        try:
-            layout = make_layout(
-                self.columns if gated else self._ungated(),
-                gated,
-                k=k,
-                family=name,
-                df=self.df if family.heavy_tailed else None,
-                shared=self.shared if family.skewed else self.shared - {"skew"},
-            )
-            self.design.require_rows(layout.free)
-        except ValueError as error:
-            return str(error)
-        return layout
+def _cell(options: Options, design: Design, family: Family, k: int) -> Layout | str:
+    """The model's layout, or why it cannot be fitted."""
+    try:
+        layout = options.layout(design, family, k, in_grid=True)
+        design.require_rows(layout.free)
+    except ValueError as error:
+        return str(error)
+    return layout
 
-    def _ungated(self) -> dict[str, tuple[str, ...]]:
-        return {**self.columns, "gate": ("Intercept",)}
+
+def _samples(design: Design, layouts: list[Layout], threads: int) -> list[Sample]:
+    """Models share their whitened rows where they can, and so their coordinates."""
+    whitened: list[tuple[Layout, Sample]] = []
+    samples = {}
+    for layout in sorted(layouts, key=lambda layout: (-layout.width, -layout.k)):
+        sample = next((sample for wider, sample in whitened if _can_share(layout, wider)), None)
+        if sample is None:
+            whitened.append((layout, sample := whiten_design(design, layout, threads)))
+        samples[layout] = sample.for_layout(layout)
+    return [samples[layout] for layout in layouts]
+
+
+def _can_share(layout: Layout, wider: Layout) -> bool:
+    one, other = layout.family, wider.family
+    has_parts = all(wider.parts[name].varies for name, part in layout.parts.items() if part.varies)
+    return has_parts and (one.support, one.standardised) == (other.support, other.standardised)
 
 
 def _solve(

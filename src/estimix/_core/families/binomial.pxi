@@ -1,0 +1,33 @@
+# The binomial, measured from a probability q near y / n, so that large counts keep their digits.
+# The response columns are y, n and q, and r = logit(q) - logit(p). The log-density is
+# -y r - n log(1 - q + q exp(-r)). Where r < 0, successes and failures change places, so exp cannot overflow.
+
+cdef enum:
+    SURPLUS  # y - n p
+
+
+cdef void binomial_density(Component* component) noexcept nogil:
+    cdef Component c = component[0]
+    cdef lanes r, size, y, n, q, rest, shrunk, excess, whole, inverse, surplus, zero = splat(0)
+    cdef Py_ssize_t i
+    for i from 0 <= i < c.n by WIDTH:
+        r, y, n, q = load(c.residual + i), response(&c, 0, i), response(&c, 1, i), response(&c, 2, i)
+        size, y = magnitude(r), if_less(r, zero, n - y, y)
+        q, rest = if_less(r, zero, 1 - q, q), if_less(r, zero, q, 1 - q)
+        shrunk = q * exp_and_excess(-at_most(size, splat(200)), &excess)
+        whole = rest + shrunk
+        inverse = splat(1) / whole
+        store(c.exponent + i, -y * size - n * log_given(whole, q * (excess - at_most(size, splat(200)))))
+        store(c.precision + i, n * shrunk * inverse * rest * inverse)
+        surplus = (y * rest - (n - y) * shrunk) * inverse
+        keep(&c, SURPLUS, i, if_less(r, zero, -surplus, surplus))
+
+
+cdef void binomial_derivatives(Component* component) noexcept nogil:
+    cdef Component c = component[0]
+    cdef RowDerivatives row
+    cdef Py_ssize_t i
+    for i from 0 <= i < c.n by WIDTH:
+        row.first[LOCATION] = kept(&c, SURPLUS, i)
+        row.second[LOCATION][LOCATION] = -load(c.precision + i)
+        emit(&c, i, &row, LOCATION_ALONE, c.order)

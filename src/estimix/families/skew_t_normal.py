@@ -1,0 +1,62 @@
+"""The skew-t-normal family, and its restrictions: the normal, the t and the skew-normal."""
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.families.base import Family, Values, from_smaller_tail
+from estimix.families.skewtnorm import mixed, moments, pointwise, sampling, tails
+
+
+class SkewTNormal(Family):
+    """The density (2 / sigma) t(z; df) Phi(skew z), where z = (y - location) / sigma."""
+
+    kernel = "skew-t-normal"
+    standardised = additive = True
+
+    def __init__(self, name: str, *, skewed: bool, heavy_tailed: bool) -> None:
+        self.name, self.skewed, self.slanted, self.heavy_tailed = name, skewed, skewed, heavy_tailed
+        self.example = (1.0, 0.4, 2.0 * skewed, 6.0 if heavy_tailed else np.inf, 1.0)
+
+    def log_density(self, y: Floats, at: Values) -> Floats:
+        return pointwise.log_density(y, at.df, at.skew, at.location, at.sigma)
+
+    def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
+        with np.errstate(over="ignore"):
+            z = (y - at.location) / at.sigma
+        return from_smaller_tail(tails.log_cdf(z, at.df, at.skew), tails.log_sf(z, at.df, at.skew))
+
+    def quantile(self, p: Floats, at: Values) -> Floats:
+        return at.location + at.sigma * tails.quantile(p, at.df, at.skew)
+
+    def mean(self, at: Values) -> Floats:
+        if at.skew.any():
+            return at.location + at.sigma * moments.mean(at.df, at.skew)
+        return at.location if (at.df > 1).all() else np.where(at.df > 1, at.location, np.nan)
+
+    def variance(self, at: Values) -> Floats:
+        return at.sigma**2 * moments.variance(at.df, at.skew)
+
+    def draw(self, rng: np.random.Generator, at: Values) -> Floats:
+        return at.location + at.sigma * sampling.draw(rng, at.df, at.skew, at.location.shape)
+
+    def why_no_mean(self, at: Values) -> str:
+        return f"df is {np.nanmin(at.df):.3g}, and a mean needs df > 1"
+
+    def mixed_log_tails(self, y: Floats, proportions: Floats, at: Values) -> tuple[Floats, Floats]:
+        if _has_varying_shape(at):
+            return super().mixed_log_tails(y, proportions, at)
+        return mixed.mixture_log_tails(y, *_by_row(proportions, at))
+
+    def mixed_quantile(self, p: Floats, proportions: Floats, at: Values) -> Floats:
+        if _has_varying_shape(at):
+            return super().mixed_quantile(p, proportions, at)
+        return mixed.mixture_quantile(p, *_by_row(proportions, at))
+
+
+def _has_varying_shape(at: Values) -> bool:
+    """A constant shape has its tails tabulated, in compiled code."""
+    return at.skew.shape[-1] != 1 or at.df.shape[-1] != 1
+
+
+def _by_row(proportions: Floats, at: Values) -> tuple[Floats, ...]:
+    return proportions.T, at.location.T, at.sigma.T, at.df[:, 0], at.skew[:, 0]

@@ -1,0 +1,223 @@
+"""The data as the core sees it: whitened columns, so that units and collinearity cannot matter."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from estimix._core.fit.likelihood import padded_columns
+from estimix.aliases import Floats, Ints
+from estimix.families.base import Family, Working
+from estimix.inputs.weights import Weighting
+from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
+from estimix.mixtures.model.layout import Layout
+from estimix.parallel.threads import thread_map
+
+NO_MASS = -1e300  # the log of zero, in a form that sums keep finite
+ONE_TRIAL = np.ones(1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Whitened rows. Each array is padded for the kernel, and a matrix holds a column of data in each row.
+
+    Attributes
+    ----------
+    family : Family
+        The one whose working response this is.
+    y : ndarray
+        The working response, less any offset and its least-squares fit, over the coordinates' unit.
+    details : matrix or None
+        The family's other response columns.
+    trials : ndarray or None
+    mass : ndarray or None
+        Under ``zero=``, the log of 1[y = 0] in the kernel's units.
+    columns : dict
+        Each part's columns, orthogonal with mean square 1; None for a constant.
+    offsets : dict
+        The location's offset, and what the columns leave of any other part's.
+    weights : ndarray or None
+        Frequency weights times relative weights, which sum to ``total``, the number of observations.
+    means : dict
+        Each part's column means. They are also its coefficients for the best fit to a constant 1.
+    design_effect : float
+        Kish's: with unequal relative weights, the rows are worth ``total`` over this many equal ones.
+    constant : float or None
+        ``loglik_offset``, once it is known.
+    """
+
+    family: Family
+    coordinates: Coordinates
+    rows: int
+    total: float
+    y: Floats
+    details: Floats | None
+    trials: Floats | None
+    mass: Floats | None
+    columns: dict[str, Floats | None]
+    offsets: dict[str, Floats]
+    weights: Floats | None
+    means: dict[str, Floats]
+    design_effect: float
+    constant: float | None = None
+
+    @property
+    def loglik_offset(self) -> float:
+        """Turns the kernel's log-likelihood into the user's."""
+        if self.constant is None:
+            object.__setattr__(self, "constant", self.loglik_offset_of(self.response()))
+        return self.constant  # type: ignore[return-value]
+
+    def loglik_offset_of(self, response: Floats) -> float:
+        weights, trials = self.row_weights, self.row_trials
+        if (inside := self.in_family) is not None:
+            response, weights = response[inside], None if weights is None else weights[inside]
+        terms = self.family.log_constant(response, trials) - math.log(self.coordinates.unit)
+        if np.ndim(terms) == 0:
+            return float(terms * (len(response) if weights is None else weights.sum()))
+        return float(np.sum(terms) if weights is None else weights @ terms)
+
+    @property
+    def row_weights(self) -> Floats | None:
+        return None if self.weights is None else self.weights[: self.rows]
+
+    @property
+    def row_trials(self) -> Floats:
+        return ONE_TRIAL if self.trials is None else self.trials[: self.rows]
+
+    @property
+    def in_family(self) -> np.ndarray | None:
+        """Under a hurdle, the rows that are not zero: only they tell of the family. Otherwise None."""
+        return None if self.mass is None or self.family.discrete else self.mass[: self.rows] == NO_MASS
+
+    def matrix(self, part: str) -> Floats:
+        """A part's columns without their padding, an intercept included."""
+        values = self.columns[part]
+        if values is None:
+            return np.broadcast_to(1.0, (len(self.means[part]), self.rows))
+        return values[:, : self.rows]
+
+    def baseline(self) -> Floats:
+        """The least-squares fit, with any offset, on the scale of the working response."""
+        fit = self.coordinates.origin @ self.matrix("location")
+        return fit + self.offsets["location"][: self.rows] if "location" in self.offsets else fit
+
+    def response(self) -> Floats:
+        """The user's response, to rounding."""
+        details = () if self.details is None else tuple(self.details[:, : self.rows])
+        y = self.family.restored(
+            Working(self.baseline() + self.coordinates.unit * self.y[: self.rows], details)
+        )
+        return y if (inside := self.in_family) is None else np.where(inside, y, 0.0)
+
+    def log_variances(self, theta: Floats, layout: Layout) -> Floats:
+        """Each component's log sigma^2 at the columns' means, in the units of ``y``."""
+        level = layout.parts["scale"].level(theta, self.means)
+        if layout.family.scale_vanishes:
+            return np.log(np.maximum(level, 1e-300))
+        return level + self.coordinates.scale_offset
+
+    def set_log_variances(self, theta: Floats, layout: Layout, values: Floats | float) -> None:
+        """Makes each component's scale constant, in place. Does nothing in a family without one."""
+        if layout.family.scaled:
+            level = np.exp(values) if layout.family.scale_vanishes else values - self.coordinates.scale_offset
+            layout.parts["scale"].set_level(theta, level, self.means)
+
+    def take(
+        self, rows: Ints, weights: Floats | None = None, threads: int = 1, counts: Floats | None = None
+    ) -> "Sample":
+        """These rows in the same coordinates, with these relative and frequency weights."""
+        arrays = [
+            self.y,
+            self.details,
+            self.trials,
+            self.mass,
+            *self.columns.values(),
+            *self.offsets.values(),
+        ]
+        sources = {id(values): np.atleast_2d(values) for values in arrays if values is not None}
+        copies = {key: padded_columns(len(values), len(rows)) for key, values in sources.items()}
+        pairs = [pair for key in sources for pair in zip(sources[key], copies[key], strict=True)]
+        thread_map(lambda pair: pair[0].take(rows, out=pair[1][: len(rows)], mode="wrap"), pairs, threads)
+
+        def taken(values: Any) -> Any:
+            return None if values is None else copies[id(values)][0 if values.ndim == 1 else ...]
+
+        columns = {part: copies.get(id(values)) for part, values in self.columns.items()}
+        weighting, total = Weighting.of(weights, counts), float(len(rows) if counts is None else counts.sum())
+        weights = None if weighting.total is None else padded(weighting.total)
+        return replace(
+            self,
+            rows=len(rows),
+            total=total,
+            y=taken(self.y),
+            details=taken(self.details),
+            trials=taken(self.trials),
+            mass=taken(self.mass),
+            columns=columns,
+            offsets={part: taken(values) for part, values in self.offsets.items()},
+            weights=weights,
+            means={
+                part: self.means[part] if values is None else column_sums(values, weights) / total
+                for part, values in columns.items()
+            },
+            design_effect=weighting.design_effect(),
+            constant=None,
+        )
+
+    def with_response(self, response: Floats) -> "Sample":
+        working, mass = read_response(self.family, response, self.row_trials, self.mass is not None)
+        other = replace(self, details=stacked(working.details), mass=mass, constant=None)
+        y = (working.y - self.baseline()) / self.coordinates.unit
+        return replace(other, y=padded(y if other.in_family is None else y * other.in_family))
+
+    def for_layout(self, layout: Layout) -> "Sample":
+        """The same rows for a model in which some of their parts are constant."""
+        dropped = [
+            name for name, part in layout.parts.items() if self.columns[name] is not None and not part.varies
+        ]
+        if not dropped and layout.family is self.family:
+            return self
+        bases = {
+            **self.coordinates.bases,
+            **{name: CONSTANT if layout.columns[name] else ABSENT for name in dropped},
+        }
+        return replace(
+            self,
+            family=layout.family,
+            coordinates=replace(self.coordinates, bases=bases) if dropped else self.coordinates,
+            columns={**self.columns, **dict.fromkeys(dropped)},
+            offsets={name: values for name, values in self.offsets.items() if name not in dropped},
+            means={**self.means, **{name: np.ones(len(layout.columns[name])) for name in dropped}},
+        )
+
+
+def read_response(family: Family, y: Floats, trials: Floats, has_zero: bool) -> tuple[Working, Floats | None]:
+    """The working response, and the padded ``mass`` column."""
+    if not has_zero:
+        return family.working(y, trials), None
+    is_zero = y == 0
+    if family.discrete:
+        level = -family.log_constant(np.zeros_like(y), trials)
+        return family.working(y, trials), padded(np.where(is_zero, level, NO_MASS))
+    return family.working(np.where(is_zero, family.inner_value, y), trials), padded(NO_MASS * ~is_zero)
+
+
+def column_sums(columns: Floats, weights: Floats | None) -> Floats:
+    return columns.sum(axis=1) if weights is None else columns @ weights
+
+
+def stacked(columns: tuple[Floats, ...]) -> Floats | None:
+    if not columns:
+        return None
+    out = padded_columns(len(columns), len(columns[0]))
+    for target, column in zip(out, columns, strict=True):
+        target[: len(columns[0])] = column
+    return out
+
+
+def padded(values: Floats) -> Floats:
+    out = padded_columns(1, len(values))[0]
+    out[: len(values)] = values
+    return out

@@ -1,0 +1,96 @@
+"""Derivatives of a mixture's mean, and of its cdf, in each part's linear predictor."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.families.base import Values
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import Part
+from estimix.mixtures.predict.conditional import Conditional
+
+STEP = 1e-5
+
+Slopes = dict[str, Floats]  # k x n for each free part. A constant's is in its entry of theta.
+
+
+def mean_slopes(conditional: Conditional, layout: Layout) -> Slopes:
+    family, at = conditional.family, conditional.at
+    if not family.additive:
+        return _slopes(conditional, layout, at, family.mean, family.mean(at), 0.0, {})
+    # Differences are taken at a location of zero, where a distant one cannot swamp them.
+    centred = at._replace(location=np.zeros((1, 1)))
+    return _slopes(
+        conditional, layout, centred, family.mean, family.mean(at), 0.0, {"location": np.ones((1, 1))}
+    )
+
+
+def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
+    """Of the probability at or below y, which has a value for each row."""
+    family, at = conditional.family, conditional.at
+
+    def cdf(moved: Values) -> Floats:
+        return np.exp(family.log_tails(y, moved)[0])
+
+    known = {}
+    if not family.discrete:  # the location shifts the distribution on the link's scale
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_height = family.log_density(y, at)
+            height = np.where(
+                log_height == -np.inf, 0, np.exp(log_height - family.log_constant(y, at.trials))
+            )
+            known["location"] = -height
+            if family.standardised:
+                known["scale"] = np.where(
+                    height == 0, 0, height * (at.location - family.link(y, at.trials)) / 2
+                )
+    return _slopes(conditional, layout, at, cdf, cdf(at), np.heaviside(y, 1.0), known)
+
+
+def _slopes(
+    conditional: Conditional,
+    layout: Layout,
+    at: Values,
+    function: Callable[[Values], Floats],
+    own: Floats,
+    of_zero: Floats | float,
+    known: Slopes,
+) -> Slopes:
+    """``function`` gives the components' values, ``own``, and an extra zero has the value ``of_zero``."""
+    shares, zero = conditional.proportions, 0.0 if conditional.zero is None else conditional.zero
+    slopes = {}
+    for name in ("location", "scale", "skew", "df"):
+        if (part := layout.parts[name]).free:
+            if name not in known:
+                low, high, width = _either_side(conditional, part, at)
+                known[name] = (function(high) - function(low)) / width
+            slopes[name] = shares * (1 - zero) * known[name]
+    if conditional.zero is not None:
+        slopes["zero"] = shares * zero * (1 - zero) * (of_zero - own)
+        own = own + zero * (of_zero - own)
+    if layout.k > 1:
+        slopes["gate"] = shares * (own - conditional.mixed(own))
+    return {name: conditional.across(values) for name, values in slopes.items()}
+
+
+def _either_side(conditional: Conditional, part: Part, at: Values) -> tuple[Values, Values, Floats | float]:
+    """The parameters with one part moved a little each way, and the distance between them."""
+    field = {"scale": "sigma"}.get(part.name, part.name)
+    value, step = getattr(at, field), STEP
+    if part.link.bounded:  # the entry is 1 / df or sigma^2, and must stay above zero
+        power = -1.0 if part.name == "df" else 2.0
+        entry = value**power
+        step = STEP * np.maximum(np.abs(1 - entry), 1e-3) if part.name == "df" else STEP * (entry + 1e-2)
+        ends = np.maximum(entry - step, 1e-300), entry + step
+        return (
+            at._replace(**{field: ends[0] ** (1 / power)}),
+            at._replace(**{field: ends[1] ** (1 / power)}),
+            ends[1] - ends[0],
+        )
+    if part.name in ("scale", "df"):
+        factor = np.exp(STEP / 2 if part.name == "scale" else STEP)
+        return at._replace(**{field: value / factor}), at._replace(**{field: value * factor}), 2 * STEP
+    if part.name == "skew":
+        step = STEP * (1 + np.abs(value))
+    return at._replace(**{field: value - step}), at._replace(**{field: value + step}), 2 * step
