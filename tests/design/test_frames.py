@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from estimix.design import build_design
+from estimix.design import build_design, new_rows
 
 HOLDERS = {
     "polars": pl.from_pandas,
@@ -25,6 +25,12 @@ def test_time_zones_are_kept(data, holder):
     times = data.t.dropna()
     assert_array_equal(block.columns[1], times.dt.hour)
     assert_array_equal(block.columns[2], [time.timestamp() / 86400 for time in times])
+
+
+def test_new_times_are_read_in_the_fitted_zone(data):
+    data["t"] = pd.date_range("2020-03-01", periods=60, freq="37h", tz="Asia/Tokyo")
+    built, _ = new_rows(build_design("y ~ t.dt.hour", data).encoders, {"t": data.t.dt.tz_convert("UTC")})
+    assert_array_equal(built["location"][:, 1], data.t.dt.hour)
 
 
 @pytest.mark.parametrize("holder", ["arrow", "arrow arrays", "arrow-backed", "enum"])

@@ -164,6 +164,9 @@ def test_terms_that_need_the_fitted_rows_do_not_predict(data, term):
 def test_a_value_outside_the_domain_is_still_an_error(gappy):
     with pytest.raises(ValueError, match="infinite or undefined"):
         build_design("y ~ np.log(x.fillna(1) - 1.5)", gappy)
+    for term in "I(1 / x.fillna(1))", "x.rolling(2).mean()":
+        with pytest.raises(ValueError, match="'x' has an infinite value"):
+            build_design(f"y ~ {term}", gappy.assign(x=gappy.x.mask(gappy.index == 9, np.inf)))
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,7 @@ class FormulaEncoder(Encoder):
         selection = Selection(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
         for feature in self.features.values():
-            for name in feature.filled_labels():
-                if np.all(pd.isna(columns[name])):  # with no value to go by, it would pass for numbers
-                    columns[name] = pd.array([None] * table.rows.count, dtype="string")
+            feature.conform(columns)
         rows = FeatureRows(self.features, columns, table.rows, selection)
         shape = len(self.names), table.rows.count
         matrix = allocate(

@@ -58,8 +58,8 @@ class UserFunction:
 
     def detached(self) -> Self:
         """The same function on copies of its arguments, for a result to keep."""
-        other = copy.copy(self)
-        other.args = tuple(map(private_copy, self.args))
+        other = object.__new__(type(self))  # copy.copy would pickle it
+        vars(other).update(vars(self), args=tuple(map(private_copy, self.args)))
         return other
 
     def unwatched(self) -> Callable[[Floats], Any]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
 from estimix.design.design import Block
 from estimix.design.encoder import FormulaEncoder
@@ -193,5 +194,5 @@ def _refuse_infinite_input(feature: Feature, rows: FeatureRows) -> None:
     """An expression such as 1/x would hide an infinite value."""
     for name in feature.variables:
         values = rows.kept.columns[name]
-        if values.dtype.kind == "f" and name in feature.required:
-            check_finite(values.astype(np.float64, copy=False), f"Column {name!r}")
+        if values.dtype.kind == "f" and not all_finite(numbers := values.astype(np.float64, copy=False)):
+            check_finite(numbers[~np.isnan(numbers)], f"Column {name!r}")

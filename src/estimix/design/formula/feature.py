@@ -39,6 +39,7 @@ class Feature:
         self.required = self.variables if expression is None else expression.reach.required
         self.is_local = expression is None or expression.is_local
         self.kinds: dict[str, str] = {}
+        self.zones: dict[str, Any] = {}
         self.coding: Coding | None = None
         self.labels = [name]
         self.redundant: int | None = None  # the column of a basis that an intercept makes redundant
@@ -49,9 +50,15 @@ class Feature:
     def spans_intercept(self) -> bool:
         return self.coding is not None or self.redundant is not None
 
-    def filled_labels(self) -> list[str]:
-        """The variables that held labels, and whose missing values the code deals with."""
-        return [name for name, kind in self.kinds.items() if kind == "labels" and name not in self.required]
+    def conform(self, columns: dict[str, Values]) -> None:
+        """Make new columns mean to the code what the fitted ones did."""
+        for name, zone in self.zones.items():
+            if getattr((times := settle(columns[name])).dtype, "tz", None) is not None:
+                columns[name] = times.tz_convert(zone)
+        for name, kind in self.kinds.items():
+            # Labels that are all missing would pass for numbers.
+            if kind == "labels" and name not in self.required and np.all(pd.isna(columns[name])):
+                columns[name] = pd.array([None] * len(columns[name]), dtype="string")
 
     def raw(self, frame: Frame, used: Mask | None = None) -> "Raw":
         """The feature's values on these rows, before any coding."""
@@ -77,6 +84,9 @@ class Feature:
 
     def learn(self, raw: "Raw", frame: Frame, numeric: bool = False) -> Evaluated:
         self.kinds = {name: kind_of(frame.columns[name]) for name in self.variables}
+        for name, kind in self.kinds.items():
+            if kind == "dates" and (zone := getattr(frame.columns[name].dtype, "tz", None)) is not None:
+                self.zones[name] = zone
         if self.expression is not None and self.expression.may_mix_rows:
             reach = self.expression.reach
             self.is_row_wise = not reach.runs and (reach.looks_back or self._agrees_on_a_few_rows(raw, frame))
