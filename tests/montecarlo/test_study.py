@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal
 
 import estimix as ex
 from estimix.exceptions import warn_unconverged
+from estimix.parallel import batch
 from estimix.results.fit import Fit
 
 X = np.column_stack([np.ones(8), np.arange(8.0)])
@@ -107,10 +108,19 @@ def test_infinite_estimates_are_kept_and_explained():
     assert "df is infinite" in str(result)
 
 
-def test_a_generator_copied_to_each_batch_is_noticed():
+def test_a_generator_copied_to_each_worker_is_noticed():
     class Copying(ThreadPoolExecutor):
-        def submit(self, function, *arguments):
-            return super().submit(function, *pickle.loads(pickle.dumps(arguments)))
+        """One worker, which a second replaces near the end."""
+
+        def submit(self, function, order):
+            order = pickle.loads(pickle.dumps(order))
+
+            def run():
+                if 900 in order.numbers and not order.deliver:
+                    batch._received.clear()
+                return function(order)
+
+            return super().submit(run)
 
     own = np.random.default_rng(0)
     with Copying(1) as pool, pytest.warns(ex.ConvergenceWarning, match="Draw from that rng"):

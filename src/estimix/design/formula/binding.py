@@ -20,7 +20,7 @@ from estimix.design.matrix import refuse_repeated
 from estimix.design.selection import FeatureRows, Selection
 from estimix.design.table import Table, is_table, listed
 from estimix.design.totals import refuse_total_row
-from estimix.design.values import Values, as_floats, check_finite, kind_of
+from estimix.design.values import Values, as_floats, check_finite, kind_of, settle
 
 
 class Formulas:
@@ -191,8 +191,9 @@ def _check_offset(name: str, raw: Raw, rows: FeatureRows) -> None:
 
 
 def _refuse_infinite_input(feature: Feature, rows: FeatureRows) -> None:
-    """An expression such as 1/x would hide an infinite value."""
+    """An expression such as 1/x would hide an infinite value, and a window would drop its neighbours."""
+    frame = rows.whole if feature.expression and feature.expression.reach.moves else rows.kept
     for name in feature.variables:
-        values = rows.kept.columns[name]
+        values = settle(frame.columns[name])
         if values.dtype.kind == "f" and not all_finite(numbers := values.astype(np.float64, copy=False)):
             check_finite(numbers[~np.isnan(numbers)], f"Column {name!r}")
