@@ -66,8 +66,10 @@ def test_the_parts_of_a_distribution_agree_with_each_other(fit):
     assert_allclose(predicted.cdf(predicted.median()), 0.5)
     limits = fit.predict(NEW, interval="prediction", level=0.8)
     assert list(limits) == ["mean", "lower", "upper"]
-    assert_allclose([predicted.cdf(limits["lower"]), predicted.sf(limits["upper"])], 0.1)
-    assert_allclose(predicted.interval(0.8), limits[["lower", "upper"]])
+    plain = predicted.interval(0.8)
+    assert_allclose([predicted.cdf(plain["lower"]), predicted.sf(plain["upper"])], 0.1)
+    tails = np.array([predicted.cdf(limits["lower"]), predicted.sf(limits["upper"])])
+    assert ((tails > 0.09) & (tails < 0.1)).all()  # a little wider, for the error in the estimates
     assert_array_equal(predicted.quantile([0, 1]), [[-np.inf, np.inf]] * 3)
     joint = predicted.proportions * ex.skewtnorm.pdf(
         NEW[["y"]], fit.df, fit.skew, predicted.location, predicted.sigma

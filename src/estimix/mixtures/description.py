@@ -1,9 +1,12 @@
 """The words in a mixture's summary."""
 
 import math
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 from estimix.aliases import Floats
+from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.search.verdict import at_bounds
@@ -11,6 +14,7 @@ from estimix.mixtures.solution import Solution
 from estimix.report.table import Sections
 from estimix.results.linear import dropped_facts
 
+MOST_NAMED = 6
 ERRORS = {
     "hessian": "observed information",
     "opg": "outer product of scores",
@@ -18,7 +22,7 @@ ERRORS = {
     "cluster": "clustered sandwich",
 }
 AT_BOUND = {
-    "df": "df is infinite (normal tails), so it has no standard error; the others take it as known.",
+    "df": "df is infinite (normal tails), so it has no standard error; the other errors take it as known.",
     "scale": "Sigma is zero (Poisson counts), so its log has no standard error; the others take it as known.",
 }
 
@@ -110,6 +114,39 @@ def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
             "Standard errors include its curvature; the log-likelihood, AIC and BIC leave it out."
         )
     return listed
+
+
+def interval_method(profiled: Sequence[bool]) -> str:
+    return "profile likelihood" if all(profiled) else "profile likelihood, Wald" if any(profiled) else "Wald"
+
+
+def interval_notes(model: Any, intervals: LikelihoodIntervals) -> list[str]:
+    names, profiled = model.layout.names, intervals.profiled
+    wald = [not each for each in profiled]
+    if all(profiled):
+        method = "come from the profile likelihood, not from z"
+    elif all(wald):
+        method = "are Wald's, as the likelihood is close to quadratic"
+    elif sum(wald) < sum(profiled):
+        method = (
+            f"come from the profile likelihood, but are Wald's where it is quadratic: {_some(names, wald)}"
+        )
+    else:
+        method = f"are Wald's, but come from the profile likelihood for {_some(names, profiled)}"
+    scaled = "" if model.cov == "hessian" or all(wald) else " The deviance is scaled to the standard errors."
+    listed = [f"Intervals and p-values {method}. They allow for the sample's size, as t does.{scaled}"]
+    if any(intervals.undetermined):
+        listed.append(
+            f"The data do not determine {_some(names, intervals.undetermined)}: the rows in question may all "
+            "belong to other components."
+        )
+    return listed
+
+
+def _some(names: Sequence[str], chosen: Sequence[bool]) -> str:
+    listed = list(compress(names, chosen))
+    rest = len(listed) - MOST_NAMED
+    return ", ".join(listed[:MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def _penalised_parts(model: Any) -> str:

@@ -142,9 +142,18 @@ class MixtureModel:
     def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:
         theta = fit.solution.theta if start is None else start
         with blas_threads(1):
-            return maximise_holding(
-                self.sample, self.layout, self.penalised, name, value, theta, fit.solution.covariance
-            )
+            return maximise_holding(self, name, value, theta, fit.solution.covariance)
+
+    def inverse_information(self, solution: Solution) -> Floats:
+        """The covariance of theta that ``cov="hessian"`` gives."""
+        if self.cov == "hessian":
+            return solution.covariance
+        surface = Surface(self.sample, self.layout, self.penalised)
+        information = surface.objective.derivatives(solution.theta.ravel())[2]
+        same_order = np.eye(solution.theta.size)
+        return errors.theta_covariance(
+            surface, solution.theta, information, same_order, "hessian", None, None
+        )[0]
 
 
 def build_model(

@@ -9,13 +9,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeGuard
 import numpy as np
 
 from estimix.aliases import Floats, Seed
+from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
+from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.solution import Solution
+from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
@@ -199,7 +202,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         if self._shares_coordinates(reference):
             order = order_by_membership(theta, reference.solution.theta, layout, sample)
         else:
-            order = matching_order(theta, layout, sample, reference)
+            order = matching_order(theta, self._variances, layout, sample, reference)
         if order.tolist() == list(range(self.k)):
             return self
         return type(self)(self.model, renumbered(self.solution, order, layout))
@@ -214,6 +217,38 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     def _calibrate(self) -> Calibration | None:
         return self.model.calibration(self.solution.theta, self._test_df())
+
+    def _intervals(self) -> LikelihoodIntervals:
+        def survey() -> LikelihoodIntervals:
+            with blas_threads(1):
+                inverse = self.model.inverse_information(self.solution)
+                calibration = self._calibration or Calibration.usual(len(self.names), self._test_df())
+                return LikelihoodIntervals(self.model, self.solution, inverse, calibration)
+
+        return self._once("intervals", survey)
+
+    def _has_profiles(self) -> bool:
+        """A deviance means nothing unless it is measured from a strict maximum."""
+        return self.converged and bool(np.isfinite(self.solution.covariance).all())
+
+    def _limits(self, level: float) -> Floats:
+        level = check_level(level)
+        if not self._has_profiles():
+            return super()._limits(level)
+        with blas_threads(1):
+            return self._once(f"limits at {level!r}", lambda: self._intervals().limits(level)).copy()
+
+    def _pvalues(self) -> Floats:
+        return self._intervals().pvalues() if self._has_profiles() else super()._pvalues()
+
+    def _interval_method(self) -> str:
+        if not self._has_profiles():
+            return super()._interval_method() or "Wald"
+        return description.interval_method(self._intervals().profiled)
+
+    def _interval_notes(self) -> list[str]:
+        own = description.interval_notes(self.model, self._intervals()) if self._has_profiles() else []
+        return [*own, *super()._interval_notes()]
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None

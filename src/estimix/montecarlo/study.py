@@ -14,6 +14,7 @@ from estimix.inputs.arguments import check_count, check_level
 from estimix.montecarlo.result import Outcome, Study
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
 from estimix.results.fit import Fit
+from estimix.results.intervals import is_wald
 from estimix.results.replications import Failure, check_storage, failure_of
 from estimix.results.restrictions import parameter_position
 
@@ -29,6 +30,7 @@ def study(
     replications: int = 1000,
     seed: Seed = None,
     level: float = 0.95,
+    method: str = "auto",
     executor: Executor | None = None,
     threads: int | None = None,
     batch_size: int | None = None,
@@ -51,6 +53,8 @@ def study(
         The same seed gives the same study on any executor and any number of cores.
     level : float
         The confidence level of the intervals whose coverage is counted.
+    method : {"auto", "wald"}
+        How a fit makes those intervals, as in its ``conf_int``.
     executor : concurrent.futures.Executor, optional
         Where to run, such as Dask's ``client.get_executor()``. The default is this machine's cores.
     threads : int, optional
@@ -80,7 +84,7 @@ def study(
     check_storage(count, len(true_values))
     streams = Streams(seed)
     outcomes = run_tasks(
-        _Replication(simulate, estimate, true_values, check_level(level), streams),
+        _Replication(simulate, estimate, true_values, check_level(level), is_wald(method), streams),
         count,
         executor=executor,
         threads=threads,
@@ -120,6 +124,7 @@ class _Replication:
     estimate: Callable[[Any], Any]
     truth: dict[str, float]
     level: float
+    wald: bool
     streams: Streams
 
     def __call__(self, number: int) -> Outcome | Failure:
@@ -135,7 +140,7 @@ class _Replication:
         if hasattr(result, "aligned") and result.converged:
             result = result.aligned(self.truth)
         try:
-            names, figures = _figures(result, self.level)
+            names, figures = _figures(result, self.level, self.wald)
             figures = figures[[parameter_position(name, names, "truth") for name in self.truth]]
         except (TypeError, ValueError) as error:
             return Failure(str(error), type(error).__name__)
@@ -148,12 +153,11 @@ def _position(rng: Any) -> tuple[Any, int]:
     return rng.bit_generator.state, rng.bit_generator.seed_seq.n_children_spawned
 
 
-def _figures(result: Any, level: float) -> tuple[list[str], Floats]:
+def _figures(result: Any, level: float, wald: bool) -> tuple[list[str], Floats]:
     """The parameters' names, and a row for each: estimate, error, lower limit, upper limit."""
     if isinstance(result, Fit):  # by arrays, because pandas objects would cost more than a small fit does
-        return list(result.names), np.column_stack(
-            [result.estimates, result.standard_errors, result._limits(level)]
-        )
+        limits = result._wald_limits(level) if wald else result._limits(level)
+        return list(result.names), np.column_stack([result.estimates, result.standard_errors, limits])
     plain = isinstance(result, Mapping | pd.Series)
     params = result if plain else getattr(result, "params", None)
     if not isinstance(params, Mapping | pd.Series):

@@ -5,7 +5,7 @@ import numpy as np
 from libc.string cimport memcpy, memset
 
 from estimix._core.fit.penalty cimport Evaluation
-from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, VALUE, Sums
+from estimix._core.kernel.interface cimport EM_CURVATURE, GRADIENT, HESSIAN, VALUE, Sums
 
 
 cdef class Objective:
@@ -75,6 +75,11 @@ cdef class Objective:
 
     def value(self, const double[::1] theta):
         return at(self, theta, VALUE)[0]
+
+    def gradient(self, const double[::1] theta):
+        """The value and the gradient."""
+        value, buffer = at(self, theta, GRADIENT)
+        return value, buffer[len(buffer) - self.free * (self.free + 1):][:self.free]
 
     def derivatives(self, const double[::1] theta):
         """The value, the gradient and minus the Hessian."""

@@ -78,7 +78,9 @@ class MixturePosterior(RegressionPosterior):
             return self
         layout, sample = self.model.layout, self.model.sample
         theta = theta_from_names(dict(zip(self.names, self._estimates, strict=True)), layout, sample)
-        return self._renumbered(matching_order(theta, layout, sample, reference))
+        variances = np.full(theta.shape, np.nan)
+        variances.flat[layout.positions] = self._deviations**2
+        return self._renumbered(matching_order(theta, variances, layout, sample, reference))
 
     def _renumbered(self, order: Ints) -> Self:
         """With component j taken from ``order[j]``. A verdict already given stands, and warns only once."""

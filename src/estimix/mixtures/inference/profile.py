@@ -1,7 +1,8 @@
 """The maximum with one of the user's parameters held, for profile likelihoods."""
 
-import copy
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -9,110 +10,179 @@ from scipy import special
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.parameters import table_jacobian, user_table
-from estimix.mixtures.model.parts import SHARES
+from estimix.mixtures.model.parts import SHARES, Link, softmax
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import Surface
 
-# In units of about a standard error.
-STEP = 0.01
-LEVEL = 1e-3  # a slope this small leaves a gain near 1e-6
+MOST_PLANES = 200  # tangent to a curved constraint, in one maximisation
+STEPS_ON_A_PLANE = 2  # more would take the climb far from the constraint
+STRIDES = 0, 1, 2, 1 / 2, 1 / 4, 1 / 16, 1 / 64
+SETTLED, ROUGHLY_SETTLED = 1e-9, 0.01  # a rise in the objective from one plane to the next
+
+
+class Coordinate:
+    """A reported parameter, on a scale that is free of units and on which it is linear in theta.
+
+    ``at`` is its position in the user's table. ``floor`` is the lowest value on that scale, and ``zero`` is
+    where the parameter is zero, or None if a test of that means nothing.
+    """
+
+    floor, curved = -math.inf, False
+    zero: float | None = None
+
+    def __init__(self, at: int, slope: Floats) -> None:
+        self.at, self._slope = at, slope
+
+    def of(self, theta: Floats) -> float:
+        return float(self._slope @ theta.ravel())
+
+    def slope(self, theta: Floats) -> Floats:
+        """The gradient in the flattened theta."""
+        return self._slope
+
+    def placed(self, theta: Floats, value: float, direction: Floats) -> Floats:
+        """Theta, moved along ``direction`` until the coordinate has this value."""
+        step = (value - self.of(theta)) / (self.slope(theta) @ direction)
+        return theta + step * direction.reshape(theta.shape)
+
+    def to_user(self, value: float) -> float:
+        raise NotImplementedError
+
+    def from_user(self, value: float) -> float:
+        raise NotImplementedError
+
+
+class _Coefficient(Coordinate):
+    def __init__(self, at: int, slope: Floats, shift: float) -> None:
+        self._unit, self._shift = float(np.abs(slope).max()), shift
+        super().__init__(at, slope / self._unit)
+        self.zero = self.from_user(0)
+
+    def to_user(self, value: float) -> float:
+        return self._shift + self._unit * value
+
+    def from_user(self, value: float) -> float:
+        if not math.isfinite(value):
+            raise ValueError("A coefficient must be finite.")
+        return (value - self._shift) / self._unit
+
+
+class _Bounded(Coordinate):
+    """An entry of theta that may rest at zero, such as 1 / df."""
+
+    floor = 0.0
+
+    def __init__(self, at: int, slope: Floats, link: Link) -> None:
+        super().__init__(at, slope)
+        self._link = link
+        self.zero = self.from_user(0) if link.ends[0] < 0 else None
+
+    def to_user(self, value: float) -> float:
+        with np.errstate(divide="ignore"):
+            return float(self._link.to_user(np.array(max(value, 0.0))))
+
+    def from_user(self, value: float) -> float:
+        with np.errstate(all="ignore"):
+            entry = float(self._link.to_theta(np.array(value, dtype=float)))
+        if not 0 <= entry < math.inf:
+            raise ValueError(f"The parameter cannot be {value}.")
+        return entry
+
+
+class _LogOdds(Coordinate):
+    """Of one component against the rest. From three components up, it is not linear in their logits."""
+
+    def __init__(self, at: int, layout: Layout) -> None:
+        self.at, self.curved = at, layout.k > 2
+        self._own, self._column = divmod(at, layout.width)
+        self._others = np.arange(layout.k) != self._own
+
+    def of(self, theta: Floats) -> float:
+        logits = theta[:, self._column]
+        return float(logits[self._own] - np.logaddexp.reduce(logits[self._others]))
+
+    def slope(self, theta: Floats) -> Floats:
+        slope = np.zeros(theta.shape)
+        slope[self._others, self._column] = -softmax(theta[self._others, self._column])
+        slope.flat[self.at] = 1
+        return slope.ravel()
+
+    def placed(self, theta: Floats, value: float, direction: Floats) -> Floats:
+        moved = super().placed(theta, value, direction)
+        moved.flat[self.at] += value - self.of(moved)
+        moved[:, self._column] -= moved[0, self._column]
+        return moved
+
+    def to_user(self, value: float) -> float:
+        return float(special.expit(value))
+
+    def from_user(self, value: float) -> float:
+        if not 0 < value < 1:
+            raise ValueError("A proportion must lie between 0 and 1.")
+        return float(special.logit(value))
+
+
+def coordinate(at: int, layout: Layout, sample: Sample) -> Coordinate:
+    """That of the parameter at this position in the user's table."""
+    component, entry = divmod(at, layout.width)
+    part, slope = layout.part_at[entry], np.zeros((layout.k, layout.width))
+    if part.link is SHARES:
+        return _LogOdds(at, layout)
+    if part.link.bounded:
+        slope.flat[at] = 1
+        return _Bounded(at, slope.ravel(), part.link)
+    basis, column = sample.coordinates.bases[part.name], entry - part.span.start
+    slope[component, part.span] = basis.matrix[column]
+    return _Coefficient(at, slope.ravel(), float(basis.shift[column]))
+
+
+def _in_bounds(theta: Floats, layout: Layout) -> Floats:
+    return np.where(layout.bounded & (theta < 1e-15), 0.0, theta)
+
+
+def best_start(
+    surface: Surface, held: Coordinate, value: float, theta: Floats, directions: Sequence[Floats]
+) -> Floats:
+    """The highest of the points at which lines from theta give ``held`` this value.
+
+    One line goes straight there, and the others follow ``directions``.
+    """
+    slope, spread = held.slope(theta), surface.layout.spread
+    lines = [spread @ (slope @ spread), *(along for along in directions if slope @ along > 0)]
+    starts = [_in_bounds(held.placed(theta, value, along), surface.layout) for along in lines]
+    heights = [surface.value(start) for start in starts]
+    return starts[max(range(len(starts)), key=lambda at: (heights[at] > -math.inf, heights[at]))]
+
+
+def climb_holding(model: Any, held: Coordinate, start: Floats, exact: bool) -> Ascent:
+    """A climb keeps to a plane, so a curved constraint is followed by one tangent plane after another."""
+    value, spread = held.of(start), model.layout.spread
+    for _ in range(MOST_PLANES):
+        normal = held.slope(start) @ spread
+        surface = Surface(model.sample, model.layout, model.penalised, normal=normal)
+        if not held.curved:
+            return surface.climb(start, exact=exact)
+        ascent = surface.climb(start, exact=exact, steps=STEPS_ON_A_PLANE)
+        # The plane leaves out the constraint's own curvature, so the best step may be shorter or longer.
+        ends = [held.placed(start + t * (ascent.theta - start), value, spread @ normal) for t in STRIDES]
+        ends = [_in_bounds(end, model.layout) for end in ends]
+        heights = np.nan_to_num([surface.value(end) for end in ends], nan=-np.inf, neginf=-np.inf)
+        start = ascent.theta = ends[heights.argmax()]
+        ascent.value = heights.max()
+        if not ascent.value - heights[0] > (SETTLED if exact else ROUGHLY_SETTLED):
+            if ascent.outcome == Outcome.UNFINISHED:  # the plane leads on, but no stride from here gains
+                ascent.outcome = Outcome.CONVERGED
+            return ascent
+    ascent.outcome = Outcome.UNFINISHED
+    return ascent
 
 
 def maximise_holding(
-    sample: Sample,
-    layout: Layout,
-    penalised: bool,
-    name: str,
-    value: float,
-    theta: Floats,
-    covariance: Floats,
+    model: Any, name: str, value: float, theta: Floats, covariance: Floats
 ) -> tuple[float, Floats, bool]:
     """The objective, its theta, and whether the climb converged. ``covariance`` is the fitted theta's."""
-    at, is_level = layout.reported[name], True
-    if layout.part_of(name).link is SHARES:
-        surface = Surface(sample, _with_proportions_held(layout), penalised)
-        ascent, is_level = _hold_proportion(surface, theta, at // layout.width, value)
-    else:  # the parameter is linear in theta, so the climb keeps to a plane
-        gap, slope = _constraint(theta, layout, sample, name, value)
-        surface = Surface(sample, layout, penalised, normal=slope @ layout.spread)
-        ascent = surface.climb(_onto_plane(surface, theta, gap, slope, covariance), exact=True)
-    return ascent.value + sample.loglik_offset, ascent.theta, is_level and ascent.outcome == Outcome.CONVERGED
-
-
-def _with_proportions_held(layout: Layout) -> Layout:
-    held = copy.copy(layout)
-    held.slots = layout.slots_holding("gate")
-    return held
-
-
-def _hold_proportion(surface: Surface, theta: Floats, j: int, value: float) -> tuple[Ascent, bool]:
-    """Climbs with every proportion held. From three components up, BFGS finds how the others share the rest.
-
-    The logits that give one proportion a value form a curved surface, which a climb cannot follow.
-    """
-    if not 0 < value < 1:
-        raise ValueError("A proportion must lie between 0 and 1.")
-    column, others = surface.layout.span["gate"].start, np.arange(len(theta)) != j
-    unit = 1 / math.sqrt(surface.sample.total)  # about a logit's standard error
-    origin = theta[others, column]
-
-    def placed(start: Floats, shifts: Floats) -> Floats:
-        out = start.copy()
-        out[j, column] = special.logit(value)
-        out[others, column] = special.log_softmax(origin + unit * np.append(0, shifts))
-        out[:, column] -= out[0, column]
-        return out
-
-    unshifted = np.zeros(len(theta) - 2)
-    best, steepest = surface.climb(placed(theta, unshifted), exact=True), 0.0
-
-    def fall_and_slope(shifts: Floats) -> tuple[float, Floats]:
-        nonlocal best, steepest
-        ascent = surface.climb(placed(best.theta, shifts), exact=True)
-        # The other parameters are at a maximum, so their own movement adds nothing to the slope.
-        behind, ahead = (
-            [surface.value(placed(ascent.theta, shifts + side * step)) for step in STEP * np.eye(len(shifts))]
-            for side in (-1, 1)
-        )
-        slope = np.subtract(behind, ahead) / (2 * STEP)
-        if ascent.value >= best.value - 1e-9:
-            best, steepest = ascent, np.abs(slope).max()
-        return -ascent.value, slope
-
-    if len(unshifted):
-        from scipy.optimize import minimize  # slow to import, and a plain fit does not need it
-
-        minimize(
-            fall_and_slope, unshifted, jac=True, method="BFGS", options={"gtol": LEVEL / 100, "maxiter": 100}
-        )
-    return best, bool(steepest < LEVEL)
-
-
-def _constraint(
-    theta: Floats, layout: Layout, sample: Sample, name: str, value: float
-) -> tuple[float, Floats]:
-    """How far the parameter must move, and its gradient in theta. If bounded, both are of its entry."""
-    at = layout.reported[name]
-    if (link := layout.part_of(name).link).bounded:
-        with np.errstate(all="ignore"):
-            entry = float(link.to_theta(np.array(value, dtype=float)))
-        if not 0 <= entry < math.inf:
-            raise ValueError(f"{name} cannot be {value}.")
-        return entry - theta.flat[at], np.eye(1, theta.size, at)[0]
-    if not math.isfinite(value):
-        raise ValueError(f"{name} must be finite.")
-    table = user_table(theta, layout, sample.coordinates)
-    return value - table.flat[at], table_jacobian(table, layout, sample.coordinates)[at]
-
-
-def _onto_plane(surface: Surface, theta: Floats, gap: float, slope: Floats, covariance: Floats) -> Floats:
-    """Moves along the ridge that the covariance predicts, or straight there if that is higher."""
-    spread = surface.layout.spread
-    directions = [spread @ (slope @ spread)]
-    if slope @ covariance @ slope > 0:
-        directions.append(covariance @ slope)
-    starts = [theta + (gap / (slope @ along) * along).reshape(theta.shape) for along in directions]
-    for start in starts:
-        start[surface.layout.bounded & (start < 1e-15)] = 0
-    return max(starts, key=lambda start: np.nan_to_num(surface.value(start), nan=-np.inf))
+    held = coordinate(model.layout.reported[name], model.layout, model.sample)
+    surface = Surface(model.sample, model.layout, model.penalised)
+    start = best_start(surface, held, held.from_user(value), theta, [covariance @ held.slope(theta)])
+    ascent = climb_holding(model, held, start, exact=True)
+    return ascent.value + model.sample.loglik_offset, ascent.theta, ascent.outcome == Outcome.CONVERGED

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.mixtures.model.coordinates import Basis
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import table_from_names, theta_of_table, user_table
+from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
 from estimix.mixtures.predict.conditional import on_sample
@@ -20,20 +22,40 @@ MOST_MATCHED_ROWS = 5_000
 SAME_COMPONENT = 2e-3  # in sigmas for location; the other entries of theta are free of units
 
 
-def matching_order(theta: Floats, layout: Layout, sample: Sample, reference: Any) -> Ints:
+def matching_order(theta: Floats, variances: Floats, layout: Layout, sample: Sample, reference: Any) -> Ints:
     """For each of the reference's components, the one of theta's that shares the most rows with it.
 
-    The reference is a fit, or values by name. What it leaves out is taken to be the same in all its
-    components. If it lacks some location coefficients, or has only some of another part's, it assigns no
-    rows, and its values are matched directly.
+    The reference is a fit, or values by name. What it leaves out stays as near as it can to the average of
+    theta's components. If it lacks some location coefficients it assigns no rows, and its values are matched
+    directly, in the standard errors that the table of ``variances`` gives.
     """
     items = tuple((name, float(value)) for name, value in _by_name(reference).items())
-    wanted, parts = _read_reference(items, layout)
-    if "location" not in parts:
-        return _order_by_value(user_table(theta, layout, sample.coordinates), wanted)
+    wanted = _read_reference(items, layout)
+    if np.isnan(wanted[:, layout.span["location"]]).any():
+        return _order_by_value(user_table(theta, layout, sample.coordinates), variances, wanted)
+    average, bases = theta.mean(axis=0), sample.coordinates.bases
     other = theta_of_table(wanted, layout, sample.coordinates)
-    other = np.where(np.isnan(other), theta.mean(axis=0), other)
+    for name, part in layout.parts.items():
+        own = wanted[:, part.span]
+        if part.link is SHARES:
+            rest = max(1 - np.nansum(own), 1e-12) / max(np.isnan(own).sum(), 1)
+            other[:, part.span] = np.log(np.where(np.isnan(own), rest, own))
+        elif part.varies:
+            other[:, part.span] = _nearest(average[part.span], own, bases[name])
+    other = np.where(np.isnan(other), average, other)
     return order_by_membership(theta, other, layout, sample)
+
+
+def _nearest(whitened: Floats, wanted: Floats, basis: Basis) -> Floats:
+    """For each row of ``wanted``, the coefficients nearest to ``whitened`` that have the values it gives."""
+    given = ~np.isnan(wanted)
+    if given.all():
+        return basis.to_whitened(wanted)
+    out, units = np.tile(whitened, (len(wanted), 1)), np.abs(basis.matrix).max(axis=1)
+    for row, gaps, known in zip(out, (wanted - basis.to_user(whitened)) / units, given, strict=True):
+        if known.any():
+            row += np.linalg.lstsq((basis.matrix / units[:, None])[known], gaps[known], rcond=None)[0]
+    return out
 
 
 def _by_name(reference: Any) -> Mapping[str, float]:
@@ -46,26 +68,28 @@ def _by_name(reference: Any) -> Mapping[str, float]:
 
 
 @lru_cache(maxsize=16)  # a study asks again for every replication
-def _read_reference(items: tuple[tuple[str, float], ...], layout: Layout) -> tuple[Floats, list[str]]:
-    """The user's table, NaN where it is silent, and the parts given in full: none if one is half given."""
+def _read_reference(items: tuple[tuple[str, float], ...], layout: Layout) -> Floats:
+    """The user's table, NaN where it is silent. A last proportion is what the others leave."""
     table = table_from_names(dict(items), layout)
     gate = table[:, layout.span["gate"]]
     if layout.gated and not np.isnan(gate[1:]).all():
         gate[0] = 0
     elif not layout.gated and np.isnan(gate).sum() == 1:
         gate[np.isnan(gate)] = max(1 - np.nansum(gate), 1e-12)
-    given = {part: ~np.isnan(table[:, span]) for part, span in layout.span.items()}
-    if any(mask.any() and not mask.all() for mask in given.values()):
-        return table, []
-    return table, [part for part, mask in given.items() if mask.all()]
+    return table
 
 
-def _order_by_value(own: Floats, wanted: Floats) -> Ints:
-    """Each parameter's gaps are measured against its spread over the components, so units do not matter."""
+def _order_by_value(own: Floats, variances: Floats, wanted: Floats) -> Ints:
+    """Gaps are measured in standard errors, so a parameter that differs only by chance has little say.
+
+    A parameter that has none is measured against its spread over the components.
+    """
     usable = np.isfinite(own).all(axis=0) & np.isfinite(wanted).any(axis=0)
     own, wanted = own[:, usable], np.where(np.isfinite(wanted[:, usable]), wanted[:, usable], np.nan)
     spread = np.maximum(np.ptp(own, axis=0), np.nanmax(wanted, axis=0) - np.nanmin(wanted, axis=0))
-    gaps = (wanted[:, None] - own) / np.where(spread > 0, spread, 1)
+    errors = np.sqrt(variances[:, usable].clip(0).mean(axis=0))
+    units = np.where((errors > 0) & np.isfinite(errors), errors, spread)
+    gaps = (wanted[:, None] - own) / np.where(units > 0, units, 1)
     return best_assignment(-np.nansum(gaps**2, axis=2))
 
 

@@ -1,5 +1,6 @@
 """What a fitted mixture says about its own rows and about new ones."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,11 @@ from estimix.design import new_response
 from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_choice, check_flag
+from estimix.mixtures.inference.small_sample import small_sample
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership
-from estimix.mixtures.predict.mean_error import mean_errors
+from estimix.mixtures.predict.errors import RowErrors
+from estimix.mixtures.predict.limits import prediction_limit
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
@@ -71,7 +74,7 @@ class MixturePrediction:
         level: float = 0.95,
         **parts: Any,
     ) -> pd.Series | pd.DataFrame:
-        """The conditional mean of the response, with intervals if asked. It needs df > 1.
+        """The conditional mean of the response, with intervals if asked.
 
         `distribution` gives everything else: quantiles, variance, density, cdf and the components.
 
@@ -81,8 +84,9 @@ class MixturePrediction:
             The columns that the formulas use, or X. By default, the rows that were fitted. A row with a
             missing value gives NaN.
         interval : {"confidence", "prediction"}, optional
-            For the mean, by the delta method under the fit's covariance; or for a new observation, between
-            quantiles of the fitted distribution, which takes the estimates as known.
+            For the mean, by the delta method under the fit's covariance; or for a new observation, allowing
+            for the error in the estimates. With df <= 1 there is no mean: a prediction interval then comes
+            with a mean of NaN, and the other calls raise an error.
         level : float
             The intervals' coverage.
         **parts
@@ -98,15 +102,19 @@ class MixturePrediction:
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         conditional, matrices = self._rows(new, parts)
-        mean = conditional.mean()
+        wants_mean = interval != "prediction" or conditional.has_mean
+        mean = conditional.mean() if wants_mean else np.full(len(conditional), np.nan)
         if interval is None:
             return pd.Series(mean, conditional.index, name="mean", copy=False)
-        if interval == "confidence":
-            reach = multiple * self._mean_errors(conditional, matrices)
-            conditional.require_defined(reach, "interval")
-            limits = mean - reach, mean + reach
-        else:
-            limits = conditional.quantile((1 - level) / 2), conditional.quantile((1 + level) / 2)
+        errors = self._row_errors(conditional, matrices)
+        with blas_threads(1):
+            if interval == "confidence":
+                reach = multiple * errors.of_mean()
+                conditional.require_defined(reach, "interval")
+                limits = mean - reach, mean + reach
+            else:
+                score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
+                limits = prediction_limit(errors, -score), prediction_limit(errors, score)
         columns = name_index(("mean", "lower", "upper"))
         return pd.DataFrame(np.array([mean, *limits]).T, conditional.index, columns, copy=False)
 
@@ -190,7 +198,7 @@ class MixturePrediction:
     def _membership(self) -> Floats:
         return self._once("membership", lambda: defined_membership(self._conditional(), self._response()))
 
-    def _mean_errors(self, conditional: Conditional, matrices: dict[str, Floats] | None) -> Floats:
+    def _row_errors(self, conditional: Conditional, matrices: dict[str, Floats] | None) -> RowErrors:
         sample = self.model.sample
 
         def columns(part: str, rows: slice) -> Floats:
@@ -199,8 +207,7 @@ class MixturePrediction:
             own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part)[:, rows]
             return sample.coordinates.unit * own if part == "location" else own
 
-        with blas_threads(1):
-            return mean_errors(conditional, self.model.layout, self.solution.covariance, columns)
+        return RowErrors(conditional, self.model.layout, self.solution.covariance, columns)
 
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Values by row are worked out on first use and kept. Users are handed copies."""

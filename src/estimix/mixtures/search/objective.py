@@ -70,11 +70,13 @@ class Surface:
     def value(self, theta: Floats) -> float:
         return self.objective.value(theta.ravel())
 
-    def climb(self, theta: Floats, *, em_steps: int = 0, exact: bool = False) -> Ascent:
+    def climb(
+        self, theta: Floats, *, em_steps: int = 0, exact: bool = False, steps: int | None = None
+    ) -> Ascent:
         rows = self.sample.total
         exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
-        steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
-        ascent = self.climber.climb(theta.ravel(), em_steps, steps, gain)
+        most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
+        ascent = self.climber.climb(theta.ravel(), em_steps, steps or most_steps, gain)
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
         thin = min(ascent.counts.tolist()) < self.fewest_rows
         handicap = (THIN_HANDICAP + self.layout.own_coefficients) * self.sample.design_effect

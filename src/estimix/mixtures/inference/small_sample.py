@@ -1,0 +1,70 @@
+"""Cut-offs and p-values that allow for how few rows an estimate rests on."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from estimix.aliases import Floats
+from estimix.mixtures.solution import Solution
+from estimix.results.intervals import critical_value, p_values
+
+ENDLESS_ROWS = 1e18
+
+
+@dataclass(frozen=True)
+class SmallSample:
+    """Refers a root deviance to Student's t, as is exact for a coefficient of a normal regression.
+
+    There the deviance is ``rows * log(1 + t^2 / spare)``, where ``spare`` rows are left by the coefficients.
+    """
+
+    rows: float
+    spare: float
+    df: float
+
+    def cutoff(self, level: float) -> float:
+        return math.sqrt(self.rows * math.log1p(critical_value(level, self.df) ** 2 / self.spare))
+
+    def wald_multiple(self, level: float) -> float:
+        return critical_value(level, self.df) * math.sqrt(self.rows / self.spare)
+
+    def pvalue(self, root: float) -> float:
+        return self._two_sided(math.sqrt(self.spare) * math.sqrt(special.expm1(root * root / self.rows)))
+
+    def wald_pvalue(self, z: float) -> float:
+        return self._two_sided(z * math.sqrt(self.spare / self.rows))
+
+    def _two_sided(self, t: float) -> float:
+        return float(p_values(np.array(t), self.df))
+
+
+def small_sample(model: Any, solution: Solution, df: float, at: int | None = None) -> SmallSample:
+    """A component's own parameter, at this place in the user's table, rests on its rows; others, on all."""
+    layout = model.layout
+    if layout.family.discrete:  # t allows for an estimated scale, and here the mean all but sets it
+        return SmallSample(ENDLESS_ROWS, ENDLESS_ROWS, df)
+    rows, parameters = model.sample.total / model.sample.design_effect, layout.free
+    if at is not None:
+        own = ~layout.tied_in_table & (layout.slots[0] >= 0)  # the first component's gate is held
+        if own[at % layout.width]:
+            share = float(solution.proportions[at // layout.width])
+            rows, parameters = rows * share, own.sum() + share * (layout.tied & (layout.slots[0] >= 0)).sum()
+    spare = max(rows - parameters + 1, 1.0)  # a constant scale costs no degree of freedom
+    return SmallSample(max(rows, spare), spare, min(spare, df))
+
+
+def scale_bias(model: Any, solution: Solution) -> Floats:
+    """The bias in theta from fitting p location coefficients to n rows: log(1 - p / n) in log variance."""
+    layout, sample, bias = model.layout, model.sample, np.zeros(solution.theta.shape)
+    if layout.family.discrete:
+        return bias
+    rows, span = solution.proportions * sample.total / sample.design_effect, layout.span["scale"]
+    tied = layout.tied[layout.span["location"]]
+    used = (~tied).sum() + solution.proportions * tied.sum()
+    if layout.tied[span].all():
+        rows, used = rows.sum(keepdims=True), used.sum(keepdims=True)
+    bias[:, span] = np.log(np.maximum(rows - used, 1) / np.maximum(rows, 1))[:, None] * sample.means["scale"]
+    return bias

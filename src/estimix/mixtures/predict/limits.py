@@ -1,0 +1,41 @@
+"""Prediction limits that allow for the error in the estimates.
+
+In a normal regression the exact limit is the fitted quantile at the normal score
+t sqrt(n / (n - p)) sqrt(1 + h), for leverage h. The same is done here, with the variance of the limit's
+fitted normal score in place of h. That also covers the error in scales, shapes and proportions.
+"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from estimix.aliases import Floats
+from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.errors import RowErrors
+
+LARGEST_SCORE = 8.0  # the probability below a larger one rounds to 1
+
+
+def prediction_limit(errors: RowErrors, score: float) -> Floats:
+    """The limit on each row. ``score`` is signed, and already allows for the degrees of freedom."""
+    conditional, score = errors.conditional, min(max(score, -LARGEST_SCORE), LARGEST_SCORE)
+    quantile = conditional.quantile(special.ndtr(score))
+    normal_density = math.exp(-(score**2) / 2) / math.sqrt(2 * math.pi)
+    with np.errstate(all="ignore"):
+        shift = score * (np.hypot(1, errors.of_cdf(quantile) / normal_density) - 1)
+        # A shift in score can be turned into one in y along the quantile function, or along its tangent.
+        # The first overshoots in heavy tails and the second between components, so the shorter is taken.
+        tangent = _along_tangent(conditional, quantile, shift * normal_density)
+        followed = conditional.quantile(special.ndtr(score + shift))
+    return np.fmin(tangent, followed) if score > 0 else np.fmax(tangent, followed)
+
+
+def _along_tangent(conditional: Conditional, y: Floats, probability: Floats) -> Floats:
+    """Where y's own density would put this much more probability; NaN at an extra zero, which has none."""
+    family, trials, log_density = conditional.family, conditional.at.trials, conditional.log_density(y)
+    if family.discrete:
+        return np.round(y + probability / np.exp(log_density))
+    step = probability / np.exp(log_density - family.log_constant(y, trials))
+    moved = family.inverse_link(family.link(y, trials) + step, trials)
+    return moved if conditional.zero is None else np.where(y == 0, np.nan, moved)
