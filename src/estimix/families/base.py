@@ -114,6 +114,12 @@ class Family(ABC):
     def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
         return linked
 
+    @property
+    def has_log_link(self) -> bool:
+        """Then the response is never negative, and an offset is the log of an exposure."""
+        with np.errstate(all="ignore"):
+            return np.allclose(self.link(np.exp([-1.0, 2.0]), np.ones(1)), [-1, 2])
+
     def start_scale(self, log_variance: Floats) -> Floats:
         """A rough log sigma^2, from the log variance of the working response."""
         return log_variance

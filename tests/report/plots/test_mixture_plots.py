@@ -36,9 +36,10 @@ def test_one_covariate_shows_the_data_and_each_line_and_band(fit):
     assert_allclose(points.get_offsets(), NO[["NO", "Equivalence"]])
     for j, (line, band) in enumerate(zip(panel.lines, bands, strict=True)):
         x, y = line.get_data()
-        assert_allclose(y, fit.location[j] @ [np.ones(len(x)), x])
         sigma = np.exp(fit.scale[j] @ [np.ones(len(x)), x] / 2)
-        limits = ex.skewtnorm.ppf([[0.1], [0.9]], fit.df[j], fit.skew[j], y, sigma)
+        location = fit.location[j] @ [np.ones(len(x)), x]
+        median, *limits = ex.skewtnorm.ppf([[0.5], [0.1], [0.9]], fit.df[j], fit.skew[j], location, sigma)
+        assert_allclose(y, median)
         assert_allclose(np.unique(band.get_paths()[0].vertices[:, 1]), np.unique(limits))
         surest = fit.membership[j].argmax()
         assert_allclose(points.get_facecolors()[surest, :3], to_rgb(color(j)), atol=1e-6)

@@ -25,11 +25,13 @@ class Covariates:
         Each covariate that varies, by name.
     factors : set
         The numeric variables that a formula marks as categories, with ``C()``.
+    offsets : dict
+        The offset of each part that has one.
     """
 
-    def __init__(self, model: Any) -> None:
-        self.model, self.values = model, {}
-        self.index = pd.RangeIndex(len(model.sample.y[: model.n_rows][model.source.shown]))
+    def __init__(self, model: Any, table: Floats) -> None:
+        self.model, self.table, self.values = model, table, {}
+        self.offsets = {part: self._user_offset(part) for part in model.sample.offsets}
         self._formulas: dict[str, Any] = {}
         self._matrices: dict[str, list[str]] = {}
         for part, encoder in model.source.encoders.items():
@@ -53,15 +55,31 @@ class Covariates:
         self._typical = {name: _typical(values) for name, values in self.values.items()}
         self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
 
-    def along(self, name: str | None, table: Floats) -> Conditional:
-        """The distribution at each row's value of one covariate, with the others held typical."""
-        columns = self._typical if name is None else {**self._typical, name: self.values[name]}
+    def along(
+        self, name: str | None, values: Any, offset: Floats | None = None, trials: Floats | None = None
+    ) -> Conditional:
+        """The distribution at these values of one covariate, with the others held typical.
+
+        So are the offsets, unless the location's ``offset`` is given.
+        """
+        first = np.zeros(len(values), np.intp)
+        columns = {known: values if known == name else own[first] for known, own in self._typical.items()}
         matrices = {
             part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
         }
         if self._formulas:
             matrices |= new_rows(self._formulas, columns)[0]
-        return on_new_rows(table, self.model.layout, matrices, self.index)
+        offsets = {part: _typical(own) for part, own in self.offsets.items()}
+        offsets |= {} if offset is None else {"location": offset}
+        return on_new_rows(
+            self.table, self.model.layout, matrices, pd.RangeIndex(len(values)), offsets, trials
+        )
+
+    def _user_offset(self, part: str) -> Floats:
+        sample, shown = self.model.sample, self.model.source.shown
+        offset, basis = sample.offsets[part][: sample.rows][shown], sample.coordinates.bases[part]
+        # In other parts, the columns took up what they could of it.
+        return offset if part == "location" else offset - basis.shift @ self._user_columns(part)
 
     def _user_columns(self, part: str) -> Floats:
         sample = self.model.sample
@@ -100,10 +118,10 @@ def _same(one: Floats, other: Floats) -> bool:
 
 
 def _typical(values: Any) -> Any:
-    """Repeats the median or the commonest level: a value in the data, so that any term accepts it."""
+    """The median or the commonest level, as a vector of one: a value that any term accepts."""
     if kind_of(values) == "labels":
         codes = pd.factorize(values)[0]
         row = np.argmax(codes == np.bincount(codes).argmax())
     else:
         row = values.argsort()[len(values) // 2]
-    return values[np.full(len(values), row)]
+    return values[[row]]

@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.design.values import kind_of
-from estimix.families.skewtnorm import tails
 from estimix.inputs.arguments import check_choice, check_count, check_level, suggestion
 from estimix.mixtures.predict.conditional import Conditional, on_sample
-from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 
@@ -23,13 +18,12 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from estimix.report.plots.mixture import Panel, Quantiles
+    from estimix.report.plots.mixture import Quantiles, ResponseAxis
 
 MOST_DEFAULT_PANELS = 12
 MAX_BINS = 10_000
-DENSITY_CELLS = 240
-FAR_OUT = 3  # times the width of the middle 90%; what lies farther beyond it would squeeze a histogram
 QQ_POINTS = 1_000
+MOST_COPIES = 20_000  # of rows with frequency weights, each of which gets its own randomised residual
 
 
 class MixturePlots:
@@ -42,12 +36,19 @@ class MixturePlots:
     _response: Callable[[], Floats]
 
     def plot(
-        self, x: str | Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None
+        self,
+        x: str | Sequence[str] | None = None,
+        *,
+        level: float = 0.95,
+        log: bool | None = None,
+        ax: Axes | None = None,
     ) -> Figure:
-        """Plots the data, coloured by membership, with each component's location line and band.
+        """Plots the data, coloured by membership, with each component's line and band.
+
+        A line is the median, or for counts the mean. An exposure or trials give rates or proportions.
 
         With several covariates, each panel holds the others at their medians or commonest levels, and
-        moves every point there too, keeping its standardised residual. Large data are thinned to 5,000 rows.
+        moves every point there too, keeping its quantile residual. Large data are thinned to 5,000 rows.
 
         Parameters
         ----------
@@ -55,6 +56,8 @@ class MixturePlots:
             The covariates to plot against, one a panel. By default the first twelve; the first, with ``ax``.
         level : float
             The share of a component that its band holds.
+        log : bool, optional
+            Whether a positive response or a count has a log axis. By default, if its tail is long.
         ax : matplotlib.axes.Axes, optional
             Where to draw a single panel.
 
@@ -62,27 +65,30 @@ class MixturePlots:
         -------
         matplotlib.figure.Figure
         """
+        from estimix.mixtures.predict.panels import Panels
         from estimix.report.plots.mixture import components_plot
 
-        tail = (1 - check_level(level)) / 2
+        level, shown, weights = check_level(level), self.model.source.shown, self._weights()
         with blas_threads(1), np.errstate(all="ignore"):
-            covariates, own = Covariates(self.model), self._shown_rows()
-            y = self._response()[self.model.source.shown]
-            membership = own.membership(y)
-            chosen = _chosen(x, list(covariates.values), MOST_DEFAULT_PANELS if ax is None else 1)
-            panels = [
-                self._panel(covariates, name, own, y, membership.argmax(axis=0), tail) for name in chosen
-            ]
-        is_adjusted = len(covariates.values) > 1
-        return components_plot(self.model.source.response, panels, membership, level, is_adjusted, ax)
+            y, weights = self._response()[shown], None if weights is None else weights[shown]
+            panels = Panels(self.model, self._table, self._shown_rows(), y, weights)
+            chosen = _chosen(x, list(panels.covariates.values), MOST_DEFAULT_PANELS if ax is None else 1)
+            scatter = panels.scatter(chosen, level, log)
+        return components_plot(scatter, ax)
 
-    def plot_density(self, *, bins: int | None = None, ax: Axes | None = None) -> Figure:
+    def plot_density(
+        self, *, bins: int | None = None, log: bool | None = None, ax: Axes | None = None
+    ) -> Figure:
         """Plots the response's histogram, with the fitted density and its components averaged over the rows.
+
+        Counts are bars, against their fitted probabilities. A mass at zero is shown apart.
 
         Parameters
         ----------
         bins : int, optional
-            By default, about twice the cube root of the number of observations.
+            By default, about twice the cube root of the number of observations. Small counts have a bar each.
+        log : bool, optional
+            As for `plot`.
         ax : matplotlib.axes.Axes, optional
             Where to draw.
 
@@ -90,33 +96,25 @@ class MixturePlots:
         -------
         matplotlib.figure.Figure
         """
+        from estimix.mixtures.predict.histogram import Histograms
         from estimix.report.plots.mixture import density_plot
 
-        y, weights, total = self._response(), self._weights(), self.model.sample.total
-        bins = int(np.clip(2.5 * total ** (1 / 3), 8, 100)) if bins is None else bins
-        low, high = _bulk(y, y[self.model.source.shown])
-        counts, edges = np.histogram(
-            y - low, check_count("bins", bins, maximum=MAX_BINS), (0, high - low), weights=weights
-        )
-        grid = low + (high - low) * np.linspace(-0.06, 1.06, DENSITY_CELLS + 1)
-        return density_plot(
-            self.model.source.response,
-            edges=low + edges,
-            heights=counts / (total * np.diff(edges)),
-            grid=(grid[1:] + grid[:-1]) / 2,
-            densities=self._mean_densities(grid),
-            outside=int(np.count_nonzero((y < low) | (y > high))),
-            ax=ax,
-        )
+        bins = None if bins is None else check_count("bins", bins, maximum=MAX_BINS)
+        with blas_threads(1), np.errstate(all="ignore"):
+            histograms = Histograms(self.model, self._shown_rows(), self._response(), self._weights())
+            histogram = histograms.histogram(bins, log)
+        return density_plot(histogram, ax)
 
-    def plot_qq(self, of: str = "both", *, ax: Axes | None = None) -> Figure:
+    def plot_qq(self, of: str | None = None, *, ax: Axes | None = None) -> Figure:
         """Normal quantile plots of the response, and of the quantile residuals.
 
-        The first shows how far the data are from normal. The second follows the diagonal if the model fits.
+        The first shows how far the data are from normal, or in a positive family from log-normal. The second
+        follows the diagonal if the model fits. Residuals of counts, and of a mass at zero, are randomised.
 
         Parameters
         ----------
-        of : {"both", "response", "residuals"}
+        of : {"both", "response", "residuals"}, optional
+            By default both, but for a discrete response only the residuals.
         ax : matplotlib.axes.Axes, optional
             Where to draw, if only one is asked for.
 
@@ -126,16 +124,13 @@ class MixturePlots:
         """
         from estimix.report.plots.mixture import qq_plot
 
+        if of is None:
+            of = "residuals" if self.model.layout.family.discrete else "both"
         of = check_choice("of", of, ("both", "response", "residuals"))
         if of == "both" and ax is not None:
             raise ValueError("ax holds one panel, so pass of='response' or of='residuals' with it.")
-        y, weights, panels = self._response(), self._weights(), []
-        if of != "residuals":
-            panels.append(_normal_quantiles(self.model.source.response, y, weights, is_standard=False))
-        if of != "response":
-            scores = self._conditional().normal_scores(y)
-            panels.append(_normal_quantiles("Quantile residual", scores, weights, is_standard=True))
-        return qq_plot(panels, ax)
+        panels = [] if of == "residuals" else [self._response_quantiles()]
+        return qq_plot(panels if of == "response" else [*panels, self._residual_quantiles()], ax)
 
     def plot_convergence(self, *, ax: Axes | None = None) -> Figure:
         """Plots the objective after each step of the winning climb, and the lower maxima of other starts.
@@ -164,47 +159,28 @@ class MixturePlots:
         sample = self.model.sample
         return None if sample.weights is None else sample.weights[: sample.rows]
 
-    def _panel(
-        self, covariates: Covariates, name: str | None, own: Conditional, y: Floats, labels: Any, tail: float
-    ) -> Panel:
-        from estimix.report.plots.mixture import Panel
+    def _response_quantiles(self) -> Quantiles:
+        from estimix.mixtures.predict.response_axis import response_axis
 
-        along, rows = covariates.along(name, self._table), np.arange(len(y))
-        own, along = (
-            replace(each, at=each.at._replace(sigma=each.across(each.at.sigma))) for each in (own, along)
-        )
-        residuals = (y - own.at.location[labels, rows]) / own.at.sigma[labels, rows]
-        moved = along.at.location[labels, rows] + along.at.sigma[labels, rows] * residuals
-        reach = tails.quantile([tail, 1 - tail], own.at.df, own.at.skew).T
-        values = (
-            np.arange(self.model.n_rows)[self.model.source.shown] if name is None else covariates.values[name]
-        )
-        x, levels = _positions(values, name in covariates.factors)
-        distinct, first = np.unique(x, return_index=True)
-        lines = along.at.location[:, first]
-        lower, upper = lines + reach[..., None] * along.at.sigma[:, first]
-        return Panel(
-            name or "Row",
-            x,
-            moved,
-            distinct,
-            lines,
-            lower,
-            upper,
-            along.across(along.proportions)[:, first],
-            levels,
-        )
+        y, weights, family = self._response(), self._weights(), self.model.layout.family
+        inside, is_log = self.model.sample.in_family, family.has_log_link and not family.discrete
+        if inside is not None:
+            y, weights = y[inside], None if weights is None else weights[inside]
+        axis = response_axis(self.model, y, is_log)
+        axis = axis._replace(name=axis.name + ", where not zero" * (inside is not None))
+        return _normal_quantiles(axis, y, weights, is_standard=False)
 
-    def _mean_densities(self, grid: Floats) -> Floats:
-        """Each component's share of the density in each cell. Differences of the cdf miss no spike."""
-        own, weights = self._shown_rows(), self._weights()
-        if not any(values.strides[1] and values.shape[1] > 1 for values in (*own.at[:-1], own.proportions)):
-            own, weights = own.take(slice(1)), None
-        weights = np.ones(len(own)) if weights is None else weights[self.model.source.shown]
-        with np.errstate(over="ignore"):
-            below = np.exp(own.family.log_tails(grid[:, None, None], own.at)[0])
-        out = np.einsum("gjn,jn->jg", below, own.proportions * weights / weights.sum())
-        return np.diff(out) / np.diff(grid)
+    def _residual_quantiles(self) -> Quantiles:
+        from estimix.report.plots.mixture import ResponseAxis
+
+        own, y, weights = self._conditional(), self._response(), self._weights()
+        is_randomised, counts = own.family.discrete or own.zero is not None, self.model.source.freq_weights
+        if is_randomised and counts is not None and weights is not None:
+            copies = np.ceil(counts / max(1, counts.sum() / MOST_COPIES)).astype(np.intp)
+            rows = np.arange(len(y)).repeat(copies)
+            own, y, weights = own.take(rows), y[rows], (weights / copies)[rows]
+        axis = ResponseAxis("Randomised quantile residual" if is_randomised else "Quantile residual")
+        return _normal_quantiles(axis, own.normal_scores(y), weights, is_standard=True)
 
 
 def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
@@ -220,25 +196,9 @@ def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
     return names
 
 
-def _positions(values: Any, is_factor: bool) -> tuple[Any, list[str] | None]:
-    """Places on an axis, and the names of the levels if they are categories."""
-    if is_factor or kind_of(values) == "labels" or values.dtype.kind == "b":
-        codes, levels = pd.factorize(values, sort=True)
-        return codes, [str(level) for level in levels]
-    if kind_of(values) == "dates":
-        return pd.DatetimeIndex(values).tz_localize(None).to_numpy(), None
-    return (np.asarray(values / np.timedelta64(1, "D")) if kind_of(values) == "durations" else values), None
-
-
-def _bulk(y: Floats, some: Floats) -> tuple[float, float]:
-    """The range of ``some`` of the response, without outliers far beyond its middle."""
-    low, high = np.quantile(some, [0.05, 0.95])
-    reach = FAR_OUT * (high - low)
-    near = some[(some >= low - reach) & (some <= high + reach)] if reach > 1e-12 * np.abs(some).max() else y
-    return float(near.min()), float(near.max())
-
-
-def _normal_quantiles(name: str, values: Floats, weights: Floats | None, is_standard: bool) -> Quantiles:
+def _normal_quantiles(
+    axis: ResponseAxis, values: Floats, weights: Floats | None, is_standard: bool
+) -> Quantiles:
     """Sorted values against normal quantiles. Of many, it keeps those evenly spaced on the normal axis."""
     from estimix.report.plots.mixture import Quantiles
 
@@ -248,12 +208,13 @@ def _normal_quantiles(name: str, values: Floats, weights: Floats | None, is_stan
         order = np.argsort(values)
         values, weights = values[order], weights[order]
         places = ((weights.cumsum() - weights / 2) / weights.sum()).clip(1e-16, 1 - 1e-16)
-    first, third = np.interp([0.25, 0.75], places, values)
+    first, third = np.interp([0.25, 0.75], places, np.log(values) if axis.is_log else values)
     slope = (third - first) / (2 * special.ndtri(0.75))
     if len(values) > QQ_POINTS:
         low, high = special.ndtri(places[[0, -1]])
         wanted = special.ndtr(np.linspace(low, high, QQ_POINTS)[1:-1])
         kept = np.unique([0, *np.searchsorted(places, wanted).clip(max=len(values) - 1), len(values) - 1])
         values, places = values[kept], places[kept]
-    line = (0.0, 1.0) if is_standard else ((first + third) / 2, slope)
-    return Quantiles(name, special.ndtri(places), values, *line)
+    normal = special.ndtri(places)
+    line = normal[[0, -1]] if is_standard else (first + third) / 2 + slope * normal[[0, -1]]
+    return Quantiles(axis, normal, values, np.exp(line) if axis.is_log else line)
