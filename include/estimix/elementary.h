@@ -7,14 +7,19 @@
 #define EX_LN2_LOW 1.90821492927058770002e-10
 #define EX_ROUNDER 6755399441055744.0 /* adding 1.5 * 2^52 leaves the nearest integer in the low bits */
 
-/* Even and odd terms run as two chains, which halves the latency. `terms` is even. */
+/* Terms run as two chains, or four in a long polynomial, which cuts the latency. `terms` is even. */
+EX_INLINE ex_lanes ex_chain(ex_lanes power, const double *c, int terms, int stride) {
+    int last = (terms - 1) / stride * stride;
+    ex_lanes sum = ex_splat(c[last]);
+    for (int i = last - stride; i >= 0; i -= stride) sum = sum * power + c[i];
+    return sum;
+}
+
 EX_INLINE ex_lanes ex_polynomial(ex_lanes x, const double *c, int terms) {
-    ex_lanes square = x * x, even = ex_splat(c[terms - 2]), odd = ex_splat(c[terms - 1]);
-    for (int i = terms - 4; i >= 0; i -= 2) {
-        even = even * square + c[i];
-        odd = odd * square + c[i + 1];
-    }
-    return odd * x + even;
+    ex_lanes square = x * x, fourth = square * square;
+    if (terms < 16) return ex_chain(square, c + 1, terms - 1, 2) * x + ex_chain(square, c, terms, 2);
+    ex_lanes low = ex_chain(fourth, c + 1, terms - 1, 4) * x + ex_chain(fourth, c, terms, 4);
+    return (ex_chain(fourth, c + 3, terms - 3, 4) * x + ex_chain(fourth, c + 2, terms - 2, 4)) * square + low;
 }
 
 /* exp(x), which saturates outside [-700, 700], and exp(x) - 1 - x, which keeps its digits near zero. */

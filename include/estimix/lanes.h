@@ -69,6 +69,13 @@ EX_INLINE int ex_any_less(ex_lanes a, ex_lanes b) { return a < b; }
 EX_INLINE double ex_sum(ex_lanes x) { return x; }
 #endif
 
+/* x where test > 0, and 0 elsewhere. A mask is cheaper than a blend. */
+#if EX_WIDTH == 2 || EX_WIDTH == 4
+EX_INLINE ex_lanes ex_if_positive(ex_lanes test, ex_lanes x) { return ex_from_bits(ex_to_bits(x) & (ex_bits)(test > 0)); }
+#else
+EX_INLINE ex_lanes ex_if_positive(ex_lanes test, ex_lanes x) { return ex_if_less(ex_splat(0), test, x, ex_splat(0)); }
+#endif
+
 #ifdef EX_X86
 EX_INLINE ex_lanes ex_sqrt(ex_lanes x) { return EX_X86(sqrt)(x); }
 #elif EX_WIDTH == 2

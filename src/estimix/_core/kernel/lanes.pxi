@@ -11,6 +11,7 @@ cdef extern from "estimix/elementary.h" nogil:
     double total "ex_sum"(lanes x)
     lanes magnitude "ex_abs"(lanes x)
     lanes if_less "ex_if_less"(lanes a, lanes b, lanes yes, lanes no)
+    lanes if_positive "ex_if_positive"(lanes test, lanes x)
     bint any_less "ex_any_less"(lanes a, lanes b)
     lanes at_least "ex_at_least"(lanes x, lanes bound)
     lanes at_most "ex_at_most"(lanes x, lanes bound)

@@ -52,20 +52,31 @@ cdef inline void add_tile(const Column* left, int height, const Column* right, i
                           double* out, Py_ssize_t out_stride) noexcept nogil:
     """Called with constant sizes, so that every sum stays in a register."""
     cdef lanes sums[3][4]
-    cdef lanes x
-    cdef Py_ssize_t i
+    cdef lanes more[3][4]
+    cdef lanes x, ahead
+    cdef Py_ssize_t i = 0
     cdef int a, b
     for a in range(height):
         for b in range(breadth):
-            sums[a][b] = splat(0)
-    for i from 0 <= i < n by WIDTH:
+            sums[a][b] = more[a][b] = splat(0)
+    # A small tile keeps a second set of sums, since each addition must wait for the one before.
+    while height * breadth <= 6 and i + 2 * WIDTH <= n:
+        for b in range(breadth):
+            x, ahead = load(right[b].values + i), load(right[b].values + i + WIDTH)
+            for a in range(height):
+                sums[a][b] += load(left[a].values + i) * x
+                more[a][b] += load(left[a].values + i + WIDTH) * ahead
+        i += 2 * WIDTH
+    while i < n:
         for b in range(breadth):
             x = load(right[b].values + i)
             for a in range(height):
                 sums[a][b] += load(left[a].values + i) * x
+        i += WIDTH
     for a in range(height):
         for b in range(breadth):
-            out[right[b].index * out_stride + left[a].index] += total(sums[a][b])
+            out[right[b].index * out_stride + left[a].index] += total(
+                sums[a][b] + more[a][b] if height * breadth <= 6 else sums[a][b])
 
 
 cdef inline void add_strip(const Column* left, int height, const Column* right, Py_ssize_t count,

@@ -21,12 +21,14 @@ cdef enum:
     ONES = 0
     WEIGHT = 1
     WORK = 2
-    WEIGHTED = 3  # weight * r
-    SLOPES = 4  # by part: s
+    SLOPES = 3  # by part: s
     FIRST = SLOPES + PARTS  # by part: weight * r * s
     PLAIN = FIRST + PARTS  # by part: -r * s
     SECOND = PLAIN + PARTS  # by pair of parts
     COMMON = SECOND + PARTS * (PARTS + 1) // 2
+
+cdef enum:
+    ORDINARY = LOCATION_AND_SCALE | 1 << GATE
 
 ctypedef struct Block:
     const Problem* problem
@@ -227,69 +229,78 @@ cdef double normalise(const Block* block, Py_ssize_t column, bint factored) noex
     return normalise_rows(block, block.problem.k, column, factored)
 
 
-cdef inline bint is_curved(const Component* c, int a, int b) noexcept nogil:
-    """Whether this step uses the second derivative in parts a <= b."""
-    if c.order < EM_CURVATURE or not (c.wanted[a] and c.wanted[b]):
-        return False
-    return c.order == HESSIAN or a != GATE and b != GATE and (a == b or not c.is_diagonal)
+cdef inline bint is_curved(Order order, bint is_diagonal, int a, int b) noexcept nogil:
+    """Whether a step uses the second derivative in parts a <= b."""
+    return order == HESSIAN or order == EM_CURVATURE and a != GATE and b != GATE and (a == b or not is_diagonal)
 
 
-cdef void count_rows(const Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
-    """Fills WEIGHTED, and adds to the component's count and precision."""
-    cdef const double* shares = own(block, j, SHARE)
-    cdef const double* precisions = own(block, j, PRECISION)
-    cdef const double* weight = common(block, WEIGHT)
-    cdef double* out = common(block, WEIGHTED)
-    cdef lanes weighted, zero = splat(0), count = zero, precision = zero
-    cdef Py_ssize_t i, n = block.n
-    for i from 0 <= i < n by WIDTH:
-        weighted = load(shares + i) * load(weight + i)
-        store(out + i, weighted)
-        count += weighted
-        precision += if_less(zero, weighted, weighted * load(precisions + i), zero)
-    sums.counts[j] += total(count)
-    sums.precisions[j] += total(precision)
-
-
-cdef void weigh_rows(const Block* block, Py_ssize_t j) noexcept nogil:
+cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order order, Sums* sums) noexcept nogil:
     """From the family's derivatives to FIRST, PLAIN and SECOND, which it scales in place.
 
     Where the component does not reach a row its derivatives may have overflowed, so they are masked.
     """
-    cdef const Component* c = &block.components[j]
     cdef const double* shares = own(block, j, SHARE)
-    cdef const double* weighted = common(block, WEIGHTED)
-    cdef double* missing = common(block, WORK)
-    cdef double* slopes
-    cdef double* out
-    cdef double* plain
-    cdef bint mixed = block.order == HESSIAN and block.problem.k > 1
-    cdef lanes weight, slope, zero = splat(0)
+    cdef const double* precisions = own(block, j, PRECISION)
+    cdef double* out = block.common
+    cdef double* curve
+    cdef bint is_diagonal = block.components[j].is_diagonal
+    cdef lanes slopes[PARTS]
+    cdef lanes share, weight, missing, entry, zero = splat(0), count = zero, precision = zero
     cdef Py_ssize_t i, n = block.n
     cdef int a, b
-    for a in range(PARTS - 1, -1, -1):
-        if not c.wanted[a]:
-            continue
-        slopes, out, plain = common(block, SLOPES + a), common(block, FIRST + a), common(block, PLAIN + a)
-        for i from 0 <= i < n by WIDTH:
-            weight = load(weighted + i)
-            slope = splat(1) if a == GATE else if_less(zero, weight, load(slopes + i), zero)
-            store(out + i, weight * slope)
-            if mixed:
-                store(slopes + i, slope)
-                store(plain + i, -load(shares + i) * slope)
-                store(missing + i, (1 - load(shares + i)) * weight * slope)
-        for b in range(a, PARTS):
-            if not is_curved(c, a, b):
+    for i from 0 <= i < n by WIDTH:
+        share = load(shares + i)
+        weight = share * load(out + WEIGHT * STRIDE + i)
+        count += weight
+        precision += if_positive(weight, weight * load(precisions + i))
+        for a in range(PARTS):
+            if parts >> a & 1:
+                slopes[a] = splat(1) if a == GATE else if_positive(weight, load(out + (SLOPES + a) * STRIDE + i))
+                store(out + (FIRST + a) * STRIDE + i, weight * slopes[a])
+                if order == HESSIAN:
+                    store(out + (PLAIN + a) * STRIDE + i, -share * slopes[a])
+        for a in range(PARTS if order >= EM_CURVATURE else 0):
+            if not parts >> a & 1:
                 continue
-            slopes, out = common(block, SLOPES + b), c.second + pair(a, b)
-            if a == GATE or b == GATE:
-                multiply(missing, slopes, n, out)
-                continue
-            for i from 0 <= i < n by WIDTH:
-                weight = load(weighted + i)
-                slope = if_less(zero, weight, weight * load(out + i), zero)
-                store(out + i, slope + load(missing + i) * load(slopes + i) if mixed else slope)
+            missing = (1 - share) * weight * slopes[a]
+            for b in range(PARTS):
+                if b < a or not parts >> b & 1 or not is_curved(order, is_diagonal, a, b):
+                    continue
+                curve = out + SECOND * STRIDE + pair(a, b) + i
+                entry = zero if a == GATE or b == GATE else if_positive(weight, weight * load(curve))
+                store(curve, entry + missing * slopes[b] if order == HESSIAN else entry)
+    sums.counts[j] += total(count)
+    sums.precisions[j] += total(precision)
+
+
+cdef inline void weigh_parts(const Block* block, Py_ssize_t j, int parts, Order order, Sums* sums) noexcept nogil:
+    """The common sets of parts are passed on as constants, so that their loops are unrolled."""
+    if parts == LOCATION_ALONE | 1 << GATE:
+        weigh_rows(block, j, LOCATION_ALONE | 1 << GATE, order, sums)
+    elif parts == ORDINARY:
+        weigh_rows(block, j, ORDINARY, order, sums)
+    elif parts == ORDINARY | 1 << SKEW:
+        weigh_rows(block, j, ORDINARY | 1 << SKEW, order, sums)
+    elif parts == ORDINARY | 1 << TAIL:
+        weigh_rows(block, j, ORDINARY | 1 << TAIL, order, sums)
+    elif parts == ORDINARY | 1 << SKEW | 1 << TAIL:
+        weigh_rows(block, j, ORDINARY | 1 << SKEW | 1 << TAIL, order, sums)
+    else:
+        weigh_rows(block, j, parts, order, sums)
+
+
+cdef void weigh(const Block* block, Py_ssize_t j, bint is_plain, Sums* sums) noexcept nogil:
+    cdef int a, parts = 1 << GATE
+    for a in range(PARTS):
+        parts |= block.components[j].wanted[a] << a
+    if is_plain:
+        weigh_rows(block, j, 0, GRADIENT, sums)
+    elif block.order == HESSIAN:
+        weigh_parts(block, j, parts, HESSIAN, sums)
+    elif block.order == EM_CURVATURE:
+        weigh_parts(block, j, parts, EM_CURVATURE, sums)
+    else:
+        weigh_parts(block, j, parts, GRADIENT, sums)
 
 
 cdef Py_ssize_t list_scores(const Block* block, Py_ssize_t j, Py_ssize_t source, double* space,
@@ -342,9 +353,7 @@ cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
     cdef Column first_column
     cdef int a, b
     differentiate(block, j)
-    count_rows(block, j, sums)
-    if not is_plain:
-        weigh_rows(block, j)
+    weigh(block, j, is_plain, sums)
     for a in range(PARTS):
         if not component.wanted[a]:
             continue
@@ -353,7 +362,7 @@ cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
         add_products(&first_column, 1, block.left, size, False, block.n, sums.gradient, 1)
         count = 0
         for b in range(a, PARTS):
-            if is_curved(component, a, b):
+            if component.wanted[b] and is_curved(block.order, component.is_diagonal, a, b):
                 count += list_columns(block, j, b, component.second + pair(a, b),
                                       block.products + count * STRIDE, block.right + count)
         if count:
