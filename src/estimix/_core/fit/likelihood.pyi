@@ -4,9 +4,6 @@ from typing import Any
 
 from estimix.aliases import Floats
 
-def padded_columns(count: int, rows: int) -> Floats: ...
-def whiten(columns: Floats, factor: Floats, start: int, stop: int) -> None: ...
-
 class Likelihood:
     size: int
     def __init__(

@@ -15,38 +15,14 @@ from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
 )
 
+from estimix._core.linalg.whitening import padded_columns
+
 cdef enum:
     # Slices are summed apart and then added in order. They depend on the rows alone, never on the threads.
     SLICE_ROWS = 8192
     MOST_SLICES = 64
 
 cdef double WORK_BETWEEN_CHECKS = 3e8  # multiplications: some tens of milliseconds
-
-
-def padded_columns(Py_ssize_t count, Py_ssize_t rows):
-    """Zeros with one row for each column of data, padded and aligned as the kernel needs."""
-    cdef Py_ssize_t length = (rows + ROW_MULTIPLE - 1) // ROW_MULTIPLE * ROW_MULTIPLE
-    raw = np.zeros(count * length + ROW_MULTIPLE)
-    cdef double[::1] view = raw
-    cdef Py_ssize_t skip = (-<size_t>&view[0] // sizeof(double)) % ROW_MULTIPLE
-    return raw[skip:skip + count * length].reshape(count, length)
-
-
-def whiten(double[:, ::1] columns, const double[:, ::1] factor, Py_ssize_t start, Py_ssize_t stop):
-    """Replaces rows start:stop of the data A by A @ inv(factor), for an upper-triangular factor."""
-    cdef Py_ssize_t size = columns.shape[0], position, a, b
-    cdef double[:, ::1] coefficients = np.empty((size, size))
-    if start % ROW_MULTIPLE or stop % ROW_MULTIPLE or stop > columns.shape[1]:
-        raise ValueError("start and stop must lie on the padding's boundaries.")
-    with nogil:
-        for a in range(size):
-            for b in range(a):
-                coefficients[a, b] = -factor[b, a] / factor[a, a]
-            coefficients[a, a] = 1 / factor[a, a]
-        for position from start <= position < stop by BLOCK:
-            for a in range(size):
-                current().combine(&columns[0, position], columns.shape[1], &coefficients[a, 0], a + 1,
-                                  min(<Py_ssize_t>BLOCK, stop - position), &columns[a, position])
 
 
 cdef const double* address(const double[::1] column, Py_ssize_t stride) except? NULL:

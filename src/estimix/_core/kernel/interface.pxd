@@ -80,4 +80,7 @@ ctypedef struct Kernel:
                      Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil
     void (*combine)(const double* columns, Py_ssize_t stride, const double* coefficients, Py_ssize_t size,
                     Py_ssize_t n, double* out) noexcept nogil
+    void (*cross_products)(const double* columns, Py_ssize_t stride, Py_ssize_t size, const double* weights,
+                           Py_ssize_t rows, double* scratch, double* out) noexcept nogil
+    double (*weighted_sum)(const double* values, const double* weights, Py_ssize_t n) noexcept nogil
     bint (*cholesky)(double* matrix, Py_ssize_t size) noexcept nogil

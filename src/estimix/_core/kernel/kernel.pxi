@@ -23,5 +23,7 @@ table.density = density
 table.scratch_size = scratch_size
 table.add_rows = add_rows
 table.combine = combine
+table.cross_products = cross_products
+table.weighted_sum = weighted_sum
 table.cholesky = cholesky
 capsule = PyCapsule_New(&table, b"estimix kernel", NULL)

@@ -107,6 +107,28 @@ cdef void add_products(const Column* left, Py_ssize_t left_count, const Column* 
             add_strip(left + a, 1, right + skip, right_count - skip, n, out, out_stride)
 
 
+cdef void cross_products(const double* columns, Py_ssize_t stride, Py_ssize_t size, const double* weights,
+                         Py_ssize_t rows, double* scratch, double* out) noexcept nogil:
+    """Adds a block's A'WA to the lower triangle of `out`. `scratch` holds size * (BLOCK + 4) doubles."""
+    cdef Column* left = <Column*>(scratch + size * BLOCK)
+    cdef Column* right = left + size
+    cdef Py_ssize_t c, n = round_up(rows)
+    for c in range(size):
+        left[c] = right[c] = Column(columns + c * stride, c)
+        if weights != NULL:
+            multiply(left[c].values, weights, n, scratch + c * BLOCK)
+            right[c].values = scratch + c * BLOCK
+    add_products(left, size, right, size, True, n, out, size)
+
+
+cdef double weighted_sum(const double* values, const double* weights, Py_ssize_t n) noexcept nogil:
+    cdef lanes result = splat(0)
+    cdef Py_ssize_t i
+    for i from 0 <= i < n by WIDTH:
+        result += load(values + i) if weights == NULL else load(values + i) * load(weights + i)
+    return total(result)
+
+
 cdef bint cholesky(double* matrix, Py_ssize_t size) noexcept nogil:
     """Replaces a lower triangle by its factor L. False unless positive definite beyond rounding.
 

@@ -231,10 +231,12 @@ cdef double normalise(const Block* block, Py_ssize_t column, bint factored) noex
 
 cdef inline bint is_curved(Order order, bint is_diagonal, int a, int b) noexcept nogil:
     """Whether a step uses the second derivative in parts a <= b."""
-    return order == HESSIAN or order == EM_CURVATURE and a != GATE and b != GATE and (a == b or not is_diagonal)
+    cdef bint in_m_step = a != GATE and b != GATE and (a == b or not is_diagonal)
+    return order == HESSIAN or order == EM_CURVATURE and in_m_step
 
 
-cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order order, Sums* sums) noexcept nogil:
+cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order order,
+                            Sums* sums) noexcept nogil:
     """From the family's derivatives to FIRST, PLAIN and SECOND, which it scales in place.
 
     Where the component does not reach a row its derivatives may have overflowed, so they are masked.
@@ -255,7 +257,8 @@ cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order o
         precision += if_positive(weight, weight * load(precisions + i))
         for a in range(PARTS):
             if parts >> a & 1:
-                slopes[a] = splat(1) if a == GATE else if_positive(weight, load(out + (SLOPES + a) * STRIDE + i))
+                entry = if_positive(weight, load(out + (SLOPES + a) * STRIDE + i))
+                slopes[a] = splat(1) if a == GATE else entry
                 store(out + (FIRST + a) * STRIDE + i, weight * slopes[a])
                 if order == HESSIAN:
                     store(out + (PLAIN + a) * STRIDE + i, -share * slopes[a])
@@ -273,7 +276,8 @@ cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order o
     sums.precisions[j] += total(precision)
 
 
-cdef inline void weigh_parts(const Block* block, Py_ssize_t j, int parts, Order order, Sums* sums) noexcept nogil:
+cdef inline void weigh_parts(const Block* block, Py_ssize_t j, int parts, Order order,
+                             Sums* sums) noexcept nogil:
     """The common sets of parts are passed on as constants, so that their loops are unrolled."""
     if parts == LOCATION_ALONE | 1 << GATE:
         weigh_rows(block, j, LOCATION_ALONE | 1 << GATE, order, sums)
@@ -421,7 +425,6 @@ cdef double load_weights(Block* block, Py_ssize_t rows) noexcept nogil:
     """Padding gets weight zero. Returns the total."""
     cdef double* weight = common(block, WEIGHT)
     cdef const double* given = block.problem.weights
-    cdef lanes result = splat(0)
     cdef Py_ssize_t i
     block.is_weighted = given != NULL or rows < block.n
     if given == NULL:
@@ -430,9 +433,7 @@ cdef double load_weights(Block* block, Py_ssize_t rows) noexcept nogil:
         memcpy(weight, given + block.start, rows * sizeof(double))
     for i in range(rows, block.n):
         weight[i] = 0
-    for i from 0 <= i < block.n by WIDTH:
-        result += load(weight + i)
-    return total(result)
+    return rows if given == NULL else weighted_sum(weight, NULL, block.n)
 
 
 cdef bint share_factors(const Block* block) noexcept nogil:

@@ -18,7 +18,8 @@ from estimix.inputs.parameters import numbers
 from estimix.mixtures.model.coordinates import Coordinates
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import IDENTITY, SHARES, Part
-from estimix.mixtures.model.rows import NO_MASS, Sample
+from estimix.mixtures.model.response import NO_MASS
+from estimix.mixtures.model.rows import Sample
 
 START_TAIL = 0.1  # 1 / df
 

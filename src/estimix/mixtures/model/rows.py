@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from estimix._core.fit.likelihood import padded_columns
+from estimix._core.linalg.whitening import padded_columns
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.families.base import Family, Working
 from estimix.inputs.weights import Weighting
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.response import NO_MASS, ONE_TRIAL, read_response
 from estimix.parallel.threads import thread_map
-
-NO_MASS = -1e300  # the log of zero, in a form that sums keep finite
-ONE_TRIAL = np.ones(1)
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Sample:
     design_effect : float
         Kish's: with unequal relative weights, the rows are worth ``total`` over this many equal ones.
     constant : float or None
-        ``loglik_offset``, once it is known.
+        The weighted sum of the terms in y alone that the kernel leaves out, if it is known.
     """
 
     family: Family
@@ -62,21 +61,18 @@ class Sample:
     design_effect: float
     constant: float | None = None
 
-    @property
+    @cached_property
     def loglik_offset(self) -> float:
         """Turns the kernel's log-likelihood into the user's."""
-        if self.constant is None:
-            object.__setattr__(self, "constant", self.loglik_offset_of(self.response()))
-        return self.constant  # type: ignore[return-value]
-
-    def loglik_offset_of(self, response: Floats) -> float:
-        weights, trials = self.row_weights, self.row_trials
-        if (inside := self.in_family) is not None:
-            response, weights = response[inside], None if weights is None else weights[inside]
-        terms = self.family.log_constant(response, trials) - math.log(self.coordinates.unit)
-        if np.ndim(terms) == 0:
-            return float(terms * (len(response) if weights is None else weights.sum()))
-        return float(np.sum(terms) if weights is None else weights @ terms)
+        constant, inside = self.constant, self.in_family
+        if constant is None:
+            constant = 0.0 if self.family.additive else self.with_response(self.response()).constant
+        measured = (
+            self.total
+            if inside is None
+            else np.sum(inside if self.weights is None else self.row_weights * inside)
+        )
+        return float(constant - measured * math.log(self.coordinates.unit))  # type: ignore[operator]
 
     @property
     def row_weights(self) -> Floats | None:
@@ -159,7 +155,7 @@ class Sample:
             offsets={part: taken(values) for part, values in self.offsets.items()},
             weights=weights,
             means={
-                part: self.means[part] if values is None else column_sums(values, weights) / total
+                part: self.means[part] if values is None else _sums(values, weights) / total
                 for part, values in columns.items()
             },
             design_effect=weighting.design_effect(),
@@ -167,10 +163,13 @@ class Sample:
         )
 
     def with_response(self, response: Floats) -> "Sample":
-        working, mass = read_response(self.family, response, self.row_trials, self.mass is not None)
-        other = replace(self, details=stacked(working.details), mass=mass, constant=None)
-        y = (working.y - self.baseline()) / self.coordinates.unit
-        return replace(other, y=padded(y if other.in_family is None else y * other.in_family))
+        y = padded_columns(1, self.rows)[0]
+        read = read_response(self.family, response, self.row_trials, self.weights, self.mass is not None, y)
+        other = replace(self, y=y, **read._asdict())
+        y[: self.rows] = (y[: self.rows] - self.baseline()) / self.coordinates.unit
+        if other.in_family is not None:
+            y[: self.rows] *= other.in_family
+        return other
 
     def for_layout(self, layout: Layout) -> "Sample":
         """The same rows for a model in which some of their parts are constant."""
@@ -193,28 +192,8 @@ class Sample:
         )
 
 
-def read_response(family: Family, y: Floats, trials: Floats, has_zero: bool) -> tuple[Working, Floats | None]:
-    """The working response, and the padded ``mass`` column."""
-    if not has_zero:
-        return family.working(y, trials), None
-    is_zero = y == 0
-    if family.discrete:
-        level = -family.log_constant(np.zeros_like(y), trials)
-        return family.working(y, trials), padded(np.where(is_zero, level, NO_MASS))
-    return family.working(np.where(is_zero, family.inner_value, y), trials), padded(NO_MASS * ~is_zero)
-
-
-def column_sums(columns: Floats, weights: Floats | None) -> Floats:
+def _sums(columns: Floats, weights: Floats | None) -> Floats:
     return columns.sum(axis=1) if weights is None else columns @ weights
-
-
-def stacked(columns: tuple[Floats, ...]) -> Floats | None:
-    if not columns:
-        return None
-    out = padded_columns(len(columns), len(columns[0]))
-    for target, column in zip(out, columns, strict=True):
-        target[: len(columns[0])] = column
-    return out
 
 
 def padded(values: Floats) -> Floats:

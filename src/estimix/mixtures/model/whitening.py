@@ -1,12 +1,13 @@
 """From a design to whitened rows, and to the coordinates that undo the whitening."""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
-from estimix._core.fit.likelihood import padded_columns, whiten
+from estimix._core.linalg.whitening import copy_rows, padded_columns, whiten
 from estimix.aliases import Floats, Ints
 from estimix.design import Design
 from estimix.design.algebra import EPSILON, invert_upper, lengths
@@ -14,11 +15,14 @@ from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.rows import ONE_TRIAL, Sample, column_sums, padded, read_response, stacked
+from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
+from estimix.mixtures.model.rows import Sample, padded
 from estimix.parallel.threads import thread_map
 
 CHUNK_ROWS = 32_768
 WIDE = 200  # columns, past which a chunk takes a good part of a second
+TALL = 4_096  # rows, from which cross-products are quicker than a QR factorisation
+MOST_COLLINEAR = 100  # the root of a variance inflation; the whitened columns are then orthogonal to 1e-11
 
 
 def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
@@ -33,12 +37,16 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     names = {part: [design.blocks[part].names[at] for at in order[part]] for part in order}
     offsets = {part: own for part in order if (own := design.blocks[part].offset) is not None}
 
-    working, mass = read_response(family, design.y, trials, layout.parts["zero"].free)
-    y = working.y - offsets["location"] if "location" in offsets else working.y
-    if mass is not None and not family.discrete:
-        y = _with_zeros_on_line(y, design.y != 0, given, names, weights)
-    y, location, spread = whitener.with_response(
-        given["location"], y, names["location"], design.response, family.standardised
+    # The response is whitened with the location's columns, as their last, which leaves its residual.
+    block = padded_columns(len(given["location"]) + 1, design.n_rows)
+    response = read_response(family, design.y, trials, weights, layout.parts["zero"].free, block[-1])
+    y = block[-1, : design.n_rows]
+    if "location" in offsets:
+        y -= offsets["location"]
+    if response.mass is not None and not family.discrete:
+        y[:] = with_zeros_on_line(y, design.y != 0, given, names, weights)
+    location, spread = whitener.with_response(
+        given["location"], block, names["location"], design.response, family.standardised
     )
     factor = location.factor
     origin, unit = factor[:-1, -1], float(factor[-1, -1])
@@ -67,15 +75,15 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     resolution = _resolution(factor, spread, bases["location"].shift[order["location"]])
     if resolution > 0.05 * spread and not family.discrete:
         raise _exact_fit(design.response)
-    sample = Sample(
+    return Sample(
         family=family,
         coordinates=Coordinates(bases, origin, unit, spread / unit, resolution / unit),
         rows=design.n_rows,
         total=whitener.total,
-        y=y,
-        details=stacked(working.details),
+        y=block[-1],
+        details=response.details,
         trials=None if trials is ONE_TRIAL else padded(trials),
-        mass=mass,
+        mass=response.mass,
         columns={name: parts[name].columns if name in parts else None for name in layout.parts},
         offsets=offsets,
         weights=weights,
@@ -84,49 +92,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
             for name, own in layout.columns.items()
         },
         design_effect=weighting.design_effect(),
-    )
-    return replace(sample, constant=sample.loglik_offset_of(design.y))
-
-
-def check_response(design: Design, layout: Layout, trials: Floats) -> None:
-    """Refuses values that the family cannot give, naming their rows."""
-    family, y, has_zero = layout.family, design.y, layout.parts["zero"].free
-    outside = family.outside(y, trials)
-    if outside is not None and has_zero:
-        outside &= y != 0
-    if outside is not None and outside.any():
-        rows = np.flatnonzero(outside)
-        shown = ", ".join(f"{design.index[row]!s:.40} ({y[row]:.15g})" for row in rows[:5])
-        advice = ""
-        if not y[rows].any():
-            advice = " For a mass at zero, add zero='~ 1'."
-        elif family.has_trials and trials is ONE_TRIAL:
-            advice = " Without trials=, it must be 0 or 1."
-        raise ValueError(
-            f"The {family.name} family needs {design.response!r} to be {family.support}, and it is not in "
-            f"row{'s' * (len(rows) > 1)} {shown}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}.{advice}"
-        )
-    if has_zero and (y.all() or not y.any()):
-        what = "no zeros" if y.all() else "nothing but zeros"
-        raise ValueError(f"zero= models the chance of a zero, and {design.response!r} has {what}.")
-
-
-def _with_zeros_on_line(
-    y: Floats,
-    inside: np.ndarray,
-    given: dict[str, list[Floats]],
-    names: dict[str, list[str]],
-    weights: Floats | None,
-) -> Floats:
-    """A hurdle's zeros have no working response. On the other rows' least squares, they disturb nothing."""
-    roots = None if weights is None else np.sqrt(weights[: len(y)][inside])
-    for part in sorted(given.keys() - {"zero"}, key="location".__eq__):
-        columns = [column[inside] for column in given[part]]
-        factor = triangular_factor([*columns, y[inside]], roots)
-        check_rank(factor, names[part], f"the {part} model, on the rows that are not zero,", columns)
-    line = invert_upper(factor[:-1, :-1]) @ factor[:-1, -1]
-    return np.where(
-        inside, y, sum(each * column for each, column in zip(line, given["location"], strict=True))
+        constant=response.constant,
     )
 
 
@@ -141,14 +107,12 @@ class _Whitener:
 
     def __init__(self, rows: int, total: float, weights: Floats | None, threads: int) -> None:
         self.rows, self.total, self.weights, self.threads = rows, total, weights, threads
-        self.starts = range(0, rows, CHUNK_ROWS)
 
     def with_response(
-        self, columns: list[Floats], y: Floats, names: list[str], response: str, standardise: bool
-    ) -> tuple[Floats, _Whitened, float]:
-        """The residual, the columns with the triangular factor of both, and the residual's own spread."""
-        constant = is_intercept(columns)
-        out, factor = self._copy_and_factor([y] if constant else [*columns, y], columns if constant else [])
+        self, columns: list[Floats], out: Floats, names: list[str], response: str, standardise: bool
+    ) -> tuple[_Whitened, float]:
+        """The columns with the triangular factor of them and the response, and the residual's own spread."""
+        factor = self._copy_and_factor(columns, out)
         check_rank(factor, names, "the location model", columns)
         check_magnitudes(response, math.hypot(*factor[:, -1].tolist()), names, _reach(factor[:-1, :-1]))
         if factor[-1, -1] == 0:
@@ -156,46 +120,54 @@ class _Whitener:
         spread = float(factor[-1, -1])
         if not standardise:
             factor[-1, -1] = 1
-        if constant:
-            out[0, : self.rows] -= factor[0, 1]
-            out /= factor[1, 1]
-            return out[0], _Whitened(None, np.ones(1), factor), spread
-        means = self._whiten(out, factor)
-        return out[-1], _Whitened(out[:-1], means[:-1], factor), spread
+        if is_intercept(columns):  # a subtraction, unlike a solve, keeps tied values exactly where they are
+            out[1, : self.rows] -= factor[0, 1]
+            out[1] /= factor[1, 1]
+            return _Whitened(None, np.ones(1), factor), spread
+        return _Whitened(out[:-1], self._whiten(out, factor)[:-1], factor), spread
 
     def alone(self, columns: list[Floats], names: list[str], part: str) -> _Whitened:
-        out, factor = self._copy_and_factor(columns, [])
+        out = padded_columns(len(columns), self.rows)
+        factor = self._copy_and_factor(columns, out)
         check_rank(factor, names, f"the {part} model", columns)
         check_magnitudes(part, 1.0, names, _reach(factor))
         return _Whitened(out, self._whiten(out, factor), factor)
 
-    def _copy_and_factor(self, columns: list[Floats], leading: list[Floats]) -> tuple[Floats, Floats]:
-        """``leading`` columns enter the factor, but are not copied."""
-        out = padded_columns(len(columns), self.rows)
+    def _copy_and_factor(self, columns: list[Floats], out: Floats) -> Floats:
+        """Fills the first of ``out``. Tall columns that are far from collinear need only cross-products."""
+        is_tall = self.rows >= TALL and len(out) <= WIDE
+        products = self._over_chunks(lambda rows: copy_rows(columns, out, self.weights, *rows, is_tall), out)
+        factor = _accurate_cholesky(sum(products[1:], products[0])) if is_tall else None
+        if factor is None:
+            factors = self._over_chunks(lambda rows: self._factor(out, slice(*rows)), out)
+            factor = factors[0] if len(factors) == 1 else triangular_factor([np.concatenate(factors)])
+        return np.ascontiguousarray(factor) / math.sqrt(self.total)
 
-        def one_chunk(start: int) -> Floats:
-            rows = slice(start, min(start + CHUNK_ROWS, self.rows))
-            for target, column in zip(out, columns, strict=True):
-                target[rows] = column[rows]
-            roots = None if self.weights is None else np.sqrt(self.weights[rows])
-            return triangular_factor([*(column[rows] for column in leading), out[:, rows].T], roots)
-
-        # Only the main thread can see Ctrl-C inside a chunk.
-        factors = thread_map(one_chunk, self.starts, self.threads if len(columns) <= WIDE else 1)
-        factor = factors[0] if len(factors) == 1 else triangular_factor([np.concatenate(factors)])
-        return out, np.ascontiguousarray(factor) / math.sqrt(self.total)
+    def _factor(self, out: Floats, rows: slice) -> Floats:
+        return triangular_factor(
+            [out[:, rows].T], None if self.weights is None else np.sqrt(self.weights[rows])
+        )
 
     def _whiten(self, out: Floats, factor: Floats) -> Floats:
-        """Returns the columns' means, summed while each step's rows are still in cache."""
-        length = out.shape[1]
-        step = CHUNK_ROWS if len(out) <= WIDE else CHUNK_ROWS // 16  # Ctrl-C is seen between steps
+        """Returns the columns' means."""
+        sums = self._over_chunks(lambda rows: whiten(out, factor, self.weights, *rows), out)
+        return sum(sums[1:], sums[0]) / self.total
 
-        def one_step(start: int) -> Floats:
-            rows = slice(start, min(start + step, length))
-            whiten(out, factor, rows.start, rows.stop)
-            return column_sums(out[:, rows], None if self.weights is None else self.weights[rows])
+    def _over_chunks(self, work: Callable[[tuple[int, int]], Floats], out: Floats) -> list[Floats]:
+        step = CHUNK_ROWS if len(out) <= WIDE else CHUNK_ROWS // 8  # Ctrl-C is seen between chunks
+        chunks = [(start, min(start + step, self.rows)) for start in range(0, self.rows, step)]
+        return thread_map(work, chunks, self.threads if len(out) <= WIDE else 1)
 
-        return np.sum(thread_map(one_step, range(0, length, step), self.threads), axis=0) / self.total
+
+def _accurate_cholesky(products: Floats) -> Floats | None:
+    """The upper factor from a lower triangle; None if squaring the columns has cost too many digits."""
+    squares = products.diagonal()
+    if not ((squares > 1e-200) & (squares < 1e200)).all():
+        return None
+    lower, failed = dpotrf(products, lower=True)
+    if failed or (_reach(lower.T) * np.sqrt(squares)).max() > MOST_COLLINEAR:
+        return None
+    return lower.T
 
 
 def is_intercept(columns: list[Floats]) -> bool:

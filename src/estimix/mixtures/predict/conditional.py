@@ -12,7 +12,8 @@ from estimix.families.base import Family, Values, from_smaller_tail, log_mixture
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.parts import softmax
-from estimix.mixtures.model.rows import ONE_TRIAL, Sample
+from estimix.mixtures.model.response import ONE_TRIAL
+from estimix.mixtures.model.rows import Sample
 
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 # Not a seed that users choose, or the randomised residuals of simulated data could follow a covariate.
