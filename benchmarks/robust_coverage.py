@@ -20,9 +20,8 @@ def normal_loglik(p, d):
 
 
 def normal_equations(p, d):
-    return np.column_stack([np.ones(len(d["y"])), d["x"], d["w"]]) * (
-        d["y"] - p[0] - p[1] * d["x"] - p[2] * d["w"]
-    ).reshape(-1, 1)
+    X = np.column_stack([np.ones(len(d["y"])), d["x"], d["w"]])
+    return X * (np.asarray(d["y"]) - X @ p)[:, None]
 
 
 def regress(estimator, d, **options):
@@ -178,11 +177,11 @@ def designs():
         (500, 20, 12, {"method": "2sls", "cov": "iid"}),
         (500, 20, 12, {"method": "2sls", "clusters": 25}),
         (5000, 20, 12, {"uneven": True}),
-        (500, 20, 66, {}),
+        (500, 20, 125, {}),
         (150, 30, 200, {}),
         (50, 1, 2, {}),
         (5000, 1, 2, {}),
-        (500, 1, 14, {}),
+        (500, 1, 30, {}),
         (500, 3, 20, {"uneven": True}),
         (500, 4, 3, {"m": 2}),
         (500, 3, 8, {"rho": 0.7, "cov": "HAC"}),

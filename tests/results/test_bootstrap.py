@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import estimix as ex
+from benchmarks.robust_coverage import autoregression, regress
 from tests.reference import frame
 
 CARS = frame("mtcars.csv")
@@ -129,3 +130,45 @@ def test_components_of_equal_size_keep_their_identity(method):
     boot = fit.bootstrap(150, method=method, seed=0, threads=1)
     assert 0.3 < (boot.estimates["proportion[0]"] < 0.5).mean() < 0.7
     assert_allclose(boot.se, fit.se, rtol=0.3)
+
+
+@pytest.mark.parametrize("estimator", ["ols", "gmm", "gmm, function"])
+def test_autocorrelated_fits_are_resampled_in_blocks(estimator):
+    rng = np.random.default_rng(0)
+    x, w, y = autoregression(rng, 0.8, (3, 3000))
+    fit, _ = regress(estimator, {"x": x, "w": w, "y": y}, cov="HAC")
+    boot = fit.bootstrap(150, seed=0, threads=1)
+    assert boot.method == "blocks" and f"blocks of {boot.block_length}" in str(boot)
+    slope = (1 + 0.8**2) / (1 - 0.8**2)
+    assert_allclose(boot.se, np.sqrt(np.array([1 / 0.2**2, slope, slope]) / 3000), rtol=0.2)
+    assert_allclose(np.diag(boot.cov), boot.se**2)
+
+
+def test_a_mixture_is_resampled_by_counts():
+    rng = np.random.default_rng(0)
+    columns = {
+        "y": rng.normal(size=200) + 6 * (np.arange(200) % 3 == 0),
+        "n": rng.integers(1, 4, 200) * 10**6,
+    }
+    fit = ex.mixture("y ~ 1", columns, k=2, family="normal", freq_weights="n", seed=0, threads=1)
+    assert_allclose(fit.bootstrap(100, seed=0, threads=1).se, fit.se, rtol=0.3)
+
+
+def test_block_length_is_checked():
+    cars = ex.datasets.mtcars()
+    fit = ex.mle("mpg ~ hp", cars, family="normal")
+    assert fit.bootstrap(5, block_length=4, seed=0, threads=1).block_length == 4
+    for options in ({"method": "blocks"}, {"block_length": 17}, {"method": "cases", "block_length": 4}):
+        with pytest.raises(ValueError, match="block_length"):
+            fit.bootstrap(5, **options)
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(200) % 100])
+@pytest.mark.parametrize("estimator", ["ols", "gmm", "gmm, function", "mle", "mle, function"])
+def test_counts_too_large_to_repeat_are_resampled(estimator, clusters):
+    rng = np.random.default_rng(0)
+    columns = dict(zip("xwy", rng.normal(size=(3, 200)), strict=True))
+    fit, _ = regress(estimator, columns, freq_weights=rng.integers(1, 4, 200) * 10**7, cluster=clusters)
+    boot = fit.bootstrap(100, seed=0, threads=1)
+    assert boot.n_failed == 0
+    assert_allclose(boot.se[:3], fit.se[:3], rtol=0.25)

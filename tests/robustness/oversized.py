@@ -26,6 +26,10 @@ def on_small(name, **options):
     return partial(REGRESSIONS[name], "y ~ x", small, **options)
 
 
+def counted(name, observations, **options):
+    return on_small(name, freq_weights=np.full(len(small), observations // len(small)), **options)
+
+
 def study(**options):
     truth = {f"p{j}": 0 for j in range(100)}
     return ex.study(lambda rng: 0, lambda data: truth, truth, threads=1, **options)
@@ -70,6 +74,17 @@ REQUESTS = {
     ("limit", "replications"): partial(study, replications=HUGE),
     ("limit", "stored estimates"): partial(study, replications=10**7),
     ("limit", "bootstrap"): lambda: on_small("ols")().bootstrap(HUGE),
+    ("memory", "HAC of counts"): counted("ols", 50_000_000, cov="HAC"),
+    ("memory", "HAC of counted moments"): counted("gmm", 50_000_000, cov="newey-west"),
+    ("memory", "blocks of counts"): lambda: counted("ols", 50_000_000)().bootstrap(
+        2, method="blocks", threads=1
+    ),
+    **{
+        ("memory", f"simulated counts in {name}"): lambda name=name: counted(name, 40_000_000)().bootstrap(
+            2, method="parametric", threads=1
+        )
+        for name in ("ols", "mixture")
+    },
     ("limit", "components test"): lambda: on_small("mixture")().components_test(replications=HUGE),
     ("limit", "simulations"): lambda: on_small("mixture")().simulate(replications=HUGE),
     ("memory", "many simulations"): lambda: on_small("mixture")().simulate(replications=10**7),

@@ -115,7 +115,8 @@ def _why_singular(
     shares = np.abs(invert_upper(R) @ direction) * lengths(R)
     blamed = [name for name, share in zip(names, shares, strict=True) if share > 1e-5 * shares.max()]
     subject = f"The moment {listed(blamed)}" if len(blamed) == 1 else f"A combination of {listed(blamed)}"
-    return f"{subject} does not vary between {unit}. Remove it, or use a method that needs no such matrix."
+    advice = "Remove it, or use a method that needs no such matrix: '2sls' or 'one-step'."
+    return f"{subject} does not vary between {unit}. {advice}"
 
 
 def weighted_inverse(whitener: Floats, jacobian: Floats) -> Floats:

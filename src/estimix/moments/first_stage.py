@@ -18,10 +18,9 @@ from estimix.results.errors import Errors
 from estimix.results.hypothesis import SINGULAR
 from estimix.results.intervals import critical_value
 
-# The F below which a 95% Wald interval can cover under 90% of the time. The bias of two-stage least squares
-# is about sqrt(k / F) standard errors for k instruments, so this F grows in step with k. For k = 1
-# it is Montiel Olea and Pflueger's critical value.
-WEAK_F, WEAK_F_FOR_EACH_INSTRUMENT = 20, 3
+# Above this F, a 95% Wald interval covers over 90% of the time however strong the endogeneity. The bias of
+# two-stage least squares is up to sqrt(k / F) standard errors for k instruments, so it grows in step with k.
+WEAK_F, WEAK_F_FOR_EACH_INSTRUMENT = 30, 4
 ROWS_TO_PREWHITEN = 5  # for each column of scores; with fewer, their autoregression fits mostly noise
 
 CoefficientTest = Scan | Exogenous

@@ -116,8 +116,11 @@ class LinearGMM(_GMM):
         self, conditions: LinearConditions, found: Estimate, variance: float
     ) -> tuple[Estimate, str]:
         factors, weighting = conditions.factors, conditions.weighting
-        # Other weights than the efficient ones leave a unit of leverage one a little short of an exact fit.
-        if self.options.method != "one-step" and not is_nearly_singular(found.middle, variance):
+        # Arbitrary weights leave a cluster of leverage one a little short of an exact fit.
+        is_loose = (
+            self.options.method == "one-step" and self.cluster is not None and factors.q > len(found.point)
+        )
+        if not (is_loose or is_nearly_singular(found.middle, variance)):
             return found, ""
         rows, R = self._projected(factors, weighting)
         back = algebra.invert_upper(R)

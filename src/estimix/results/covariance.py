@@ -189,7 +189,7 @@ def serial_meat_slopes(
 ) -> Floats:
     """Half the derivative of ``a @ serial_meat(scores) @ a`` in each score, for each repeat of its row."""
     if freq_weights is not None:
-        slopes = serial_meat_slopes(_repeat_rows(scores, freq_weights), a, kind, width, prewhite, None)
+        slopes = serial_meat_slopes(_repeat_rows(scores, freq_weights, vectors=48), a, kind, width, prewhite, None)
         starts = (np.cumsum(freq_weights) - freq_weights).astype(np.intp)
         return np.add.reduceat(slopes, starts) / freq_weights[:, None]
     if not prewhite:
@@ -216,16 +216,16 @@ def _kernel(kind: str, width: float, most: int) -> Floats:
     return (_quadratic_spectral if kind == "HAC" else _bartlett)(width, most)
 
 
-def _repeat_rows(scores: Floats, counts: Floats) -> Floats:
+def _repeat_rows(scores: Floats, counts: Floats, vectors: int = 14) -> Floats:
     cells = counts.sum() * scores.shape[1]
     if cells > MAX_REPEATED_CELLS:
         raise ValueError(
             f"freq_weights stand for {cells:,.0f} scores in time order, past the limit of "
             f"{MAX_REPEATED_CELLS:,} for autocorrelation-robust errors."
         )
-    # The repeats, their residuals, and a transform of up to twice the length; then the kernel's own vectors.
+    # The repeats, their residuals, and a transform of up to twice the length; then the kernel's ``vectors``.
     memory.require(
-        int(6 * cells + 10 * counts.sum()),
+        int(7 * cells + vectors * counts.sum()),
         f"Autocorrelation-robust errors for the {counts.sum():,.0f} observations in freq_weights",
         "Use weights= if the rows are averages, or cluster= by period.",
     )

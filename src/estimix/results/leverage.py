@@ -120,7 +120,9 @@ def _excess_for_each_row(middle: Floats, design: UnitRows, contrasts: Floats, fi
     typical = sizes @ sizes / sizes.sum()
     if not len(seen) or typical == 1:
         return 0.0
-    return max(0.0, float(np.sum(seen @ middle * seen, axis=1).max() - 1) / (typical - 1))
+    # The sandwich allows for one cluster's worth of fitting. The exact fit and the slopes take two more.
+    effect = np.sum(seen @ middle * seen, axis=1).max() * (1 + 2 / len(sizes))
+    return max(0.0, float(effect - 1) / (typical - 1))
 
 
 def unit_rows(matrix: Floats) -> Floats:
