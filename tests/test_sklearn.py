@@ -2,14 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 import estimix as ex
+from estimix.families.base import Values
+from estimix.families.registry import FAMILIES
 from estimix.sklearn import MixtureRegressor, log_score
 
 
@@ -23,9 +26,24 @@ def lines():
     return pd.DataFrame({"x": x, "z": z, "g": rng.choice(list("abc"), 500), "y": y})
 
 
+class Rounding(MixtureRegressor):
+    """scikit-learn has no tag for whole numbers, and its checks pass fractions."""
+
+    def fit(self, X, y, sample_weight=None):
+        is_fractional = y is not None and np.asarray(y).dtype.kind in "fO"
+        return super().fit(X, np.asarray(y, dtype=float).round() if is_fractional else y, sample_weight)
+
+
 # The checks' tiny and tied responses support no mixture, and the regressor rightly says so.
-@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning", "ignore:df is")
-@parametrize_with_checks([MixtureRegressor(), MixtureRegressor(k=1, family="normal", scale="all")])
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning", "ignore:The response has no mean")
+@parametrize_with_checks(
+    [
+        MixtureRegressor(),
+        MixtureRegressor(k=1, family="normal", scale="all"),
+        MixtureRegressor(family="gamma"),
+        Rounding(family="poisson"),
+    ]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -42,6 +60,47 @@ def test_it_is_the_formula_fit(lines, features):
     pd.testing.assert_series_equal(model.result_.params, fit.params, rtol=1e-6)
     assert_allclose(model.predict(lines[["x", "z"]]), fit.predict(), rtol=1e-6)
     assert_allclose(log_score(model, lines[["x", "z"]], lines.y), fit.loglik / len(lines))
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+@pytest.mark.parametrize("zero", [None, [], ["z"]])
+def test_every_family_is_the_formula_fit(lines, family, zero):
+    rng, X = np.random.default_rng(0), lines[["x", "z"]]
+    location, *rest = (np.array([value]) for value in family.example)
+    y = family.draw(rng, Values(location + X.x.to_numpy() / 2, *rest))
+    y *= rng.random(len(y)) > 0.3 * (zero is not None)
+    has = {"scale": family.scaled, "skew": family.skewed, "df": family.heavy_tailed}
+    features = {part: ["z"] for part in has if has[part] and zero is None} | {"zero": zero}
+    formulas = {part: " + ".join(["~ 1", *own]) for part, own in features.items() if own is not None}
+    options = {"k": 1, "family": family.name, "trials": int(rest[-1][0]) if family.has_trials else None}
+    model = MixtureRegressor(**options, **features).fit(X, y)
+    fit = ex.mixture("y ~ x + z", X.assign(y=y), **options, **formulas)
+    pd.testing.assert_series_equal(model.result_.params, fit.params, rtol=1e-6)
+    assert_allclose(model.predict(X), getattr(fit.distribution(), family.centre)(), rtol=1e-6)
+    assert_allclose(log_score(model, X, y), fit.loglik / len(y))
+    assert get_tags(model).target_tags.positive_only == (not family.additive)
+
+
+@pytest.mark.parametrize("trials", ["n", [0]])
+def test_a_column_of_trials_follows_its_rows_and_is_no_feature(lines, trials):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"n": rng.integers(1, 30, len(lines)), "x": lines.x})
+    y = rng.binomial(X.n, special.expit(X.x))
+    predicted = cross_val_predict(MixtureRegressor(k=1, family="binomial", trials=trials), X, y, cv=2)
+    fit = ex.mle("y ~ x", X.assign(y=y)[250:], family="binomial", trials="n")
+    assert_allclose(predicted[:250], fit.predict(X[:250]))
+
+
+def test_numbers_fix_the_shapes(lines):
+    fit = MixtureRegressor(k=1, skew=2, df=5).fit(lines[["x"]], lines.y).result_
+    assert_allclose([fit.skew, fit.df], [[2], [5]])
+
+
+def test_a_feature_that_is_constant_past_a_hurdle_serves_only_the_zeros(lines):
+    y = np.exp(lines.y) * (lines.z > 0)
+    X = lines[["x"]].assign(flag=np.where(y > 0, 0, lines.x**2 - 0.3))
+    names = MixtureRegressor(k=1, family="gamma", zero="all").fit(X, y).result_.params.index
+    assert [name for name in names if "flag" in name] == ["zero:flag"]
 
 
 def test_log_score_is_the_normal_log_density_of_held_out_rows(lines):
@@ -110,6 +169,30 @@ def test_least_squares_stands_in_where_no_mixture_can_be_estimated(lines, rows, 
         log_score(model, X, y)
 
 
+@pytest.mark.parametrize(
+    ("options", "name"),
+    [({"family": "poisson"}, "Poisson"), ({"family": "binomial", "trials": 9}, "logistic")],
+)
+def test_the_stand_in_for_counts_has_their_link(lines, options, name):
+    X, y = lines[["x"]][:7], np.array([0, 0, 7, 1, 0, 2, 5])
+    with pytest.warns(ex.ConvergenceWarning, match=f"{name} regression"):
+        model = MixtureRegressor(k=3, **options).fit(X, y)
+    assert_allclose(model.predict(X), ex.mle("y ~ x", X.assign(y=y), **options).predict(), rtol=0.01)
+    with pytest.warns(ex.ConvergenceWarning):
+        assert_allclose(model.fit(X, 0 * y).predict(X), 0, atol=1e-6)
+    with pytest.raises(ValueError, match="whole number"):
+        model.fit(X, y - 0.5)
+
+
+def test_an_exact_fit_is_judged_on_the_scale_of_the_link():
+    X = np.arange(1.0, 21)[:, None]
+    assert MixtureRegressor(k=1, family="poisson").fit(X, 2 * X[:, 0]).converged_
+    assert MixtureRegressor(k=1, family="gamma").fit(X, 2 * X[:, 0]).converged_
+    with pytest.warns(ex.ConvergenceWarning, match="exactly"):
+        model = MixtureRegressor(family="gamma").fit(X, y := np.exp(X[:, 0] / 10))
+    assert_allclose(model.predict(X), y, rtol=1e-3)
+
+
 def test_the_median_stands_in_where_there_is_no_mean(lines):
     with pytest.warns(UserWarning, match="no mean"):
         model = MixtureRegressor(df=1).fit(lines[["x"]], lines.y)
@@ -125,6 +208,10 @@ def test_the_median_stands_in_where_there_is_no_mean(lines):
         ({"statistic": "mode"}, ValueError, "statistic"),
         ({"scale": ["xx"]}, ValueError, "scale has 'xx'"),
         ({"gate": [2]}, ValueError, "gate has position 2"),
+        ({"trials": [0, 1]}, TypeError, "trials must"),
+        ({"trials": 5}, ValueError, "trials is for"),
+        ({"family": "gamma"}, ValueError, "above zero"),
+        ({"family": "poisson", "scale": "all"}, ValueError, "scale is for"),
         ({"scale": "~ x"}, TypeError, "scale must"),
         ({"scale": [True, False]}, TypeError, "scale must"),
     ],
