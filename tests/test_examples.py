@@ -1,10 +1,10 @@
-"""The two examples on mixtures."""
+"""The examples on mixtures."""
 
 import numpy as np
 from numpy.testing import assert_allclose
 
 import estimix as ex
-from examples import athletes, simulation_study
+from examples import athletes, doctor_visits, simulation_study
 
 
 def test_athletes(tmp_path, capsys):
@@ -20,6 +20,15 @@ def test_athletes(tmp_path, capsys):
     ranking = printed.partition("elpd_loo")[2].splitlines()[1:4]
     assert ["with scale" in line for line in ranking] == [True, True, False]
     assert len(list(tmp_path.glob("athletes_*.png"))) >= 4
+
+
+def test_doctor_visits_finds_the_two_classes(tmp_path, capsys):
+    fit = doctor_visits.main(tmp_path)
+    assert (fit.family, fit.k, fit.converged) == ("poisson", 2, True)
+    assert (np.abs(fit.location - np.log(doctor_visits.TRUTH.to_numpy())) < 3 * fit.location_se).all()
+    assert (fit.labels == doctor_visits.simulate().kind).mean() > 0.9
+    assert "true class" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("doctor_visits_*.png"))) == 3
 
 
 def test_the_simulated_data_follow_the_stated_truth():

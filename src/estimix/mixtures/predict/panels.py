@@ -54,8 +54,7 @@ class Panels:
         band, sizes = f"{100 * level:g}% band", None
         if self.family.discrete and self.sizes is not None and np.ptp(self.sizes):
             band, sizes = f"{band} at {self.per} = {self._typical_size():,.6g}", self.sizes
-        line = "probability" if self.is_binary else "mean" if self.family.discrete else "median"
-        return Scatter(axis, panels, self.classes, sizes, line, band, self.is_adjusted)
+        return Scatter(axis, panels, self.classes, sizes, self.family.discrete, band, self.is_adjusted)
 
     def _typical_size(self) -> float:
         return 1.0 if self.sizes is None else float(np.sort(self.sizes)[len(self.sizes) // 2])

@@ -66,7 +66,7 @@ class Scatter(NamedTuple):
     panels: Sequence[Panel]
     membership: Floats
     sizes: Floats | None
-    line_name: str
+    is_discrete: bool
     band_name: str
     is_adjusted: bool
 
@@ -106,7 +106,7 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
         size = size * np.sqrt(scatter.sizes / np.median(scatter.sizes)).clip(0.3, 6)
     for panel, drawn in zip(panels, axes, strict=True):
         _scale(drawn, "y", axis)
-        x, y = _spread_points(panel, axis, np.where(labels < k, _offset(labels, k), 0))
+        x, y = _spread_points(panel, scatter, np.where(labels < k, _offset(labels, k), 0))
         drawn.scatter(x, y, s=size, c=colors, linewidths=0, alpha=0.9 if count < 1000 else 0.6, zorder=2)
         (_draw_lines if panel.levels is None else _draw_levels)(drawn, panel)
         if panel.shares is not None:
@@ -141,13 +141,17 @@ def _point_colors(membership: Floats, k: int) -> Floats:
     return 1 - tint[:, None] * (1 - palette[membership.argmax(axis=0)])
 
 
-def _spread_points(panel: Panel, axis: ResponseAxis, sides: Floats) -> tuple[Any, Floats]:
+def _spread_points(panel: Panel, scatter: Scatter, sides: Floats) -> tuple[Any, Floats]:
     """Levels and whole numbers are jittered, or their points would hide each other."""
-    x, y = panel.x, panel.y
+    x, y, axis = panel.x, panel.y, scatter.axis
     across, up = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(y)))
     if panel.levels is not None:
         x = x + sides + across / len(panel.curves.lines)
-    elif axis.is_whole and x.dtype.kind != "M" and 0 < np.ptp(x) < JITTERED_RANGE * (gap := _smallest_gap(x)):
+    elif (
+        scatter.is_discrete
+        and x.dtype.kind != "M"
+        and 0 < np.ptp(x) < JITTERED_RANGE * (gap := _smallest_gap(x))
+    ):
         x = x + across * gap / 2
     if axis.is_whole and (axis.is_log or np.ptp(y) < JITTERED_RANGE):
         y = y + up * (0.1 if axis.levels else 0.7)
@@ -161,8 +165,9 @@ def _smallest_gap(x: Floats) -> float:
 def _legend_handles(scatter: Scatter) -> list[Any]:
     panel = scatter.panels[0]
     k = len(panel.curves.lines)
+    line = "probability" if scatter.axis.levels else "mean" if scatter.is_discrete else "median"
     handles: list[Any] = [
-        Line2D([], [], color=color(j), label=scatter.line_name if k == 1 else f"component {j}")
+        Line2D([], [], color=color(j), label=line if k == 1 else f"component {j}")
         for j in range(min(k, len(COLORS)))
     ]
     if panel.curves.band is not None:
