@@ -131,7 +131,13 @@ def test_summary_says_what_a_reader_needs():
     ais = ex.datasets.ais()
     ais.loc[:2, "LBM"] = np.nan
     text = " ".join(str(ex.mixture("BMI ~ LBM", ais).summary()).split())
-    for phrase in ("log(sigma^2)", "Penalised", "Location is not the mean", "(missing): 3", " of 40"):
+    for phrase in (
+        "log(sigma^2)",
+        "Penalised",
+        "Location is not the mean",
+        "(missing): 3",
+        "Starts at this maximum",
+    ):
         assert phrase in text
     plain = str(ex.mle("BMI ~ LBM", ais).summary())
     assert "Penalty: none" in plain and "Location is not" not in plain

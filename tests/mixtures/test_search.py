@@ -8,7 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import estimix as ex
+from benchmarks.search_data import wide
 from estimix.families.registry import ERROR_FAMILIES
+from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.starts import Seeder
+from estimix.mixtures.search.subsample import Thinner
 from tests.mixtures.twin import simulate
 from tests.reference import cases, frame
 
@@ -56,10 +60,24 @@ def test_the_objective_never_falls(family, penalty):
     start = {"location[0]:x0": 1, "location[0]:x1": 0, "location[1]:x0": 3, "location[1]:x1": 0}
     for options in ({}, {"start": start}):
         fit = ex.mixture(y, X, scale=H, family=family, penalty=penalty, **options)
-        assert fit.converged and len(fit.history) > 2 and (np.diff(fit.history) >= 0).all()
+        rounding = 1e-13 * abs(fit.objective)  # the gradient decides steps that gain less than this
+        assert fit.converged and len(fit.history) > 2 and (np.diff(fit.history) >= -rounding).all()
         assert_allclose(fit.history[-1], fit.objective, rtol=1e-12)
         assert (fit.penalty > 0) == penalty
     assert fit.solution.em_steps > 1
+
+
+@pytest.mark.parametrize("p", [2, 30])
+def test_history_is_the_objective_at_each_point_of_the_climb(p):
+    """A climb cut off after each number of steps shows where it stood. Wide models take other steps."""
+    model = ex.mixture(*wide(0, p, n=600)[0], n_starts=1).model
+    surface, rng = Surface(model.sample, model.layout, penalised=True), np.random.default_rng(0)
+    start = Seeder(Thinner(model.sample, rng), model.layout, rng).starts(3)[2]
+    whole = surface.climb(start, steps=25)
+    stops = [start, *(surface.climb(start, steps=steps).theta for steps in range(1, 26))]
+    heights = np.array([surface.value(theta) for theta in stops])
+    assert len(whole.history) > 8 and np.diff(heights).min() > -1e-9
+    assert_allclose(whole.history, heights[np.diff(heights, prepend=-np.inf) != 0][: len(whole.history)])
 
 
 @pytest.mark.parametrize(("n", "k"), [(1_500, 2), (4_000, 3), (120_000, 2)])
@@ -134,7 +152,7 @@ def test_a_point_mass_is_pointed_out():
 def test_a_collapse_through_small_df_is_called_one():
     table = {"y": np.arange(9.0), "count": [5, 60, 200, 90, 30, 100, 250, 80, 9]}
     with pytest.warns(ex.ConvergenceWarning, match="collapsed"):
-        ex.mixture("y ~ 1", table, freq_weights="count")
+        ex.mixture("y ~ 1", table, freq_weights="count", n_starts=10)
 
 
 @pytest.mark.parametrize("group", [["female", "male"], ["female"], ["male"]])

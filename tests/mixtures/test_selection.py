@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimix as ex
+from benchmarks.search_data import many_lines, one_line, two_lines
 from tests.mixtures.twin import rows_at, simulate
 from tests.reference import cases, frame
 
@@ -214,3 +215,31 @@ def test_any_executor_gives_the_same_bits(executor):
 def test_a_bad_option_is_an_error_and_not_a_row(options, error, words):
     with pytest.raises(error, match=words):
         select("mpg ~ hp", CARS, **options)
+
+
+def test_thirty_rows_of_one_line_are_seldom_split():
+    tables = [select(*one_line(seed, 30)[0], k=[1, 2, 3], family="normal").table for seed in range(30)]
+    assert sum(table["bicc"].idxmin() > 0 for table in tables) <= 1
+    table = tables[0]
+    charges = table["parameters"] * np.log(30) * 30 / (29 - table["parameters"])
+    assert_allclose(table["bicc"], charges - 2 * table["loglik"])
+
+
+def test_a_best_k_at_the_end_of_the_grid_is_pointed_out():
+    data, _ = many_lines(0, 3, n=300)
+    short, long = (select(*data, k=range(1, most + 1), family="normal") for most in (2, 4))
+    assert (
+        short.best.k == 2
+        and "largest of the grid" in short.message
+        and short.message in " ".join(str(short).split())
+    )
+    assert long.best.k == 3 and not long.message
+
+
+def test_on_large_data_only_hopeless_models_are_left_unfinished():
+    data, _ = two_lines(0, 60_000)
+    result = select(*data, family="normal")
+    table = result.table.set_index("k")
+    assert table["converged"][[1, 2]].all() and "short of its maximum" in table["message"][4]
+    assert_allclose(result.best.params, ex.mixture(*data, family="normal").params, atol=1e-7)
+    assert_allclose(result.fits[4, "normal"].distribution().logpdf().sum(), table["loglik"][4])

@@ -25,6 +25,7 @@ from estimix.mixtures.model.whitening import whiten_design
 from estimix.mixtures.predict.conditional import on_sample
 from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message
 from estimix.mixtures.solution import Solution
@@ -54,11 +55,16 @@ class MixtureModel:
         return self.source.freq_weights
 
     def estimate(
-        self, n_starts: int | None = None, seed: Seed = 0, given: Sequence[Floats] = (), threads: int = 1
+        self,
+        n_starts: int | None = None,
+        seed: Seed = 0,
+        given: Sequence[Floats] = (),
+        threads: int = 1,
+        plan: Plan = FULL_SEARCH,
     ) -> MixtureFit:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
-            search = Search(self.sample, self.layout, self.penalised, threads)
+            search = Search(self.sample, self.layout, self.penalised, threads, plan)
             found = search.run(n_starts, random_generator(seed), given)
             return MixtureFit(self, self._solution(found, search.whole))
 
@@ -103,7 +109,9 @@ class MixtureModel:
             n_starts=found.tried,
             starts_reached=len(winner.starts) if winner.usable else 0,
             starts_collapsed=found.collapsed,
-            rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.maxima[1:10]),
+            rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.rivals),
+            cut_short=found.cut_short,
+            abandoned=best.outcome == Outcome.ABANDONED,
         )
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:

@@ -85,7 +85,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     @property
     def history(self) -> Floats:
-        """The objective after each step of the winning climb on the whole data. It never falls."""
+        """The objective after each step of the winning climb on the whole data. Only rounding lowers it."""
         return self.solution.history.copy()
 
     @property

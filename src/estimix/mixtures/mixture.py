@@ -77,7 +77,7 @@ def mixture(
         By default the inverse observed information; a sandwich with ``weights``; clustered with ``cluster``.
     cluster : str or vector, optional
     n_starts : int, optional
-        The number of random starts. By default 20 for each component, and up to five times that if few agree;
+        The number of random starts. By default from 10 to about 2,400, the more the less they agree;
         none if ``start`` is given.
     start : fit, Series, dict or vector, optional
         Starting values, named as in ``params``. Only the location coefficients are required.

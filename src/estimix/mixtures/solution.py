@@ -10,6 +10,8 @@ class Solution:
     """Log-likelihoods and objectives are in the user's units.
 
     ``covariance`` is that of the flattened ``theta``. ``rivals`` are lower maxima, as (objective, theta).
+    ``cut_short`` says that a short search left off where a full one would have gone on, and ``abandoned``
+    that the last climb did, as it could not reach the height asked of it.
     """
 
     theta: Floats
@@ -26,3 +28,5 @@ class Solution:
     starts_reached: int
     starts_collapsed: int
     rivals: tuple[tuple[float, Floats], ...]
+    cut_short: bool
+    abandoned: bool

@@ -10,6 +10,7 @@ class Outcome(IntEnum):
     FLAT = 3
     UNFINISHED = 4
     NOT_FINITE = 5
+    ABANDONED = 6
 
 class Ascent:
     theta: Floats
@@ -23,6 +24,7 @@ class Ascent:
     outcome: int
     em_steps: int
     passes: int
+    work: float
     culprit: int
     exact: bool
     merit: float
@@ -36,4 +38,12 @@ class Climber:
         largest_skew: float,
         normal: Floats | None = None,
     ) -> None: ...
-    def climb(self, theta: Floats, em_steps: int, most_steps: int, tolerance: float) -> Ascent: ...
+    def climb(
+        self,
+        theta: Floats,
+        em_steps: int,
+        most_steps: int,
+        tolerance: float,
+        known: Floats | None = None,
+        floor: float = ...,
+    ) -> Ascent: ...

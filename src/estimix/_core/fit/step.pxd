@@ -10,6 +10,8 @@ cdef class Stepper:
     cdef double* reach
     cdef double* room
     cdef double* pinned
+    cdef double* product
+    cdef double* change
     cdef double* factor
     cdef double* ties
     cdef double damping
@@ -23,6 +25,8 @@ cdef class Stepper:
     cdef int propose(self, Point* point) except -1 nogil
     cdef void take(self, const double* theta, double* out) noexcept nogil
     cdef void learn(self, double achieved) noexcept nogil
+    cdef void guess_information(self, Point* point) noexcept nogil
+    cdef void update_information(self, const Point* old, Point* new) noexcept nogil
     cdef void constrain(self, Point* point) noexcept nogil
     cdef void measure(self, const Point* point) noexcept nogil
     cdef int solve(self, const Point* point, double damping) except -1 nogil

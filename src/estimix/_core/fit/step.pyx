@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, PARTS, Problem, Steps
+from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, PARTS, Problem, Steps
+
+cdef double LEAST_CURVATURE = 0.2  # of that expected along a step: Powell's value, which keeps BFGS positive
 
 
 cdef class Stepper:
@@ -14,7 +16,7 @@ cdef class Stepper:
     def __init__(self, Objective objective not None, normal=None):
         cdef Py_ssize_t free = objective.free
         self.objective, self.free, self.pivot = objective, free, -1
-        buffer = np.zeros(free * (free + 6))
+        buffer = np.zeros(free * (free + 8))
         if normal is not None:
             self.pivot = np.argmax(np.abs(normal))
             buffer[:free] = normal / normal[self.pivot]
@@ -25,10 +27,56 @@ cdef class Stepper:
         self.reach = self.metric + free
         self.room = self.reach + free
         self.pinned = self.room + free
-        self.factor = self.pinned + free
+        self.product = self.pinned + free
+        self.change = self.product + free
+        self.factor = self.change + free
 
     cdef void reset(self) noexcept nogil:
         self.damping, self.try_newton = 0.02, True
+
+    cdef void guess_information(self, Point* point) noexcept nogil:
+        """A diagonal matrix, which is near the truth because the columns are orthogonal."""
+        cdef Py_ssize_t a, free = self.free
+        self.measure(point)
+        memset(point.information, 0, free * free * sizeof(double))
+        for a in range(free):
+            point.information[a * free + a] = self.metric[a]
+
+    cdef void update_information(self, const Point* old, Point* new) noexcept nogil:
+        """The BFGS update, with Powell's damping, of the matrix that gave the step from `old` to `new`.
+
+        The matrix is first rescaled by the change in the metric: a scale that halves quadruples a location's
+        information, which updates of rank two would take many steps to learn.
+        """
+        cdef Py_ssize_t a, b, free = self.free
+        cdef double* matrix = new.information
+        cdef double* change = self.change
+        cdef double expected = 1e-300, seen = 0, share = 1
+        memcpy(matrix, old.information, free * free * sizeof(double))
+        for a in range(free):
+            change[a] = self.metric[a]
+            if old.order == HESSIAN and not self.is_newton:  # only the damped matrix is positive definite
+                matrix[a * free + a] += self.damping * self.metric[a]
+        self.measure(new)
+        for a in range(free):
+            change[a] = sqrt(self.metric[a] / change[a])
+        for a in range(free):
+            self.product[a] = 0
+            for b in range(free):
+                matrix[a * free + b] *= change[a] * change[b]
+                self.product[a] += matrix[a * free + b] * self.step[b]
+            expected += self.product[a] * self.step[a]
+            seen += (old.gradient[a] - new.gradient[a]) * self.step[a]
+        if seen < LEAST_CURVATURE * expected:
+            share = (1 - LEAST_CURVATURE) * expected / (expected - seen)
+            seen = LEAST_CURVATURE * expected
+        for a in range(free):
+            change[a] = share * (old.gradient[a] - new.gradient[a]) + (1 - share) * self.product[a]
+            change[a] /= sqrt(seen)
+            self.product[a] /= sqrt(fabs(expected))
+        for a in range(free):
+            for b in range(free):
+                matrix[a * free + b] += change[a] * change[b] - self.product[a] * self.product[b]
 
     cdef void constrain(self, Point* point) noexcept nogil:
         """Rewrites the derivatives with the pivot parameter following the others, along the constraint."""

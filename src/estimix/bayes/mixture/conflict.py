@@ -7,7 +7,8 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.tables import SKEW, TAIL
-from estimix.mixtures.search.starts import Seeder, Thinner
+from estimix.mixtures.search.starts import Seeder
+from estimix.mixtures.search.subsample import Thinner
 
 MOST_FALL = 4.0  # in logs, for each component
 NEARLY_NORMAL_DF = 30  # the likelihood changes little past this, so a larger estimate is no conflict

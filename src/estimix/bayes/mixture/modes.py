@@ -13,9 +13,9 @@ from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.tables import SKEW
 from estimix.design.rank import triangular_factor
 from estimix.mixtures.model.parameters import plain_theta
-from estimix.mixtures.search.objective import Surface
-from estimix.mixtures.search.search import EM_STEPS, default_starts
-from estimix.mixtures.search.starts import Seeder, Thinner
+from estimix.mixtures.search.objective import EM_STEPS, Surface
+from estimix.mixtures.search.starts import Seeder, single_starts
+from estimix.mixtures.search.subsample import Thinner
 from estimix.mixtures.solution import Solution
 
 MOST_MODES = 8
@@ -143,13 +143,13 @@ def _probed(space: Space, point: Floats, height: float, axes: Floats) -> Floats:
 def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
     """More maxima, without skew. The likelihood's own search merges those of equal height, as mirrors are."""
     layout, sample = space.layout, space.sample
-    count = default_starts(layout)
+    count = 20 * min(layout.k, 10) if layout.k > 1 else single_starts(layout)
     if count == 1:
         return []
     thinner, size = Thinner(sample, rng), max(1000, 30 * layout.free)
     margin = NEGLIGIBLE_MASS + space.size
     if sample.rows > 2 * size:
-        sample, margin = thinner.subsample(size, 1), margin + math.sqrt(size)
+        sample, margin = thinner.subsamples([size], layout.k)[0], margin + math.sqrt(size)
     surface = Surface(sample, layout, True, symmetric=True)
     ascents = [
         surface.climb(theta, em_steps=EM_STEPS) for theta in Seeder(thinner, layout, rng).starts(count)

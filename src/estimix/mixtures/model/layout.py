@@ -134,7 +134,7 @@ class Layout:
         return theta
 
     def with_components(self, k: int) -> "Layout":
-        """The same model with more components."""
+        """The same model with another number of components."""
         return layout_of(self.structure._replace(k=k))
 
     @cached_property

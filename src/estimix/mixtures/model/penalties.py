@@ -59,7 +59,7 @@ def _log_terms(sample: Sample, layout: Layout) -> list[Term]:
     """A log, or log odds, runs to infinity where the data allow a mean, a chance or a tail of zero."""
     k, family, weight = layout.k, layout.family, LOG_WEIGHT * sample.design_effect
     terms: list[Term] = []
-    if layout.gated:
+    if layout.gated and k > 1:  # the search also fits one component to a gated model's rows
         # Without an intercept in the gate, the logit's mean is no free direction, and is penalised too.
         means = sample.means["gate"]
         length = math.sqrt(means @ means)

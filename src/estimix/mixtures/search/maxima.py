@@ -3,9 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
+
 from estimix._core.fit.climb import Ascent, Outcome
+from estimix.aliases import Floats
 
 SAME_MAXIMUM = 1e-3  # in log-likelihood
+RIVAL_MARGIN = 10  # a maximum further below the best than this is not worth climbing to its top
 
 
 @dataclass
@@ -17,7 +21,11 @@ class Maximum:
 
     @property
     def usable(self) -> bool:
-        return self.ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)
+        return is_usable(self.ascent)
+
+
+def is_usable(ascent: Ascent) -> bool:
+    return ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)
 
 
 def distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
@@ -38,6 +46,17 @@ def distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
 
 def _preference(maximum: Maximum) -> tuple[int, bool]:
     return maximum.ascent.outcome, not maximum.ascent.exact
+
+
+def heights(maxima: Iterable[Maximum]) -> Floats:
+    """Those at which a later climb may stop, as it would end on the same strict maximum."""
+    return np.array([each.ascent.value for each in maxima if each.ascent.outcome == Outcome.CONVERGED])
+
+
+def floor_under(maxima: list[Maximum], margin: float) -> float:
+    """The height that a later climb must promise. Only a strict maximum sets one: others may yet collapse."""
+    strict = (each.ascent.merit for each in maxima if each.ascent.outcome == Outcome.CONVERGED)
+    return next(strict, -np.inf) - margin
 
 
 def leaders(maxima: list[Maximum], margin: float, most: int) -> list[Maximum]:

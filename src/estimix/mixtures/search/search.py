@@ -1,35 +1,36 @@
 """The search for the highest maximum.
 
-Most starts climb a symmetric version of the model, which is cheaper and has no ridge at zero skew; the best
-distinct maxima then get their skew. The other starts are skewed from the outset. On large data all this
-happens on a subsample, and the survivors climb again on ever larger ones.
+On large data the starts explore a subsample, and the best maxima climb again on ever larger ones.
 """
 
 import math
 from collections.abc import Sequence
-from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
-from estimix._core.fit.climb import Ascent
+from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.search.maxima import Maximum, distinct, leaders
-from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.explore import FEW_STARTS, RANDOM_STARTS, Explorer
+from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
+from estimix.mixtures.search.maxima import RIVAL_MARGIN, Maximum, distinct, floor_under, heights, leaders
+from estimix.mixtures.search.objective import EM_STEPS, Surface
 from estimix.mixtures.search.outlier_starts import remote_starts
-from estimix.mixtures.search.skew_starts import add_skew, reined_in, try_other_skews, with_random_skews
-from estimix.mixtures.search.starts import Seeder, Thinner
-from estimix.parallel.threads import thread_map
+from estimix.mixtures.search.plan import Plan
+from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
+from estimix.mixtures.search.starts import Seeder
+from estimix.mixtures.search.subsample import Thinner
 
-EM_STEPS = 5
 MOST_GROWTH = 12  # of the subsample, from one round to the next
+MOST_RIVALS = 9
+MOST_CARRIED = 10  # maxima, from one sample to the next
 ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be missed
-STARTS_AT_ONCE = 200
-MOST_WAVES = 5
-AGREEING_STARTS = 10
-WORK_WORTH_THREADS = 8e6
+
+# On this many rows, a model that a plan does not need climbs a few steps at a time, while there is hope.
+COSTLY_ROWS = 50_000
+TRIAL_STEPS, MOST_TRIALS, HOPE = 3, 30, 4
 
 
 class Found(NamedTuple):
@@ -38,54 +39,74 @@ class Found(NamedTuple):
     maxima: list[Maximum]
     tried: int
     collapsed: int
+    in_doubt: bool
+    cut_short: bool
+    fewest_rows: float
 
-
-def default_starts(layout: Layout) -> int:
-    if layout.k > 1:
-        return 20 * min(layout.k, 10)
-    return 5 if layout.family.heavy_tailed else 1  # outliers can give the t likelihood several maxima
+    @property
+    def rivals(self) -> list[Maximum]:
+        """The next maxima, but for those with a component that chance explains and the best does without."""
+        handicaps = [maximum.ascent.value - maximum.ascent.merit for maximum in self.maxima]
+        pairs = zip(self.maxima[1:], handicaps[1:], strict=True)
+        return [maximum for maximum, handicap in pairs if handicap < handicaps[0] + 1][:MOST_RIVALS]
 
 
 class Search:
     """One fit's search. ``threads`` share out starts on small samples, and rows on large ones."""
 
-    def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int) -> None:
-        self.sample, self.layout, self.penalised, self.threads = sample, layout, penalised, threads
+    def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int, plan: Plan) -> None:
+        self.sample, self.layout, self.threads, self.plan = sample, layout, threads, plan
         self.tried = self.collapsed = 0
+        self.settled = True
         self.whole = Surface(sample, layout, penalised, threads=threads)
+        self.needed = plan.needed - sample.loglik_offset if sample.rows >= COSTLY_ROWS else -math.inf
 
     def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:
         """``n_starts`` random starts (None leaves the number to the search), and any ``given`` thetas."""
         maxima = self._from_random_starts(n_starts, rng) if n_starts != 0 else []
-        maxima += map(self._from_theta, given)
-        return Found(self._finish(distinct(maxima)), self.tried, self.collapsed)
+        maxima = self._finish(self._with_starts(maxima, given))
+        cut_short = self.plan.short and n_starts is None and not self.settled
+        few = FEW_STARTS if n_starts is None else 2 * (n_starts >= RANDOM_STARTS)
+        in_doubt = not self.settled and not cut_short and len(maxima[0].starts) < few
+        return Found(maxima, self.tried, self.collapsed, in_doubt, cut_short, self.whole.fewest_rows)
 
-    def _from_theta(self, theta: Floats) -> Maximum:
-        if self.penalised:  # an earlier fit's runaway skew lies past the point where a climb gives up
-            theta = reined_in(self.whole, theta, self.whole.largest_skew)
-        maximum = Maximum(self.whole.climb(theta, em_steps=EM_STEPS), frozenset([self.tried]))
-        self.tried += 1
-        self.collapsed += not maximum.usable
-        return try_other_skews(self.whole, maximum, only_stuck=True)
+    def _with_starts(self, maxima: list[Maximum], thetas: Sequence[Floats]) -> list[Maximum]:
+        for theta in thetas:
+            if self.whole.penalised:  # an earlier fit's runaway skew lies past where a climb gives up
+                theta = reined_in(self.whole, theta, self.whole.largest_skew)
+            known, floor = heights(maxima), floor_under(maxima, RIVAL_MARGIN)
+            ascent = self.whole.climb(theta, em_steps=EM_STEPS, known=known, floor=floor)
+            maximum = Maximum(ascent, frozenset([self.tried]))
+            self.tried += 1
+            self.collapsed += not maximum.usable
+            if ascent.outcome != Outcome.ABANDONED:
+                maximum = try_other_skews(self.whole, maximum, only_stuck=True)
+            maxima = distinct([*maxima, maximum])
+        return maxima
 
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
         thinner = Thinner(self.sample, rng)
         seeder = Seeder(thinner, self.layout, rng)
         maxima: list[Maximum] = []
         sizes = self._subsample_sizes()
-        for size in sizes:
+        for subsample in thinner.subsamples(sizes, self.layout.k, self.threads):
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
-            surface = Surface(thinner.subsample(size, self.threads), self.layout, True, threads=self.threads)
+            surface = Surface(subsample, self.layout, True, threads=self.threads)
             maxima = self._advance(surface, maxima, seeder, n_starts)
-            maxima = leaders(maxima, 10 + math.sqrt(size), 3 + self.tried // 20)
+            most = 1 if self.plan.short else min(3 + self.tried // 20, MOST_CARRIED)
+            maxima = leaders(maxima, RIVAL_MARGIN + math.sqrt(subsample.rows), most)
         maxima = self._advance(self.whole, maxima, seeder, n_starts)
-        if sizes and self.layout.k > 1 and maxima[0].usable:
+        if sizes and self.layout.k > 1 and maxima[0].usable and not self._is_hopeless(maxima[0].ascent):
+            levels = find_levels(self.sample, self.layout, seeder.x)
+            maxima = distinct([*maxima, with_levels_refitted(self.whole, levels, maxima[0], rng)])
             unseen = ROWS_TO_SHOW * self.sample.rows // sizes[0]
-            maxima += map(self._from_theta, remote_starts(self.sample, self.layout, maxima[0].ascent, unseen))
+            maxima = self._with_starts(
+                maxima, remote_starts(self.sample, self.layout, maxima[0].ascent, unseen)
+            )
         return maxima
 
     def _subsample_sizes(self) -> list[int]:
-        smallest = max(600 * self.layout.k, 1000, 30 * self.layout.free)
+        smallest = max(min(600 * self.layout.k, 1200 + 100 * self.layout.k), 1000, 30 * self.layout.free)
         ratio = self.sample.rows / smallest
         rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
         return [round(smallest * ratio ** (done / rounds)) for done in range(rounds)]
@@ -96,74 +117,52 @@ class Search:
         """Carries maxima to a larger sample, or starts afresh on it if none survives."""
         if maxima and maxima[0].usable:
             maxima = self._carry(surface, maxima)
-        return maxima if maxima and maxima[0].usable else self._explore(surface, seeder, n_starts)
-
-    def _explore(self, surface: Surface, seeder: Seeder, n_starts: int | None) -> list[Maximum]:
-        self.tried = self.collapsed = 0
-        several, skewed = self.layout.k > 1, self.layout.slanted
-        wave = n_starts or default_starts(self.layout)
-        direct = wave // 3 if several and skewed else 0
-        symmetric: list[Maximum] = []
-        maxima: list[Maximum] = []
-        for _ in range(MOST_WAVES if several and n_starts is None else 1):
-            symmetric = self._wave(surface, seeder, wave - direct, symmetric, symmetric=True)
-            maxima = self._wave(surface, seeder, direct, maxima, symmetric=False)
-            # A best maximum that few starts found hints at a better one that none has.
-            if symmetric[0].usable and len(symmetric[0].starts) >= AGREEING_STARTS:
-                break
-        if not skewed:
-            return symmetric
-        for maximum in leaders(symmetric, 10 + 0.05 * surface.sample.total, 2 + self.tried // 10):
-            maxima += add_skew(surface, maximum)
-        hopeful = leaders(distinct(maxima), 10, 1 + self.tried // 20)
-        return distinct([*maxima, *(try_other_skews(surface, maximum) for maximum in hopeful)])
-
-    def _wave(
-        self, surface: Surface, seeder: Seeder, count: int, maxima: list[Maximum], symmetric: bool
-    ) -> list[Maximum]:
-        """Adds the ends of ``count`` new starts to ``maxima``."""
-        for first in range(0, count, STARTS_AT_ONCE):
-            starts = seeder.starts(min(STARTS_AT_ONCE, count - first))
-            if not symmetric:
-                starts = with_random_skews(surface, starts, seeder.rng)
-            ascents = self._climb_all(surface, starts, symmetric)
-            fresh = [Maximum(ascent, frozenset([self.tried + at])) for at, ascent in enumerate(ascents)]
-            self.tried += len(fresh)
-            self.collapsed += sum(not maximum.usable for maximum in fresh)
-            maxima = distinct(maxima + fresh)[:STARTS_AT_ONCE]
+        if maxima and maxima[0].usable:
+            return maxima
+        explorer = Explorer(surface, seeder, self.threads)
+        maxima = explorer.run(n_starts, self.plan)
+        self.tried, self.collapsed, self.settled = explorer.tried, explorer.collapsed, explorer.settled
         return maxima
-
-    def _climb_all(self, surface: Surface, starts: Floats, symmetric: bool) -> list[Ascent]:
-        stop = Event()
-
-        def climb_some(thetas: Floats) -> list[Ascent]:
-            own = Surface(surface.sample, self.layout, surface.penalised, symmetric=symmetric, stop=stop)
-            ascents = [own.climb(theta, em_steps=EM_STEPS) for theta in thetas]
-            for ascent in ascents:
-                ascent.information = np.empty(0)  # large, and not needed before the last climb
-            return ascents
-
-        work = len(starts) * surface.sample.rows * (self.layout.free**2 + 200 * self.layout.k)
-        if self.threads == 1 or work < WORK_WORTH_THREADS:
-            return climb_some(starts)
-        groups = np.array_split(starts, min(len(starts), 4 * self.threads))
-        return [ascent for some in thread_map(climb_some, groups, self.threads, stop.set) for ascent in some]
 
     def _carry(self, surface: Surface, maxima: list[Maximum]) -> list[Maximum]:
         """Climbs a smaller sample's maxima on a larger one."""
         exact = surface is self.whole and len(maxima) == 1
-        carried = distinct(
-            Maximum(surface.climb(old.ascent.theta, exact=exact), old.starts) for old in maxima
-        )
+        carried: list[Maximum] = []
+        for old in maxima:
+            theta = old.ascent.theta
+            if self.needed > -math.inf and surface.sample.rows >= COSTLY_ROWS:
+                trial = self._on_trial(surface, theta)
+                if trial.outcome == Outcome.ABANDONED:
+                    return [Maximum(trial, old.starts)]
+                theta = trial.theta
+            floor = floor_under(carried, RIVAL_MARGIN)
+            ascent = surface.climb(theta, exact=exact, known=heights(carried), floor=floor)
+            carried = distinct([*carried, Maximum(ascent, old.starts)])
         return distinct([try_other_skews(surface, carried[0], only_stuck=True), *carried[1:]])
+
+    def _on_trial(self, surface: Surface, theta: Floats) -> Ascent:
+        """A few steps on a subsample. On the whole data, steps until the needed height is met or hopeless."""
+        for _ in range(MOST_TRIALS):
+            ascent = surface.climb(theta, steps=TRIAL_STEPS)
+            if ascent.outcome != Outcome.UNFINISHED or (surface is self.whole and ascent.value > self.needed):
+                return ascent
+            theta, rise = ascent.theta, ascent.value - ascent.history[0]
+            if surface is not self.whole or (
+                len(ascent.history) > 1 and ascent.value + HOPE * rise < self.needed
+            ):
+                break
+        ascent.outcome = Outcome.ABANDONED
+        return ascent
+
+    def _is_hopeless(self, ascent: Ascent) -> bool:
+        return ascent.outcome == Outcome.ABANDONED and ascent.value < self.needed
 
     def _finish(self, maxima: list[Maximum]) -> list[Maximum]:
         """Climbs the leader exactly. If that shows it to be collapsing, the next takes its place."""
-        while maxima[0].usable and not maxima[0].ascent.exact:
+        while maxima[0].usable and not maxima[0].ascent.exact and not self._is_hopeless(maxima[0].ascent):
             rough = maxima[0].ascent
             exact = self.whole.climb(rough.theta, exact=True)
-            history = np.concatenate([rough.history, exact.history])
-            exact.history = history[history >= np.maximum.accumulate(history)]
+            exact.history = np.concatenate([rough.history, exact.history])
             exact.em_steps = rough.em_steps
             maxima[0].ascent = exact
             if not maxima[0].usable:

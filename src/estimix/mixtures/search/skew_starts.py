@@ -1,33 +1,37 @@
 """Gives a maximum its skew. A component can have a maximum on each side of zero, and a false one at zero."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
-from estimix.mixtures.search.maxima import Maximum, distinct
+from estimix.mixtures.search.maxima import Maximum, distinct, floor_under, heights
 from estimix.mixtures.search.objective import Surface
 
 RESTART_SKEW = 1.5
+VARIED_SKEWS = (0, RESTART_SKEW, 4, 12)
 LARGE_SKEW = 20
+RIDGE_MARGIN = 1  # along the ridge near zero skew, a climb gains more than Newton's model foretells
 
 Group = tuple[int, ...]  # components that have one skew
 
 
-def with_random_skews(surface: Surface, starts: Floats, rng: np.random.Generator) -> Floats:
+def with_random_skews(
+    surface: Surface, starts: Floats, rng: np.random.Generator, sizes: Sequence[float] = (RESTART_SKEW,)
+) -> Floats:
     groups = _groups(surface)
-    skews = RESTART_SKEW * np.sign(rng.random((len(starts), len(groups))) - 0.5)
+    skews = rng.choice([*sizes, *(-size for size in sizes)], (len(starts), len(groups)))
     pairs = zip(starts, skews.tolist(), strict=True)
     return np.array([_reskewed(surface, theta, dict(zip(groups, row, strict=True))) for theta, row in pairs])
 
 
-def add_skew(surface: Surface, symmetric: Maximum) -> list[Maximum]:
+def add_skew(surface: Surface, symmetric: Maximum, found: list[Maximum]) -> list[Maximum]:
     """Climbs from the likelier sign of each skew, and from zero if that ends lower than it began."""
     theta = symmetric.ascent.theta
-    skewed = _restart(
-        surface, symmetric, _likelier_signs(surface, theta, dict.fromkeys(_groups(surface), 1.0))
-    )
+    signs = _likelier_signs(surface, theta, dict.fromkeys(_groups(surface), 1.0))
+    skewed = _restart(surface, symmetric, signs, found)
     if skewed.usable and skewed.ascent.value > symmetric.ascent.value:
         return [skewed]
     return [skewed, Maximum(surface.climb(theta), symmetric.starts)]
@@ -47,12 +51,12 @@ def try_other_skews(surface: Surface, maximum: Maximum, only_stuck: bool = False
             {group: -math.copysign(RESTART_SKEW, _skews(surface, theta)[group[0]]) for group in groups}
         )
     for skews in together:
-        maximum = distinct([maximum, _restart(surface, maximum, skews)])[0]
+        maximum = distinct([maximum, _restart(surface, maximum, skews, [maximum])])[0]
     for group in groups:
         opposite = -math.copysign(RESTART_SKEW, _skews(surface, maximum.ascent.theta)[group[0]])
         away = _escape(surface, maximum, group)
         for skew in [away, -away] if away else [] if only_stuck else [opposite]:
-            maximum = distinct([maximum, _restart(surface, maximum, {group: skew})])[0]
+            maximum = distinct([maximum, _restart(surface, maximum, {group: skew}, [maximum])])[0]
     return maximum
 
 
@@ -100,11 +104,12 @@ def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) 
     }
 
 
-def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float]) -> Maximum:
+def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float], found: list[Maximum]) -> Maximum:
     start = _reskewed(surface, maximum.ascent.theta, skews)
     if maximum.ascent.outcome != Outcome.CONVERGED:
         start = reined_in(surface, start, LARGE_SKEW)
-    return Maximum(surface.climb(start, em_steps=1), maximum.starts)
+    ascent = surface.climb(start, em_steps=1, known=heights(found), floor=floor_under(found, RIDGE_MARGIN))
+    return Maximum(ascent, maximum.starts)
 
 
 def _reskewed(surface: Surface, theta: Floats, skews: dict[Group, float]) -> Floats:

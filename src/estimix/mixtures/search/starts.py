@@ -1,62 +1,24 @@
 """Starting points. They depend on what the rows hold and on the seed, not on the rows' order or units."""
 
-from dataclasses import replace
-
 import numpy as np
 
+from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
-from estimix.mixtures.model.rows import Sample
+from estimix.mixtures.search.subsample import Thinner
 
-MOST_SORTED_ROWS = 100_000
 START_TAILS = (0.1, 0.02, 0.5)  # 1 / df
 SINGLE_START_TAILS = (0.1, 1.5, 1.5, 0.5, 0.02)  # a resistant line stays so only under very heavy tails
 SPARE_LINES = 22
+SHAKE_SIZES = (0.5, 2.0)
+NEW_TAIL_SHARE = 0.75  # of the shaken maxima
 NORMAL_MEDIAN = 0.6745  # of |z|
 
 
-class Thinner:
-    """Draws evenly from the rows sorted by residual, each in proportion to its weight."""
-
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        self.sample, self.rng = sample, rng
-        rows: slice | Ints = slice(sample.rows)
-        self.is_sorted = sample.rows <= MOST_SORTED_ROWS  # sorting more would cost more than the fit
-        if not self.is_sorted:
-            rows = self._one_from_each_run(MOST_SORTED_ROWS // 5)
-        key = sample.y[rows].copy()
-        for number, part in enumerate(sample.columns):
-            if (values := sample.columns[part]) is not None:  # these break ties between different rows
-                key += 1e-3 * np.sin(np.arange(len(values)) + 1 + number / 3) @ values[:, rows]
-        order = np.argsort(key)
-        self.order = order if isinstance(rows, slice) else rows[order]
-        self.cumulative = None
-        if self.is_sorted and sample.weights is not None:
-            self.cumulative = sample.weights[self.order].cumsum()
-
-    def _one_from_each_run(self, count: int) -> Ints:
-        """A random row from each of ``count`` runs of equal weight."""
-        places = (np.arange(count) + self.rng.random(count)) / count
-        if self.sample.weights is None:
-            return (places * self.sample.rows).astype(np.intp)
-        cumulative = self.sample.weights.cumsum()
-        return np.searchsorted(cumulative, places * cumulative[-1])
-
-    def rows(self, count: int) -> Ints:
-        quantiles = (np.arange(count) + 0.5 + 1e-7) / count  # nudged off the boundaries between rows
-        if self.cumulative is None:
-            return self.order[(quantiles * len(self.order)).astype(np.intp)]
-        return self.order[np.searchsorted(self.cumulative, quantiles * self.cumulative[-1])]
-
-    def subsample(self, count: int, threads: int) -> Sample:
-        sample = self.sample
-        if self.is_sorted or 2 * count < len(self.order):
-            taken = sample.take(self.rows(count))
-        else:
-            taken = sample.take(self._one_from_each_run(count), threads=threads)
-        # Heavy rows are drawn again and again, which adds no information.
-        return replace(taken, design_effect=max(1.0, count * sample.design_effect / sample.total))
+def single_starts(layout: Layout) -> int:
+    """How many starts one component needs. Outliers can give the t likelihood several maxima."""
+    return len(SINGLE_START_TAILS) if layout.family.heavy_tailed else 1
 
 
 class Seeder:
@@ -64,17 +26,21 @@ class Seeder:
 
     Three in five pass each component's line through a few rows, chosen at random or far from the earlier
     lines: these find crossing lines, tight lines and remote clusters. The others shift the least-squares
-    line to quantiles of its residuals, or leave it in place and spread the scales apart.
+    line to quantiles of its residuals, or leave it in place and spread the scales apart. On a part of the
+    data, ``centre`` takes the place of that line.
     """
 
-    def __init__(self, thinner: Thinner, layout: Layout, rng: np.random.Generator) -> None:
-        self.sample, self.layout, self.rng = thinner.sample, layout, rng
+    def __init__(
+        self, thinner: Thinner, layout: Layout, rng: np.random.Generator, centre: Floats | None = None
+    ) -> None:
+        self.thinner, self.sample, self.layout, self.rng = thinner, thinner.sample, layout, rng
         wanted = max(200, 4 * layout.k * len(layout.columns["location"]))
-        rows = thinner.rows(min(wanted, round(self.sample.total)))
-        if (inside := self.sample.in_family) is not None:  # a hurdle's zeros lie on no line
-            rows = thinner.rows(round(len(rows) / inside.mean()))
-            rows = rows[inside[rows]] if inside[rows].any() else np.flatnonzero(inside)[:wanted]
+        rows = thinner.pool(wanted)
+        self.centre = 0.0 if centre is None else centre
         self.y, self.x = self.sample.y[rows], self.sample.matrix("location")[:, rows]
+        if centre is not None:
+            residuals = self.y - centre @ self.x
+            self.y, self.x = np.sort(residuals), self.x[:, np.argsort(residuals)]
 
     def starts(self, count: int) -> Floats:
         layout, means, rng = self.layout, self.sample.means, self.rng
@@ -87,7 +53,7 @@ class Seeder:
         log_variances[1:] += rng.normal(0, 0.5, (count - 1, layout.k))
 
         theta = plain_theta(layout, self.sample, count)
-        theta[..., layout.span["location"]] = lines
+        theta[..., layout.span["location"]] = lines + self.centre
         self.sample.set_log_variances(theta, layout, layout.family.start_scale(log_variances))
         layout.parts["gate"].set_level(theta, np.log(shares), means)
         if layout.estimates_df:
@@ -98,6 +64,20 @@ class Seeder:
                 slopes = theta[nested, :, layout.span[part]]
                 jitter = rng.normal(0, len(means[part]) ** -0.5, slopes.shape)
                 theta[nested, :, layout.span[part]] = slopes + jitter
+        return layout.tidy(theta)
+
+    def shaken(self, ascent: Ascent) -> Floats:
+        """A maximum moved at random, by up to a few times what one row says of each parameter."""
+        layout, rng, theta = self.layout, self.rng, ascent.theta.copy()
+        size = rng.uniform(*SHAKE_SIZES)
+        noise = size * rng.normal(size=theta.shape)
+        noise[:, layout.span["location"]] *= np.sqrt(ascent.counts / ascent.precisions)[:, None]
+        for part in layout.parts.values():
+            noise[:, part.span] *= part.free / np.sqrt(max(len(part.columns), 1))
+        noise[:, layout.span["df"]] = 0
+        theta = np.where(layout.bounded, theta * np.exp(noise.clip(-5, 5)), theta + noise)
+        if layout.estimates_df and rng.random() < NEW_TAIL_SHARE:
+            layout.parts["df"].set_level(theta, rng.choice(START_TAILS), self.sample.means)
         return layout.tidy(theta)
 
     def _mixed_lines(self, kind: Ints) -> Floats:
@@ -117,7 +97,7 @@ class Seeder:
         if count > 1:
             leverage = (self.x**2).sum(axis=0)
             central = leverage <= np.quantile(leverage, 0.6) * (1 + 1e-6)  # equal rows stay together
-            lines[1] = _least_squares(self.x.T[central], self.y[central], 1e-6)
+            lines[1] = least_squares(self.x.T[central], self.y[central], 1e-6)
         if count > 2:
             spare = SPARE_LINES if len(self.x) <= 50 else 0  # wider lines are slow, and all hold outliers
             candidates = self.elemental_lines(np.zeros(count - 2 + spare, dtype=bool))
@@ -148,7 +128,7 @@ class Seeder:
                 cumulative = distances.cumsum(axis=1)
                 below = cumulative[:, None, :] < (draws[j, remote] * cumulative[:, -1:])[..., None]
                 chosen[j, remote] = below.sum(axis=2)
-            lines[:, j] = _least_squares(self.x.T[chosen[j]], self.y[chosen[j]], ridge)
+            lines[:, j] = least_squares(self.x.T[chosen[j]], self.y[chosen[j]], ridge)
         return lines
 
     def _nearest_rows(self, lines: Floats) -> tuple[Floats, Floats]:
@@ -169,7 +149,7 @@ class Seeder:
         return 2 * np.log(spread), held + 0.1 * len(self.y) / k
 
 
-def _least_squares(x: Floats, y: Floats, ridge: float) -> Floats:
+def least_squares(x: Floats, y: Floats, ridge: float) -> Floats:
     """Coefficients for one set of rows, or for a stack of sets."""
     x_t = x.swapaxes(-1, -2)
     solved = np.linalg.solve(x_t @ x + ridge * np.eye(x.shape[-1]), x_t @ y[..., None])

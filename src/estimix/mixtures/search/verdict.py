@@ -78,6 +78,8 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
         return _collapse(found, component, layout, penalised)
     if ascent.outcome == Outcome.NOT_FINITE:
         return "The log-likelihood or its derivatives are not finite at any start. Look for extreme values."
+    if ascent.outcome == Outcome.ABANDONED:
+        return "Left short of its maximum, as it could not rival a smaller model. ex.mixture fits it in full."
     if ascent.outcome == Outcome.UNFINISHED:
         return (
             "The iteration limit was reached before a maximum. The data may not support so many parameters."
@@ -108,10 +110,15 @@ def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
     if ascent.outcome != Outcome.CONVERGED:
         return ()
     listed = []
-    if ascent.merit < ascent.value:  # handicapped for a thin component
+    if ascent.merit < ascent.value and ascent.counts.min() < found.fewest_rows:
         listed.append(
             f"Component {layout.k - 1} holds only {ascent.counts.min():.1f} rows, which may be outliers, so "
             "the penalty sets its scale."
+        )
+    if found.in_doubt:
+        listed.append(
+            f"The best maximum is in doubt: only {len(found.maxima[0].starts)} of {found.tried} starts "
+            "reached this one, so another seed may find a higher. Compare seeds, or simplify the model."
         )
     if 2 * found.collapsed > found.tried:
         cause = "The response may have" if penalised else "The penalty may help, unless the response has"

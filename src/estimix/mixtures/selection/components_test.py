@@ -15,7 +15,8 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.mixture import MAX_STARTS
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import check_identified
-from estimix.mixtures.selection.nested_starts import Smaller, has_likelihood, improve, with_layout
+from estimix.mixtures.search.plan import Plan
+from estimix.mixtures.selection.nested_starts import Smaller, has_likelihood, solve_nested, with_layout
 from estimix.mixtures.solution import Solution
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
 from estimix.parallel.threads import blas_threads
@@ -73,7 +74,7 @@ def _fit_both(
 ) -> tuple[Solution, Solution]:
     null = model.estimate(n_starts if model.layout.k > 1 else None, rng, [theta]).solution
     larger = with_layout(model, layout)
-    return null, improve(larger, larger.estimate(n_starts, rng).solution, [Smaller(model.layout, null)])
+    return null, solve_nested(larger, [Smaller(model.layout, null)], n_starts, rng, Plan())
 
 
 def _ratio(null: Solution, larger: Solution) -> float:

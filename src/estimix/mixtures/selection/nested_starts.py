@@ -7,20 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Seed
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.inference.relabel import renumbered
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.model.source import spread_rows
-from estimix.mixtures.search.maxima import Maximum, distinct
 from estimix.mixtures.search.objective import Surface
-from estimix.mixtures.search.search import EM_STEPS
+from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.solution import Solution
 
 ROUNDING = 1e-12  # of a log-likelihood, relative to its size plus the number of rows
 SAME_OBJECTIVE = 1e-6
-SCREENED_ROWS = 10_000  # on more than twice this many, only the most promising split climbs the whole data
 MOST_SPLIT = 5  # the largest components; splitting all of fifty would cost more than the search
 
 
@@ -63,6 +60,14 @@ def with_layout(model: MixtureModel, layout: Layout) -> MixtureModel:
     return replace(model, sample=model.sample.for_layout(layout), layout=layout)
 
 
+def solve_nested(
+    model: MixtureModel, smaller: Sequence[Smaller], n_starts: int | None, seed: Seed, plan: Plan
+) -> Solution:
+    """The search, with starts from the smaller models beside its own."""
+    hints = [start for each in smaller if has_likelihood(each.solution) for start in _starts(model, each)]
+    return improve(model, model.estimate(n_starts, seed, plan=plan._replace(hints=hints)).solution, smaller)
+
+
 def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
     """The best of ``own`` and of climbs from the smaller models.
 
@@ -89,13 +94,28 @@ def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> S
 
 
 def _climb_from(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> Solution:
-    starts = [start for each in smaller for start in _starts(model, each)]
+    """Only a smaller model that ``own`` does not clearly beat is worth a climb on the whole data."""
+    starts = [start for each in smaller if _is_unbeaten(model, own, each) for start in _starts(model, each)]
+    if not starts:
+        return own
     found = model.estimate(0, given=[own.theta] * has_likelihood(own) + starts).solution
     gain, collapsed = found.objective - own.objective, found.starts_collapsed + own.starts_collapsed
     is_same = abs(gain) < SAME_OBJECTIVE and own.converged >= found.converged
     if not has_likelihood(found) or (has_likelihood(own) and is_same):
         found = own
     return replace(found, n_starts=own.n_starts + len(starts), starts_collapsed=collapsed)
+
+
+def _is_unbeaten(model: MixtureModel, own: Solution, smaller: Smaller) -> bool:
+    if not has_likelihood(own):
+        return True
+    if own.abandoned or own.loglik - smaller.solution.loglik > max(own.loglik - own.objective, 0):
+        return False
+    if smaller.layout.k < model.layout.k:
+        return own.loglik < smaller.solution.loglik
+    theta = _embedded(smaller, model.layout, model.sample, 0)
+    height = Surface(model.sample, model.layout, model.penalised).value(theta)
+    return height + model.sample.loglik_offset > own.objective + SAME_OBJECTIVE
 
 
 def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
@@ -105,14 +125,7 @@ def _starts(model: MixtureModel, smaller: Smaller) -> list[Floats]:
         return [_embedded(smaller, layout, sample, 0)]
     components = range(min(smaller.layout.k, MOST_SPLIT))
     ways = ["location"] + ["scale"] * (not layout.family.discrete)
-    splits = [_split(smaller, layout, sample, j, way) for j in components for way in ways]
-    if sample.rows <= 2 * SCREENED_ROWS:
-        return splits
-    rows = np.asarray(spread_rows(sample.rows, SCREENED_ROWS))
-    weights = None if sample.weights is None else sample.weights[rows]
-    surface = Surface(sample.take(rows, weights), layout, penalised=True)
-    best = distinct(Maximum(surface.climb(split, em_steps=EM_STEPS), frozenset()) for split in splits)[0]
-    return [best.ascent.theta if best.usable else splits[0]]
+    return [_split(smaller, layout, sample, j, way) for j in components for way in ways]
 
 
 def _embedded(smaller: Smaller, layout: Layout, sample: Sample, split: int) -> Floats:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from estimix.inputs.arguments import check_choice
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.selection.criteria import CRITERIA, criterion_value
 from estimix.mixtures.selection.nested_starts import has_likelihood
 from estimix.report.summary import Column, Summarized, Summary, Table
 from estimix.results.linear import dropped_facts
@@ -18,8 +19,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-CRITERIA = ("bic", "aic", "icl")
-FIGURES = {"loglik": "Log-likelihood", "penalty": "Penalty", "aic": "AIC", "bic": "BIC", "icl": "ICL"}
+FIGURES = {
+    "loglik": "Log-likelihood",
+    "penalty": "Penalty",
+    "aic": "AIC",
+    "bic": "BIC",
+    "bicc": "BICc",
+    "icl": "ICL",
+}
 
 
 class Cell(NamedTuple):
@@ -42,7 +49,7 @@ class Selection(Summarized):
     converged : bool
         Whether any fit converged, and so whether there is a ``best``.
     message : str
-        Why not.
+        Why not; or that the best k is the largest that was fitted.
     """
 
     def __init__(self, cells: Sequence[Cell], criterion: str) -> None:
@@ -52,13 +59,18 @@ class Selection(Summarized):
         self._first = next(iter(self.fits.values()))
         self.converged = any(row["converged"] for row in self._rows)
         self.message = "" if self.converged else f"No model converged. The first: {self._first.message}"
+        counts = {k for k, _ in self.fits}
+        if self.converged and len(counts) > 1 and self.best.k == max(counts):
+            self.message = (
+                f"The best k, {self.best.k}, is the largest of the grid. A larger one may be better."
+            )
 
     @property
     def table(self) -> pd.DataFrame:
         """One row a model.
 
         The columns are ``k``, ``family``, ``loglik`` (without the penalty), ``penalty``, ``parameters``,
-        ``aic``, ``bic``, ``icl``, ``converged`` and ``message``. Lower criteria are better.
+        ``aic``, ``bic``, ``bicc``, ``icl``, ``converged`` and ``message``. Lower criteria are better.
         """
         return pd.DataFrame(self._rows)
 
@@ -82,7 +94,7 @@ class Selection(Summarized):
         facts: list[tuple[str, Any]] = [("Observations", self._first.nobs), *dropped_facts(model.source)]
         if self.converged:
             for criterion in sorted(CRITERIA, key=lambda each: each != self.criterion):
-                facts.append((f"Best by {criterion.upper()}", _label(rows[self._winner(criterion)])))
+                facts.append((f"Best by {FIGURES[criterion]}", _label(rows[self._winner(criterion)])))
         title = f"Choice of mixture for {model.source.response}"
         return Summary(title, facts, [Table(list(map(_label, rows)), columns)], self._notes())
 
@@ -91,7 +103,7 @@ class Selection(Summarized):
 
         Parameters
         ----------
-        criterion : {"bic", "aic", "icl", "loglik"}, optional
+        criterion : {"bicc", "bic", "aic", "icl", "loglik"}, optional
             By default, the one that chose ``best``.
         ax : matplotlib.axes.Axes, optional
             Where to draw, if not on a new figure.
@@ -112,7 +124,11 @@ class Selection(Summarized):
         return min(converged, key=lambda at: self._rows[at][criterion])
 
     def _notes(self) -> list[str]:
-        notes = ["Lower AIC, BIC and ICL are better. Only a converged fit can be the best."]
+        notes = [self.message] if self.converged and self.message else []
+        notes.append(
+            "Lower criteria are better. BICc is BIC corrected for small samples. Only a converged fit can be "
+            "the best."
+        )
         if self._first.model.penalised:
             notes.append(
                 "Each fit maximises its log-likelihood less its penalty, and the criteria leave the penalty "
@@ -133,7 +149,8 @@ def _row(cell: Cell) -> dict[str, Any]:
     if isinstance(fit, str):
         return {**row, "converged": False, "message": f"Not fitted. {fit}"}
     if has_likelihood(fit.solution):
-        row |= {key: getattr(fit, key) for key in FIGURES}
+        row |= {"loglik": fit.loglik, "penalty": fit.penalty}
+        row |= {name: criterion_value(name, fit) for name in CRITERIA}
     return {**row, "parameters": fit.n_parameters, "converged": fit.converged, "message": fit.message}
 
 

@@ -20,10 +20,10 @@ from estimix.mixtures.model.options import MAX_COMPONENTS, Options
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
-from estimix.mixtures.selection.nested_starts import Smaller, improve, is_nested
-from estimix.mixtures.selection.result import CRITERIA, Cell, Selection
-from estimix.mixtures.solution import Solution
-from estimix.parallel.runner import Streams, run_tasks
+from estimix.mixtures.selection.criteria import CRITERIA
+from estimix.mixtures.selection.grid_search import solve_grid
+from estimix.mixtures.selection.result import Cell, Selection
+from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, resolve_threads
 from estimix.results.covariance import count_clusters, covariance_kind
 
@@ -36,7 +36,7 @@ def select(
     *,
     k: int | Iterable[int] = range(1, 5),
     family: str | Iterable[str] = DEFAULT_FAMILIES,
-    criterion: str = "bic",
+    criterion: str = "bicc",
     scale: Any = None,
     skew: Any = None,
     df: Any = None,
@@ -58,8 +58,9 @@ def select(
 ) -> Selection:
     """Fit a mixture for each number of components and each family, and choose among them.
 
-    Each model gets the starts that `mixture` would give it, and starts from the smaller models that it
-    contains. So with ``penalty=False`` the log-likelihood never falls along nested models.
+    Each model gets a short search, and starts from the smaller models that it contains. So with
+    ``penalty=False`` the log-likelihood never falls along nested models. Those that come near the best
+    then get the whole search of `mixture`.
 
     Parameters
     ----------
@@ -70,8 +71,9 @@ def select(
     family : str or list of str
         By default "normal", "t", "skew-normal" and "skew-t-normal". Families for counts cannot be listed
         with the others, whose likelihoods are densities.
-    criterion : {"bic", "aic", "icl"}
-        What ``best`` minimises, among the fits that converged.
+    criterion : {"bicc", "bic", "aic", "icl"}
+        What ``best`` minimises, among the fits that converged. The default is BIC with a correction for small
+        samples, which fades as rows are added.
     scale, skew, df, zero, trials, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
         As for `mixture`, wherever they apply: a part to the families that have it, and ``gate`` and
         ``shared`` to two components or more.
@@ -111,7 +113,9 @@ def select(
         for sample, layout in zip(samples, layouts, strict=True)
     ]
     options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
-    solutions = _solve(models, n_starts, seed if isinstance(seed, Integral) else entropy, options)
+    solutions = solve_grid(
+        models, criterion, n_starts, seed if isinstance(seed, Integral) else entropy, options
+    )
     fits = map(MixtureFit, models, solutions)
     rows = [Cell(*key, cell if isinstance(cell, str) else next(fits)) for key, cell in cells.items()]
     result = Selection(rows, criterion)
@@ -164,38 +168,3 @@ def _can_share(layout: Layout, wider: Layout) -> bool:
     one, other = layout.family, wider.family
     has_parts = all(wider.parts[name].varies for name, part in layout.parts.items() if part.varies)
     return has_parts and (one.support, one.standardised) == (other.support, other.standardised)
-
-
-def _solve(
-    models: list[MixtureModel], n_starts: int | None, seed: Any, options: dict[str, Any]
-) -> list[Solution]:
-    """The random starts, most of the work, go all at once. Then each model waits for its parents."""
-    run: Callable[..., list[Solution]] = partial(run_tasks, label="Select", **options)
-    solutions = run(lambda at: models[at].estimate(n_starts, seed).solution, len(models))
-    layouts = [model.layout for model in models]
-    parents = [_parents(at, layouts) for at in range(len(models))]
-    waiting = {at for at, own in enumerate(parents) if own}
-    while ready := sorted(at for at in waiting if waiting.isdisjoint(parents[at])):
-        jobs = [
-            (models[at], solutions[at], [Smaller(layouts[other], solutions[other]) for other in parents[at]])
-            for at in ready
-        ]
-        for at, solution in zip(ready, run(partial(_improve_one, jobs), len(jobs)), strict=True):
-            solutions[at] = solution
-        waiting.difference_update(ready)
-    return solutions
-
-
-def _improve_one(jobs: list[Any], at: int) -> Solution:
-    return improve(*jobs[at])
-
-
-def _parents(at: int, layouts: list[Layout]) -> list[int]:
-    """The largest models inside one. Of two that are the same, as under df=inf, the first is the parent."""
-
-    def inside(small: int, large: int) -> bool:
-        one, other = layouts[small], layouts[large]
-        return is_nested(one, other) and (small < large or not is_nested(other, one))
-
-    within = [other for other in range(len(layouts)) if inside(other, at)]
-    return [one for one in within if not any(inside(one, other) for other in within[::-1])]
