@@ -92,7 +92,7 @@ DESIGNS = {
     "small: normal, k 2, n 30": Design(30, "normal", TWO, gap=6),
     "null dummy, k 2, n 300": Design(300, "normal", (0.7, 0.3), gap=6, dummy_rows=20),
     "null dummy, parallel, k 2, n 300": Design(300, "t", (0.8, 0.2), gap=8, dummy_rows=20, slopes=(1, 1)),
-    # No constant was chosen on the designs from here on.
+    # The designs from here on confirm the constants, which were chosen on those above.
     "other: skew 8, k 2, n 150": Design(150, "skew-normal", (0.5, 0.5), skew=8),
     "other: skew 1, df 3, k 2, n 400": Design(
         400, "skew-t-normal", (0.7, 0.3), gap=8, skew=1, df=3, tilt=0.5

@@ -189,7 +189,9 @@ def serial_meat_slopes(
 ) -> Floats:
     """Half the derivative of ``a @ serial_meat(scores) @ a`` in each score, for each repeat of its row."""
     if freq_weights is not None:
-        slopes = serial_meat_slopes(_repeat_rows(scores, freq_weights, vectors=48), a, kind, width, prewhite, None)
+        slopes = serial_meat_slopes(
+            _repeat_rows(scores, freq_weights, vectors=48), a, kind, width, prewhite, None
+        )
         starts = (np.cumsum(freq_weights) - freq_weights).astype(np.intp)
         return np.add.reduceat(slopes, starts) / freq_weights[:, None]
     if not prewhite:

@@ -15,6 +15,7 @@ EXTREME_SKEW_WEIGHT, EXTREME_SKEW_WIDTH = 30, 10
 LOG_WEIGHT, LOG_WIDTH = 0.5, 2.5  # for a predictor of log odds, or of a log
 SHAPE_MARGIN = 0.25  # over the p / 2 that p exactly fitted rows gain from a tilt of the scale
 CROWDED_ROWS = 5  # for each coefficient; with fewer, a component can pick rows that suit a tilted scale
+ROWS_FOR_MANY_TILTS = 40  # the same, for each scale covariate after the first
 
 
 def default_penalty(sample: Sample, layout: Layout) -> list[Term]:
@@ -33,8 +34,11 @@ def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
             Level(span, LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2 / sample.total, means, k)
         )
     if layout.parts["scale"].varies:
-        crowding = min(1, CROWDED_ROWS * k * (p + q) * effect / sample.total) ** 2 if k > 1 else 0
-        terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + (q - 1) * crowding), means, sample.total))
+        crowding = k * (p + q) * effect / sample.total if k > 1 else 0
+        # One tilt is left to the data unless rows are very few. Further ones give chance more to choose from.
+        tilts = (q > 1) * min(1, CROWDED_ROWS * crowding) ** 2
+        tilts += max(q - 2, 0) * min(1, ROWS_FOR_MANY_TILTS * crowding)
+        terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + tilts), means, sample.total))
     return terms
 
 
