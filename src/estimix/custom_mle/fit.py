@@ -93,6 +93,9 @@ class FunctionFit(LikelihoodFit):
     def _untested(self) -> Collection[str]:
         return self.fixed
 
+    def _is_discrete(self) -> None:
+        return None
+
     def _is_likelihood(self) -> bool:
         design = self.model.likelihood.design
         return design is None or (design.weights is None and design.cluster is None)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from estimix._core.families.density import family_log_density
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.families.skewtnorm.pointwise import broadcast_call
 
 MOST_ROOT_STEPS = 200
@@ -120,6 +120,10 @@ class Family(ABC):
         with np.errstate(all="ignore"):
             return np.allclose(self.link(np.exp([-1.0, 2.0]), np.ones(1)), [-1, 2])
 
+    def response_slope(self, y: Floats, trials: Floats) -> Floats:
+        """The derivative of ``inverse_link``, where its value is y."""
+        return np.ones(1)
+
     def start_scale(self, log_variance: Floats) -> Floats:
         """A rough log sigma^2, from the log variance of the working response."""
         return log_variance
@@ -197,13 +201,29 @@ class Family(ABC):
         return out
 
 
-def take_rows(values: Floats, rows: object) -> Floats:
+class LogLinked(Family):
+    """A family for a response that is never negative, whose location is a log."""
+
+    def link(self, y: Floats, trials: Floats) -> Floats:
+        """Minus infinity at zero and below."""
+        with np.errstate(divide="ignore"):
+            return np.log(np.maximum(y, 0))
+
+    def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
+        with np.errstate(over="ignore"):
+            return np.exp(linked)
+
+    def response_slope(self, y: Floats, trials: Floats) -> Floats:
+        return y
+
+
+def take_rows(values: Floats, rows: slice | Ints) -> Floats:
     """Rows lie on the last axis, where a length of 1 stands for them all."""
-    return values if values.shape[-1] == 1 else values[..., rows]  # type: ignore[index]
+    return values if values.shape[-1] == 1 else values[..., rows]
 
 
-def on_rows(at: Values, rows: object) -> Values:
-    return Values(at.location[..., rows], *(take_rows(values, rows) for values in at[1:]))  # type: ignore[index]
+def on_rows(at: Values, rows: slice | Ints) -> Values:
+    return Values(at.location[..., rows], *(take_rows(values, rows) for values in at[1:]))
 
 
 def log_mixture(proportions: Floats, logs: Floats) -> Floats:

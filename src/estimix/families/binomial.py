@@ -46,6 +46,9 @@ class Binomial(CountFamily):
     def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
         return trials * special.expit(linked)
 
+    def response_slope(self, y: Floats, trials: Floats) -> Floats:
+        return y * (1 - y / trials)
+
     def tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         failures = at.trials - y
         return (

@@ -7,14 +7,14 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.families.base import Family, Values, Working, from_smaller_tail, on_rows, take_rows
+from estimix.families.base import LogLinked, Values, Working, from_smaller_tail, on_rows, take_rows
 
 ZERO_AS = 0.3  # what stands for a zero in the working response; the likelihood does not depend on it
 LARGEST_COUNT = 2.0**53  # past this, floats skip whole numbers
 UNDERFLOW = -650.0  # a log-probability below this has lost digits
 
 
-class CountFamily(Family):
+class CountFamily(LogLinked):
     """By default the location is the log of the mean, and the kernel is measured from the exact Poisson."""
 
     discrete = True
@@ -37,14 +37,6 @@ class CountFamily(Family):
 
     def log_constant(self, y: Floats, trials: Floats) -> Floats:
         return exact_poisson(y)
-
-    def link(self, y: Floats, trials: Floats) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(y)
-
-    def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.exp(linked)
 
     def mean(self, at: Values) -> Floats:
         return self.inverse_link(at.location, at.trials)

@@ -3,14 +3,14 @@
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.families.base import Family, Values, Working
+from estimix.families.base import LogLinked, Values, Working
 
 # A moment's integral runs over sinh of an even grid, so its nodes lie 2% apart far from the centre.
 MOMENT_GRID = np.arange(-900, 901) * 0.02
 MOMENTS_AT_ONCE = 64
 
 
-class PositiveFamily(Family):
+class PositiveFamily(LogLinked):
     """Its kernel gives the density of log y."""
 
     support = "a number above zero"
@@ -26,15 +26,6 @@ class PositiveFamily(Family):
 
     def log_constant(self, y: Floats, trials: Floats) -> Floats:
         return -np.log(y)
-
-    def link(self, y: Floats, trials: Floats) -> Floats:
-        """Minus infinity at zero and below."""
-        with np.errstate(divide="ignore"):
-            return np.log(np.maximum(y, 0))
-
-    def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.exp(linked)
 
     def mean(self, at: Values) -> Floats:
         return self.inverse_link(at.location + self.log_moment(1, at), at.trials)

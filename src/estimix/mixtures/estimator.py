@@ -87,11 +87,9 @@ class MixtureModel:
                 surface, best.theta, best.information, matrix, self.cov, self.cluster, self.freq_weights
             )
         fault = ""
-        if best.outcome in (Outcome.CONVERGED, Outcome.FLAT):
-            step = (layout.spread @ best.step).reshape(theta.shape)
-            if divergence := find_divergence(step, layout, sample):
-                number = order.tolist().index(divergence.component)
-                fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
+        if divergence := find_divergence(best, layout, sample):
+            number = order.tolist().index(divergence.component)
+            fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
         if best.outcome == Outcome.CONVERGED and not fault:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)

@@ -250,6 +250,9 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         own = description.interval_notes(self.model, self._intervals()) if self._has_profiles() else []
         return [*own, *super()._interval_notes()]
 
+    def _is_discrete(self) -> bool:
+        return self._layout.family.discrete
+
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None
 

@@ -9,7 +9,7 @@ from estimix.report.comparison import Entry, SideBySide
 from estimix.report.numbers import format_fixed, format_p_value, format_value
 from estimix.report.summary import Summary
 from estimix.results.fit import LikelihoodFit
-from estimix.results.hypothesis import same_responses
+from estimix.results.hypothesis import DIFFERENT_MEASURES, mixes_measures, same_responses
 from estimix.results.restrictions import parameter_position
 
 # The attribute, its label, and how it is written.
@@ -150,6 +150,8 @@ def _notes(fits: dict[str, Any], entries: dict[str, Entry]) -> list[str]:
             else "data"
         )
         notes.append(f"Likelihoods, AIC and BIC cannot be compared between fits to different {what}.")
+    elif mixes_measures(*(fit for fit in fits.values() if isinstance(fit, LikelihoodFit))):
+        notes.append(DIFFERENT_MEASURES)
     notes += [
         f"{label} did not converge: {fit.message}"
         for label, fit in fits.items()

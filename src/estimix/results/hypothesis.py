@@ -15,6 +15,8 @@ from estimix.results.restrictions import describe
 # Relative to the size of its terms, a variance this small has lost nearly all its digits to rounding.
 SINGULAR = 1e-13
 
+DIFFERENT_MEASURES = "Probabilities of counts and densities cannot be compared, by likelihood, AIC or BIC."
+
 
 @dataclass(frozen=True, repr=False)
 class HypothesisTest(Summarized):
@@ -129,6 +131,12 @@ def _check_same_data(first: Any, second: Any) -> None:
         )
     if not same_responses(first, second):
         raise ValueError("other: the fits have different data, as their responses differ.")
+    if mixes_measures(first, second):
+        raise ValueError(f"other: {DIFFERENT_MEASURES}")
+
+
+def mixes_measures(*fits: Any) -> bool:
+    return {fit._is_discrete() for fit in fits} >= {True, False}
 
 
 def same_responses(*fits: Any) -> bool:

@@ -41,7 +41,7 @@ cdef void negative_binomial_density(Component* component) noexcept nogil:
             base = stirling(a, derivatives)
         g = one / (1 + a * y)
         own = stirling(a * g, derivatives)
-        store(c.exponent + i, load(c.exponent + i) - 0.5 * log1p(a * y) + own.value - base.value)
+        store(c.exponent + i, load(c.exponent + i) + ((own.value - base.value) - 0.5 * log1p(a * y)))
         keep(&c, DISPERSION_SLOPE, i, g * (g * own.slope - 0.5 * y) - base.slope)
         keep(&c, DISPERSION_CURVE, i,
              g * g * (0.5 * y * y + g * (g * own.curve - 2 * y * own.slope)) - base.curve)

@@ -61,7 +61,7 @@ def check_response(design: Design, layout: Layout, trials: Floats) -> None:
         outside &= y != 0
     if outside is not None and outside.any():
         rows = np.flatnonzero(outside)
-        shown = ", ".join(f"{design.index[row]!s:.40} ({y[row]:.15g})" for row in rows[:5])
+        shown = ", ".join(f"{design.index[row]!s:.40} ({y[row]:.10g})" for row in rows[:5])
         advice = ""
         if not y[rows].any():
             advice = " For a mass at zero, add zero='~ 1'."

@@ -17,7 +17,7 @@ from estimix.mixtures.model.rows import Sample
 
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 # Not a seed that users choose, or the randomised residuals of simulated data could follow a covariate.
-RESIDUAL_SEED = 0x9E3779B97F4A7C15
+RESIDUAL_SEED = 314_159_265
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.inputs.arguments import check_count, check_level, random_generator
 from estimix.memory import allocate
-from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
 
 MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
 
@@ -42,12 +42,14 @@ class PredictiveDistribution:
 
     @property
     def location(self) -> pd.DataFrame:
-        """Each component's location, n x k. It is the component's mean only if skew is 0."""
+        """Each component's location, n x k, on the scale of the family's link."""
         return self._by_component(self._conditional.at.location)
 
     @property
     def sigma(self) -> pd.DataFrame:
         """Each component's scale, n x k. It is the standard deviation only for normal errors."""
+        if not self._conditional.family.scaled:
+            raise AttributeError(f"The {self._conditional.family.name} family has no sigma.")
         return self._by_component(self._conditional.at.sigma)
 
     @property
@@ -55,16 +57,24 @@ class PredictiveDistribution:
         """Each component's probability before the response is seen, n x k."""
         return self._by_component(self._conditional.proportions)
 
+    @property
+    def zero(self) -> pd.Series:
+        """The chance of an extra zero, which is 0 without ``zero=``."""
+        conditional = self._conditional
+        return self._by_row(
+            conditional.mixed(np.zeros((1, 1)) if conditional.zero is None else conditional.zero[:1]), "zero"
+        )
+
     def mean(self) -> pd.Series:
-        """The mean. It needs df > 1."""
+        """The mean. It is an error if the tails are too heavy for one, as with df <= 1."""
         return self._by_row(self._conditional.mean(), "mean")
 
     def var(self) -> pd.Series:
-        """The variance. It needs df > 1, and is infinite unless df > 2."""
+        """The variance. It needs a mean, and can still be infinite, as it is with df <= 2."""
         return self._by_row(self._conditional.variance(), "variance")
 
     def std(self) -> pd.Series:
-        """The standard deviation. It needs df > 1, and is infinite unless df > 2."""
+        """The standard deviation. It needs a mean, and can still be infinite."""
         return self._by_row(np.sqrt(self._conditional.variance()), "sd")
 
     def median(self) -> pd.Series:
@@ -110,7 +120,7 @@ class PredictiveDistribution:
         return _series(conditional, conditional.log_density(values), "logpdf")
 
     def pdf(self, y: Any = None) -> pd.Series:
-        """The density at ``y``."""
+        """The density at ``y``; for a count or an extra zero, its probability."""
         return np.exp(self.logpdf(y).rename("pdf"))
 
     def logcdf(self, y: Any = None) -> pd.Series:
@@ -136,10 +146,15 @@ class PredictiveDistribution:
         conditional, values = self._at(y)
         return pd.DataFrame(defined_membership(conditional, values).T, conditional.index.view(), copy=False)
 
-    def quantile_residuals(self, y: Any = None) -> pd.Series:
-        """The standard normal quantile of ``cdf(y)``. Under the model these are standard normal."""
+    def quantile_residuals(self, y: Any = None, *, seed: Seed = RESIDUAL_SEED) -> pd.Series:
+        """The standard normal quantile of ``cdf(y)``. Under the model these are standard normal.
+
+        Those of counts and extra zeros are randomised within the step of the cdf, by draws from ``seed``.
+        """
         conditional, values = self._at(y)
-        return _series(conditional, conditional.normal_scores(values), "quantile_residual")
+        return _series(
+            conditional, conditional.normal_scores(values, random_generator(seed)), "quantile_residual"
+        )
 
     def simulate(self, replications: int | None = None, *, seed: Seed = None) -> pd.Series | pd.DataFrame:
         """Draws a response for each row.

@@ -1,6 +1,6 @@
-"""Prediction limits that allow for the error in the estimates.
+"""Confidence limits for what is predicted, and prediction limits that allow for the error in the estimates.
 
-In a normal regression the exact limit is the fitted quantile at the normal score
+In a normal regression the exact prediction limit is the fitted quantile at the normal score
 t sqrt(n / (n - p)) sqrt(1 + h), for leverage h. The same is done here, with the variance of the limit's
 fitted normal score in place of h. That also covers the error in scales, shapes and proportions.
 """
@@ -15,6 +15,32 @@ from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.errors import RowErrors
 
 LARGEST_SCORE = 8.0  # the probability below a larger one rounds to 1
+
+
+def confidence_limits(
+    errors: RowErrors, values: Floats, probability: float | None, multiple: float
+) -> tuple[Floats, Floats]:
+    """For the mean, or for the quantile of this probability. They stay within the response's range."""
+    conditional = errors.conditional
+    family, trials = conditional.family, conditional.at.trials
+    if probability is not None and (family.discrete or conditional.zero is not None):
+        # Such a quantile moves in steps, so the interval is found for the cdf there, and turned back.
+        score = special.ndtri(probability)
+        reach = multiple * errors.of_cdf(values) * math.sqrt(2 * math.pi) * math.exp(score**2 / 2)
+        low, high = (
+            special.ndtr(np.clip(score + side * reach, -LARGEST_SCORE, LARGEST_SCORE)) for side in (-1, 1)
+        )
+        return conditional.quantile(low), conditional.quantile(high)
+    with np.errstate(all="ignore"):
+        error = (
+            errors.of_mean()
+            if probability is None
+            else errors.of_cdf(values) / np.exp(conditional.log_density(values))
+        )
+        reach = np.where(error == 0, 0, multiple * error / family.response_slope(values, trials))
+        conditional.require_defined(reach, "interval")
+        linked = family.link(values, trials)
+    return family.inverse_link(linked - reach, trials), family.inverse_link(linked + reach, trials)
 
 
 def prediction_limit(errors: RowErrors, score: float) -> Floats:

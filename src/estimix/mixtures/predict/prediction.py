@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from estimix.mixtures.inference.small_sample import small_sample
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership
 from estimix.mixtures.predict.errors import RowErrors
-from estimix.mixtures.predict.limits import prediction_limit
+from estimix.mixtures.predict.limits import confidence_limits, prediction_limit
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
@@ -52,17 +53,20 @@ class MixturePrediction:
 
     @property
     def fitted(self) -> pd.Series:
-        """The conditional mean of each row used."""
-        return self._by_row("fitted", lambda: self._conditional().mean())
+        """What `predict` gives by default, for each row used."""
+        return self._by_row("fitted", self._centre)
 
     @property
     def residuals(self) -> pd.Series:
-        """The response minus the conditional mean, for each row used."""
-        return self._by_row("residual", lambda: self._response() - self._conditional().mean())
+        """The response minus ``fitted``, for each row used."""
+        return self._by_row("residual", lambda: self._response() - self._centre())
 
     @property
     def quantile_residuals(self) -> pd.Series:
-        """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal."""
+        """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal.
+
+        Those of counts and extra zeros are randomised within the step of the cdf, by fixed draws.
+        """
         return self._by_row("quantile_residual", lambda: self._conditional().normal_scores(self._response()))
 
     @refusing_overflow
@@ -70,11 +74,12 @@ class MixturePrediction:
         self,
         new: Any = None,
         *,
+        of: str | float | None = None,
         interval: str | None = None,
         level: float = 0.95,
         **parts: Any,
     ) -> pd.Series | pd.DataFrame:
-        """The conditional mean of the response, with intervals if asked.
+        """The response's conditional mean or quantile, on its own scale, with intervals if asked.
 
         `distribution` gives everything else: quantiles, variance, density, cdf and the components.
 
@@ -83,10 +88,13 @@ class MixturePrediction:
         new : frame, dict or matrix, optional
             The columns that the formulas use, or X. By default, the rows that were fitted. A row with a
             missing value gives NaN.
+        of : {"mean", "median"} or float, optional
+            What to predict; a number is a quantile's probability. By default the mean, but the median for
+            "log-t", "log-skew-t-normal" and "box-cox-t", which often have no mean.
         interval : {"confidence", "prediction"}, optional
-            For the mean, by the delta method under the fit's covariance; or for a new observation, allowing
-            for the error in the estimates. With df <= 1 there is no mean: a prediction interval then comes
-            with a mean of NaN, and the other calls raise an error.
+            For that value, by the delta method under the fit's covariance; or for a new observation,
+            allowing for the error in the estimates. Where there is no mean, as with df <= 1, a prediction
+            interval comes with a mean of NaN, and the other calls raise an error.
         level : float
             The intervals' coverage.
         **parts
@@ -96,27 +104,30 @@ class MixturePrediction:
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            The means; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
+            Named "mean", "median" or "quantile". With ``interval``, that column, ``lower`` and ``upper``.
         """
         multiple = critical_value(level, self._test_df())
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
+        name, probability = _read_target(self.model.layout.family.centre if of is None else of)
         conditional, matrices = self._rows(new, parts)
-        wants_mean = interval != "prediction" or conditional.has_mean
-        mean = conditional.mean() if wants_mean else np.full(len(conditional), np.nan)
+        if probability is not None:
+            values = conditional.quantile(probability)
+        elif interval != "prediction" or conditional.has_mean:
+            values = conditional.mean()
+        else:
+            values = np.full(len(conditional), np.nan)
         if interval is None:
-            return pd.Series(mean, conditional.index, name="mean", copy=False)
+            return pd.Series(values, conditional.index, name=name, copy=False)
         errors = self._row_errors(conditional, matrices)
         with blas_threads(1):
             if interval == "confidence":
-                reach = multiple * errors.of_mean()
-                conditional.require_defined(reach, "interval")
-                limits = mean - reach, mean + reach
+                limits = confidence_limits(errors, values, probability, multiple)
             else:
                 score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
                 limits = prediction_limit(errors, -score), prediction_limit(errors, score)
-        columns = name_index(("mean", "lower", "upper"))
-        return pd.DataFrame(np.array([mean, *limits]).T, conditional.index, columns, copy=False)
+        columns = name_index((name, "lower", "upper"))
+        return pd.DataFrame(np.array([values, *limits]).T, conditional.index, columns, copy=False)
 
     @refusing_overflow
     def distribution(
@@ -183,6 +194,10 @@ class MixturePrediction:
         with blas_threads(1):
             return on_sample(self.solution.theta, model.layout, model.sample, model.source.index.view())
 
+    def _centre(self) -> Floats:
+        conditional = self._conditional()
+        return conditional.mean() if conditional.family.centre == "mean" else conditional.quantile(0.5)
+
     def _sigma(self) -> Floats:
         layout, sample = self.model.layout, self.model.sample
         if not layout.family.scaled:
@@ -220,3 +235,13 @@ class MixturePrediction:
 
     def _by_component(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values.copy().T, self.model.source.index.view(), copy=False)
+
+
+def _read_target(of: Any) -> tuple[str, float | None]:
+    """The name of what is predicted, and its probability if it is a quantile."""
+    if isinstance(of, Real) and not isinstance(of, bool):
+        if not 0 < float(of) < 1:
+            raise ValueError(f"of must be 'mean', 'median' or a probability between 0 and 1, not {of!r}.")
+        return "quantile", float(of)
+    name = check_choice("of", of, ("mean", "median"))
+    return name, None if name == "mean" else 0.5

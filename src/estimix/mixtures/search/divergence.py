@@ -1,7 +1,8 @@
 """Finds coefficients that have no finite estimate, as under separation.
 
 A likelihood that rises to a limit as a predictor runs to infinity on some rows soon gains nothing more. Yet
-Newton's step still moves the predictor on those rows by about 1, whereas at a maximum it moves none.
+Newton's step still moves the predictor on those rows by about 1, whereas at a maximum it moves none. If the
+climb went on until the Hessian was singular, the sign is a long way travelled in a direction that is level.
 """
 
 import math
@@ -9,12 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.rows import Sample
 
-STILL_MOVING = 0.05  # on the scale of a log or of log odds
+# On the scale of a log or of log odds.
+STILL_MOVING, LONG_WAY = 0.05, 8.0
+LEVEL_CURVATURE = 1e-6  # a standard error of 1,000
 MINOR_SHARE = 1e-3  # of the largest coefficient's move, which is only the others settling
 
 
@@ -28,22 +33,48 @@ class Divergence(NamedTuple):
     is_rising: bool
 
 
-def find_divergence(step: Floats, layout: Layout, sample: Sample) -> Divergence | None:
-    """``step`` is Newton's last, in theta's shape."""
-    for name, part in layout.parts.items():
-        is_logarithmic = (
-            part.exponent or name in ("gate", "zero") or (name == "location" and layout.family.discrete)
+def find_divergence(ascent: Ascent, layout: Layout, sample: Sample) -> Divergence | None:
+    """``ascent`` is an exact climb's end."""
+    parts = [
+        part
+        for name, part in layout.parts.items()
+        if part.free
+        and (
+            part.exponent
+            or name == "zero"
+            or (name == "gate" and part.varies)
+            or (name == "location" and layout.family.discrete)
         )
-        if not (is_logarithmic and part.free):
-            continue
+    ]
+    if not parts or ascent.outcome in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
+        return None
+    if ascent.outcome == Outcome.CONVERGED:
+        return _moved_by(ascent.step, STILL_MOVING, parts, layout, sample)
+    if not np.isfinite(ascent.information).all():
+        return None
+    curvatures, directions = np.linalg.eigh(ascent.information)
+    level = directions[:, np.abs(curvatures) < LEVEL_CURVATURE + 1e-13 * curvatures[-1]]
+    travelled = (
+        (ascent.theta - plain_theta(layout, sample)).ravel() @ layout.spread / layout.spread.sum(axis=0)
+    )
+    return _moved_by(level @ (travelled @ level), LONG_WAY, parts, layout, sample)
+
+
+def _moved_by(
+    free: Floats, far: float, parts: list[Part], layout: Layout, sample: Sample
+) -> Divergence | None:
+    """The first part in which this change to the free parameters moves some row's predictor so far."""
+    step = (layout.spread @ free).reshape(layout.k, layout.width)
+    for part in parts:
+        name = part.name
         own = step[:, part.span]
         lengths = np.sqrt((own * own).sum(axis=1))
         j = int(lengths.argmax())
         # A whitened row is no longer than the root of the number of rows, so small steps need no pass.
-        if not lengths[j] * math.sqrt(sample.total * sample.design_effect) > STILL_MOVING:
+        if not lengths[j] * math.sqrt(sample.total * sample.design_effect) > far:
             continue
         moves = own[j] @ sample.matrix(name)
-        if len(rows := np.flatnonzero(np.abs(moves) > STILL_MOVING)):
+        if len(rows := np.flatnonzero(np.abs(moves) > far)):
             basis = sample.coordinates.bases[name]
             shares = np.abs(basis.matrix @ own[j]) * np.hypot.reduce(basis.inverse, axis=0)
             columns = np.flatnonzero(shares > MINOR_SHARE * shares.max()).tolist()

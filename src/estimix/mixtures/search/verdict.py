@@ -14,7 +14,7 @@ from estimix.mixtures.search.skew_starts import LARGE_SKEW
 MOST_NAMED = 5
 AT_BOUND = {
     "df": "df is infinite: the tails are no heavier than normal ones.",
-    "scale": "sigma is zero: the counts vary no more than Poisson ones.",
+    "scale": "Sigma is zero: the counts vary no more than Poisson ones.",
 }
 
 
