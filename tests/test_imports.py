@@ -19,7 +19,7 @@ LAYERS = [
     ("results",),
     ("least_squares", "moments", "custom_mle", "families"),
     ("mixtures",),
-    ("bayes",),
+    ("bayes", "distributions"),
     ("montecarlo", "sklearn"),
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}

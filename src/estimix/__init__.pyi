@@ -4,8 +4,8 @@ from .bayes.gibbs import gibbs as gibbs
 from .bayes.metropolis.metropolis import metropolis as metropolis
 from .bayes.prior import Prior as Prior
 from .cpu import kernel_level as kernel_level
+from .distributions.skewtnorm import skewtnorm as skewtnorm
 from .exceptions import ConvergenceWarning as ConvergenceWarning
-from .families.skewtnorm.distribution import skewtnorm as skewtnorm
 from .least_squares.ols import ols as ols
 from .mixtures.mixture import mixture as mixture
 from .mixtures.mle import mle as mle

@@ -41,6 +41,21 @@ def test_normal_fit_is_the_mean_and_deviation(sample):
     assert_allclose(skewtnorm.fit(sample, fdf=np.inf, fskew=0), [np.inf, 0, sample.mean(), sample.std()])
 
 
+def test_a_normal_fit_reaches_a_far_outlier(sample):
+    sample = np.append(sample, 1e50)
+    assert_allclose(skewtnorm.fit(sample, fdf=np.inf, fskew=0)[2:], [sample.mean(), sample.std()])
+
+
+def test_a_scale_may_be_held_below_any_that_would_be_estimated(sample):
+    params = skewtnorm.fit(sample, fskew=0, fscale=1e-20)
+    assert abs(skewtnorm.score(sample, *params)[:, 0].mean()) < 1e-6
+
+
+def test_a_few_values_with_very_heavy_tails_have_no_maximum():
+    with pytest.raises(stats.FitError, match="no maximum"):
+        skewtnorm.fit(skewtnorm.rvs(0.2, 2, size=12, random_state=13))
+
+
 def test_light_tails_give_infinite_df():
     assert skewtnorm.fit(np.random.default_rng(0).beta(4, 6, 500))[0] == np.inf
 

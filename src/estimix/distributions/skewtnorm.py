@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from scipy import stats
 
 from estimix.aliases import Floats
-from estimix.families.skewtnorm import fitting, moments, pointwise, sampling, tails
+from estimix.distributions import fitting
+from estimix.families.skewtnorm import moments, pointwise, sampling, tails
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 
 PARAMETERS = ("df", "skew", "loc", "scale")

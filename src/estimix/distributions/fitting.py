@@ -1,16 +1,24 @@
 """Maximum likelihood for one sample from the skew-t-normal distribution."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
 
+from estimix._core.fit.climb import Climber, Outcome
+from estimix._core.fit.likelihood import Likelihood
+from estimix._core.fit.objective import Objective
 from estimix.aliases import Floats
+from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm import tails
-from estimix.families.skewtnorm.pointwise import derivatives, log_density
+from estimix.families.skewtnorm.pointwise import log_density
+from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
+from estimix.mixtures.model.layout import Layout, Structure, layout_of
+from estimix.mixtures.model.parts import TAIL_STEPS
+from estimix.mixtures.model.rows import Sample, padded
 
 DF, SKEW, LOC, SCALE = range(4)
+PART_NAMES = ("df", "skew", "location", "scale")  # the same four, in a model
 START_DFS = (2.0, 20.0)
 # Zero alone would not do, as every skew-normal likelihood is stationary there. It is needed where
 # both tails are so heavy that any visible skew makes the extreme values impossible.
@@ -18,13 +26,15 @@ START_SKEWS = (-4.0, -0.7, 0.0, 0.7, 4.0)
 START_ROWS = 2_000
 
 # The limits of the search, on standardised data.
-SMALLEST_DF, LARGEST_DF = 1e-3, 1e7
-SMALLEST_SCALE, LARGEST_SCALE = 1e-12, 1e100
+HEAVIEST_TAIL = 1e3  # in 1 / df
+SMALLEST_SCALE = 1e-12
 LARGEST_SKEW = 1e6
 # A scale this far below the gap between neighbouring values describes one value, not the sample.
 COLLAPSED = 1e-3
 LARGEST_VALUE = 1e300  # so that sums and differences are finite
-MAX_RESTARTS = 20
+MAX_RESTARTS, MOST_STEPS = 20, 100
+STEEP_LOSS = 1e6  # for each value; a sound start has a few units, or some hundreds under the heaviest tails
+NEGLIGIBLE_GAIN = 1e-14  # for each value
 
 
 class NoMaximumError(ValueError):
@@ -46,8 +56,6 @@ def fit_sample(sample: Floats, fixed: Floats, guess: Floats) -> Floats:
         ends += [end * [1, 0, 1, 1] for end in ends]  # the extremes left out may forbid any skew
     for end in sorted(ends, key=whole.loss):
         if not whole.has_collapsed(best := whole.climb(end)):
-            if np.isnan(fixed[DF]) and best[DF] > 0.99 * LARGEST_DF:
-                best[DF] = np.inf
             return np.where(np.isnan(fixed), shift + unit * best, fixed)
     raise NoMaximumError(
         "The likelihood has no maximum: the scale shrinks onto a single value, as it does when "
@@ -103,53 +111,73 @@ class _Likelihood:
         return params[SCALE] < max(COLLAPSED * gap if np.isfinite(gap) else 0, 2 * SMALLEST_SCALE)
 
     def climb(self, params: Floats) -> Floats:
-        """Searches from ``params``, afresh until a search gains nothing."""
-        loss = np.inf
+        """Climbs from ``params``, and again in new units until it converges or gains nothing."""
+        params, loss = self._eased(params), np.inf
         for _ in range(MAX_RESTARTS):
-            candidate = self._search(params)
+            candidate, converged = self._ascend(params)
             reached = self.loss(candidate)
             if not reached < loss - 1e-13:
                 break
             params, loss = candidate, reached
-            if self.has_collapsed(params):
+            if converged or self.has_collapsed(params):
                 break
         return params
 
-    def _search(self, start: Floats) -> Floats:
-        """L-BFGS-B in log(1 + 1/df), asinh(skew), loc and log(scale), with units that suit the start."""
-        free = np.isnan(self.fixed)
-        origin, unit = start[LOC], start[SCALE]
-        # The values on the thin side set how finely skew must be resolved.
-        z = (self.sample - origin) / unit
-        skew_unit = 1 / np.abs(z[start[SKEW] * z < 1]).max(initial=1.0)
-        point = np.array([np.log1p(1 / start[DF]), np.arcsinh(start[SKEW] / skew_unit), 0.0, np.log(unit)])
-        bounds = np.array(
-            [
-                np.log1p([1 / LARGEST_DF, 1 / SMALLEST_DF]),
-                np.arcsinh([-LARGEST_SKEW / skew_unit, LARGEST_SKEW / skew_unit]),
-                [-np.inf, np.inf],
-                np.log([SMALLEST_SCALE, LARGEST_SCALE]),
-            ]
+    def _eased(self, start: Floats) -> Floats:
+        """Values far out in a thin tail make a start too steep to climb. Less skew or more scale helps."""
+        start = start.copy()
+        if np.isnan(self.fixed[SKEW]) and not self.loss(start) < STEEP_LOSS:
+            start[SKEW] = 0
+        if np.isnan(self.fixed[SCALE]) and not self.loss(start) < STEEP_LOSS:
+            start[SCALE] = np.abs(self.sample - start[LOC]).max()
+        return start
+
+    def _ascend(self, start: Floats) -> tuple[Floats, bool]:
+        """One climb, with the start's location and scale as its origin and unit."""
+        free, (df, skew, origin, unit) = np.isnan(self.fixed), start
+        held = tuple((name, float(start[at])) for name, at in (("skew", SKEW), ("df", DF)) if not free[at])
+        layout = layout_of(Structure(1, FAMILIES["skew-t-normal"], (), frozenset(), held, frozenset()))
+        entries = [layout.span[name].start for name in PART_NAMES]
+        theta = layout.blank()[0]
+        theta[entries] = 1 / df, skew, 0, 0
+        parts = {
+            **layout.parts,
+            "df": replace(layout.parts["df"], steps=TAIL_STEPS._replace(limit=HEAVIEST_TAIL)),
+        }
+        rows = _as_rows((self.sample - origin) / unit, layout)
+        slots = layout.slots_holding(*itertools.compress(PART_NAMES, ~free))
+        objective = Objective(
+            Likelihood(rows, layout.family.kernel, 1, list(parts.values())), [], slots.ravel()
         )
+        floor = SMALLEST_SCALE / unit if free[SCALE] else 0
+        climber = Climber(objective, fewest_rows=0, smallest_scale=floor, largest_skew=LARGEST_SKEW)
+        ascent = climber.climb(theta, 0, MOST_STEPS, NEGLIGIBLE_GAIN * rows.total)
+        tail, skew, shift, log_variance = ascent.theta[entries]
+        with np.errstate(divide="ignore", over="ignore"):
+            end = (
+                1 / tail,
+                skew.clip(-LARGEST_SKEW, LARGEST_SKEW),
+                origin + unit * shift,
+                unit * np.exp(log_variance / 2),
+            )
+        return np.where(free, end, self.fixed), ascent.outcome == Outcome.CONVERGED
 
-        def params_at(coordinates: Floats) -> Floats:
-            point[free] = coordinates
-            df = 1 / np.expm1(point[DF]) if free[DF] else start[DF]
-            moved = df, skew_unit * np.sinh(point[SKEW]), origin + unit * point[LOC], np.exp(point[SCALE])
-            return np.where(free, moved, self.fixed)
 
-        def loss_and_gradient(coordinates: Floats) -> tuple[float, Floats]:
-            df, skew, _, scale = params = params_at(coordinates)
-            score = np.einsum("ij->j", derivatives(self.sample, *params, order=1)) / self.sample.size
-            chain = np.array([-df * (df + 1), np.hypot(skew_unit, skew), unit, scale])
-            return self.loss(params), -score[free] * chain[free]
-
-        found = optimize.minimize(
-            loss_and_gradient,
-            point[free],
-            jac=True,
-            method="L-BFGS-B",
-            bounds=bounds[free],
-            options={"ftol": 1e-15, "gtol": 1e-9, "maxiter": 300},
-        )
-        return params_at(found.x)
+def _as_rows(values: Floats, layout: Layout) -> Sample:
+    """Values that are already standardised. Their mean and variance, which whitening uses, may not exist."""
+    bases = {name: CONSTANT if columns else ABSENT for name, columns in layout.columns.items()}
+    return Sample(
+        family=layout.family,
+        coordinates=Coordinates(bases, origin=np.zeros(1), unit=1.0, spread=1.0, resolution=0.0),
+        rows=len(values),
+        total=float(len(values)),
+        y=padded(values),
+        details=None,
+        trials=None,
+        mass=None,
+        columns=dict.fromkeys(bases),
+        offsets={},
+        weights=None,
+        means={name: np.ones(len(columns)) for name, columns in layout.columns.items()},
+        design_effect=1.0,
+    )

@@ -1,0 +1,1 @@
+"""Distributions behind SciPy's interface."""
