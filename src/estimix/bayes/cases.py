@@ -18,33 +18,39 @@ class Batch(NamedTuple):
 
 
 class Cases:
-    """``count`` rows, of which ``read`` gives the matrices of any slice or positions."""
+    """``count`` rows, of which ``read`` gives any slice or positions."""
 
     def __init__(self, count: int, read: Callable[[Any], Rows], weights: Floats | None = None) -> None:
         self.count, self.read, self.weights = count, read, weights
 
     @classmethod
-    def of_matrices(cls, matrices: Rows) -> "Cases":
+    def of_rows(cls, rows: Rows) -> "Cases":
         def read(which: Any) -> Rows:
-            return {name: matrix[which] for name, matrix in matrices.items()}
+            matrices = {name: matrix[which] for name, matrix in rows.matrices.items()}
+            offsets = {name: offset[which] for name, offset in rows.offsets.items()}
+            return Rows(matrices, offsets, _some(rows.trials, which))
 
-        return cls(len(matrices["location"]), read)
+        return cls(len(rows.matrices["location"]), read)
 
     @classmethod
     def of_design(cls, design: Design, weights: Floats | None) -> "Cases":
         def read(which: Any) -> Rows:
-            return {name: block.part(which) for name, block in design.blocks.items()}
+            blocks = design.blocks.items()
+            matrices = {name: block.part(which) for name, block in blocks}
+            offsets = {name: block.offset[which] for name, block in blocks if block.offset is not None}
+            return Rows(matrices, offsets, _some(design.trials, which))
 
         return cls(design.n_rows, read, weights)
 
     def take(self, rows: Ints) -> "Cases":
-        return Cases(len(rows), lambda which: self.read(rows[which]), self._weights(rows))
+        return Cases(len(rows), lambda which: self.read(rows[which]), _some(self.weights, rows))
 
     def batches(self, row_cost: int) -> Iterator[Batch]:
         step = max(MIN_BATCH_ROWS, BATCH_VALUES // row_cost)
         for first in range(0, self.count, step):
             span = slice(first, first + step)
-            yield Batch(span, self.read(span), self._weights(span))
+            yield Batch(span, self.read(span), _some(self.weights, span))
 
-    def _weights(self, which: Any) -> Floats | None:
-        return None if self.weights is None else self.weights[which]
+
+def _some(values: Floats | None, which: Any) -> Floats | None:
+    return None if values is None else values[which]

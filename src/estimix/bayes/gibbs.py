@@ -26,7 +26,10 @@ def gibbs(
     scale: Any = None,
     family: str = "normal",
     k: int = 1,
-    df: float | str | None = None,
+    skew: Any = None,
+    df: Any = None,
+    zero: Any = None,
+    trials: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     prior: Prior | None = None,
@@ -54,12 +57,13 @@ def gibbs(
         A formula and a data frame or dict, or a vector y and a matrix X, which is used as given.
     scale : str or matrix, optional
         Covariates of log(sigma^2), such as ``"~ x"``.
-    family : {"normal", "t", "skew-normal", "skew-t-normal"}
+    family : str
+        Any of those of ``mixture``.
     k : int
         The number of components.
-    df, gate, shared : optional
-        As in ``mixture``: fixed or "separate" degrees of freedom, covariates of the proportions, and what the
-        components have in common.
+    skew, df, zero, trials, gate, shared : optional
+        As in ``mixture``: formulas or fixed values for the shapes, an extra mass at zero, the binomial's
+        trials, covariates of the proportions, and what the components have in common.
     prior : Prior, optional
         By default weakly informative, and scaled to the data.
     weights : str or vector, optional
@@ -110,15 +114,17 @@ def gibbs(
     schedule = plan(chains, draws, warmup, thin, len(given))
     check_flag("progress", progress)
     prior, rows = prior or Prior(), {"weights": weights, "freq_weights": freq_weights}
-    k, family = check_count("k", k), find_family(family).name
+    k, law = check_count("k", k), find_family(family)
     run: dict[str, Any] = {"seed": seed, "threads": threads, "progress": progress}
-    if k == 1 and family == "normal" and scale is None and gate is None and df is None:
-        posterior = _sample_normal(build_design(formula, data, **rows), prior, schedule, given, **run)
+    parts = {"scale": scale, "gate": gate, "zero": zero, "skew": skew, "df": df, "trials": trials}
+    if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
+        design = build_design(formula, data, offsets=True, **rows)
+        posterior = _sample_normal(design, prior, schedule, given, **run)
     else:
         from estimix.bayes.mixture.sampling import sample_mixture  # the normal model has no use for it
         from estimix.mixtures.model.options import Options
 
-        options, law = Options(scale=scale, gate=gate, df=df, shared=shared), find_family(family)
+        options = Options(**parts, shared=shared)
         design = options.design(formula, data, [law], **rows)
         posterior = sample_mixture(design, options, law, k, prior, schedule, given, **run)
     return posterior.checked() if check else posterior

@@ -1,23 +1,32 @@
 """What a posterior asks of the model that it came from. A model pickles, and holds no draws.
 
-``draws`` is parameters x draws, with the chains pooled, unless a method says otherwise. ``rows`` maps each
-block of the design, such as "location", to its matrix for a batch of rows; the posterior keeps batches small.
+``draws`` is parameters x draws, with the chains pooled, unless a method says otherwise. ``rows`` are a batch,
+which the posterior keeps small.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design import Design
 from estimix.report.summary import Table
 
-Rows = Mapping[str, Floats]
+
+class Rows(NamedTuple):
+    """The matrix of each block of the design, such as "location", and the offset of each that has one."""
+
+    matrices: Mapping[str, Floats]
+    offsets: Mapping[str, Floats]
+    trials: Floats | None = None
+
+
 Limits = Callable[[Rows], Floats]  # gives rows x 2
 
 
-class Model(Protocol):
+class SampledModel(Protocol):
     """Any sampled model."""
 
     title: str
@@ -36,7 +45,7 @@ class Model(Protocol):
         """Reasons, beyond R-hat and effective size, to distrust draws of parameters x chains x draws."""
 
 
-class Regression(Model, Protocol):
+class Regression(SampledModel, Protocol):
     """A model of a response given covariates.
 
     ``weights`` are the sampling weights of the rows used in fitting, scaled to average 1, or None.
@@ -45,9 +54,14 @@ class Regression(Model, Protocol):
     design: Design
     weights: Floats | None
     n_coefficients: int  # what df_resid subtracts from the observations
+    centre: str  # what is predicted: the "mean", or the "median" of a family that often has none
+    shares: tuple[str, ...]  # the parameters that sum to 1
+
+    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
+        """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""
 
     def untested(self) -> Sequence[str]:
-        """Parameters for which zero is no meaningful value."""
+        """The positive parameters, for which zero is no meaningful value."""
 
     def block_means(self, draws: Floats) -> dict[str, Floats]:
         """Posterior means by block, as ``ex.mixture`` shapes them: "location" (k x p), "scale" (k x q)..."""
@@ -55,14 +69,14 @@ class Regression(Model, Protocol):
     def log_marginal_likelihood(self) -> float:
         """Raises AttributeError, saying why, if the model has none."""
 
-    def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
-        """A function that gives the response's mean at each row, averaged over the draws."""
+    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+        """A function that gives the response's centre at each row, averaged over the draws."""
 
-    def means(self, draws: Floats, rows: Rows) -> Floats:
-        """The response's mean, as draws x rows."""
+    def centres(self, draws: Floats, rows: Rows) -> Floats:
+        """The response's centre, as draws x rows."""
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
-        """For limits that each leave out ``tail``: of a new response if ``noise``, else its mean."""
+        """For limits that each leave out ``tail``: of a new response if ``noise``, else its centre."""
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows."""
@@ -71,4 +85,4 @@ class Regression(Model, Protocol):
         """The log-density of ``y``, as draws x rows."""
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
-        """Numbers held for each row by ``average_mean`` and ``limits``, which sets their batches' size."""
+        """Numbers held for each row by ``average_centre`` and ``limits``, which sets their batches' size."""

@@ -11,7 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.bayes import mixing
 from estimix.bayes.chains import Samples
-from estimix.bayes.model import Model
+from estimix.bayes.model import SampledModel
 from estimix.caching import cached_property
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_flag, check_level
@@ -45,7 +45,7 @@ class Posterior(Fit):
         The run's ``chains``, ``draws``, ``warmup`` and ``thin``.
     """
 
-    def __init__(self, model: Model, samples: Samples, nobs: Any = None, df_resid: Any = None) -> None:
+    def __init__(self, model: SampledModel, samples: Samples, nobs: Any = None, df_resid: Any = None) -> None:
         # Fit's other attributes are properties here, worked out from the draws on first use.
         self.model = model
         self.names = model.names

@@ -14,11 +14,11 @@ MAX_SHAPE = 1e12  # past this, rounding hides the data's part in the log posteri
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """Independent priors for a regression's parameters, in the units of the data.
+    """Independent priors for a regression's parameters, in the units of the data, on each link's scale.
 
     Whatever is left out gets a weakly informative default, scaled to the data. The summary prints the result.
-    Every component of a mixture has the same prior. A prior for a skew, df, proportions or gate that the
-    model lacks is passed over, so that one ``Prior`` can serve several models.
+    Every component of a mixture has the same prior. A prior for a part that the model lacks is passed over,
+    so that one ``Prior`` can serve several models.
 
     Parameters
     ----------
@@ -32,10 +32,16 @@ class Prior:
         scale model, this is sigma^2 at the covariates' means, and replaces the normal prior of its intercept.
     scale_mean, scale_variance : optional
         The normal prior of the coefficients of log sigma^2, in the forms of ``mean`` and ``variance``.
-    skew_mean, skew_variance : float, optional
-        The normal prior of the skewness. By default 0 and 25.
+    skew_mean, skew_variance : optional
+        The normal prior of the skewness: by default 0 and 25, or 0 and 4 for a Box-Cox power. With a formula
+        for ``skew``, that of its coefficients, in the forms of ``mean`` and ``variance``.
     df_shape, df_rate : float, optional
-        The gamma prior of the degrees of freedom, whose mean is shape / rate. By default 2 and 0.1.
+        The gamma prior of the degrees of freedom, whose mean is shape / rate. By default 2 and 0.1. With
+        a formula for ``df``, this is df at the covariates' means, and replaces its intercept's normal prior.
+    log_df_mean, log_df_variance : optional
+        The normal prior of the coefficients of log(df), in the forms of ``mean`` and ``variance``.
+    zero_mean, zero_variance : optional
+        The normal prior of the coefficients of the log odds of an extra zero, in the same forms.
     concentration : float, optional
         The symmetric Dirichlet prior of the proportions. By default 4.
     gate_variance : optional
@@ -54,12 +60,16 @@ class Prior:
     sigma2_scale: float | None = None
     scale_mean: Any = None
     scale_variance: Any = None
-    skew_mean: float | None = None
-    skew_variance: float | None = None
+    skew_mean: Any = None
+    skew_variance: Any = None
     df_shape: float | None = None
     df_rate: float | None = None
     concentration: float | None = None
     gate_variance: Any = None
+    log_df_mean: Any = None
+    log_df_variance: Any = None
+    zero_mean: Any = None
+    zero_variance: Any = None
 
     def __post_init__(self) -> None:
         checked = {
@@ -69,12 +79,16 @@ class Prior:
             "sigma2_scale": _positive("sigma2_scale", self.sigma2_scale),
             "scale_mean": _finite("scale_mean", self.scale_mean, most_axes=1),
             "scale_variance": _variance("scale_variance", self.scale_variance),
-            "skew_mean": _number("skew_mean", self.skew_mean),
-            "skew_variance": _positive("skew_variance", self.skew_variance),
+            "skew_mean": _finite("skew_mean", self.skew_mean, most_axes=1),
+            "skew_variance": _variance("skew_variance", self.skew_variance),
             "df_shape": _positive("df_shape", self.df_shape, MAX_SHAPE),
             "df_rate": _positive("df_rate", self.df_rate),
             "concentration": _positive("concentration", self.concentration, MAX_SHAPE),
             "gate_variance": _variance("gate_variance", self.gate_variance),
+            "log_df_mean": _finite("log_df_mean", self.log_df_mean, most_axes=1),
+            "log_df_variance": _variance("log_df_variance", self.log_df_variance),
+            "zero_mean": _finite("zero_mean", self.zero_mean, most_axes=1),
+            "zero_variance": _variance("zero_variance", self.zero_variance),
         }
         vars(self).update(checked)
 

@@ -14,7 +14,6 @@ from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.model import Regression
 from estimix.bayes.posterior import Posterior
-from estimix.design import new_rows
 from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate, require
@@ -55,12 +54,12 @@ class RegressionPosterior(RowValues, Posterior):
 
     @property
     def skew(self) -> Floats:
-        """The posterior mean of each component's skewness."""
+        """The posterior mean of each component's skewness. With a formula, those of its coefficients."""
         return self._block("skew")
 
     @property
     def df(self) -> Floats:
-        """The posterior mean of each component's degrees of freedom."""
+        """The posterior mean of each component's df. With a formula, those of the coefficients of log(df)."""
         return self._block("df")
 
     @property
@@ -74,6 +73,8 @@ class RegressionPosterior(RowValues, Posterior):
     ) -> pd.Series | pd.DataFrame:
         """The posterior mean of the response, with an interval if asked.
 
+        A family that often has no mean, such as "log-t", gives the posterior mean of the response's median.
+
         Parameters
         ----------
         new : data frame, dict or matrix, optional
@@ -84,30 +85,31 @@ class RegressionPosterior(RowValues, Posterior):
         level : float
             The interval's probability.
         **matrices
-            Other matrices of the new rows, for a model fitted to arrays.
+            Other matrices of the new rows, for a model fitted to arrays. ``trials``: a binomial's, by
+            default read as the fit's were.
 
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            The means, or with an interval the columns ``mean``, ``lower`` and ``upper``.
+            The means, or with an interval the columns ``mean`` (or ``median``), ``lower`` and ``upper``.
         """
         tail = (1 - check_level(level)) / 2
         if interval is not None:
             interval = check_choice("interval", interval, ("credible", "confidence", "prediction"))
         cases, index = self._cases(new, matrices)
-        mean = self._average_mean(cases)
+        mean, name = self._average_centre(cases), self.model.centre
         if interval is None:
-            return pd.Series(mean, index=index, name="mean", copy=False)
+            return pd.Series(mean, index=index, name=name, copy=False)
         limits, noise = np.empty((cases.count, 2)), interval == "prediction"
         find = self.model.limits(self._pooled, tail, noise)
         with blas_threads(1):
             for batch in self._batches(cases, noise):
                 limits[batch.span] = find(batch.rows)
-        return pd.DataFrame({"mean": mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
+        return pd.DataFrame({name: mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
     @refusing_overflow
     def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:
-        """The mean response under each draw.
+        """The mean response under each draw, or its median where ``predict`` gives that.
 
         Parameters
         ----------
@@ -122,7 +124,7 @@ class RegressionPosterior(RowValues, Posterior):
             Chains x draws x rows.
         """
         cases, _ = self._cases(new, matrices)
-        return self._by_draw(cases, draws, lambda chosen, batch: self.model.means(chosen, batch.rows))
+        return self._by_draw(cases, draws, lambda chosen, batch: self.model.centres(chosen, batch.rows))
 
     @refusing_overflow
     def posterior_predictive(
@@ -241,11 +243,11 @@ class RegressionPosterior(RowValues, Posterior):
 
     def _cases(self, new: Any, matrices: dict[str, Any]) -> tuple[Cases, pd.Index]:
         design = self.model.design
-        if unknown := matrices.keys() - design.blocks.keys():
+        if unknown := matrices.keys() - design.blocks.keys() - {"trials"}:
             raise TypeError(f"{unknown.pop()!r} is not an option here, nor one of this model's matrices.")
         if new is not None:
-            rows, index = new_rows(design.encoders, new, **matrices)
-            return Cases.of_matrices(rows), index
+            rows, index = self.model.read_new(new, matrices)
+            return Cases.of_rows(rows), index
         if matrices:
             raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")
         return self._own_cases(), design.index.view()
@@ -254,10 +256,10 @@ class RegressionPosterior(RowValues, Posterior):
         return cases.batches(self.model.row_cost(self._pooled.shape[1], noise))
 
     def _fitted(self) -> Floats:
-        return self._average_mean(self._own_cases())
+        return self._average_centre(self._own_cases())
 
-    def _average_mean(self, cases: Cases) -> Floats:
-        mean, average = np.empty(cases.count), self.model.average_mean(self._pooled)
+    def _average_centre(self, cases: Cases) -> Floats:
+        mean, average = np.empty(cases.count), self.model.average_centre(self._pooled)
         with blas_threads(1):
             for batch in self._batches(cases):
                 mean[batch.span] = average(batch.rows)

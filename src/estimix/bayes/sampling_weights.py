@@ -88,7 +88,7 @@ class _Coordinates:
 
     def __init__(self, model: Regression) -> None:
         self.is_positive = np.isin(model.names, model.untested())
-        self.is_share = self.is_positive & np.char.startswith(model.names, "proportion")
+        self.is_share = np.isin(model.names, model.shares)
 
     def free(self, draws: Floats) -> Floats:
         points = draws.copy()

@@ -14,7 +14,9 @@ ROUNDING = 1e-12  # a column that varies by less than this share of its size is 
 
 
 class Sketch:
-    """Weighted summaries of the location columns and, last, the response.
+    """Weighted summaries of the location columns and, last, the response less its offset.
+
+    The response and its residuals are taken to have a standard deviation of at least ``least_spread``.
 
     Attributes
     ----------
@@ -24,18 +26,20 @@ class Sketch:
         Their means and standard deviations. A constant column's deviation is exactly 0.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, least_spread: float = 0.0) -> None:
         block = design.blocks["location"]
-        self.names, self.nobs = block.names, design.nobs
+        self.names, self.nobs, self._least_spread = block.names, design.nobs, least_spread
+        y = design.y if block.offset is None else design.y - block.offset
         ones = np.broadcast_to(1.0, design.n_rows)
         roots = design.weighting().roots()
         # With a constant in front, the first row holds the means, and the others the centred columns.
-        self._with_constant = triangular_factor([ones, *block.columns, design.y], roots)
+        self._with_constant = triangular_factor([ones, *block.columns, y], roots)
         columns = self._with_constant[:, 1:]
         self.factor = triangular_factor([columns])
         self.means = columns[0] / self._with_constant[0, 0]
         self.deviations = np.hypot.reduce(columns[1:], axis=0) / math.sqrt(self.nobs - 1)
         self.deviations[:-1][self.deviations[:-1] <= ROUNDING * np.abs(self.means[:-1])] = 0
+        self.deviations[-1] = max(self.deviations[-1], least_spread)
 
     @property
     def residual_deviation(self) -> float | None:
@@ -44,9 +48,8 @@ class Sketch:
         if df < 1:
             return None
         # An exact fit leaves zero, or rounding error.
-        return max(
-            self.factor[-1, -1] / math.sqrt(df), 1e-14 * math.hypot(self.means[-1], self.deviations[-1])
-        )
+        rounding = 1e-14 * math.hypot(self.means[-1], self.deviations[-1])
+        return max(self.factor[-1, -1] / math.sqrt(df), rounding, self._least_spread)
 
     @cached_property
     def constant(self) -> Floats | None:

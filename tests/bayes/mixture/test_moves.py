@@ -10,7 +10,6 @@ from estimix._core.mcmc.hmc_moves import Mover
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.proposal import Atlas
-from estimix.bayes.sketch import Sketch
 from estimix.design import build_design
 from estimix.families.registry import find_family
 from estimix.mixtures.estimator import build_model
@@ -45,13 +44,13 @@ def exact():
 def test_a_move_leaves_the_posterior_unchanged(exact, jumps, chance):
     design = build_design("y ~ 1", {"y": Y}, parts={"scale": None, "gate": None})
     model = build_model(design, Options(shared="scale"), find_family("normal"), 2, True, "hessian", 1)
-    prior = MixturePrior(PRIOR, Sketch(design, None), model.layout, model.sample)
-    space, rng = Space(model.sample, model.layout, prior.core), np.random.default_rng(0)
+    prior = MixturePrior(PRIOR, design, model.layout, model.sample)
+    space, rng = Space(model.sample, model.layout, prior), np.random.default_rng(0)
     factors = np.array([0.4, 0.8, 1.6])[:, None, None] * (
         np.eye(4) + np.tril(rng.normal(0, 0.3, (3, 4, 4)), -1)
     )
     atlas = Atlas(np.array([0.5, 0.3, 0.2]), rng.normal(0, 0.7, (3, 4)), factors, np.full(3, 0.5), 4.0)
-    mover = Mover(space.target, rng.bit_generator, np.zeros(4))
+    mover = Mover(space.density, rng.bit_generator, np.zeros(4))
     mover.use(atlas.charts(space), atlas.steps)
     first, second, log_variance, share, _ = space.parameters(mover.run(100_000, jumps, chance, False)[0])
     batches = summaries(first, second, log_variance, share).reshape(5, 100, -1).mean(axis=2)

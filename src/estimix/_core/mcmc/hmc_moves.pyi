@@ -1,6 +1,6 @@
 import numpy as np
 
-from estimix._core.mcmc.log_posterior import Target
+from estimix._core.mcmc.log_posterior import LogPosterior
 from estimix.aliases import Floats, Ints
 
 class Charts:
@@ -19,6 +19,8 @@ class Mover:
     trajectories: int
     trajectories_taken: int
     gradients: int
-    def __init__(self, target: Target, bit_generator: np.random.BitGenerator, start: Floats) -> None: ...
+    def __init__(
+        self, density: LogPosterior, bit_generator: np.random.BitGenerator, start: Floats
+    ) -> None: ...
     def use(self, charts: Charts, steps: Floats) -> None: ...
     def run(self, sweeps: int, jumps: int, chance: float, tuning: bool) -> tuple[Floats, Floats]: ...

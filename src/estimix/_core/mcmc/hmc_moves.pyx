@@ -18,7 +18,7 @@ from numpy.random.c_distributions cimport (
     random_standard_uniform,
 )
 
-from estimix._core.mcmc.log_posterior cimport Target
+from estimix._core.mcmc.log_posterior cimport LogPosterior
 
 cdef double SHORTEST = 1.1, LONGEST = 2.1  # durations: after pi / 2 a normal target has forgotten its start
 cdef double WANTED_ACCEPTANCE = 0.8
@@ -131,7 +131,7 @@ cdef class Mover:
     moves and of evaluations start afresh at each use().
     """
 
-    cdef Target target
+    cdef LogPosterior density
     cdef Charts charts
     cdef object bit_generator
     cdef bitgen_t* rng
@@ -141,19 +141,19 @@ cdef class Mover:
     cdef readonly double[::1] steps, tuned
     cdef readonly long long jumps, jumps_taken, trajectories, trajectories_taken, gradients
 
-    def __init__(self, Target target not None, bit_generator, start):
-        self.target, self.bit_generator = target, bit_generator
+    def __init__(self, LogPosterior density not None, bit_generator, start):
+        self.density, self.bit_generator = density, bit_generator
         self.rng = <bitgen_t*> PyCapsule_GetPointer(bit_generator.capsule, "BitGenerator")
-        self.here.value = target.value(start)
-        points = np.zeros((4, target.size + 1))
-        points[0, :target.size] = start
-        self.points, self.scratch = points, np.empty(4 * target.size)
+        self.here.value = density.value(start)
+        points = np.zeros((4, density.size + 1))
+        points[0, :density.size] = start
+        self.points, self.scratch = points, np.empty(4 * density.size)
         self.here.point, self.here.gradient = &self.points[0, 0], &self.points[1, 0]
         self.trial.point, self.trial.gradient = &self.points[2, 0], &self.points[3, 0]
 
     def use(self, Charts charts not None, steps):
-        if charts.size != self.target.size or len(steps) != charts.count:
-            raise ValueError("The atlas does not fit the target or the steps.")
+        if charts.size != self.density.size or len(steps) != charts.count:
+            raise ValueError("The atlas does not fit the density or the steps.")
         self.charts, self.steps, self.tuned = charts, np.array(steps), np.zeros(charts.count)
         self.terms = np.empty((2, charts.labellings * charts.count))
         self.here.terms, self.trial.terms = &self.terms[0, 0], &self.terms[1, 0]
@@ -162,7 +162,7 @@ cdef class Mover:
 
     def run(self, Py_ssize_t sweeps, Py_ssize_t jumps, double chance, bint tuning):
         """A sweep is some jumps and, with this chance, a trajectory. Returns each one's point and log p."""
-        cdef Py_ssize_t sweep, size = self.target.size
+        cdef Py_ssize_t sweep, size = self.density.size
         if self.charts is None:
             raise ValueError("There is no atlas in use.")
         points, values = np.empty((sweeps, size)), np.empty(sweeps)
@@ -200,9 +200,9 @@ cdef class Mover:
         cdef Py_ssize_t chart = self.choose(&self.charts.log_weights[0], self.charts.count, 0)
         cdef double half_df = 0.5 * self.charts.df
         cdef double stretch = sqrt(half_df / random_standard_gamma(self.rng, half_df))
-        random_standard_normal_fill(self.rng, self.target.size, &self.scratch[0])
+        random_standard_normal_fill(self.rng, self.density.size, &self.scratch[0])
         self.charts.locate(chart, &self.scratch[0], stretch, self.trial.point)
-        self.trial.value, self.trial.has_gradient = self.target.evaluate(self.trial.point, NULL), False
+        self.trial.value, self.trial.has_gradient = self.density.evaluate(self.trial.point, NULL), False
         self.cover(&self.trial)
         self.jumps += 1
         self.jumps_taken += self.accept(
@@ -235,7 +235,7 @@ cdef class Mover:
 
     cdef double stiffness(self, Py_ssize_t chart, const State* state) noexcept nogil:
         """The log of how many times stronger than usual the force is, or 0."""
-        cdef Py_ssize_t size = self.target.size
+        cdef Py_ssize_t size = self.density.size
         cdef double* position = &self.scratch[0]
         cdef double* force = position + size
         memset(force, 0, size * sizeof(double))
@@ -253,7 +253,7 @@ cdef class Mover:
             self.cover(&self.here)
             self.here.has_gradient = False
         if not self.here.has_gradient:
-            self.target.evaluate(self.here.point, self.here.gradient)
+            self.density.evaluate(self.here.point, self.here.gradient)
             self.here.has_gradient = True
             self.gradients += 1
         return term % count
@@ -264,7 +264,7 @@ cdef class Mover:
         The motion under the chart's own normal density is a rotation, and is made exactly. Only the rest of
         the force is applied in kicks, so a nearly normal posterior takes one or two steps.
         """
-        cdef Py_ssize_t a, size = self.target.size
+        cdef Py_ssize_t a, size = self.density.size
         cdef double* position = &self.scratch[2 * size]
         cdef double* momentum = position + size
         cdef double cosine = cos(step), sine = sin(step), energy = -self.here.value, gain = 0, turned
@@ -280,7 +280,7 @@ cdef class Mover:
                 momentum[a] = cosine * momentum[a] - sine * position[a]
                 position[a] = turned
             self.charts.locate(chart, position, 1, self.trial.point)
-            self.trial.value = self.target.evaluate(self.trial.point, self.trial.gradient)
+            self.trial.value = self.density.evaluate(self.trial.point, self.trial.gradient)
             self.gradients += 1
             if not self.trial.value + energy > -DIVERGED:
                 return -INFINITY
@@ -292,7 +292,7 @@ cdef class Mover:
     cdef double kick(self, Py_ssize_t chart, const double* gradient, const double* position, double* momentum,
                      double length) noexcept nogil:
         """Returns the kinetic energy afterwards."""
-        cdef Py_ssize_t a, b, size = self.target.size
+        cdef Py_ssize_t a, b, size = self.density.size
         cdef const double* column
         cdef double force, squares = 0
         for a in range(size):

@@ -1,21 +1,26 @@
 from collections.abc import Sequence
-from typing import Any
+from enum import IntEnum
 
-from estimix._core.fit.likelihood import Likelihood
+from estimix._core.fit.objective import Objective
 from estimix.aliases import Floats, Ints
 
-class Target:
-    likelihood: Likelihood
+class Warp(IntEnum):
+    PLAIN = 0
+    SINH = 1
+    EXP = 2
+
+class LogPosterior:
+    objective: Objective
     size: int
     def __init__(
         self,
-        likelihood: Likelihood,
-        slots: Ints,
+        objective: Objective,
         held: Floats,
-        scale_means: Floats,
+        warps: Ints,
+        means: Sequence[Floats],
         shears: Sequence[Floats],
-        prior: Any,
     ) -> None: ...
     def value(self, point: Floats) -> float: ...
+    def gradient(self, point: Floats) -> Floats: ...
+    def log_prior(self, theta: Floats) -> float: ...
     def thetas(self, points: Floats) -> Floats: ...
-    def gradients(self, points: Floats, slopes: Floats) -> Floats: ...

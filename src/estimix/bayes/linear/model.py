@@ -1,10 +1,12 @@
 """The normal linear model: its reduction to independent coordinates, and what it implies for rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from estimix.aliases import Floats
@@ -13,7 +15,7 @@ from estimix.bayes.model import Limits, Rows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
-from estimix.design import Design
+from estimix.design import Design, new_offsets, new_rows
 from estimix.design.rank import triangular_factor
 from estimix.families.skewtnorm.mixed import mixture_quantile
 from estimix.report.numbers import format_number
@@ -36,6 +38,8 @@ class NormalLinear:
     """
 
     title = "Bayesian linear regression, by Gibbs sampling"
+    centre = "mean"
+    shares: tuple[str, ...] = ()
 
     def __init__(self, design: Design, prior: Prior) -> None:
         coefficients = design.blocks["location"].names
@@ -132,15 +136,21 @@ class NormalLinear:
             "proportions": np.ones(1),
         }
 
+    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
+        if "trials" in given:
+            raise ValueError("trials is not for the 'normal' family.")
+        matrices, index = new_rows(self.design.encoders, new, **given)
+        return Rows(matrices, new_offsets(self.design.encoders, new)), index
+
     def row_cost(self, n_draws: int, noise: bool) -> int:
         return 32  # about the number of variances mixed; wide rows are worth the larger batch
 
-    def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
         coefficients = draws[:-1].mean(axis=1)
-        return lambda rows: rows["location"] @ coefficients
+        return lambda rows: _line(rows, coefficients)
 
-    def means(self, draws: Floats, rows: Rows) -> Floats:
-        return draws[:-1].T @ rows["location"].T
+    def centres(self, draws: Floats, rows: Rows) -> Floats:
+        return _line(rows, draws[:-1])
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         if self.weights is None:
@@ -151,15 +161,15 @@ class NormalLinear:
         """Given the variance all is normal, so this is a short mixture, with no Monte Carlo error."""
         variances, probabilities = self.marginal.coarse
         centres, spreads = self.conditional(variances)
-        loadings = rows["location"] @ self.basis
-        means = (rows["location"] @ self.prior.mean)[:, None] + loadings @ centres
+        loadings = rows.matrices["location"] @ self.basis
+        means = _line(rows, self.prior.mean)[:, None] + loadings @ centres
         squares = (loadings / self.unit) ** 2 @ spreads
         if noise:
             squares += variances
         return probabilities, means, self.unit * np.sqrt(squares)
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        values = self.means(draws, rows)
+        values = self.centres(draws, rows)
         errors = rng.standard_normal(values.shape)
         errors *= np.sqrt(draws[-1, :, None])
         values += errors
@@ -167,12 +177,20 @@ class NormalLinear:
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         variances = draws[-1, :, None]
-        values = self.means(draws, rows)
+        values = self.centres(draws, rows)
         values -= y
         values *= values
         values *= -0.5 / variances
         values -= 0.5 * np.log(2 * np.pi * variances)
         return values
+
+
+def _line(rows: Rows, coefficients: Floats) -> Floats:
+    """The mean response, with rows on the last axis."""
+    line = coefficients.T @ rows.matrices["location"].T
+    if rows.offsets:
+        line += rows.offsets["location"]
+    return line
 
 
 def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[Rows], Normals]:
@@ -182,11 +200,11 @@ def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[Rows], Normals]:
     variances = np.quantile(draws[-1], (np.arange(VARIANCE_NODES) + 0.5) / VARIANCE_NODES)
 
     def normals(rows: Rows) -> Normals:
-        line = np.sum((rows["location"] @ root) ** 2, axis=1, keepdims=True)
+        line = np.sum((rows.matrices["location"] @ root) ** 2, axis=1, keepdims=True)
         squares = (line / variances.mean() + noise) * variances
         return (
             probabilities,
-            np.broadcast_to((rows["location"] @ centre)[:, None], squares.shape),
+            np.broadcast_to(_line(rows, centre)[:, None], squares.shape),
             np.sqrt(squares),
         )
 

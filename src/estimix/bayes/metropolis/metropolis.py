@@ -116,7 +116,7 @@ def metropolis(
 
 @dataclass
 class SampledDensity:
-    """What is kept of a run: not the function, which might not pickle. This meets ``model.Model``."""
+    """What is kept of a run: not the function, which might not pickle. This meets ``model.SampledModel``."""
 
     names: tuple[str, ...]
     bounds: Bounds

@@ -113,7 +113,7 @@ class MixtureChain:
         else:
             given = point = _dispersed(self.space, sampler.modes[index % len(sampler.modes)], rng)
         self.start = self.space.parameters(given[None])[:, 0]
-        self.mover = Mover(self.space.target, rng.bit_generator, point)
+        self.mover = Mover(self.space.density, rng.bit_generator, point)
         self.mover.use(sampler.charts, sampler.atlas.steps)
         self.visits, self.collapsed = np.zeros(len(sampler.modes), dtype=np.intp), False
         self._done, self._swept, self._stride = 0, 0, 1
@@ -168,7 +168,7 @@ def _stage_ends(warmup: int) -> list[int]:
 def _dispersed(space: Space, mode: Mode, rng: np.random.Generator) -> Floats:
     """Twice as far out as a typical draw, or nearer where the density falls much faster than a normal's."""
     offset = 2 * mode.factor @ rng.standard_normal(space.size)
-    while space.target.value(mode.point + offset) < mode.height - 4 * space.size - 10:
+    while space.density.value(mode.point + offset) < mode.height - 4 * space.size - 10:
         offset /= 1.5
     return mode.point + offset
 

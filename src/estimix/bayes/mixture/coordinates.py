@@ -7,63 +7,95 @@ from threading import Event
 
 import numpy as np
 
-from estimix._core.mcmc.log_posterior import Target
+from estimix._core.fit.climb import Climber
+from estimix._core.fit.likelihood import Likelihood
+from estimix._core.fit.objective import Objective
+from estimix._core.fit.penalty import Radial, Term
+from estimix._core.mcmc.log_posterior import LogPosterior, Warp
 from estimix.aliases import Floats, Ints
-from estimix.bayes.mixture.prior import CorePrior
-from estimix.bayes.mixture.tables import SKEW, TAIL
+from estimix.bayes.mixture.prior import MixturePrior
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
+from estimix.mixtures.model.penalties import repeats
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.search.objective import Surface
 
 MOST_LABELLED_WORK = 10_000  # k! times size^2: past this, summing over labellings costs more than it gains
-LARGEST_START_DF = 100
+SMALLEST_START = 0.01  # what stands for a bounded entry of zero, such as 1 / df
 DIFFERENCE = 1e-5
 
 
 class Space:
     """One posterior, for one thread at a time. Setting ``stop`` ends a long evaluation."""
 
-    def __init__(self, sample: Sample, layout: Layout, prior: CorePrior, stop: Event | None = None) -> None:
+    def __init__(
+        self, sample: Sample, layout: Layout, prior: MixturePrior, stop: Event | None = None
+    ) -> None:
         self.sample, self.layout, self.prior, self.stop = sample, layout, prior, stop
         self.size = layout.free
         slots = layout.slots.ravel()
         self._entries = np.flatnonzero(slots >= 0)[np.unique(slots[slots >= 0], return_index=True)[1]]
+        self._warps = np.where(layout.bounded, Warp.EXP, Warp.PLAIN).astype(np.intp)
+        if layout.slanted:
+            self._warps[layout.span["skew"]] = Warp.SINH
         self._shears = self._shear_directions()
-        self.target = self._new_target()
+        self.density = self._new_density()
 
     def for_thread(self) -> "Space":
         other = copy(self)
-        other.target = self._new_target()
+        other.density = self._new_density()
         return other
 
-    def _new_target(self) -> Target:
-        layout, sample = self.layout, self.sample
-        likelihood = Surface(sample, layout, False, stop=self.stop).likelihood
-        held = layout.blank().ravel()
-        return Target(likelihood, layout.slots.ravel(), held, sample.means["scale"], self._shears, self.prior)
+    def objective(self, terms: list[Term]) -> Objective:
+        layout, parts = self.layout, list(self.layout.parts.values())
+        likelihood = Likelihood(self.sample, layout.family.kernel, layout.k, parts, None, self.stop)
+        return Objective(likelihood, terms, layout.slots.ravel())
+
+    def climber(self, objective: Objective) -> Climber:
+        """Priors keep an empty component and a large skew finite, so only a vanishing scale stops it."""
+        return Climber(objective, fewest_rows=0, smallest_scale=self.smallest_scale, largest_skew=math.inf)
+
+    @property
+    def smallest_scale(self) -> float:
+        """One below this is lost in the response's rounding error."""
+        return 0.0 if self.layout.family.discrete else max(100 * self.sample.coordinates.resolution, 1e-13)
+
+    def _new_density(self) -> LogPosterior:
+        layout, means, df = self.layout, self.sample.means, self.layout.parts["df"]
+        # The Jacobian of sinh is the root of 1 + skew^2. The priors' terms hold those of the logs.
+        jacobians = [
+            Radial(slice(at, at + 1), -0.5 / (layout.k if layout.tied[at] else 1), np.zeros(1), 1, 1)
+            for at in np.flatnonzero(self._warps == Warp.SINH).tolist()
+        ]
+        none, is_sheared = np.zeros(0), layout.family.scaled and not layout.family.scale_vanishes
+        levels = [
+            means["scale"],
+            means["skew"] if is_sheared and layout.slanted else none,
+            (df.exponent or 1) * means["df"] if is_sheared and df.free else none,
+        ]
+        objective = self.objective([*self.prior.terms(), *jacobians])
+        return LogPosterior(objective, layout.blank().ravel(), self._warps, levels, self._shears)
 
     def _shear_directions(self) -> list[Floats]:
-        """A shear follows the likelihood's ridge, so it fades where the prior outweighs the data."""
+        """A shear follows the likelihood's ridge, so it fades where the prior outweighs the data.
+
+        Its factor is rows / (rows + the prior's precision, in rows). A row gives log sigma^2 half of one.
+        """
         layout, rows = self.layout, self.sample.total / self.layout.k
         directions = []
-        for part, all_move in [
-            ("location", False),
-            ("scale", layout.tied[SKEW]),
-            ("scale", layout.tied[TAIL]),
+        for part, all_move, row_information in [
+            ("location", False, 1),
+            ("scale", repeats(layout, "skew") > 1, 0.5),
+            ("scale", repeats(layout, "df") > 1, 0.5),
         ]:
-            span = layout.span[part]
-            direction = self.sample.means[part] * (all_move | ~layout.tied[span])
-            precision = np.sum((self.prior.root[span, span] @ direction) ** 2)
-            if part == "scale":
-                precision = 2 * (precision + self.prior.level_shape)
+            direction = self.sample.means[part] * (all_move | ~layout.tied[layout.span[part]])
+            precision = self.prior.precision(part, direction) / row_information
             directions.append(direction * rows / (rows + precision))
         return directions
 
     def thetas(self, points: Floats) -> Floats:
-        flat = self.target.thetas(np.ascontiguousarray(points))
+        flat = self.density.thetas(np.ascontiguousarray(points))
         return flat.reshape(len(points), self.layout.k, self.layout.width)
 
     def parameters(self, points: Floats) -> Floats:
@@ -80,8 +112,9 @@ class Space:
 
     def _unsheared(self, theta: Floats) -> Floats:
         table = theta.copy()
-        table[:, SKEW] = np.arcsinh(theta[:, SKEW])
-        table[:, TAIL] = -np.log(np.where(theta[:, TAIL] > 0, theta[:, TAIL], 1 / LARGEST_START_DF))
+        slanted, bounded = self._warps == Warp.SINH, self._warps == Warp.EXP
+        table[:, slanted] = np.arcsinh(theta[:, slanted])
+        table[:, bounded] = np.log(np.where(theta[:, bounded] > 0, theta[:, bounded], SMALLEST_START))
         return table.ravel()[self._entries]
 
     def matched(self, point: Floats, reference: Floats) -> Floats:
@@ -92,15 +125,13 @@ class Space:
         order = order_by_membership(theta, reference, self.layout, self.sample)
         return self.point(self.layout.tidy(theta[order]))
 
-    def derivatives(self, point: Floats) -> tuple[Floats, Floats]:
-        """The gradient and minus the Hessian. Only the parts that need no data are found by differences."""
-        size, steps = self.size, DIFFERENCE * np.eye(self.size)
-        points = point + np.concatenate([steps, -steps, np.zeros((1, size))])
-        thetas = self.target.thetas(points)
-        _, slopes, curvature = self.target.likelihood.evaluate(thetas[-1], 2)
-        gradients = self.target.gradients(points, slopes)
-        jacobian, rest = ((each[:size] - each[size:-1]) / (2 * DIFFERENCE) for each in (thetas, gradients))
-        return gradients[-1], -(jacobian @ curvature @ jacobian.T + (rest + rest.T) / 2)
+    def information(self, point: Floats) -> Floats:
+        """Minus the Hessian at a mode, from that in the free entries of theta."""
+        in_theta = self.density.objective.derivatives(self.density.thetas(point[None])[0])[2]
+        steps = DIFFERENCE * np.eye(self.size)
+        ahead, behind = (self.density.thetas(point + each)[:, self._entries] for each in (steps, -steps))
+        jacobian = (ahead - behind) / (2 * DIFFERENCE)
+        return jacobian @ in_theta @ jacobian.T
 
     def unlabelled(self, points: Floats) -> Floats:
         """Each coordinate sorted over the components, so that their numbering does not matter."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import Cases
-from estimix.bayes.mixture.tables import Laws, renumber, spaced, to_tables
+from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
 from estimix.design import Design
 from estimix.mixtures.inference.relabel import best_assignment
 from estimix.mixtures.model.layout import Layout
@@ -26,7 +26,7 @@ class Labeller:
         cases = Cases.of_design(design, None)
         seen = np.arange(design.n_rows)[spread_rows(design.n_rows, MOST_SEEN_ROWS)]
         seen = seen[np.argsort(design.y[seen], kind="stable")]
-        membership = Laws.at(reference[None], layout, cases.read(seen)).membership(design.y[seen])[0]
+        membership = on_rows(reference[None], layout, cases.read(seen)).membership(design.y[seen])[0]
         weighted = membership + 1e-12
         if (weights := design.weighting().total) is not None:
             weighted *= weights[seen]
@@ -50,7 +50,7 @@ class Labeller:
 
     def _of(self, tables: Floats) -> Floats:
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.nan_to_num(Laws.at(tables, self.layout, self._rows).membership(self._y), copy=False)
+            return np.nan_to_num(on_rows(tables, self.layout, self._rows).membership(self._y), copy=False)
 
     def _orders(self, membership: Floats) -> Ints:
         """For each draw, the numbering whose membership diverges least from the reference's."""

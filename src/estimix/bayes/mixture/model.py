@@ -1,27 +1,29 @@
 """A mixture as its posterior sees it: its description, and what its draws imply for rows."""
 
-from collections.abc import Callable
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.bayes.mixture.centres import Centres
 from estimix.bayes.mixture.prior import MixturePrior
-from estimix.bayes.mixture.tables import SKEW, TAIL, Laws, spaced, to_tables
+from estimix.bayes.mixture.separation import Separation
+from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
 from estimix.design import Design
-from estimix.families.skewtnorm import moments
-from estimix.families.skewtnorm.mixed import mixture_quantile
-from estimix.families.skewtnorm.sampling import draw
 from estimix.mixtures import description
+from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.inference.relabel import MOST_MATCHED_ROWS
-from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import part_values
+from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.predict.new_rows import read_new_rows
 from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
-MOST_MEANLESS = 0.05  # the share of draws with df <= 1 that a mean may leave out
 MIXED_DRAWS = (100, 500)  # the fewest and the most behind a prediction interval
 
 
@@ -31,31 +33,32 @@ class Survey(NamedTuple):
     masses: Floats
     visits: Ints
     collapsed: bool
+    separation: Separation | None
 
 
 class BayesianMixture:
     """This meets ``model.Regression``. ``sample`` holds enough whitened rows to match components by."""
 
-    def __init__(
-        self, design: Design, layout: Layout, sample: Sample, prior: MixturePrior, survey: Survey
-    ) -> None:
+    def __init__(self, design: Design, likelihood: MixtureModel, prior: MixturePrior, survey: Survey) -> None:
         self.design, self.weights = design.owned(), design.weighting().relative
-        self.layout, self.sample, self.prior, self.survey = layout, _thinned(sample), prior, survey
-        self.names, self.n_coefficients = layout.names, layout.free
+        self.layout = layout = likelihood.layout
+        self.sample, self.source = _thinned(likelihood.sample), likelihood.source
+        self.prior, self.survey = prior, survey
+        self.names, self.n_coefficients, self.centre = layout.names, layout.free, layout.family.centre
+        self.shares = tuple(name for name in self.names if layout.part_of(name).link is SHARES)
         title = description.title(layout, design.response)
         self.title = f"Bayesian {title[0].lower()}{title[1:]}"
 
     def facts(self) -> list[tuple[str, object]]:
-        fixed = self.layout.family.heavy_tailed and not self.layout.estimates_df
-        return [("df (fixed)", f"{self.layout.parts['df'].held:g}")] if fixed else []
+        return description.outcome_facts(self.design.response_levels) + description.fixed_shapes(self.layout)
 
     def tables(self) -> list[Table]:
         return [self.prior.table]
 
     def notes(self) -> list[str]:
-        notes = [*self.prior.notes, "The scale link is log(sigma^2)."]
-        if self.layout.family.skewed:
-            notes.append("Location is not the mean when skew is not 0. predict() gives the conditional mean.")
+        notes = [*self.prior.notes, *description.link_notes(self.layout)]
+        if (separation := self.survey.separation) and separation.is_restrained:
+            notes.append(separation.text)
         shares = self.survey.visits.sum(axis=0) / self.survey.visits.sum()
         if (shares > WEIGHTY_MODE).sum() > 1 and not self._misses_a_mode():
             notes.append(
@@ -65,6 +68,8 @@ class BayesianMixture:
         return notes
 
     def problems(self, draws: Floats) -> list[str]:
+        if (separation := self.survey.separation) and not separation.is_restrained:
+            return [separation.text]
         if self.survey.collapsed:
             return [
                 "A scale shrank to zero on rows that its location fits exactly. Look for tied responses, or "
@@ -80,14 +85,14 @@ class BayesianMixture:
 
     def _misses_a_mode(self) -> bool:
         """Whether some chain all but misses a mode that is heavy by its curvature, or in the other chains."""
-        masses, visits, _ = self.survey
+        masses, visits = self.survey.masses, self.survey.visits
         length = visits[0].sum()
         expected = np.maximum(masses * length, visits.mean(axis=0))
         weighty = expected > max(WEIGHTY_MODE * length, 10)  # fewer draws might be missed by chance
         return bool((visits[:, weighty] < 0.02 * expected[weighty]).any())
 
     def untested(self) -> list[str]:
-        return [name for name in self.names if name.partition("[")[0] in ("df", "proportion")]
+        return list(self.layout.ranges)
 
     def log_marginal_likelihood(self) -> NoReturn:
         raise AttributeError(
@@ -95,13 +100,18 @@ class BayesianMixture:
         )
 
     def block_means(self, draws: Floats) -> dict[str, Floats]:
-        table, span = to_tables(draws.mean(axis=1, keepdims=True), self.layout)[0], self.layout.span
-        blocks = {part: table[:, columns] for part, columns in span.items()}
-        if not self.layout.gated:
-            blocks["proportions"] = blocks["gate"][:, 0]
-            logs = np.log(to_tables(draws, self.layout)[..., span["gate"]] + 1e-300).mean(axis=0)
+        layout = self.layout
+        table = to_tables(draws.mean(axis=1, keepdims=True), layout)[0]
+        blocks = {part: part_values(table, layout, part) for part in layout.parts}
+        if not layout.gated:
+            blocks["proportions"] = blocks["gate"]
+            logs = np.log(to_tables(draws, layout)[..., layout.span["gate"]] + 1e-300).mean(axis=0)
             blocks["gate"] = logs - logs[0]
-        return blocks | {"skew": table[:, SKEW], "df": table[:, TAIL]}
+        return blocks
+
+    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
+        rows = read_new_rows(self.layout, self.source, new, given)
+        return Rows(rows.matrices, rows.offsets, rows.trials), rows.labels
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
         """Understated, since each batch pays to set up its draws."""
@@ -112,84 +122,31 @@ class BayesianMixture:
         """Enough to fix a typical row's quantile to a hundredth of sigma."""
         return int(np.clip(1e4 * self.layout.free / self.design.nobs, *MIXED_DRAWS))
 
-    def laws(self, draws: Floats, rows: Rows) -> Laws:
-        return Laws.at(to_tables(draws, self.layout), self.layout, rows)
+    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+        return Centres.for_summary(draws, self.layout).average
 
-    def average_mean(self, draws: Floats) -> Callable[[Rows], Floats]:
-        layout, tables = self.layout, self._with_means(draws)
-        offsets = self._offsets(tables)
-        if layout.gated or (layout.family.skewed and self.sample.columns["scale"] is not None):
-            return lambda rows: self._means(tables, offsets, rows).mean(axis=0)
-        # The mean is then linear in the columns, so the draws can be averaged first.
-        proportions = tables[..., layout.span["gate"]]
-        slopes = (proportions * tables[..., layout.span["location"]]).sum(axis=1).mean(axis=0)
-        shift = 0.0
-        if layout.family.skewed:
-            shift = (proportions * offsets * np.exp(tables[..., layout.span["scale"]] / 2)).sum(axis=1).mean()
-        return lambda rows: rows["location"] @ slopes + shift
-
-    def means(self, draws: Floats, rows: Rows) -> Floats:
-        tables = to_tables(draws, self.layout)
-        return self._means(tables, self._offsets(tables), rows)
-
-    def _with_means(self, draws: Floats) -> Floats:
-        """The tables of the draws under which the response has a mean."""
-        tables = to_tables(draws, self.layout)
-        has_mean = (tables[..., TAIL] > 1).all(axis=1)
-        if has_mean.mean() < 1 - MOST_MEANLESS:
-            raise ValueError(
-                f"The response has no mean: df is 1 or less in {1 - has_mean.mean():.0%} "
-                "of the draws. Use quantiles of posterior_predictive(), such as the median."
-            )
-        return tables[has_mean]
-
-    def _offsets(self, tables: Floats) -> Floats:
-        """The errors' means, in units of sigma. NaN where there is none."""
-        df = tables[..., [TAIL]]
-        return np.where(df > 1, moments.mean(df, tables[..., [SKEW]]), np.nan)
-
-    def _means(self, tables: Floats, offsets: Floats, rows: Rows) -> Floats:
-        laws = Laws.at(tables, self.layout, rows)
-        return (laws.proportions * (laws.location + offsets * laws.sigma)).sum(axis=1)
+    def centres(self, draws: Floats, rows: Rows) -> Floats:
+        return Centres(draws, self.layout).by_draw(rows)
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         """A new response's limits are those of the exact mixture over some of the draws."""
         if not noise:
-            tables = self._with_means(draws)
-            offsets = self._offsets(tables)
-            return lambda rows: np.quantile(self._means(tables, offsets, rows), [tail, 1 - tail], axis=0).T
-        some = spaced(draws, self._mixed_draws)
+            centres = Centres.for_summary(draws, self.layout)
+            return lambda rows: centres.limits(rows, tail)
+        tables = to_tables(spaced(draws, self._mixed_draws), self.layout)
 
         def of_response(rows: Rows) -> Floats:
-            laws = self.laws(some, rows)
-            count, k, size = laws.location.shape
-            location, sigma, shares = (
-                np.tile(np.broadcast_to(each, (count, k, size)).reshape(-1, size).T, (2, 1))
-                for each in (laws.location, laws.sigma, laws.proportions / count)
-            )
-            tails = np.repeat([tail, 1 - tail], size)
-            found = mixture_quantile(tails, shares, location, sigma, laws.df.ravel(), laws.skew.ravel())
-            return found.reshape(2, size).T
+            pooled = on_rows(tables, self.layout, rows).pooled()
+            twice = pooled.take(np.tile(np.arange(len(pooled)), 2))  # one call tabulates each shape once
+            return twice.quantile(np.repeat([tail, 1 - tail], len(pooled))).reshape(2, -1).T
 
         return of_response
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        laws = self.laws(draws, rows)
-        count, k, size = laws.location.shape
-        location, sigma, _, skew, df = laws
-        if k > 1:
-            chosen = (rng.random((count, 1, size)) > laws.proportions[:, :-1].cumsum(axis=1)).sum(axis=1)
-            location, sigma, skew, df = (
-                np.take_along_axis(each, chosen[:, None], axis=1) for each in (location, sigma, skew, df)
-            )
-        return (location + sigma * draw(rng, df, skew, location.shape))[:, 0]
+        return on_rows(to_tables(draws, self.layout), self.layout, rows).draw(rng)
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
-        joint = self.laws(draws, rows).log_joint(y)
-        values = joint.max(axis=1)
-        if self.layout.k > 1:
-            values += np.log(np.exp(joint - values[:, None]).sum(axis=1))
-        return values
+        return on_rows(to_tables(draws, self.layout), self.layout, rows).log_density(y)
 
 
 def _thinned(sample: Sample) -> Sample:

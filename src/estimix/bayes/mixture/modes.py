@@ -10,7 +10,6 @@ from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
 from estimix.bayes.mixture.coordinates import Space
-from estimix.bayes.mixture.tables import SKEW
 from estimix.design.rank import triangular_factor
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.search.objective import EM_STEPS, Surface
@@ -22,9 +21,9 @@ MOST_MODES = 8
 MOST_CANDIDATES = 10  # from each search
 MOST_FLIPPED = 3
 NEGLIGIBLE_MASS = 10.0  # in logs, with room for the error of a normal approximation
-MOST_STEPS = 60
+MOST_STEPS = 100
 ENOUGH_GAIN = 1e-4
-SMALLEST_FLIP = 0.6  # of asinh(skew): clear of the level ground round zero
+SMALLEST_FLIP, LARGEST_FLIP = 0.6, 1.5  # of asinh(skew): clear of the level ground round zero, and far out
 PROBE = 1.5  # standard deviations
 
 
@@ -52,14 +51,14 @@ def find_modes(
     points = [*map(space.point, thetas), *_scattered_maxima(space, rng), *starts]
     if is_conflicted(space, best.theta):
         points += prior_led_starts(space, best.theta, rng)
-    found = _Found(space)
+    found = _Modes(space)
     for point in points:
         found.climb_from(space.matched(point, best.theta))
     for mode in found.heaviest()[:MOST_FLIPPED]:
         for point in _flipped(space, mode.point):
             found.climb_from(point)
     if not found.modes:  # every climb collapsed, so start from least squares
-        found.climb_from(_least_squares(space), steps=0)
+        found.climb_from(space.point(plain_theta(space.layout, space.sample)), steps=0)
     if not found.modes:
         raise ValueError("The posterior density is not finite at any start. Look for extreme values.")
     return found.heaviest()
@@ -67,17 +66,17 @@ def find_modes(
 
 def is_collapsed(space: Space, point: Floats) -> bool:
     """Whether a component's scale is down at the response's rounding error, as it can be on tied values."""
-    sample = space.sample
-    levels = space.thetas(point[None])[0, :, space.layout.span["scale"]] @ sample.means["scale"]
-    floor = 2 * math.log(max(100 * sample.coordinates.resolution, 1e-13))
-    return bool(levels.min() + sample.coordinates.scale_offset < floor and sample.means["scale"].any())
+    if not space.smallest_scale or not space.sample.means["scale"].any():
+        return False
+    levels = space.sample.log_variances(space.thetas(point[None])[0], space.layout)
+    return bool(levels.min() < 2 * math.log(space.smallest_scale))
 
 
-class _Found:
+class _Modes:
     """The distinct modes so far."""
 
     def __init__(self, space: Space) -> None:
-        self.space = space
+        self.space, self._climber = space, space.climber(space.density.objective)
         self.modes: list[Mode] = []
 
     def heaviest(self) -> list[Mode]:
@@ -85,25 +84,24 @@ class _Found:
         return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE_MASS]
 
     def climb_from(self, point: Floats, steps: int = MOST_STEPS) -> None:
-        """Newton's method, with the signs of the curvatures ignored. It gives up on nearing a known mode."""
-        space, height = self.space, self.space.target.value(point)
-        for remaining in range(steps, -1, -1):
-            if height == -math.inf or any(self._is_near(mode, point, height) for mode in self.modes):
-                return
-            gradient, information = space.derivatives(point)
-            if not np.isfinite(information).all():
-                return
-            axes = _axes(information)
-            whitened = gradient @ axes
-            if not remaining or whitened @ whitened < 2 * ENOUGH_GAIN:
-                break
-            higher = _line_search(space, point, height, axes @ whitened)
-            if higher is None:
-                break
-            point, height = higher
-        mode = Mode(point, height, _probed(space, point, height, axes))
+        """Any end but a collapse will do, since the warm-up corrects a chart that is off the top."""
+        space = self.space
+        if not self._is_new(point, space.density.value(point)):
+            return
+        ascent = self._climber.climb(space.density.thetas(point[None])[0], 0, steps, ENOUGH_GAIN)
+        if ascent.outcome in (Outcome.COLLAPSED, Outcome.NOT_FINITE):
+            return
+        point = space.point(ascent.theta.reshape(space.layout.slots.shape))
+        if not self._is_new(point, height := space.density.value(point)):
+            return
+        if not np.isfinite(information := space.information(point)).all():
+            return
+        mode = Mode(point, height, _probed(space, point, height, _axes(information)))
         if math.isfinite(mode.log_mass) and not is_collapsed(space, point):
             self.modes.append(mode)
+
+    def _is_new(self, point: Floats, height: float) -> bool:
+        return height > -math.inf and not any(self._is_near(mode, point, height) for mode in self.modes)
 
     def _is_near(self, mode: Mode, point: Floats, height: float) -> bool:
         if abs(height - mode.height) > 0.05:
@@ -119,21 +117,12 @@ def _axes(information: Floats) -> Floats:
     return directions / np.sqrt(np.maximum(np.abs(curvatures), 1e-13)) / units[:, None]
 
 
-def _line_search(space: Space, point: Floats, height: float, step: Floats) -> tuple[Floats, float] | None:
-    step = step / max(1, np.abs(step).max() / 2)
-    for _ in range(20):
-        if (value := space.target.value(point + step)) > height:
-            return point + step, value
-        step = step / 3
-    return None
-
-
 def _probed(space: Space, point: Floats, height: float, axes: Floats) -> Floats:
     """A triangular factor of the axes, each cut to where the density really falls: a top may be flat."""
     axes = axes.copy()
     for axis in axes.T:
         for _ in range(20):
-            fall = height - max(space.target.value(point + side * axis) for side in (PROBE, -PROBE))
+            fall = height - max(space.density.value(point + side * axis) for side in (PROBE, -PROBE))
             if fall < PROBE**2:
                 break
             axis *= max(0.4, PROBE / math.sqrt(2 * fall))
@@ -165,23 +154,20 @@ def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
         ):
             seen.append(signature)
             points.append(space.point(ascent.theta))
-            if layout.family.skewed:
-                points[-1][layout.slots[:, SKEW]] = SMALLEST_FLIP
+            if layout.slanted:
+                points[-1][layout.slots[:, layout.span["skew"]]] = SMALLEST_FLIP * sample.means["skew"]
     return points[:MOST_CANDIDATES]
 
 
 def _flipped(space: Space, point: Floats) -> Iterator[Floats]:
     """The point with each skew's sign changed, and then all. Means and variances stay."""
-    slots = np.unique(space.layout.slots[:, SKEW]) if space.layout.family.skewed else np.empty(0, np.intp)
-    for group in [*slots[:, None], *[slots] * (len(slots) > 1)]:
+    if not space.layout.slanted:
+        return
+    slots = np.unique(space.layout.slots[:, space.layout.span["skew"]], axis=0)
+    for groups in [*slots[:, None], *[slots] * (len(slots) > 1)]:
         other = point.copy()
-        other[group] = -np.copysign(np.clip(np.abs(point[group]), SMALLEST_FLIP, 1.5), point[group])
+        for group in groups:
+            size = math.hypot(*point[group])
+            direction = point[group] / size if size else space.sample.means["skew"]
+            other[group] = -min(max(size, SMALLEST_FLIP), LARGEST_FLIP) * direction
         yield other
-
-
-def _least_squares(space: Space) -> Floats:
-    theta = plain_theta(space.layout, space.sample)
-    theta[:, space.layout.span["scale"]] = (
-        -space.sample.coordinates.scale_offset * space.sample.means["scale"]
-    )
-    return space.point(theta)

@@ -9,12 +9,13 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.bayes.chains import Samples
 from estimix.bayes.mixture.model import BayesianMixture
-from estimix.bayes.mixture.tables import Laws, renumber, spaced
+from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
 from estimix.bayes.regression import RegressionPosterior
 from estimix.caching import cached_property
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order
 from estimix.mixtures.model.parameters import theta_from_names
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.fit import Fit
@@ -25,7 +26,7 @@ MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, whic
 
 
 class MixturePosterior(RegressionPosterior):
-    """Draws from the posterior of k location-and-scale regressions, in descending proportion.
+    """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes
     ----------
@@ -45,6 +46,11 @@ class MixturePosterior(RegressionPosterior):
         return self._block("gate")
 
     @property
+    def zero(self) -> Floats:
+        """Posterior means of the coefficients of the log odds of an extra zero, one row a component."""
+        return self._block("zero")
+
+    @property
     def proportions(self) -> Floats:
         """The posterior mean of each component's proportion. Under a gate, its mean membership."""
         if not self.model.layout.gated:
@@ -54,7 +60,10 @@ class MixturePosterior(RegressionPosterior):
     @property
     def sigma(self) -> pd.DataFrame:
         """The posterior mean of each component's scale on each row, n x k."""
-        return pd.DataFrame(self._averaged(lambda laws, _: laws.sigma), index=self.model.design.index.view())
+        if not self.model.layout.family.scaled:
+            raise AttributeError(f"The {self.family} family has no sigma.")
+        sigma = self._averaged(lambda conditional, _: conditional.at.sigma)
+        return pd.DataFrame(sigma, index=self.model.design.index.view())
 
     @property
     def membership(self) -> pd.DataFrame:
@@ -95,24 +104,26 @@ class MixturePosterior(RegressionPosterior):
 
     @cached_property
     def _membership(self) -> Floats:
-        return self._averaged(Laws.membership)
+        return self._averaged(Conditional.membership)
 
-    def _averaged(self, compute: Callable[[Laws, Floats], Floats]) -> Floats:
+    def _averaged(self, compute: Callable[[Conditional, Floats], Floats]) -> Floats:
         """The mean over draws of something that each component has on each fitted row, n x k."""
         design, out = self.model.design, np.empty((self.model.design.n_rows, self.k))
         count = min(AVERAGED_DRAWS, max(20, MOST_AVERAGED_VALUES // out.size))
-        some = spaced(self._pooled, count)
+        tables = to_tables(spaced(self._pooled, count), self.model.layout)
         with blas_threads(1):
             for batch in self._own_cases().batches(count * self.k // 4):
-                laws = self.model.laws(some, batch.rows)
-                out[batch.span] = compute(laws, design.y[batch.span]).mean(axis=0).T
+                conditional = on_rows(tables, self.model.layout, batch.rows)
+                out[batch.span] = compute(conditional, design.y[batch.span]).mean(axis=0).T
         return out
 
     def _likely_causes(self) -> list[str]:
         design, causes = self.model.design, []
         values, codes = np.unique(design.y, return_inverse=True)
         counts = np.bincount(codes, design.freq_weights)
-        if counts.max() >= max(MANY_TIES, TIED_SHARE * design.nobs):
+        if self.model.layout.parts["zero"].free:
+            counts[values == 0] = 0
+        if not self.model.layout.family.discrete and counts.max() >= max(MANY_TIES, TIED_SHARE * design.nobs):
             causes.append(
                 f"{counts.max():,.0f} responses equal {values[counts.argmax()]:g}, and a scale can shrink to "
                 "zero on such ties."

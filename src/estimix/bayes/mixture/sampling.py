@@ -16,9 +16,9 @@ from estimix.bayes.mixture.model import BayesianMixture, Survey
 from estimix.bayes.mixture.modes import find_modes
 from estimix.bayes.mixture.posterior import MixturePosterior
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.separation import find_separation
 from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
-from estimix.bayes.sketch import Sketch
 from estimix.design import Design
 from estimix.families.base import Family
 from estimix.mixtures.estimator import build_model
@@ -49,24 +49,25 @@ def sample_mixture(
     layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
     samples = reserve(len(layout.names), schedule)
     with blas_threads(1):
-        numbers = MixturePrior(prior, Sketch(design), layout, sample)
-        space = Space(sample, layout, numbers.core, stop)
+        numbers = MixturePrior(prior, design, layout, sample)
+        space = Space(sample, layout, numbers, stop)
         points = [_start_point(space, start) for start in starts]
         best = likelihood.estimate(threads=threads).solution
         with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
             modes = find_modes(space, best, points, streams(schedule.chains))
+        top = space.thetas(modes[0].point[None])[0]
+        separation = None if best.converged else find_separation(space, top, design.index)
         sampler = Sampler(space, modes, points, schedule)
         if sample.rows * layout.k * schedule.iterations < THREADED_WORK:
             threads = 1
         tuning = Tuning(sampler.stages, sampler.adapt, stop)
         make_chain = partial(MixtureChain, sampler)
         chains = run_chains(make_chain, samples, streams, threads=threads, progress=progress, tuning=tuning)
-        survey = Survey(
-            sampler.masses, np.array([c.visits for c in chains]), any(c.collapsed for c in chains)
-        )
-        posterior = MixturePosterior(BayesianMixture(design, layout, sample, numbers, survey), samples)
+        visits = np.array([chain.visits for chain in chains])
+        survey = Survey(sampler.masses, visits, any(chain.collapsed for chain in chains), separation)
+        posterior = MixturePosterior(BayesianMixture(design, likelihood, numbers, survey), samples)
         if layout.k > 1:
-            reference = user_table(space.thetas(modes[0].point[None])[0], layout, sample.coordinates)
+            reference = user_table(top, layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         widen(posterior.model, samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)
@@ -75,7 +76,7 @@ def sample_mixture(
 def _start_point(space: Space, start: Any) -> Floats:
     with np.errstate(all="ignore"):
         point = space.point(read_start(start, space.layout, space.sample))
-    if not space.target.value(point) > -math.inf:
+    if not space.density.value(point) > -math.inf:
         raise ValueError("The posterior density is zero at start. Give a less extreme one, or none.")
     return point
 

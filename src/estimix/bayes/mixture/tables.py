@@ -1,27 +1,29 @@
 """Draws as the user's tables, draws x components x entries, and what those imply for rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
-from estimix.families.skewtnorm.pointwise import log_density
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.parts import softmax
-
-SKEW, TAIL = -2, -1  # columns of a table whose shapes are constant
+from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 
 
 def to_tables(draws: Floats, layout: Layout) -> Floats:
     """From parameters x draws. Shared entries are repeated, and held ones filled in."""
-    blank = np.zeros((layout.k, layout.width))
-    blank[:, layout.span["gate"]] = not layout.gated
-    blank[:, TAIL] = np.nan if layout.estimates_df else layout.parts["df"].held
+    blank = np.array([part.held for part in layout.part_at])
+    blank[layout.span["gate"]] = not layout.gated
     rows = {name: row for row, name in enumerate(layout.names)}
     sources = np.array([[rows.get(name, -1) for name in names] for names in layout.entry_names])
     return np.where(sources >= 0, draws.T[:, sources], blank)
+
+
+def on_rows(tables: Floats, layout: Layout, rows: Rows) -> Conditional:
+    """The response's distribution under one table, or under each of a stack."""
+    index = pd.RangeIndex(len(rows.matrices["location"]))
+    return on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials)
 
 
 def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], batch: int = 1024) -> None:
@@ -40,36 +42,3 @@ def spaced(draws: Floats, most: int) -> Floats:
     """At most so many of parameters x draws, evenly spaced."""
     count = draws.shape[1]
     return draws if count <= most else draws[:, np.arange(most) * count // most]
-
-
-class Laws(NamedTuple):
-    """The response's distribution at some rows. Each array broadcasts to draws x components x rows."""
-
-    location: Floats
-    sigma: Floats
-    proportions: Floats
-    skew: Floats
-    df: Floats
-
-    @classmethod
-    def at(cls, tables: Floats, layout: Layout, rows: Rows) -> "Laws":
-        def linear(part: str) -> Floats:
-            matrix = rows[part]
-            if part != "location" and (matrix == matrix[:1]).all():  # as with an intercept alone
-                matrix = matrix[:1]
-            coefficients = tables[..., layout.span[part]].reshape(-1, matrix.shape[1])
-            return (coefficients @ matrix.T).reshape(*tables.shape[:2], len(matrix))
-
-        sigma = np.exp(np.clip(linear("scale") / 2, -700, 700))
-        proportions = softmax(linear("gate"), axis=1) if layout.gated else tables[..., layout.span["gate"]]
-        return cls(linear("location"), sigma, proportions, tables[..., [SKEW]], tables[..., [TAIL]])
-
-    def log_joint(self, y: Floats) -> Floats:
-        """The log of each component's proportion times its density."""
-        values = log_density((y - self.location) / self.sigma, self.df, self.skew)
-        with np.errstate(divide="ignore"):
-            values += np.log(self.proportions) - np.log(self.sigma)
-        return values
-
-    def membership(self, y: Floats) -> Floats:
-        return softmax(self.log_joint(y), axis=1)

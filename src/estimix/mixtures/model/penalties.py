@@ -47,7 +47,7 @@ def _shape_terms(sample: Sample, layout: Layout) -> list[Term]:
     p, q, rows = len(layout.columns["location"]), len(layout.columns["scale"]), sample.total / effect
     terms: list[Term] = []
     if skew.free:
-        weight, centre = effect / _repeats(layout, "skew"), np.zeros(len(skew.columns))
+        weight, centre = effect / repeats(layout, "skew"), np.zeros(len(skew.columns))
         terms.append(Radial(skew.span, weight * SKEW_WEIGHT, centre, SKEW_WIDTH, 1))
         if k > 1:
             extreme = weight * EXTREME_SKEW_WEIGHT * (k - 1) * (p + q) / rows
@@ -83,12 +83,12 @@ def _log_terms(sample: Sample, layout: Layout) -> list[Term]:
     if logs:
         plain = plain_theta(layout, sample)[0]
         terms += [
-            Radial(part.span, weight / _repeats(layout, part.name), plain[part.span], LOG_WIDTH, 1)
+            Radial(part.span, weight / repeats(layout, part.name), plain[part.span], LOG_WIDTH, 1)
             for part in logs
         ]
     return terms
 
 
-def _repeats(layout: Layout, part: str) -> int:
+def repeats(layout: Layout, part: str) -> int:
     """A term is summed over the components, and what they share should count once."""
     return layout.k if layout.tied[layout.span[part]].all() else 1

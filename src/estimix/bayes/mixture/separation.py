@@ -1,0 +1,56 @@
+"""Finds location coefficients that only the prior keeps finite: separation, or an all-zero level."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix._core.fit.climb import Outcome
+from estimix._core.fit.penalty import Quadratic, Term
+from estimix.aliases import Floats
+from estimix.bayes.mixture.coordinates import Space
+from estimix.design.table import listed
+from estimix.mixtures.model.penalties import default_penalty
+from estimix.mixtures.search.divergence import Divergence, find_divergence
+from estimix.mixtures.search.verdict import divergence_message
+
+MOST_STEPS = 1000  # a divergent climb takes one for each unit of log odds
+
+
+class Separation(NamedTuple):
+    """``is_restrained`` if the priors that the user gave would keep the coefficients finite on their own."""
+
+    text: str
+    is_restrained: bool
+
+
+def find_separation(space: Space, theta: Floats, index: pd.Index) -> Separation | None:
+    """Climbs the likelihood from ``theta``, and then again under the user's own part of the prior."""
+    layout, stated = space.layout, space.prior.stated
+    if not layout.family.discrete or (found := _divergence(space, theta, [])) is None:
+        return None
+    left: Divergence | None = found
+    if stated.any():
+        # Whether a maximum exists does not depend on the prior's centre or width, so any will do.
+        span, rows = layout.span["location"], space.sample.coordinates.bases["location"].matrix[stated]
+        root = np.ascontiguousarray(rows / np.hypot.reduce(rows, axis=1, keepdims=True))
+        left = _divergence(space, theta, [Quadratic(span, theta[0, span].copy(), root)])
+    if left is None:
+        names = listed([layout.columns["location"][at] for at in found.columns])
+        cause = "separation" if layout.family.has_trials else "an all-zero level"
+        text = f"The likelihood has no maximum in {names}, because of {cause}: your prior sets their size."
+        return Separation(text, True)
+    text = divergence_message(left, left.component, layout, index, True)
+    advice = "Only the default prior holds these draws: state your own, with ex.Prior(variance=...)."
+    return Separation(f"{text} {advice}", False)
+
+
+def _divergence(space: Space, theta: Floats, terms: list[Term]) -> Divergence | None:
+    """The default penalty holds every other part, as it does in ``ex.mixture``."""
+    layout, sample = space.layout, space.sample
+    climber = space.climber(space.objective([*default_penalty(sample, layout), *terms]))
+    ascent = climber.climb(theta.ravel(), 0, MOST_STEPS, 1e-14 * sample.total)
+    if ascent.outcome not in (Outcome.CONVERGED, Outcome.FLAT):
+        return None
+    found = find_divergence((layout.spread @ ascent.step).reshape(theta.shape), layout, sample)
+    return found if found and found.part.name == "location" else None
