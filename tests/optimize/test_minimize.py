@@ -8,7 +8,7 @@ from scipy import optimize
 from estimix.inputs.parameters import Bounds, default_names, parse_bounds
 from estimix.optimize.minimize import METHODS, _judge, minimize
 from estimix.optimize.newton import Ending, Newton
-from estimix.optimize.objective import Objective
+from estimix.optimize.objective import TrackedFunction
 from tests.optimize.problems import AWKWARD, EASY, HOPELESS, STANDARD, nist, rosenbrock
 
 MULTIVARIATE = [method for method in METHODS if method != "brent"]
@@ -131,7 +131,7 @@ def test_a_wrong_gradient_is_set_aside(wrong):
 
 def test_a_smooth_minimum_reached_by_the_search_for_kinks_is_proved():
     start = np.array([-1.2, 1.0])
-    newton = Newton(Objective(rosenbrock, start, rosenbrock(start), Bounds.none(2), 100_000))
+    newton = Newton(TrackedFunction(rosenbrock, start, rosenbrock(start), Bounds.none(2), 100_000))
     newton.ending = Ending.STALLED
     with np.errstate(all="ignore"):
         assert _judge(newton, ["a", "b"]) is None

@@ -10,13 +10,13 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.optimize.objective import Objective, Scalar, rounding
+from estimix.optimize.objective import Scalar, TrackedFunction, rounding
 
 _SHRINK = 1 / 3
 _DIFFERENCE = 1e-4  # of the stride: short enough that a difference seldom crosses a kink
 
 
-def descend_creases(objective: Objective, radius: float, rng: np.random.Generator) -> None:
+def descend_creases(objective: TrackedFunction, radius: float, rng: np.random.Generator) -> None:
     """Search from about ``radius`` times each parameter's size away."""
     bounds = objective.bounds
     movable = bounds.lower < bounds.upper
@@ -42,7 +42,7 @@ def descend_creases(objective: Objective, radius: float, rng: np.random.Generato
 
 
 def _cross_lowest(
-    objective: Objective, fn: Scalar, x: Floats, value: float, stride: Floats
+    objective: TrackedFunction, fn: Scalar, x: Floats, value: float, stride: Floats
 ) -> tuple[Floats, float, int]:
     """Stride on until just past the lowest point of the line: that point, its value and the strides taken."""
     for strides in range(60):

@@ -13,7 +13,7 @@ from estimix.inputs.parameters import Bounds, default_names
 from estimix.optimize import searches
 from estimix.optimize.kinks import descend_creases
 from estimix.optimize.newton import Ending, Newton
-from estimix.optimize.objective import Objective, Stopped, Vector, one_number, rounding
+from estimix.optimize.objective import Stopped, TrackedFunction, Vector, one_number, rounding
 from estimix.optimize.verdict import objection, suspects
 
 METHODS = ("auto", "nelder-mead", "bfgs", "cg", "l-bfgs-b", "sann", "brent", "newton", "gradient")
@@ -70,7 +70,7 @@ def minimize(
             message = "The objective is not finite at start, so there is nowhere to search from."
             path = np.append(start, value)[None]
             return Minimum(start, value, False, message, 1, 0, False, np.empty((0, size)), None, path)
-        objective = Objective(fn, start, value, bounds, budget, gradient)
+        objective = TrackedFunction(fn, start, value, bounds, budget, gradient)
         try:
             newton = _auto(objective) if method == "auto" else _by_method(objective, method, seed)
             fault = _judge(newton, names)
@@ -101,7 +101,7 @@ def _table(path: list[tuple[Floats, float]]) -> Floats:
     return table
 
 
-def _auto(objective: Objective) -> Newton:
+def _auto(objective: TrackedFunction) -> Newton:
     """The quick route, and if that proves nothing, a simplex from the start. The lower end point wins."""
     first = _quick_route(objective)
     if first.ending is Ending.PROVED or len(objective.x) > _LARGEST_SIMPLEX:
@@ -119,7 +119,7 @@ def _auto(objective: Objective) -> Newton:
     return first if objective.path is first_path else second
 
 
-def _quick_route(objective: Objective) -> Newton:
+def _quick_route(objective: TrackedFunction) -> Newton:
     """BFGS, then Newton; or Newton alone on a quadratic, which it solves for fewer evaluations."""
     newton = Newton(objective)
     lines = newton.axes(searches.SCALING_BLUR)
@@ -135,7 +135,7 @@ def _quick_route(objective: Objective) -> Newton:
     return newton
 
 
-def _by_method(objective: Objective, method: str, seed: Seed) -> Newton:
+def _by_method(objective: TrackedFunction, method: str, seed: Seed) -> Newton:
     newton = Newton(objective)
     if method == "nelder-mead":
         searches.restarted_simplex(newton, 10, 1e-4)
@@ -195,7 +195,7 @@ def _rest(newton: Newton) -> bool:
     return False
 
 
-def _success(objective: Objective, names: Sequence[str]) -> str:
+def _success(objective: TrackedFunction, names: Sequence[str]) -> str:
     pressed = objective.bounds.pressed(objective.x) if objective.bounded else ()
     held = [repr(name) for name in compress(names, pressed)]
     return "Converged to a local {optimum}" + (f", with {', '.join(held)} on a bound." if held else ".")

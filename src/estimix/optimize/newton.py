@@ -6,7 +6,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.optimize.lines import FIRST_STEP, Line, first_steps, sample
-from estimix.optimize.objective import Objective, rounding
+from estimix.optimize.objective import TrackedFunction, rounding
 from estimix.optimize.quadratic import Quadratic, probe_all
 
 _LONG_STEP = 1e5  # times a parameter's size
@@ -25,7 +25,7 @@ class Newton:
     the parameters that sit on a bound with no clear slope pressing them against it.
     """
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: TrackedFunction) -> None:
         self.objective = objective
         self.model: Quadratic | None = None
         self.ending = Ending.UNFINISHED

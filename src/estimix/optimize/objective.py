@@ -59,7 +59,7 @@ def guarded(fn: Callable[[Floats], Any], bounds: Bounds) -> Scalar:
     return call
 
 
-class Objective:
+class TrackedFunction:
     """The function under search, with the current point ``x``, its ``value`` and the path to it."""
 
     def __init__(

@@ -11,7 +11,7 @@ from estimix.inputs.arguments import random_generator
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
-from estimix.optimize.objective import EPS, Objective, rounding
+from estimix.optimize.objective import EPS, TrackedFunction, rounding
 from estimix.optimize.quadratic import Quadratic
 
 # SciPy's BFGS multiplies p x p matrices at every step.
@@ -247,7 +247,7 @@ def natural_widths(newton: Newton) -> Floats:
     return widths
 
 
-def simplex(objective: Objective, edges: Floats, tolerance: float, evaluations: int) -> None:
+def simplex(objective: TrackedFunction, edges: Floats, tolerance: float, evaluations: int) -> None:
     """One Nelder-Mead run, from the current point and that point plus each row of ``edges``."""
     origin, bounds, size = objective.x, objective.bounds, len(edges)
 

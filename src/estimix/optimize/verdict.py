@@ -13,7 +13,7 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.optimize.newton import Ending, Newton
-from estimix.optimize.objective import Objective, Stopped, rounding
+from estimix.optimize.objective import Stopped, TrackedFunction, rounding
 from estimix.optimize.searches import Rescaled, follow_gradient, restarted_simplex
 
 _PUSH = 0.03
@@ -34,7 +34,7 @@ def suspects(newton: Newton) -> list[int]:
     return list(dict.fromkeys([*level[:_MOST_SUSPECTS], *order[:_MOST_SUSPECTS].tolist(), *found]))
 
 
-def objection(objective: Objective, parameters: Sequence[int], names: Sequence[str]) -> str | None:
+def objection(objective: TrackedFunction, parameters: Sequence[int], names: Sequence[str]) -> str | None:
     """Why the current point is no isolated minimum, or None. Moves to any better point that it meets."""
     if not parameters:
         return None
@@ -69,7 +69,7 @@ def objection(objective: Objective, parameters: Sequence[int], names: Sequence[s
     return None
 
 
-def _noise(objective: Objective) -> float:
+def _noise(objective: TrackedFunction) -> float:
     """The spread of the objective over moves too small to matter."""
     x = objective.x
     shifts = np.random.default_rng(0).standard_normal((6, len(x)))
@@ -80,11 +80,11 @@ def _noise(objective: Objective) -> float:
     return max(float(spread), rounding(objective.value))
 
 
-def _distance(objective: Objective, j: int) -> float:
+def _distance(objective: TrackedFunction, j: int) -> float:
     return _PUSH * min(objective.size[j], objective.bounds.upper[j] - objective.bounds.lower[j])
 
 
-def _push(objective: Objective, j: int, sign: int) -> tuple[Floats, float]:
+def _push(objective: TrackedFunction, j: int, sign: int) -> tuple[Floats, float]:
     """The current point with one parameter moved, less far if the domain ends, and its value."""
     pushed = objective.x.copy()
     for share in (1, 1e-1, 1e-2, 1e-3):
@@ -96,7 +96,7 @@ def _push(objective: Objective, j: int, sign: int) -> tuple[Floats, float]:
 
 
 def _profile(
-    outer: Objective, start: Floats, value: float, j: int, enough: float
+    outer: TrackedFunction, start: Floats, value: float, j: int, enough: float
 ) -> tuple[Floats, float, bool]:
     """The lowest point with parameter ``j`` held, its value, and whether it was proved a minimum.
 
@@ -114,7 +114,7 @@ def _profile(
     bounds = outer.bounds.take(others)
     size = len(start)
     budget = 2000 + 200 * size + 10 * size**2
-    inner = Objective(lambda z: outer.fn(whole(z)), start[others], value, bounds, budget)
+    inner = TrackedFunction(lambda z: outer.fn(whole(z)), start[others], value, bounds, budget)
     inner.typical = outer.size[others]
     newton, exact = Newton(inner), False
     with suppress(Stopped):
