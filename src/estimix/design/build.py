@@ -15,7 +15,7 @@ from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
 from estimix.design.selection import FeatureRows, Selection
-from estimix.design.table import Rows, Table, is_table, listed
+from estimix.design.table import NamedColumns, Rows, is_table, listed
 from estimix.design.totals import refuse_total_row
 from estimix.design.values import Values, as_floats, as_values, check_finite, kind_of, missing_rows, settle
 from estimix.design.weights import RowOptions
@@ -138,7 +138,7 @@ class _Inputs:
             raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
         if formula.endogenous + formula.instruments and not instrumental:
             raise ValueError(f"The formula {text!r} has instruments, which only gmm takes.")
-        self.formulas = Formulas(Table(self.second, "data"), self.context, self.offsets)
+        self.formulas = Formulas(NamedColumns(self.second, "data"), self.context, self.offsets)
         self.rows = self.formulas.table.rows
         self.formulas.add_model(formula)
         self.parts = list(self.formulas.terms)
@@ -175,7 +175,7 @@ class _Inputs:
                     f"{part}={text!r} needs named columns, and X has none. Pass {part} as a matrix."
                 )
             self.formulas = Formulas(
-                Table(self.rows.match(self.second, "X"), "X"), self.context, self.offsets
+                NamedColumns(self.rows.match(self.second, "X"), "X"), self.context, self.offsets
             )
         self.formulas.add_part(part, formula.right)
 

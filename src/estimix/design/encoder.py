@@ -15,7 +15,7 @@ from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import Product, build_columns
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
 from estimix.design.selection import FeatureRows, Selection
-from estimix.design.table import Rows, Table, is_table
+from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import missing_rows
 from estimix.memory import allocate
 
@@ -49,7 +49,7 @@ class FormulaEncoder(Encoder):
         self.names, self.products, self.features, self.offset = names, products, features, offset
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
-    def encode(self, table: Table) -> Floats:
+    def encode(self, table: NamedColumns) -> Floats:
         selection = Selection(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
         for feature in self.features.values():
@@ -79,7 +79,7 @@ class MatrixEncoder(Encoder):
     def encode(self, given: Any, what: str) -> Floats:
         if self.is_named and isinstance(given, pd.Series) and all(name in given.index for name in self.names):
             given = given.to_frame().T  # one row of a frame
-        table = Table(given, what) if is_table(given) else None
+        table = NamedColumns(given, what) if is_table(given) else None
         if table and self.is_named and table.has_text_names:
             values = read_table(table, names=self.names).values
         else:
@@ -160,9 +160,9 @@ def response_transform(encoder: Encoder | None) -> str | None:
     return None if is_column else feature.name
 
 
-def new_table(new: Any) -> Table:
+def new_table(new: Any) -> NamedColumns:
     """New rows as named columns."""
     if isinstance(new, pd.Series):  # one row of a frame, or one column
         is_row = pd.api.types.infer_dtype(new.index) == "string"
         new = pd.DataFrame([new]) if is_row else new.to_frame()
-    return Table(new, "new")
+    return NamedColumns(new, "new")

@@ -9,7 +9,7 @@ from estimix.aliases import Ints
 from estimix.design.design import Design
 from estimix.design.matrix import index_of
 from estimix.design.selection import Selection
-from estimix.design.table import Rows, Table, is_table, without_group_keys
+from estimix.design.table import NamedColumns, Rows, is_table, without_group_keys
 from estimix.design.weights import RowOptions, lists_names
 
 
@@ -33,7 +33,7 @@ class FunctionRows:
         """The options in a design with no columns, and the rows that have them all (None for every row)."""
         n, given = self.count, {option: value for option, value in given.items() if value is not None}
         by_name = any(isinstance(value, str) or lists_names(value, n) for value in given.values())
-        table = Table(data, "data") if by_name and is_table(data) else None
+        table = NamedColumns(data, "data") if by_name and is_table(data) else None
         index = self._labels(table.rows.index if table else index_of(data), given) if given else None
         options = RowOptions(given, Rows(n, index, self.function), table)
         selection = Selection(n)

@@ -10,7 +10,7 @@ import pandas as pd
 from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
 from estimix.design.limits import check_width
-from estimix.design.table import Rows, Table, is_table
+from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import as_floats, as_values, check_finite
 
 
@@ -36,7 +36,7 @@ def read_matrix(given: Any, what: str, rows: Rows | None = None) -> Matrix:
     if type(given) is not np.ndarray or given.dtype.names:
         given = rows.match(given, what) if rows else given
         if is_table(given):
-            return read_table(Table(given, what), rows)
+            return read_table(NamedColumns(given, what), rows)
         if hasattr(given, "toarray"):
             raise TypeError(f"{what} is sparse. Pass {what}.toarray().")
         name = getattr(given, "name", None)
@@ -54,7 +54,7 @@ def read_matrix(given: Any, what: str, rows: Rows | None = None) -> Matrix:
     return Matrix(values, default_names(values.shape[1]), False)
 
 
-def read_table(table: Table, rows: Rows | None = None, names: tuple[str, ...] | None = None) -> Matrix:
+def read_table(table: NamedColumns, rows: Rows | None = None, names: tuple[str, ...] | None = None) -> Matrix:
     """The named columns of a table, by default all of them, as a matrix."""
     names = table.names if names is None else names
     if rows:

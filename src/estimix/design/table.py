@@ -73,7 +73,7 @@ class Rows:
         return values[:, 0]
 
 
-class Table:
+class NamedColumns:
     """A frame seen as named columns. Only the columns that are asked for are read."""
 
     def __init__(self, data: Any, what: str) -> None:

@@ -12,7 +12,7 @@ from estimix.design.categories import factorize
 from estimix.design.design import Design
 from estimix.design.encoder import new_table
 from estimix.design.selection import Selection
-from estimix.design.table import Rows, Table, is_table
+from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import Values, as_floats, check_finite, missing_rows
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
@@ -21,7 +21,7 @@ _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
 class RowOptions:
     """The options that give one value a row, each as a column's name or as a vector."""
 
-    def __init__(self, options: dict[str, Any], rows: Rows, table: Table | None) -> None:
+    def __init__(self, options: dict[str, Any], rows: Rows, table: NamedColumns | None) -> None:
         self.values: dict[str, Values] = {}
         self._labels: dict[str, str] = {}
         trials: Any = options.get("trials")
@@ -95,7 +95,7 @@ def _check_trials(trials: Floats, what: str) -> None:
         raise ValueError(f"{what} counts attempts, so it must hold whole numbers, not {float(bad[0])!r}.")
 
 
-def _named_column(option: str, name: str, table: Table | None) -> Values:
+def _named_column(option: str, name: str, table: NamedColumns | None) -> Values:
     if table is None:
         raise TypeError(f"{option}={name!r} names a column, which needs a formula and data. Pass a vector.")
     if table.find(name) is None:
@@ -108,7 +108,7 @@ def lists_names(given: Any, n_rows: int) -> bool:
     return isinstance(given, list | tuple) and 0 < len(given) < n_rows and isinstance(given[0], str)
 
 
-def _refuse_several_columns(option: str, given: Sequence[Any], table: Table) -> None:
+def _refuse_several_columns(option: str, given: Sequence[Any], table: NamedColumns) -> None:
     if all(table.find(str(name)) is not None for name in given):
         remark = " Multiway clustering is not offered." if option == "cluster" and len(given) > 1 else ""
         raise ValueError(

@@ -18,7 +18,7 @@ from estimix.design.formula.scope import caller_names
 from estimix.design.formula.terms import build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
 from estimix.design.selection import FeatureRows, Selection
-from estimix.design.table import Table, is_table, listed
+from estimix.design.table import NamedColumns, is_table, listed
 from estimix.design.totals import refuse_total_row
 from estimix.design.values import Values, as_floats, check_finite, kind_of, settle
 
@@ -26,7 +26,7 @@ from estimix.design.values import Values, as_floats, check_finite, kind_of, sett
 class Formulas:
     """Collects the features that a model's formulas use, so that each is read and evaluated once."""
 
-    def __init__(self, table: Table, context: Mapping[str, Any] | None, takes_offsets: bool) -> None:
+    def __init__(self, table: NamedColumns, context: Mapping[str, Any] | None, takes_offsets: bool) -> None:
         self.table, self._context, self._takes_offsets = table, context, takes_offsets
         self.offsets: dict[str, tuple[Atom, ...]] = {}
         self.columns: dict[str, Values] = {}

@@ -19,7 +19,7 @@ from estimix.design.formula.reach import Reach, find_reach, words_in
 from estimix.design.formula.scope import BUILT_IN
 from estimix.design.formula.splines import Spline
 from estimix.design.limits import MAX_REPEATED_ROWS
-from estimix.design.table import Table
+from estimix.design.table import NamedColumns
 from estimix.design.values import Mask, Values, is_text, missing_rows, refuse_numbers_as_text, settle
 from estimix.inputs.arguments import suggestion
 
@@ -195,7 +195,7 @@ class Expression:
     def __init__(
         self,
         source: str,
-        table: Table,
+        table: NamedColumns,
         is_variable: Callable[[str], bool],
         scope: Callable[[], Mapping[str, Any]],
     ) -> None:
@@ -232,7 +232,7 @@ class Expression:
             function = getattr(function, ".".join(attributes), None) if function is np else None
         return _needs_own_row_only(function)
 
-    def _bind(self, slot: Slot, table: Table, scope: Mapping[str, Any]) -> None:
+    def _bind(self, slot: Slot, table: NamedColumns, scope: Mapping[str, Any]) -> None:
         name, is_call = slot.name, slot.role == "call"
         if name in scope and (callable(scope[name]) or not is_call):
             value = scope[name]
