@@ -14,7 +14,7 @@ from estimix.design.formula.parser import Formula, parse_terms, split_formula
 from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
-from estimix.design.selection import FeatureRows, Selection
+from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table, listed
 from estimix.design.totals import refuse_total_row
 from estimix.design.values import Values, as_floats, as_values, check_finite, kind_of, missing_rows, settle
@@ -180,7 +180,7 @@ class _Inputs:
         self.formulas.add_part(part, formula.right)
 
     def design(self, row_options: dict[str, Any]) -> Design:
-        formulas, selection = self.formulas, Selection(self.rows.count)
+        formulas, selection = self.formulas, RowFilter(self.rows.count)
         options = RowOptions(row_options, self.rows, formulas.table if formulas else None)
         feature_rows = (
             FeatureRows(formulas.features, formulas.columns, self.rows, selection) if formulas else None
@@ -203,7 +203,7 @@ class _Inputs:
         options.attach(design, selection)
         return design
 
-    def _assemble(self, selection: Selection) -> Design:
+    def _assemble(self, selection: RowFilter) -> Design:
         blocks = {part: self._block(part, selection) for part in self.parts}
         if self.y is not None:
             return self._on_arrays(blocks, selection)
@@ -215,7 +215,7 @@ class _Inputs:
         design.endogenous = self.formulas.endogenous(blocks["location"])
         return design
 
-    def _on_arrays(self, blocks: dict[str, Block], selection: Selection) -> Design:
+    def _on_arrays(self, blocks: dict[str, Block], selection: RowFilter) -> Design:
         y = settle(selection.take(self.y))
         levels: tuple[Any, ...] | None = (False, True) if y.dtype.kind == "b" else None
         if kind_of(y) == "labels":
@@ -231,7 +231,7 @@ class _Inputs:
         design.response_levels = levels
         return design
 
-    def _block(self, part: str, selection: Selection) -> Block:
+    def _block(self, part: str, selection: RowFilter) -> Block:
         if self.formulas and part in self.formulas.terms:
             return self.formulas.block(part, selection)
         if part not in self.matrices:

@@ -14,7 +14,7 @@ from estimix.design.formula.feature import Feature
 from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import Product, build_columns
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
-from estimix.design.selection import FeatureRows, Selection
+from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import missing_rows
 from estimix.memory import allocate
@@ -50,7 +50,7 @@ class FormulaEncoder(Encoder):
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
     def encode(self, table: NamedColumns) -> Floats:
-        selection = Selection(table.rows.count)
+        selection = RowFilter(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
         for feature in self.features.values():
             feature.conform(columns)

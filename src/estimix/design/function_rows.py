@@ -8,7 +8,7 @@ import pandas as pd
 from estimix.aliases import Ints
 from estimix.design.design import Design
 from estimix.design.matrix import index_of
-from estimix.design.selection import Selection
+from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table, without_group_keys
 from estimix.design.weights import RowOptions, lists_names
 
@@ -36,7 +36,7 @@ class FunctionRows:
         table = NamedColumns(data, "data") if by_name and is_table(data) else None
         index = self._labels(table.rows.index if table else index_of(data), given) if given else None
         options = RowOptions(given, Rows(n, index, self.function), table)
-        selection = Selection(n)
+        selection = RowFilter(n)
         options.drop_missing(selection)
         if (n_complete := selection.n_rows) == 0:
             raise ValueError(

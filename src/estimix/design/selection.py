@@ -13,7 +13,7 @@ from estimix.design.table import Rows
 from estimix.design.values import Mask, Values, missing_rows, settle
 
 
-class Selection:
+class RowFilter:
     """Gathers the rows to leave out, then takes the others from each input."""
 
     __slots__ = ("keep", "n_rows")
@@ -42,7 +42,7 @@ class FeatureRows:
         features: Mapping[Atom, Feature],
         columns: Mapping[str, Values],
         rows: Rows,
-        selection: Selection,
+        selection: RowFilter,
     ) -> None:
         self.selection, self.whole = selection, Frame(columns, rows.count, rows.index)
         self.kept = self.whole
@@ -77,7 +77,7 @@ class FeatureRows:
             self.selection.drop(lacking & ~complete)  # NaN from complete inputs is an error, raised later
 
     def _complete(self, variables: Iterable[str]) -> Mask | None:
-        rows = Selection(self.whole.n_rows)
+        rows = RowFilter(self.whole.n_rows)
         for name in variables:
             rows.drop(missing_rows(self.whole.columns[name]))
         return rows.keep

@@ -11,7 +11,7 @@ from estimix.aliases import Floats
 from estimix.design.categories import factorize
 from estimix.design.design import Design
 from estimix.design.encoder import new_table
-from estimix.design.selection import Selection
+from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import Values, as_floats, check_finite, missing_rows
 
@@ -41,11 +41,11 @@ class RowOptions:
             values = rows.read_vector(given, what)
             self.values[option] = values if option == "cluster" else as_floats(values, what)
 
-    def drop_missing(self, selection: Selection) -> None:
+    def drop_missing(self, selection: RowFilter) -> None:
         for values in self.values.values():
             selection.drop(missing_rows(values))
 
-    def drop_weightless(self, selection: Selection) -> None:
+    def drop_weightless(self, selection: RowFilter) -> None:
         """Check the weights. A row of zero weight is left out, as if it had never been there."""
         for option, values in self.values.items():
             if option == "cluster":
@@ -63,7 +63,7 @@ class RowOptions:
             if selection.n_rows == 0:
                 raise ValueError(f"{what} is zero in every row.")
 
-    def attach(self, design: Design, selection: Selection) -> None:
+    def attach(self, design: Design, selection: RowFilter) -> None:
         design.weights = selection.take(self.values.get("weights"))
         design.freq_weights = selection.take(self.values.get("freq_weights"))
         design.trials, design.trials_source = selection.take(self.values.get("trials")), self._trials_source

@@ -17,7 +17,7 @@ from estimix.design.formula.parser import Atom, Formula, Term, has_dot, instrume
 from estimix.design.formula.scope import caller_names
 from estimix.design.formula.terms import build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
-from estimix.design.selection import FeatureRows, Selection
+from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.table import NamedColumns, is_table, listed
 from estimix.design.totals import refuse_total_row
 from estimix.design.values import Values, as_floats, check_finite, kind_of, settle
@@ -141,7 +141,7 @@ class Formulas:
             self._values[atom] = feature.learn(raw, rows.kept, numeric)
         refuse_total_row(rows.whole.columns, rows.selection.keep)
 
-    def block(self, part: str, selection: Selection) -> Block:
+    def block(self, part: str, selection: RowFilter) -> Block:
         features = {atom: self.features[atom] for term in self.terms[part] for atom in term}
         products = plan(self.terms[part], features)
         names = tuple(column_names(products, features, selection.n_rows))
