@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -23,6 +24,11 @@ LAYERS = [
     ("montecarlo", "sklearn"),
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
+ON_CALL = {
+    "results.fit": {"results.bootstrap", "results.profile"},
+    "mixtures.fit": {"mixtures.selection.components_test"},
+    "families.base": {"families.registry"},
+}
 OPTIONAL = {"matplotlib", "scipy.stats", "sklearn", "arviz", "polars"}
 
 
@@ -72,6 +78,22 @@ def imported_names(path):
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
             yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_modules_import_in_no_circle():
+    """Only a method that hands its own object to a module above it may close one, by importing on call."""
+    paths = {
+        ".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")
+    }
+    graph = {}
+    for module, path in paths.items():
+        names = [
+            name.removeprefix("estimix.") for name in imported_names(path) if name.startswith("estimix.")
+        ]
+        targets = {*names, *(name.rpartition(".")[0] for name in names)} & paths.keys()
+        graph[module] = targets - ON_CALL.get(module, set())
+    assert "mixtures.fit" in graph["mixtures.estimator"]
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the circle
 
 
 def test_imports_run_one_way():

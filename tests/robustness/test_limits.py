@@ -16,15 +16,16 @@ design.limits:MAX_LEVELS design.limits:MAX_COLUMNS design.limits:MAX_BUILT_VALUE
 design.limits:MAX_EXPANDED_TERMS
 design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS
 results.covariance:MAX_REPEATED_CELLS
-linear.errors:MAX_LAGS linear.moment_function:MAX_MOMENTS
-likelihood.layout:MAX_COMPONENTS likelihood.layout:MAX_PARAMETERS likelihood.mixture:MAX_STARTS
-likelihood.predictive:MAX_VALUES
-optimize.parameters:MAX_PARAMETERS optimize.optim:MAX_STARTS
+results.errors:MAX_LAGS moments.function:MAX_MOMENTS
+mixtures.model.options:MAX_COMPONENTS mixtures.model.layout:MAX_PARAMETERS
+mixtures.estimator:MAX_STARTS
+mixtures.predict.distribution:MAX_VALUES
+inputs.parameters:MAX_PARAMETERS optimize.optim:MAX_STARTS
 optimize.grid:MAX_GRID_POINTS optimize.grid:MAX_GRID_PARAMETERS
-bayes.normal:MAX_COEFFICIENTS bayes.metropolis:MAX_PARAMETERS
+bayes.linear.model:MAX_COEFFICIENTS bayes.metropolis.metropolis:MAX_PARAMETERS
 bayes.chains:MAX_CHAINS bayes.chains:MAX_ITERATIONS
 parallel.runner:MAX_REPLICATIONS results.replications:MAX_STORED_ESTIMATES
-report.plots.figure:MAX_PANELS likelihood.plotting:MAX_BINS bayes.regression:MAX_REPLICATES
+report.plots.figure:MAX_PANELS mixtures.predict.plotting:MAX_BINS bayes.regression:MAX_REPLICATES
 parallel.threads:MAX_THREADS
 """
 

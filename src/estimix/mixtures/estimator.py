@@ -33,6 +33,8 @@ from estimix.parallel.threads import blas_threads
 from estimix.results.calibration import Calibration
 from estimix.results.clusters import count_clusters
 
+MAX_STARTS = 100_000
+
 
 @dataclass(frozen=True)
 class MixtureModel:

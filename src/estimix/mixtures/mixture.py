@@ -7,14 +7,12 @@ from estimix.aliases import Seed
 from estimix.exceptions import warn_unconverged
 from estimix.families.registry import find_family
 from estimix.inputs.arguments import check_count, check_flag
-from estimix.mixtures.estimator import build_model
+from estimix.mixtures.estimator import MAX_STARTS, build_model
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start
 from estimix.parallel.threads import resolve_threads
 from estimix.results.covariance import covariance_kind
-
-MAX_STARTS = 100_000
 
 
 def mixture(

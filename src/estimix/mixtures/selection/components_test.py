@@ -10,9 +10,8 @@ import pandas as pd
 from estimix.aliases import Floats, Seed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_count
-from estimix.mixtures.estimator import MixtureModel
+from estimix.mixtures.estimator import MAX_STARTS, MixtureModel
 from estimix.mixtures.fit import MixtureFit
-from estimix.mixtures.mixture import MAX_STARTS
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import check_identified
 from estimix.mixtures.search.plan import Plan

@@ -12,9 +12,8 @@ from estimix.exceptions import warn_unconverged
 from estimix.families.base import Family
 from estimix.families.registry import ERROR_FAMILIES, find_family
 from estimix.inputs.arguments import check_choice, check_count, check_flag
-from estimix.mixtures.estimator import MixtureModel
+from estimix.mixtures.estimator import MAX_STARTS, MixtureModel
 from estimix.mixtures.fit import MixtureFit
-from estimix.mixtures.mixture import MAX_STARTS
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import MAX_COMPONENTS, Options
 from estimix.mixtures.model.rows import Sample
