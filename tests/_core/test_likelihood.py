@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
-from estimix._core.fit.penalty import Level, Quadratic, Radial, Shape, Spread
+from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Shape, Spread
 from estimix.families.registry import FAMILIES
 from estimix.mixtures.estimator import build_model
 from estimix.mixtures.model.options import Options
@@ -159,6 +159,10 @@ def terms_and_twins(problem):
         gaps = part(theta, "location")[:, None] - part(theta, "location")
         return 7 * np.log1p(((gaps**2).sum(axis=2) - (gaps @ means["location"]) ** 2) / 0.5**2).sum() / 2
 
+    def cut_off(theta):
+        squares = np.exp(part(theta, "scale") @ means["scale"]) * (part(theta, "skew") ** 2).sum(axis=1)
+        return 5 * np.log1p((squares / 0.6**2) ** 2).sum()
+
     def radial(power):
         return lambda theta: (
             9 * np.log1p((((part(theta, "skew") - 0.3) ** 2).sum(axis=1) / 0.8**2) ** power).sum()
@@ -169,6 +173,7 @@ def terms_and_twins(problem):
         lambda t: (((part(t, "location") - root[0]) @ root.T) ** 2).sum() / 2,
     )
     yield Spread(span["location"], 7, means["location"], 0.5), spread
+    yield CutOff(span["scale"], 5, means["scale"], 0.6), cut_off
     for power in (1, 2):
         yield Radial(span["skew"], 9, np.full(len(means["skew"]), 0.3), 0.8, power), radial(power)
     if k > 1:

@@ -166,6 +166,22 @@ def test_a_log_family_is_the_fit_to_log_y():
         logged.predict(of="mean")
 
 
+@pytest.mark.parametrize("penalty", [False, True])
+@pytest.mark.parametrize("seed", [1, 6, 8, 11, 19])
+def test_a_chance_gain_does_not_buy_a_density_shaped_by_its_cut_off(seed, penalty):
+    fit = ex.mle("y ~ x", table(FAMILIES["box-cox-t"], seed=seed), family="box-cox-t", penalty=penalty)
+    assert fit.message == "Converged." and abs(fit.skew[0] + 0.7) < 0.4
+
+
+def test_a_real_cut_off_is_found_and_named():
+    y = FAMILIES["box-cox-t"].draw(
+        np.random.default_rng(0), values(0, 1, 1, np.inf, 1)._replace(location=np.zeros(20_000))
+    )
+    fit = ex.mle("y ~ 1", {"y": y}, family="box-cox-t", df=np.inf)
+    assert fit.converged and "cut off" in fit.message
+    assert (np.abs(fit.params - [0, 0, 1]) < 3 * fit.se).all()
+
+
 def test_a_shape_can_be_fixed():
     data = table(FAMILIES["log-normal"])
     lms = ex.mle("y ~ x", data, family="box-cox-t", skew=0, df=np.inf)

@@ -64,6 +64,9 @@ class Family(ABC):
         Whether sigma may be zero. The kernel then takes sigma^2, and otherwise its log.
     limit : str
         The family that this one becomes there.
+    cut_width : float
+        If its density is cut off at z = 1 / (sigma |skew|), the product sigma |skew| past which the cut, and
+        no longer the parts, gives it its shape. Infinite for a family with no such cut.
     centre : {"mean", "median"}
         What is predicted by default: the median, if the mean is often infinite.
     support, location_meaning, sigma_meaning : str
@@ -77,6 +80,7 @@ class Family(ABC):
     scaled = True
     skewed = heavy_tailed = has_trials = discrete = standardised = additive = slanted = scale_vanishes = False
     limit = ""
+    cut_width = np.inf
     centre = "mean"
     support = "any finite number"
     location_meaning = sigma_meaning = ""

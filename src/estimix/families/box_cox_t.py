@@ -20,6 +20,7 @@ class BoxCoxT(PositiveFamily):
 
     name = kernel = "box-cox-t"
     skewed = heavy_tailed = True
+    cut_width = 0.5  # two sigmas out, where the cut takes 2% of a normal and 7% of a t on 3 df
     centre = "median"
     location_meaning = "log mu, which is close to the log of the median"
     sigma_meaning = "close to the coefficient of variation, and skew is the Box-Cox power"

@@ -9,6 +9,9 @@ class Quadratic(Term):
 class Radial(Term):
     def __init__(self, span: slice, weight: float, centre: Floats, width: float, power: int) -> None: ...
 
+class CutOff(Term):
+    def __init__(self, span: slice, weight: float, means: Floats, width: float) -> None: ...
+
 class Shape(Term):
     def __init__(self, span: slice, weight: float, means: Floats, rows: float) -> None: ...
 

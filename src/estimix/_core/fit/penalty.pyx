@@ -8,7 +8,7 @@ import numpy as np
 from libc.math cimport exp, log, log1p
 from libc.string cimport memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, VALUE
+from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, SKEW, VALUE
 
 
 cdef class Term:
@@ -111,6 +111,34 @@ cdef class Radial(Term):
         subtract_outer(at, d, d, 4 * self.weight * curve / (unit * unit))
         for a in range(self.size):
             subtract_entry(at, d.start + a, d.start + a, 2 * self.weight * slope / unit)
+        return self.weight * log1p(u)
+
+
+cdef class CutOff(Term):
+    """weight * log(1 + (sigma * |skew| / width)^4), for each component.
+
+    `span` and `means` are the scale's. sigma is the rows' geometric mean, and |skew| their root mean square.
+    """
+
+    cdef double width
+
+    def __init__(self, span, double weight, means, double width):
+        Term.__init__(self, span, weight, means)
+        self.width = width
+
+    cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
+        cdef Py_ssize_t a, start = j * at.problem.width + at.problem.parts[SKEW].offset
+        cdef Direction skew = Direction(start, at.problem.parts[SKEW].size, at.theta + start)
+        cdef Direction level = self.direction(at, j, &self.means[0])
+        cdef double factor = exp(2 * min(along(at, level), 100.0)) / self.width ** 4, square = along(at, skew)
+        cdef double u = factor * square * square, rest = 1 / (1 + u), rate = 4 * self.weight * factor * rest
+        subtract_slope(at, level, 2 * self.weight * u * rest)
+        subtract_slope(at, skew, rate * square)
+        subtract_outer(at, level, level, 4 * self.weight * u * rest * rest)
+        subtract_outer(at, skew, level, 2 * rate * square * rest)
+        subtract_outer(at, skew, skew, rate * (2 - 4 * u * rest))
+        for a in range(skew.size):
+            subtract_entry(at, start + a, start + a, rate * square)
         return self.weight * log1p(u)
 
 

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from estimix._core.fit.penalty import Level, Quadratic, Radial, Shape, Spread, Term
+from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Shape, Spread, Term
+from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.rows import Sample
@@ -12,6 +13,7 @@ from estimix.mixtures.model.rows import Sample
 LEVEL_WEIGHT = 0.1
 SKEW_WEIGHT, SKEW_WIDTH = 0.75, 4  # a skew up to the width is hardly penalised
 EXTREME_SKEW_WEIGHT, EXTREME_SKEW_WIDTH = 30, 10
+CUT_WEIGHT = 1  # twice the family's width then costs 2.8, and chance gains 1 or 2 out there
 LOG_WEIGHT, LOG_WIDTH = 0.5, 2.5  # for a predictor of log odds, or of a log
 SHAPE_MARGIN = 0.25  # over the p / 2 that p exactly fitted rows gain from a tilt of the scale
 CROWDED_ROWS = 5  # for each coefficient; with fewer, a component can pick rows that suit a tilted scale
@@ -39,7 +41,20 @@ def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
         tilts = (q > 1) * min(1, CROWDED_ROWS * crowding) ** 2
         tilts += max(q - 2, 0) * min(1, ROWS_FOR_MANY_TILTS * crowding)
         terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + tilts), means, sample.total))
+    if layout.family.cut_width < math.inf:
+        weight = effect * CUT_WEIGHT / min(repeats(layout, "scale"), repeats(layout, "skew"))
+        terms.append(CutOff(span, weight, means, layout.family.cut_width))
     return terms
+
+
+def is_cut_off(theta: Floats, sample: Sample, layout: Layout) -> bool:
+    """Whether some component's sigma |skew|, as `CutOff` measures it, is past its family's width."""
+    if layout.family.cut_width == math.inf:
+        return False
+    sigmas = layout.parts["scale"].natural(layout.parts["scale"].level(theta, sample.means))
+    return bool(
+        (sigmas * np.linalg.norm(theta[:, layout.span["skew"]], axis=1) > layout.family.cut_width).any()
+    )
 
 
 def _shape_terms(sample: Sample, layout: Layout) -> list[Term]:

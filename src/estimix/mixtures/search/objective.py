@@ -12,7 +12,7 @@ from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.penalties import default_penalty
+from estimix.mixtures.model.penalties import default_penalty, is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.maxima import SAME_MAXIMUM, Maximum, heights, is_usable
 from estimix.mixtures.search.ties import Ties, rests_on_ties
@@ -24,6 +24,7 @@ EM_STEPS, ROUGH_STEPS, EXACT_STEPS = 5, 100, 1000
 MOST_MOVES = 50  # from one maximum to a higher; as many as a model can have components
 
 # Chance alone lines up a few rows, for a gain of under 1 a coefficient. Real outliers gain this much more.
+# A density that is shaped by its cut-off imitates an ordinary one as closely, and must win by as much.
 THIN_HANDICAP = 8
 SLIVER_SHARE, SLIVER_RATIO = 1 / 3, 0.2  # of the largest component's rows, and of the widest one's scale
 
@@ -117,7 +118,8 @@ class Surface:
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
         thin = min(ascent.counts.tolist()) < self.fewest_rows
         handicap = (THIN_HANDICAP + self.layout.own_coefficients) * self.sample.design_effect
-        ascent.merit = ascent.value - (thin or self._has_sliver(ascent)) * handicap
+        by_chance = thin or self._has_sliver(ascent) or is_cut_off(ascent.theta, self.sample, self.layout)
+        ascent.merit = ascent.value - by_chance * handicap
         if self.judges_collapse and is_usable(ascent):
             component = self._spurious_component(ascent)
             if component is not None:

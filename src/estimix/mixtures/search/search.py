@@ -12,6 +12,7 @@ import numpy as np
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.penalties import is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.explore import FEW_STARTS, RANDOM_STARTS, Explorer
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
@@ -42,6 +43,7 @@ class Found(NamedTuple):
     in_doubt: bool
     cut_short: bool
     fewest_rows: float
+    cut_off: bool
 
     @property
     def rivals(self) -> list[Maximum]:
@@ -68,7 +70,8 @@ class Search:
         cut_short = self.plan.short and n_starts is None and not self.settled
         few = FEW_STARTS if n_starts is None else 2 * (n_starts >= RANDOM_STARTS)
         in_doubt = not self.settled and not cut_short and len(maxima[0].starts) < few
-        return Found(maxima, self.tried, self.collapsed, in_doubt, cut_short, self.whole.fewest_rows)
+        cut_off = is_cut_off(maxima[0].ascent.theta, self.sample, self.layout)
+        return Found(maxima, self.tried, self.collapsed, in_doubt, cut_short, self.whole.fewest_rows, cut_off)
 
     def _with_starts(self, maxima: list[Maximum], thetas: Sequence[Floats]) -> list[Maximum]:
         for theta in thetas:

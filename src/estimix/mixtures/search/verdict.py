@@ -80,6 +80,10 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
         return "The log-likelihood or its derivatives are not finite at any start. Look for extreme values."
     if ascent.outcome == Outcome.ABANDONED:
         return "Left short of its maximum, as it could not rival a smaller model. ex.mixture fits it in full."
+    if found.cut_off and not penalised:
+        return (
+            f"sigma * |skew| grew without reaching a maximum, cutting off ever more of the density.{remedy}"
+        )
     if ascent.outcome == Outcome.UNFINISHED:
         return (
             "The iteration limit was reached before a maximum. The data may not support so many parameters."
@@ -114,6 +118,11 @@ def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
         listed.append(
             f"Component {layout.k - 1} holds only {ascent.counts.min():.1f} rows, which may be outliers, so "
             "the penalty sets its scale."
+        )
+    if found.cut_off:
+        listed.append(
+            f"sigma * |skew| is over {layout.family.cut_width:g}, so the density is cut off well inside its "
+            "tail, and the location is not close to the median. Quantiles and predictions allow for that."
         )
     if found.in_doubt:
         listed.append(
