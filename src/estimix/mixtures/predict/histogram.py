@@ -36,7 +36,7 @@ class Histograms:
         usual = int(np.clip(2.5 * self.total ** (1 / 3), 8, 100))
         trials = self.model.sample.row_trials
         if np.ptp(trials):
-            return self._of_proportions(bins or min(usual, int(np.median(trials))), trials, log)
+            return self._of_proportions(bins or min(usual, math.ceil(np.median(trials)) + 1), trials, log)
         axis = response_axis(self.model, self.y, log)
         return self._of_counts(bins, usual, axis) if axis.is_whole else self._of_density(bins or usual, axis)
 

@@ -283,7 +283,7 @@ def density_plot(histogram: Histogram, ax: Axes | None) -> Figure:
         marker = "." if histogram.is_discrete else ""
         lines = panel.plot(grid, own, color=color(j), lw=1.3, ls="--", marker=marker, label=f"component {j}")
         handles += lines * (j < len(COLORS))
-    panel.set(xlabel=plain(axis.name), ylim=(0, None))
+    panel.set(xlabel=plain(axis.name), ylim=(0, None if axis.levels is None else 1))
     panel.legend(handles=handles, frameon=False, fontsize="small")
     return figure
 
