@@ -30,6 +30,9 @@ def gibbs(
     df: Any = None,
     zero: Any = None,
     trials: Any = None,
+    censor: Any = None,
+    truncate: Any = None,
+    rounded: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     prior: Prior | None = None,
@@ -64,6 +67,8 @@ def gibbs(
     skew, df, zero, trials, gate, shared : optional
         As in ``mixture``: formulas or fixed values for the shapes, an extra mass at zero, the binomial's
         trials, covariates of the proportions, and what the components have in common.
+    censor, truncate, rounded : optional
+        As in ``mixture``, as are the responses ``Surv(time, event)`` and ``interval(low, high)``.
     prior : Prior, optional
         By default weakly informative, and scaled to the data.
     weights : str or vector, optional
@@ -117,8 +122,11 @@ def gibbs(
     k, law = check_count("k", k), find_family(family)
     run: dict[str, Any] = {"seed": seed, "threads": threads, "progress": progress}
     parts = {"scale": scale, "gate": gate, "zero": zero, "skew": skew, "df": df, "trials": trials}
+    parts |= {"censor": censor, "truncate": truncate, "rounded": rounded}
+    design = None
     if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
-        design = build_design(formula, data, offsets=True, **rows)
+        design = build_design(formula, data, offsets=True, intervals=True, **rows)
+    if design is not None and design.observation is None:
         posterior = _sample_normal(design, prior, schedule, given, **run)
     else:
         from estimix.bayes.mixture.sampling import sample_mixture  # the normal model has no use for it

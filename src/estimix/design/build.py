@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from estimix._core.linalg.columns import all_finite, is_constant
+from estimix.aliases import Floats
 from estimix.design.categories import Coding
+from estimix.design.censoring import Limits, given_limits, read_observation
 from estimix.design.design import Block, Design
 from estimix.design.encoder import INTERCEPT, MatrixEncoder
 from estimix.design.formula.binding import Formulas
@@ -14,6 +16,7 @@ from estimix.design.formula.parser import Formula, parse_terms, split_formula
 from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
+from estimix.design.observation import Scheme
 from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table, listed
 from estimix.design.totals import refuse_total_row
@@ -30,10 +33,15 @@ def build_design(
     freq_weights: Any = None,
     cluster: Any = None,
     trials: Any = None,
+    censor: Any = None,
+    truncate: Any = None,
+    rounded: Any = None,
     context: Mapping[str, Any] | None = None,
     instrumental: bool = False,
     offsets: bool = False,
     binary: bool = False,
+    intervals: bool = False,
+    discrete: bool = False,
 ) -> Design:
     """Check a regression's input and reduce it to float64 columns on the rows that are complete.
 
@@ -47,6 +55,9 @@ def build_design(
         Other blocks by name: each a one-sided formula, a matrix, or None for an intercept.
     weights, freq_weights, cluster : str or vector, optional
     trials : number, str or vector, optional
+    censor, truncate : pair, optional
+        A lower and an upper limit, each None, a number, a column's name or a vector.
+    rounded : number, str or vector, optional
     context : mapping, optional
         The names that formulas may use besides columns. By default, the caller's.
     instrumental : bool
@@ -56,20 +67,27 @@ def build_design(
         Accept ``offset()`` in the formula of any part. The caller must then use each block's ``offset``.
     binary : bool
         Accept a response of two levels, the second of which counts as 1.
+    intervals : bool
+        Accept ``Surv()``, ``interval()`` or a y of two columns. The caller must then use ``observation``.
+    discrete : bool
+        The response is a count.
     """
     parts = dict(parts or ())
     if instrumental and parts.get("instruments") is None:
         parts.pop("instruments", None)
     no_options = weights is None and freq_weights is None and cluster is None and trials is None
-    if no_options and not parts and _are_clean_arrays(formula_or_y, data_or_X):
+    is_exact = censor is None and truncate is None and rounded is None
+    if no_options and is_exact and not parts and _are_clean_arrays(formula_or_y, data_or_X):
         encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
         design = Design(formula_or_y, "y", {"location": Block(encoder, data_or_X)}, None, None)
     else:
         inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, binary)
+        if inputs.kind != "value":
+            inputs.check_two_ends(intervals)
         for part, given in parts.items():
             inputs.add_part(part, given)
         options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster, "trials": trials}
-        design = inputs.design(options)
+        design = inputs.design(options, {} if is_exact else given_limits(censor, truncate, rounded), discrete)
     if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)
     if instrumental:
@@ -125,6 +143,7 @@ class _Inputs:
         self.suspect: list[str] = []  # the matrices that hold a NaN or an infinity
         self.parts = ["location"]
         self.y: Values | None = None
+        self.kind = "value"  # as in `Scheme`
         if isinstance(first, str):
             self._read_formula(first, instrumental)
         else:
@@ -142,6 +161,7 @@ class _Inputs:
         self.rows = self.formulas.table.rows
         self.formulas.add_model(formula)
         self.parts = list(self.formulas.terms)
+        self.response, self.kind = self.formulas.response_name, self.formulas.response_kind
 
     def _read_arrays(self, y: Any, X: Any) -> None:
         if X is None or isinstance(X, str):
@@ -151,9 +171,23 @@ class _Inputs:
         self.rows = Rows(count, index_of(X) if index is None else index, "y")
         name = getattr(y, "name", None)
         self.response = name if isinstance(name, str) and name else "y"
-        values = self.rows.read_vector(y, "y")
-        self.y = values if self.binary else as_floats(values, "y")
+        if np.shape(y if hasattr(y, "shape") else as_values(y, "y"))[1:] == (2,):
+            self.y, self.kind = read_matrix(y, "y", self.rows).values, "interval"
+        else:
+            values = self.rows.read_vector(y, "y")
+            self.y = values if self.binary else as_floats(values, "y")
         self.matrices["location"] = read_matrix(X, "X", self.rows)
+
+    def check_two_ends(self, is_accepted: bool) -> None:
+        what = self.response if self.y is None else "A y of two columns"
+        if not is_accepted:
+            start = "" if self.y is None else f"y must be one-dimensional, not of shape {self.y.shape}. "
+            raise ValueError(f"{start}{what} is a censored response, which needs a likelihood. Use mle.")
+        if self.binary:
+            raise ValueError(
+                f"{what} is a censored response, and a binary one cannot be. "
+                "For successes out of several attempts, give the successes as the response, and trials=."
+            )
 
     def add_part(self, part: str, given: Any) -> None:
         if part in self.parts:
@@ -179,9 +213,11 @@ class _Inputs:
             )
         self.formulas.add_part(part, formula.right)
 
-    def design(self, row_options: dict[str, Any]) -> Design:
+    def design(self, row_options: dict[str, Any], given: dict[str, Any], discrete: bool) -> Design:
+        """``given`` holds the limits of the response."""
         formulas, selection = self.formulas, RowFilter(self.rows.count)
         options = RowOptions(row_options, self.rows, formulas.table if formulas else None)
+        limits = Limits(given, self.rows, formulas.table if formulas else None) if given else None
         feature_rows = (
             FeatureRows(formulas.features, formulas.columns, self.rows, selection) if formulas else None
         )
@@ -191,29 +227,54 @@ class _Inputs:
         for part in self.suspect:
             selection.drop(missing_rows(self.matrices[part].values))
         options.drop_missing(selection)
+        if limits:
+            limits.columns.drop_missing(selection)
         if (n_complete := selection.n_rows) == 0:
-            raise self._no_complete_row(options)
+            raise self._no_complete_row({**options.values, **(limits.columns.values if limits else {})})
         options.drop_weightless(selection)
 
         if formulas and feature_rows:
             formulas.evaluate(feature_rows, options.values.get("freq_weights"), self.binary)
-        design = self._assemble(selection)
+        design, columns = self._assemble(selection)
+        if limits or self.kind != "value":
+            self._observe(design, columns, limits, selection, discrete)
         design.variables = dict(feature_rows.kept.columns) if feature_rows else {}
         design.n_dropped, design.n_zero_weight = self.rows.count - n_complete, n_complete - selection.n_rows
         options.attach(design, selection)
         return design
 
-    def _assemble(self, selection: RowFilter) -> Design:
+    def _observe(
+        self,
+        design: Design,
+        columns: list[Floats],
+        limits: Limits | None,
+        selection: RowFilter,
+        discrete: bool,
+    ) -> None:
+        encoder = None
+        if self.kind != "value":
+            encoder, design.response_encoder, design.response_levels = design.response_encoder, None, None
+        scheme = Scheme(self.kind, discrete, limits.sources if limits else {}, encoder=encoder)
+        values = limits.on_rows(selection) if limits else {}
+        design.observation = read_observation(columns, values, scheme, self.response, design.index)
+        design.y = design.observation.y
+
+    def _assemble(self, selection: RowFilter) -> tuple[Design, list[Floats]]:
+        """The design, and the columns of its response, of which it holds the first."""
         blocks = {part: self._block(part, selection) for part in self.parts}
+        if self.y is not None and self.kind == "interval":
+            ends = list(selection.take(self.y).T)
+            return Design(ends[0], self.response, blocks, self.rows.index, selection.keep), ends
         if self.y is not None:
-            return self._on_arrays(blocks, selection)
+            design = self._on_arrays(blocks, selection)
+            return design, [design.y]
         assert self.formulas is not None
-        y, encoder, levels = self.formulas.response_values()
-        design = Design(y, encoder.names[0], blocks, self.rows.index, selection.keep)
+        columns, encoder, levels = self.formulas.response_values()
+        design = Design(columns[0], self.response, blocks, self.rows.index, selection.keep)
         design.response_levels = levels if self.binary else None
         design.response_encoder = encoder
         design.endogenous = self.formulas.endogenous(blocks["location"])
-        return design
+        return design, columns
 
     def _on_arrays(self, blocks: dict[str, Block], selection: RowFilter) -> Design:
         y = settle(selection.take(self.y))
@@ -242,12 +303,12 @@ class _Inputs:
             matrix.check_finite(_argument(part))
         return Block(MatrixEncoder(names, is_named), matrix.values)
 
-    def _no_complete_row(self, options: RowOptions) -> ValueError:
+    def _no_complete_row(self, options: dict[str, Values]) -> ValueError:
         inputs = {
             **(self.formulas.columns if self.formulas else {}),
             **({} if self.y is None else {self.response: self.y}),
             **{_argument(part): matrix.values for part, matrix in self.matrices.items()},
-            **options.values,
+            **options,
         }
         masks = {name: mask for name, values in inputs.items() if (mask := missing_rows(values)) is not None}
         blamed = [name for name, mask in masks.items() if mask.all()] or list(masks)

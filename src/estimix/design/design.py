@@ -8,6 +8,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
+from estimix.design.observation import Observation
 from estimix.inputs.weights import Weighting
 
 
@@ -94,7 +95,9 @@ class Design:
     variables : dict
         The data columns that the formulas read, as NumPy or pandas arrays.
     response_encoder : Encoder or None
-        For `new_response`. None on arrays.
+        For `new_response`. None on arrays, and for ``Surv`` and ``interval``.
+    observation : Observation or None
+        Where the response is censored, truncated or rounded. Its ``y`` is the design's.
     """
 
     weights: Floats | None = None
@@ -107,6 +110,7 @@ class Design:
     n_zero_weight = 0
     endogenous: tuple[str, ...] = ()
     response_encoder: Encoder | None = None
+    observation: Observation | None = None
 
     def __init__(
         self, y: Floats, response: str, blocks: dict[str, Block], index: pd.Index | None, kept: Any
@@ -158,6 +162,7 @@ class Design:
         rows = np.flatnonzero(rows) if np.asarray(rows).dtype == np.bool_ else np.array(rows)
         taken = self._copy()
         taken.y = self.y[rows]
+        taken.observation = None if self.observation is None else self.observation.take(rows)
         taken.blocks = {part: block.take(rows) for part, block in self.blocks.items()}
         taken.variables = {name: values[rows] for name, values in self.variables.items()}
         taken.weights = None if self.weights is None else self.weights[rows]
@@ -214,11 +219,11 @@ class Design:
         return mine
 
     def with_response(self, y: Floats) -> "Design":
-        """The same rows with another response, which is not copied."""
+        """The same rows with another response, which is exactly observed, and is not copied."""
         if y.shape != self.y.shape:
             raise ValueError(f"y must have shape {self.y.shape}, not {y.shape}.")
         other = self._copy()
-        other.y = y
+        other.y, other.observation = y, None
         if self.response in self.variables:
             other.variables = {**self.variables, self.response: y}
         return other

@@ -26,6 +26,9 @@ def mixture(
     df: Any = None,
     zero: Any = None,
     trials: Any = None,
+    censor: Any = None,
+    truncate: Any = None,
+    rounded: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -47,6 +50,8 @@ def mixture(
     ----------
     formula, data
         The location's formula and a frame or dict; or a vector y and a matrix X, used as given.
+        The response may be ``Surv(time, event)``, ``Surv(entry, exit, event)`` or ``interval(low, high)``,
+        where an infinite end is open and equal ends are exact. On arrays, the two ends are the columns of y.
     scale : str or matrix, optional
         Covariates of log(sigma^2), such as ``"~ x"``. By default, an intercept.
     k : int
@@ -64,6 +69,13 @@ def mixture(
         hurdle for the other families. The components share it.
     trials : int, str or vector, optional
         The binomial's number of trials. Without it, the response is binary.
+    censor : (low, high), optional
+        A value at or past a limit is censored there. Each limit is None, a number, a column's name or a
+        vector.
+    truncate : (low, high), optional
+        Limits, given in the same way, beyond which rows were never seen. They are inclusive.
+    rounded : float, str or vector, optional
+        The step that the response was rounded to: y stands for y - step / 2 to y + step / 2.
     gate : str or matrix, optional
         Covariates of the proportions, through a multinomial logit. By default they are constant.
     shared : str or list of str, optional
@@ -96,7 +108,18 @@ def mixture(
         n_starts = check_count("n_starts", n_starts, maximum=MAX_STARTS)
     penalised, law = check_flag("penalty", penalty), find_family(family)
     kind = covariance_kind(cov, weights is not None, cluster is not None)
-    options = Options(scale=scale, gate=gate, zero=zero, skew=skew, df=df, trials=trials, shared=shared)
+    options = Options(
+        scale=scale,
+        gate=gate,
+        zero=zero,
+        skew=skew,
+        df=df,
+        trials=trials,
+        shared=shared,
+        censor=censor,
+        truncate=truncate,
+        rounded=rounded,
+    )
     design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
     model = build_model(design, options, law, k, penalised, kind, threads)
     if start is None:

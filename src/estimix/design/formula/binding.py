@@ -13,7 +13,15 @@ from estimix.design.encoder import FormulaEncoder
 from estimix.design.formula.endogeneity import refuse_self_instruments
 from estimix.design.formula.expression import Expression
 from estimix.design.formula.feature import Evaluated, Feature, Raw
-from estimix.design.formula.parser import Atom, Formula, Term, has_dot, instrumental_terms, parse_terms
+from estimix.design.formula.parser import (
+    Atom,
+    Formula,
+    Term,
+    censored_response,
+    has_dot,
+    instrumental_terms,
+    parse_terms,
+)
 from estimix.design.formula.scope import caller_names
 from estimix.design.formula.terms import build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
@@ -32,15 +40,22 @@ class Formulas:
         self.columns: dict[str, Values] = {}
         self.features: dict[Atom, Feature] = {}
         self.terms: dict[str, tuple[Term, ...]] = {}
-        self.response: Atom | None = None
+        self.response: tuple[Atom, ...] = ()  # one atom, or the arguments of Surv or interval
+        self.response_name, self.response_kind = "", "value"
         self._n_exogenous: int | None = None
         self._values: dict[Atom, Evaluated] = {}
 
     def add_model(self, formula: Formula) -> None:
         """Add the response, "location" and, if the formula has a bracket, "instruments"."""
         assert formula.response is not None
-        self.response = formula.response
-        self._add_feature(formula.response)
+        self.response, self.response_name = (formula.response,), formula.response.text
+        if formula.response.is_code and self.table.find(self.response_name) is None:
+            self.response_kind, self.response = censored_response(formula.response) or (
+                "value",
+                self.response,
+            )
+        for atom in self.response:
+            self._add_feature(atom).may_be_infinite = self.response_kind == "interval"
         if not formula.endogenous + formula.instruments:
             self.add_part("location", formula.right)
             return
@@ -60,7 +75,7 @@ class Formulas:
     def _parse(self, text: str, not_in_dot: set[str] | None = None) -> tuple[Term, ...]:
         dot: tuple[str, ...] = ()
         if has_dot(text):
-            used = {*(not_in_dot or ()), *(self.features[self.response].variables if self.response else ())}
+            used = {*(not_in_dot or ()), *self._variables_of(self.response)}
             dot = tuple(name for name in self.table.names if name not in used)
         terms, mentioned = parse_terms(text, dot)
         for name in mentioned:
@@ -76,9 +91,9 @@ class Formulas:
         if len(terms) == len(offsets):
             raise ValueError(f"The {part} formula has no terms.")
         for term in terms:
-            if self.response in term:
-                raise ValueError(f"The response {self.features[self.response].name!r} is also a {part} term.")
             for atom in term:
+                if atom in self.response[-2:]:  # a time of entry may be a covariate
+                    raise ValueError(f"The response {atom.text!r} is also a {part} term.")
                 self._add_feature(atom)
         self.terms[part] = tuple(term for term in terms if not (term and term[0].is_offset))
         self.offsets[part] = offsets
@@ -132,12 +147,13 @@ class Formulas:
         rows.take()
         for atom, feature in self.features.items():
             if feature.expression is not None:
-                _refuse_infinite_input(feature, rows)
+                if not feature.may_be_infinite:
+                    _refuse_infinite_input(feature, rows)
                 rows.teach(feature, freq_weights)
             raw = rows.raw(feature)
             if atom.is_offset:
                 _check_offset(atom.text, raw, rows)
-            numeric = atom.is_offset or (atom == self.response and not binary)
+            numeric = atom.is_offset or (atom in self.response and not binary)
             self._values[atom] = feature.learn(raw, rows.kept, numeric)
         refuse_total_row(rows.whole.columns, rows.selection.keep)
 
@@ -158,16 +174,16 @@ class Formulas:
         products = tuple(((atom, feature.coding is not None),) for atom, feature in features.items())
         return FormulaEncoder(tuple(atom.text for atom in atoms), products, features)
 
-    def response_values(self) -> tuple[Floats, FormulaEncoder, tuple[Any, ...] | None]:
-        """The response, its encoder, and its levels if it is not a number."""
-        assert self.response is not None
-        feature, values = self.features[self.response], self._values[self.response]
-        encoder = self._encoder((self.response,))
-        if feature.coding is not None:
-            return values.astype(np.float64), encoder, feature.coding.as_binary()
-        if len(values) != 1:
-            raise ValueError(f"The response {feature.name} has {len(values)} columns; it must have one.")
-        return values[0], encoder, (False, True) if feature.is_boolean else None
+    def response_values(self) -> tuple[list[Floats], FormulaEncoder, tuple[Any, ...] | None]:
+        """A column for each atom of the response, their encoder, and the levels if it is not a number."""
+        first, encoder = self.features[self.response[0]], self._encoder(self.response)
+        if first.coding is not None:
+            return [self._values[self.response[0]].astype(np.float64)], encoder, first.coding.as_binary()
+        for atom in self.response:
+            if (count := len(self._values[atom])) != 1:
+                raise ValueError(f"The response {atom.text} has {count} columns; it must have one.")
+        columns = [self._values[atom][0] for atom in self.response]
+        return columns, encoder, (False, True) if first.is_boolean else None
 
     def endogenous(self, location: Block) -> tuple[str, ...]:
         """The names of the location columns that come from inside the bracket."""

@@ -45,6 +45,7 @@ class Feature:
         self.redundant: int | None = None  # the column of a basis that an intercept makes redundant
         self.is_row_wise = True
         self.is_boolean = False
+        self.may_be_infinite = False  # as the end of an interval may
 
     @property
     def spans_intercept(self) -> bool:
@@ -140,10 +141,11 @@ class Feature:
     def _numbers(self, raw: "Raw") -> list[Floats]:
         what = self.name if self.expression else f"Column {self.name!r}"
         numbers = as_floats(raw.values, what)
+        checked = np.where(np.isinf(numbers), 0.0, numbers) if self.may_be_infinite else numbers
         if self.expression is None:
-            check_finite(numbers, what)
-        elif not all_finite(numbers):
-            n_bad = np.count_nonzero(~np.isfinite(numbers).reshape(len(numbers), -1).all(axis=1))
+            check_finite(checked, what)
+        elif not all_finite(checked):
+            n_bad = np.count_nonzero(~np.isfinite(checked).reshape(len(numbers), -1).all(axis=1))
             raise ValueError(
                 f"{self.name} is infinite or undefined in {n_bad:,} of {len(numbers):,} rows. Check "
                 f"{listed(self.variables)} for values outside its domain, such as zero or less under a log."

@@ -98,6 +98,32 @@ def _response(left: str) -> Atom:
 
 
 @lru_cache(maxsize=512)
+def censored_response(response: Atom) -> tuple[str, tuple[Atom, ...]] | None:
+    """The side that ``Surv(...)`` censors, or "interval" for ``interval(...)``; and the arguments."""
+    if not response.is_code or not response.text.startswith(("Surv(", "interval(")):
+        return None
+    hidden = re.sub(QUOTED, lambda m: _alias("x", m[0][1:-1]) if m[0][0] == "`" else m[0], response.text)
+    call = ast.parse(hidden, mode="eval").body
+    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+        return None
+    named = {keyword.arg: keyword.value for keyword in call.keywords}
+    if call.func.id == "interval":
+        kind, order, usage = "interval", ["low", "high"], "interval(low, high)"
+    else:
+        kind = str(getattr(named.pop("type"), "value", "")) if "type" in named else "right"
+        kind, order = {"counting": "right", "interval": ""}.get(kind, kind), ["time", "time2", "event"]
+        usage = "Surv(time, event), which takes type='left', Surv(entry, exit, event) or interval(low, high)"
+    nodes = [*call.args, *(named.pop(name) for name in order[len(call.args) :] if name in named)]
+    if named or len(nodes) not in {"right": (1, 2, 3), "left": (1, 2), "interval": (2,)}.get(kind, ()):
+        raise ValueError(f"Cannot read the response {response.text}. Write {usage}.")
+    texts = [re.sub(_ALIAS, lambda m: f"`{_atom(m[0]).text}`", ast.unparse(node)) for node in nodes]
+    return kind, tuple(
+        Atom(text.strip("`"), False) if re.fullmatch(r"[\w.]+|`[^`]*`", text) else Atom(text, True)
+        for text in texts
+    )
+
+
+@lru_cache(maxsize=512)
 def _hide_atoms(text: str) -> str:
     """Spell each name and piece of code as an identifier, which leaves formulaic only the operators.
 

@@ -32,6 +32,9 @@ class Options(NamedTuple):
     df: Any = None
     trials: Any = None
     shared: Any = None
+    censor: Any = None
+    truncate: Any = None
+    rounded: Any = None
 
     def design(self, formula: Any, data: Any, families: Sequence[Family], **rows: Any) -> Design:
         """``rows`` holds the weights and clusters. An option that none of the families takes is an error."""
@@ -53,7 +56,18 @@ class Options(NamedTuple):
             parts["zero"] = self.zero
         binary = self.trials is None and any(each.has_trials for each in families)
         design = build_design(
-            formula, data, parts=parts, trials=self.trials, offsets=True, binary=binary, **rows
+            formula,
+            data,
+            parts=parts,
+            trials=self.trials,
+            censor=self.censor,
+            truncate=self.truncate,
+            rounded=self.rounded,
+            offsets=True,
+            binary=binary,
+            intervals=True,
+            discrete=families[0].discrete,
+            **rows,
         )
         if design.blocks["gate"].offset is not None:
             raise ValueError("gate takes no offset(), which would shift every component's log odds alike.")

@@ -41,6 +41,9 @@ def select(
     df: Any = None,
     zero: Any = None,
     trials: Any = None,
+    censor: Any = None,
+    truncate: Any = None,
+    rounded: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -76,6 +79,8 @@ def select(
     scale, skew, df, zero, trials, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
         As for `mixture`, wherever they apply: a part to the families that have it, and ``gate`` and
         ``shared`` to two components or more.
+    censor, truncate, rounded
+        As for `mixture`.
     executor, threads, batch_size, progress
         As for `study`. A seed gives the same result on any executor and any number of cores.
 
@@ -92,7 +97,18 @@ def select(
     entropy = Streams(seed).entropy  # a generator, or None, must become something that workers can share
     kind = covariance_kind(cov, weights is not None, cluster is not None)
     _check_comparable(families)
-    given = Options(scale=scale, gate=gate, zero=zero, skew=skew, df=df, trials=trials, shared=shared)
+    given = Options(
+        scale=scale,
+        gate=gate,
+        zero=zero,
+        skew=skew,
+        df=df,
+        trials=trials,
+        shared=shared,
+        censor=censor,
+        truncate=truncate,
+        rounded=rounded,
+    )
     design = given.design(
         formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
