@@ -52,7 +52,7 @@ MOST_STARTS, MOST_WORK = 800, 1.5e10
 RARE_SHARE, EXTENSION = 0.07, 3  # if so few starts reach the best, the limits are this many times higher
 FEW_STARTS = 6  # a best that fewer reach is in doubt
 HOPELESS_STARTS = 100  # if all these collapse, so will the rest
-SHORT_WORK = 1e8
+SHORT_STARTS, SHORT_WORK = 25, 1e8  # the limits of a short search
 
 
 class Explorer:
@@ -104,7 +104,11 @@ class Explorer:
         repairs = self.layout.k > 2 or bool(self.levels)
         for turn in itertools.count():
             self.settled = self._is_settled(smaller, varied=subsets is not None)
-            if self.settled or self._is_spent() or (short and self._work > SHORT_WORK):
+            if (
+                self.settled
+                or self._is_spent()
+                or (short and (self.tried >= SHORT_STARTS or self._work > SHORT_WORK))
+            ):
                 return
             if repairs and (len(self.round_tops) < AGREEING_ROUNDS or turn % 2):
                 self._random_round(count)
