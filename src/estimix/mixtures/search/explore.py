@@ -50,7 +50,7 @@ STARTS_IF_UNANIMOUS = 20  # divided by the square of the share of the starts tha
 AGREEING_ROUNDS, WORK_BEFORE_ROUNDS_COUNT = 3, 4e9
 MOST_STARTS, MOST_WORK = 800, 1.5e10
 RARE_SHARE, EXTENSION = 0.07, 3  # if so few starts reach the best, the limits are this many times higher
-FEW_STARTS = 6  # a best that fewer reach is in doubt
+FEW_STARTS, DOUBTFUL_SHARE = 6, 0.02  # a best that fewer reach is in doubt
 HOPELESS_STARTS = 100  # if all these collapse, so will the rest
 SHORT_STARTS, SHORT_WORK = 25, 1e8  # the limits of a short search
 

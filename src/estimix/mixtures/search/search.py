@@ -14,7 +14,7 @@ from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.penalties import is_cut_off
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.search.explore import FEW_STARTS, RANDOM_STARTS, Explorer
+from estimix.mixtures.search.explore import DOUBTFUL_SHARE, FEW_STARTS, RANDOM_STARTS, Explorer
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import RIVAL_MARGIN, Maximum, distinct, floor_under, heights, leaders
 from estimix.mixtures.search.objective import EM_STEPS, Surface
@@ -68,7 +68,9 @@ class Search:
         maxima = self._from_random_starts(n_starts, rng) if n_starts != 0 else []
         maxima = self._finish(self._with_starts(maxima, given))
         cut_short = self.plan.short and n_starts is None and not self.settled
-        few = FEW_STARTS if n_starts is None else 2 * (n_starts >= RANDOM_STARTS)
+        few = max(
+            FEW_STARTS if n_starts is None else 2 * (n_starts >= RANDOM_STARTS), DOUBTFUL_SHARE * self.tried
+        )
         in_doubt = not self.settled and not cut_short and len(maxima[0].starts) < few
         cut_off = is_cut_off(maxima[0].ascent.theta, self.sample, self.layout)
         return Found(maxima, self.tried, self.collapsed, in_doubt, cut_short, self.whole.fewest_rows, cut_off)
