@@ -164,8 +164,8 @@ def test_drawing_on_a_given_panel(fit):
 
 def test_selection_marks_the_best_and_the_unconverged():
     result = ex.select("Equivalence ~ NO", NO, k=[1, 2], family=["normal", "skew-normal"], penalty=False)
-    lines = {line.get_label(): line.get_data() for line in result.plot("bic").axes[0].lines}
-    assert_allclose(lines["normal"], result.table.query("family == 'normal'")[["k", "bic"]].T)
+    lines = {line.get_label(): line.get_data() for line in result.plot("bicc").axes[0].lines}
+    assert_allclose(lines["normal"], result.table.query("family == 'normal'")[["k", "bicc"]].T)
     assert_allclose(np.ravel(lines["best"]), [result.best.k, result.best.bic])
     assert "not converged" in lines
     assert result.plot().axes[0].get_ylabel() == "BICc"
