@@ -166,7 +166,7 @@ def test_selection_marks_the_best_and_the_unconverged():
     result = ex.select("Equivalence ~ NO", NO, k=[1, 2], family=["normal", "skew-normal"], penalty=False)
     lines = {line.get_label(): line.get_data() for line in result.plot("bicc").axes[0].lines}
     assert_allclose(lines["normal"], result.table.query("family == 'normal'")[["k", "bicc"]].T)
-    assert_allclose(np.ravel(lines["best"]), [result.best.k, result.best.bic])
+    assert_allclose(np.ravel(lines["best"]), [result.best.k, result.table.query("converged")["bicc"].min()])
     assert "not converged" in lines
     assert result.plot().axes[0].get_ylabel() == "BICc"
     assert result.plot("loglik").axes[0].get_ylabel() == "Log-likelihood"
