@@ -24,7 +24,7 @@ STN = FAMILIES["skew-t-normal"]
 class Problem:
     """Random data and parameters. ``sizes`` counts the columns of each part that varies."""
 
-    def __init__(self, family, k, sizes, weighted, n=301, share_out=None):
+    def __init__(self, family, k, sizes, weighted, n=301, share_out=None, observed=None):
         rng = np.random.default_rng(k + sum(sizes.values()))
         y, trials = example_draws(family, n, rng)
         has = {"scale": family.scaled, "skew": family.skewed, "df": family.heavy_tailed}
@@ -35,8 +35,11 @@ class Problem:
         }
         if "zero" in sizes:
             y[rng.random(n) < 0.3] = 0
+        y, limits = (y, {}) if observed is None else observed(family, y, trials, rng)
         options = Options(
-            trials=trials, **{part: self.matrices[part] for part in self.matrices.keys() - {"location"}}
+            trials=trials,
+            **limits,
+            **{part: self.matrices[part] for part in self.matrices.keys() - {"location"}},
         )
         design = options.design(
             y, self.matrices["location"], [family], weights=rng.uniform(0.2, 3, n) if weighted else None
@@ -194,3 +197,68 @@ def test_penalty_terms(k, sizes, weighted):
     assert_allclose(gradient, problem.slopes(objective.value), rtol=1e-6, atol=1e-6)
     want = problem.slopes(lambda at: objective.derivatives(at)[1])
     assert_allclose(-information, want, rtol=1e-6, atol=1e-6)
+
+
+def censored(family, y, trials, rng):
+    low, high = np.quantile(y[y != 0], [0.2, 0.75], method="lower")
+    return y, {"censor": (np.where(rng.random(len(y)) < 0.5, low, low / 2 // 1), high)}
+
+
+def bracketed(family, y, trials, rng):
+    """Intervals from narrow to wide, some of them exact or open."""
+    widths = 10 ** rng.uniform(-6, 0.5, len(y)) * (y != 0)
+    high = y + (rng.integers(0, 4, len(y)) if family.discrete else widths)
+    return np.column_stack([y, np.where(rng.random(len(y)) < 0.1, np.inf, high)]), {}
+
+
+def truncated(family, y, trials, rng):
+    y, limits = censored(family, y, trials, rng)
+    floor = np.floor(y - rng.uniform(0, 3, len(y))) if family.discrete else y - rng.exponential(size=len(y))
+    return y, {**limits, "truncate": (floor, np.where(rng.random(len(y)) < 0.5, np.inf, np.ceil(y) + 2))}
+
+
+def interval_rows(problem, theta):
+    """Each row's log-likelihood from the families' own tails, which use none of the kernel's quadrature."""
+    seen, sample = problem.sample.observation, problem.sample
+    law = on_sample(theta.reshape(problem.k, -1), problem.layout, sample, problem.model.source.index)
+
+    def probability(low, high):
+        before = np.ceil(low) - 1 if law.family.discrete else np.nextafter(low, -np.inf) - 1e-300
+        (below, above), (under, over) = (np.exp(law.log_tails(end)) for end in (before, high))
+        return np.where(below < over, under - below, above - over)
+
+    low, high, nodes = seen.y + seen.below, seen.y + seen.above, np.polynomial.legendre.leggauss(3)
+    width = np.nan_to_num(seen.above - seen.below, posinf=1)
+    narrow = sum(
+        w / 2 * np.exp(law.log_density(seen.y + (seen.above + seen.below).clip(-1, 1) / 2 + x * width / 2))
+        for x, w in zip(*nodes, strict=True)
+    )
+    with np.errstate(divide="ignore", invalid="ignore"):
+        chance = np.where(width < 1e-3 * np.abs(seen.y).clip(max=1), narrow * width, probability(low, high))
+        rows = np.where(low == high, law.log_density(seen.y), np.log(chance))
+    return problem.weights * (
+        rows if seen.floor is None else rows - np.log(probability(seen.floor, seen.ceiling))
+    )
+
+
+@each_family
+@pytest.mark.parametrize(
+    ("observed", "k", "sizes"),
+    [
+        (censored, 1, {"location": 2, "scale": 2}),
+        (bracketed, 2, {"location": 2}),
+        (truncated, 2, {"location": 2, "gate": 2, "zero": 1}),
+        (truncated, 1, {"skew": 2, "df": 2}),
+    ],
+)
+def test_intervals(family, observed, k, sizes):
+    problem = Problem(family, k, sizes, k > 1, n=45, observed=observed)
+    free, evaluate = problem.free, problem.likelihood.evaluate
+    value, gradient, hessian = evaluate(problem.theta, 2)
+    want = interval_rows(problem, problem.theta).sum()
+    assert_allclose(
+        np.add([value, evaluate(problem.theta, 0)[0]], problem.sample.loglik_offset), want, rtol=1e-10
+    )
+    assert_allclose(gradient[free], problem.slopes(lambda at: evaluate(at, 0)[0]), rtol=1e-6, atol=1e-6)
+    want = problem.slopes(lambda at: evaluate(at, 1)[1][free])
+    assert_allclose(hessian[np.ix_(free, free)], want, rtol=1e-6, atol=1e-6)

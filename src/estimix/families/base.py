@@ -124,6 +124,14 @@ class Family(ABC):
         with np.errstate(all="ignore"):
             return np.allclose(self.link(np.exp([-1.0, 2.0]), np.ones(1)), [-1, 2])
 
+    def link_gap(self, y: Floats, distance: Floats) -> Floats:
+        """link(y + distance) - link(y), with all its digits however short the distance."""
+        return distance
+
+    def largest(self, trials: Floats) -> Floats | float:
+        """The top of the response's range."""
+        return np.inf
+
     def response_slope(self, y: Floats, trials: Floats) -> Floats:
         """The derivative of ``inverse_link``, where its value is y."""
         return np.ones(1)
@@ -216,6 +224,9 @@ class LogLinked(Family):
     def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return np.exp(linked)
+
+    def link_gap(self, y: Floats, distance: Floats) -> Floats:
+        return np.log1p(np.maximum(distance / y, -1))
 
     def response_slope(self, y: Floats, trials: Floats) -> Floats:
         return y

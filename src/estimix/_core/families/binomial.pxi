@@ -31,3 +31,21 @@ cdef void binomial_derivatives(Component* component) noexcept nogil:
         row.first[LOCATION] = kept(&c, SURPLUS, i)
         row.second[LOCATION][LOCATION] = -load(c.precision + i)
         emit(&c, i, &row, LOCATION_ALONE, c.order)
+
+
+cdef void place_successes(const Component* row, Py_ssize_t at, const double* counts, double* residual,
+                          double* columns, double* constant) noexcept nogil:
+    cdef lanes n = splat(row.response[row.response_stride + at]), half = splat(0.5), y, q, inner, ends
+    cdef double own = row.response[2 * row.response_stride + at]
+    cdef Py_ssize_t i
+    for i from 0 <= i < NODES by WIDTH:
+        y = at_most(load(counts + i), n)
+        q = at_most(at_least(y, half), n - half) / n
+        inner = exact_poisson(y) + exact_poisson(n - y) - exact_poisson(n)
+        ends = n * if_less(y, half, log1p(-q), log(q))
+        store(columns + i, y)
+        store(columns + STRIDE + i, n)
+        store(columns + 2 * STRIDE + i, q)
+        store(residual + i, row.residual[at] + log(q / (1 - q) * ((1 - own) / own)))
+        inner = if_less(y * (n - y), half, ends, inner)
+        store(constant + i, if_less(n, load(counts + i), splat(-1e300), inner))

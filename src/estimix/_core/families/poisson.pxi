@@ -32,3 +32,20 @@ cdef void poisson_derivatives(Component* component) noexcept nogil:
         row.first[LOCATION] = -kept(&c, SHORTFALL, i)
         row.second[LOCATION][LOCATION] = -load(c.precision + i)
         emit(&c, i, &row, LOCATION_ALONE, c.order)
+
+
+cdef inline lanes exact_poisson(lanes y) noexcept nogil:
+    """The log of the Poisson probability of y at a mean of y."""
+    cdef lanes large = at_least(y, splat(1))
+    return if_positive(y, -0.5 * log(6.283185307179586 * large) - stirling(1 / large, False).value)
+
+
+cdef void place_counts(const Component* row, Py_ssize_t at, const double* counts, double* residual,
+                       double* columns, double* constant) noexcept nogil:
+    cdef lanes count
+    cdef Py_ssize_t i
+    for i from 0 <= i < NODES by WIDTH:
+        count = at_least(load(counts + i), splat(0.5))
+        store(columns + i, count)
+        store(residual + i, row.residual[at] + log(count / splat(row.response[at])))
+        store(constant + i, exact_poisson(load(counts + i)))

@@ -15,10 +15,10 @@ include "weibull.pxi"
 register("weibull", weibull_density, weibull_derivatives)
 
 include "poisson.pxi"
-register("poisson", poisson_density, poisson_derivatives)
+register("poisson", poisson_density, poisson_derivatives, place_counts)
 
 include "negative_binomial.pxi"
-register("negative-binomial", negative_binomial_density, negative_binomial_derivatives)
+register("negative-binomial", negative_binomial_density, negative_binomial_derivatives, place_counts)
 
 include "binomial.pxi"
-register("binomial", binomial_density, binomial_derivatives)
+register("binomial", binomial_density, binomial_derivatives, place_successes)

@@ -3,7 +3,8 @@ from estimix._core.kernel.interface cimport Kernel, Order, Problem, Sums
 
 cdef class Likelihood:
     cdef const Kernel* kernel
-    cdef Problem problem
+    cdef Problem problem, truncation
+    cdef bint is_truncated
     cdef Sums sums  # filled by run()
     cdef readonly Py_ssize_t size  # of theta
     cdef object sample, share_out, stop
@@ -17,4 +18,6 @@ cdef class Likelihood:
     cdef Sums sums_in(self, double* buffer) noexcept nogil
     cdef int add_slice(self, const double* theta, Order order, Py_ssize_t index, double* scratch,
                        double* buffer) except -1 nogil
+    cdef void subtract_truncation(self, const double* theta, Order order, Py_ssize_t start, Py_ssize_t stop,
+                                  double* scratch, Sums* sums) noexcept nogil
     cdef int run_shared(self, const double* theta, Order order) except -1

@@ -55,7 +55,8 @@ cdef class Likelihood:
             raise ValueError("The columns are not padded to their rows, or a part is missing.")
         self.kernel, self.sample, self.stop = current(), sample, stop
         self.share_out, self.shared = share_out, share_out is not None and rows > 4 * SLICE_ROWS
-        problem.family, problem.hurdle = family_number(family), not sample.family.discrete
+        problem.family, problem.standardised = family_number(family), sample.family.standardised
+        problem.bounds = block_address(sample.bounds, stride)
         problem.y, problem.weights = address(sample.y, stride), address(sample.weights, stride)
         problem.response, problem.mass = block_address(sample.details, stride), address(sample.mass, stride)
         problem.rows, problem.stride, problem.k, problem.width = rows, stride, k, 0
@@ -76,7 +77,12 @@ cdef class Likelihood:
         self.size = k * problem.width
         self.totals = np.empty(self.used(HESSIAN))
         self.partial = np.empty(self.used(HESSIAN))
-        self.scratch = np.zeros(self.kernel.scratch_size(problem) + ROW_MULTIPLE)
+        self.truncation, self.is_truncated = self.problem, sample.limits is not None
+        self.truncation.bounds = block_address(sample.limits, stride)
+        if self.is_truncated and problem.mass != NULL:
+            self.truncation.mass = address(sample.limits[2], stride)
+        a = max(self.kernel.scratch_size(problem), self.kernel.scratch_size(&self.truncation))
+        self.scratch = np.zeros(a + ROW_MULTIPLE + self.is_truncated * self.used(HESSIAN))
         self.sums = self.sums_in(&self.totals[0])
 
     cdef Py_ssize_t used(self, Order order) noexcept nogil:
@@ -111,14 +117,31 @@ cdef class Likelihood:
                        double* buffer) except -1 nogil:
         cdef Py_ssize_t rows = self.problem.rows, length = slice_length(rows), start, stop
         cdef double row_work = self.size * (self.size if order == HESSIAN else 20) + 200 * self.problem.k
+        row_work += 2e3 * self.problem.k * ((self.problem.bounds != NULL) + self.is_truncated)
         cdef Py_ssize_t step = SLICE_ROWS if row_work * SLICE_ROWS < WORK_BETWEEN_CHECKS else 2 * BLOCK
         cdef Sums sums = self.sums_in(buffer)
         memset(buffer, 0, self.used(order) * sizeof(double))
         for start from index * length <= start < min(rows, (index + 1) * length) by step:
             stop = min(rows, (index + 1) * length, start + step)
             self.kernel.add_rows(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
+            if self.is_truncated:
+                self.subtract_truncation(theta, order, start, stop, scratch, &sums)
             self.spend(row_work * (stop - start))
         return 0
+
+    cdef void subtract_truncation(self, const double* theta, Order order, Py_ssize_t start, Py_ssize_t stop,
+                                  double* scratch, Sums* sums) noexcept nogil:
+        """The chance that a row is seen at all is the likelihood of a row censored to its limits."""
+        cdef double* buffer = scratch + self.scratch.shape[0] - self.used(HESSIAN)
+        cdef Sums seen = self.sums_in(buffer)
+        cdef Py_ssize_t a
+        memset(buffer, 0, self.used(order) * sizeof(double))
+        self.kernel.add_rows(&self.truncation, theta, order, start, stop, aligned(scratch), &seen)
+        sums.value[0] -= seen.value[0]
+        for a in range(self.size if order != VALUE else 0):
+            sums.gradient[a] -= seen.gradient[a]
+        for a in range(self.size * self.size if order == HESSIAN else 0):
+            sums.hessian[a] -= seen.hessian[a]
 
     cdef int run(self, const double* theta, Order order) except -1 nogil:
         cdef Py_ssize_t index, i
@@ -160,8 +183,11 @@ cdef class Likelihood:
             out.append(lower + np.tril(lower, -1).T)
         return tuple(out)
 
-    def scores(self, const double[::1] theta, Py_ssize_t start, Py_ssize_t stop):
-        """Weighted gradients of rows start:stop, parameters by rows, without the gate's normalising term."""
+    def scores(self, const double[::1] theta, Py_ssize_t start, Py_ssize_t stop, bint of_truncation=False):
+        """Weighted gradients of rows start:stop, parameters by rows, without the normalising term.
+
+        That is the gate's, or under truncation what `of_truncation` gives.
+        """
         check_size(self, theta)
         if start % ROW_MULTIPLE or not 0 <= start < stop <= self.problem.rows:
             raise ValueError("start must lie on the padding's boundaries, and stop within the rows.")
@@ -171,8 +197,8 @@ cdef class Likelihood:
         sums.scores, sums.scores_stride = &columns[0, 0], columns.shape[1]
         self.partial[:] = 0
         with nogil:
-            self.kernel.add_rows(&self.problem, &theta[0], SCORES, start, stop, aligned(&self.scratch[0]),
-                                 &sums)
+            self.kernel.add_rows(&self.truncation if of_truncation else &self.problem, &theta[0], SCORES,
+                                 start, stop, aligned(&self.scratch[0]), &sums)
         return out[:, :stop - start]
 
 

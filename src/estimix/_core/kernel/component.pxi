@@ -4,6 +4,7 @@
 # derivatives  hands each row's derivatives in the parts to emit().
 #
 # The log-density may leave out a term in y alone. It must be finite on the padding, where y is all zeros.
+# Censoring and truncation follow from these two. A family of counts adds a CountFunction for them.
 # Each function first copies the Component, as the compiler must assume that any store changes the original.
 
 from libc.string cimport strcmp
@@ -11,6 +12,7 @@ from libc.string cimport strcmp
 cdef enum:
     KEPT = 10  # columns that a family may keep between its two functions
     CONSTANTS = 6  # registers that it may keep from block to block
+    NODES = 16  # values of the response that are tried at once, for the probability of an interval
     MOST_FAMILIES = 32
     MOST_RESPONSE_COLUMNS = 4
 
@@ -47,18 +49,24 @@ ctypedef struct RowDerivatives:
 
 ctypedef void (*BlockFunction)(Component* c) noexcept nogil
 
+# Writes the residuals, the response columns and the terms in y alone that row `at` has at NODES other counts.
+ctypedef void (*CountFunction)(const Component* row, Py_ssize_t at, const double* counts, double* residual,
+                               double* columns, double* constant) noexcept nogil
+
 ctypedef struct Family:
     const char* name
     BlockFunction density
     BlockFunction derivatives
+    CountFunction place  # NULL for a continuous family
 
 cdef Family families[MOST_FAMILIES]
 cdef int family_count = 0
 
 
-cdef void register(const char* name, BlockFunction density, BlockFunction derivatives) noexcept nogil:
+cdef void register(const char* name, BlockFunction density, BlockFunction derivatives,
+                   CountFunction place=NULL) noexcept nogil:
     global family_count
-    families[family_count] = Family(name, density, derivatives)
+    families[family_count] = Family(name, density, derivatives, place)
     family_count += 1
 
 

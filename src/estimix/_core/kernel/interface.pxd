@@ -46,7 +46,9 @@ ctypedef struct Problem:
     const double* y  # on the location's scale
     const double* response  # more columns that describe y, as the family defines them
     const double* mass  # the log of 1[y = 0], in the units of the family's kernel; NULL without a ZERO part
-    bint hurdle  # whether the family itself never gives a zero
+    # Two columns, or NULL: each row's interval, measured from y, or as counts. Equal ends mean an exact row.
+    const double* bounds
+    bint standardised  # whether the family's density is g(z) / sigma
     const double* weights  # NULL when all are 1
     Py_ssize_t rows
     Py_ssize_t stride  # between columns

@@ -36,23 +36,25 @@ cdef inline lanes log_sum(lanes a, lanes b, lanes* share) noexcept nogil:
     return at_least(a, b) + log1p(lesser)
 
 
-cdef void add_zero_mass(const Component* c, const double* mass, bint hurdle, double* chances,
+cdef void add_zero_mass(const Component* c, const Problem* problem, Py_ssize_t start, double* chances,
                         double* own_shares) noexcept nogil:
     """The density f becomes p 1[y = 0] + (1 - p) f. Keeps p, and the share that f gives."""
-    cdef lanes zero = splat(0), one = splat(1), absent = splat(-1e299)
-    cdef lanes logit, normaliser = zero, chance = zero, own, exponent, indicator
+    cdef bint is_continuous = families[problem.family].place == NULL
+    cdef lanes zero = splat(0), absent = splat(-1e299)
+    cdef lanes logit, normaliser = zero, chance = zero, own, exponent, indicator, width = zero
     cdef Py_ssize_t i
     for i from 0 <= i < c.n by WIDTH:
-        logit, indicator, exponent = part(c, ZERO, i), load(mass + i), load(c.exponent + i)
+        logit, indicator, exponent = part(c, ZERO, i), load(problem.mass + start + i), load(c.exponent + i)
         if i == 0 or varies(c, ZERO):
             normaliser = log_sum(logit, zero, &chance)
-        if hurdle:
-            own = if_less(indicator, absent, one, zero)
-            exponent = if_less(indicator, absent, exponent, logit)
-            if c.is_factored:
-                store(c.factor + i, if_less(indicator, absent, load(c.factor + i), one))
-        else:
-            exponent = log_sum(exponent, logit + indicator, &own)
+        if c.is_factored:
+            exponent += log(load(c.factor + i))
+            store(c.factor + i, splat(1))
+        if problem.bounds != NULL:
+            width = load(problem.bounds + problem.stride + start + i) - load(problem.bounds + start + i)
+        if is_continuous:  # the family itself gives no exact zero
+            exponent = if_less(zero, width, exponent, if_less(indicator, absent, exponent, absent))
+        exponent = log_sum(exponent, logit + indicator, &own)
         store(c.exponent + i, exponent - normaliser)
         store(chances + i, chance)
         store(own_shares + i, own)

@@ -38,6 +38,7 @@ ctypedef struct Block:
     Py_ssize_t n  # rows, padded
     bint is_weighted  # false if every row, the padding included, has weight 1
     Component* components
+    Intervals* intervals  # NULL if every row is exact
     double* common
     double* own
     double* products  # `width` + 1 columns
@@ -49,7 +50,11 @@ ctypedef struct Block:
 
 
 cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
-    """In doubles, for a 64-byte aligned buffer."""
+    """In doubles, for a 64-byte aligned buffer of zeros."""
+    return round_up(block_size(problem)) + (problem.bounds != NULL) * intervals_size(problem.k)
+
+
+cdef Py_ssize_t block_size(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t k = problem.k, width = problem.width
     return (k * (CONSTANTS * ROW_MULTIPLE + sizeof(Component) // sizeof(double))
             + (COMMON + k * OWN + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1))
@@ -133,17 +138,16 @@ cdef Py_ssize_t list_columns(const Block* block, Py_ssize_t j, int a, const doub
 
 
 cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
-    """Leaves the density times exp(logit) as exp(SHARE) * FACTOR."""
+    """Leaves the family's density as exp(SHARE) * FACTOR."""
     cdef const Problem* problem = block.problem
     cdef Component* c = &block.components[j]
     cdef const double* y = problem.y + block.start
     cdef double* values
-    cdef double* exponent = c.exponent
     cdef lanes constant = splat(parameters(block, j, LOCATION)[0])
     cdef bint varying = varies(c, LOCATION)
-    cdef Py_ssize_t i, mask, n = block.n
+    cdef Py_ssize_t i, n = block.n
     cdef int a
-    c.n = n
+    c.n, c.is_factored = n, False
     if problem.response != NULL:
         c.response = problem.response + block.start
     for a in range(PARTS):
@@ -153,11 +157,17 @@ cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
     for i from 0 <= i < n by WIDTH:
         store(values + i, load(y + i) - (load(values + i) if varying else constant))
     families[problem.family].density(c)
-    if problem.mass != NULL:
-        add_zero_mass(c, problem.mass + block.start, problem.hurdle, own(block, j, ZERO_CHANCE),
-                      own(block, j, NONZERO_SHARE))
+
+
+cdef void complete_density(const Block* block, Py_ssize_t j) noexcept nogil:
+    """Allows for an extra zero, and multiplies by exp(logit)."""
+    cdef const Component* c = &block.components[j]
+    cdef const double* values = c.values[GATE]
+    cdef double* exponent = c.exponent
+    cdef Py_ssize_t i, mask = c.masks[GATE], n = block.n
+    if block.problem.mass != NULL:
+        add_zero_mass(c, block.problem, block.start, own(block, j, ZERO_CHANCE), own(block, j, NONZERO_SHARE))
     if is_active(c, GATE):
-        values, mask = c.values[GATE], c.masks[GATE]
         for i from 0 <= i < n by WIDTH:
             store(exponent + i, load(exponent + i) + load(values + (i & mask)))
 
@@ -342,6 +352,8 @@ cdef void differentiate(const Block* block, Py_ssize_t j) noexcept nogil:
     cdef Component* c = &block.components[j]
     cdef int a
     families[problem.family].derivatives(c)
+    if block.intervals != NULL:
+        differentiate_intervals(block.intervals, problem, c, j)
     for a in range(PARTS):
         if problem.parts[a].link != 0 and c.wanted[a]:
             chain_link(c, a, problem.parts[a].link)
@@ -452,12 +464,17 @@ cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_
                    Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil:
     """Adds rows start:stop to `sums`. `start` is a multiple of ROW_MULTIPLE."""
     cdef Block block
+    cdef Intervals intervals
     cdef Sums moving = sums[0]
     cdef bint gated = problem.parts[GATE].columns != NULL
     cdef double weight = 0
     cdef Py_ssize_t j, rows, position
     block.problem, block.theta, block.order = problem, theta, order
     lay_out(&block, scratch)
+    block.intervals = NULL
+    if problem.bounds != NULL:
+        block.intervals = &intervals
+        lay_out_intervals(&intervals, problem, order, scratch + round_up(block_size(problem)))
     fill(common(&block, ONES), 1, BLOCK)
     for position from start <= position < stop by BLOCK:
         rows = min(<Py_ssize_t>BLOCK, stop - position)
@@ -465,6 +482,10 @@ cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_
         weight += load_weights(&block, rows)
         for j in range(problem.k):
             component_density(&block, j)
+        if block.intervals != NULL:
+            observe_intervals(&intervals, problem, block.components, position)
+        for j in range(problem.k):
+            complete_density(&block, j)
         sums.value[0] += normalise(&block, SHARE, share_factors(&block))
         if order == SCORES:
             moving.scores = sums.scores + position - start

@@ -102,10 +102,13 @@ def _scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
     for start in range(0, sample.rows, CHUNK_ROWS):
         rows = slice(start, min(start + CHUNK_ROWS, sample.rows))
         scores = surface.likelihood.scores(theta.ravel(), rows.start, rows.stop)
-        columns = sample.matrix("gate")[:, rows]
-        proportions = softmax(theta[:, gate] @ columns, axis=0)
+        if sample.limits is not None:  # the gate's own normalising terms cancel
+            scores -= surface.likelihood.scores(theta.ravel(), rows.start, rows.stop, True)
         if sample.weights is not None:
             scores /= sample.weights[rows]
-        for j in range(1, len(theta)):
-            scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
+        if sample.limits is None:
+            columns = sample.matrix("gate")[:, rows]
+            proportions = softmax(theta[:, gate] @ columns, axis=0)
+            for j in range(1, len(theta)):
+                scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
         yield rows, (spread.T @ scores).T

@@ -90,10 +90,9 @@ def _log_terms(sample: Sample, layout: Layout) -> list[Term]:
                 LOG_WIDTH,
             )
         )
-    if family.discrete and k > 1:
-        terms.append(
-            Spread(layout.span["location"], weight / (k - 1), 0 * sample.means["location"], LOG_WIDTH)
-        )
+    if (family.discrete or sample.bounds is not None) and k > 1:  # a component can hide past a limit
+        width = LOG_WIDTH * (1 if family.discrete else sample.coordinates.spread)
+        terms.append(Spread(layout.span["location"], weight / (k - 1), 0 * sample.means["location"], width))
     logs = [part for part in layout.parts.values() if part.free and (part.exponent or part.name == "zero")]
     if logs:
         plain = plain_theta(layout, sample)[0]

@@ -53,9 +53,9 @@ def read_response(
     return Response(details, mass, constant)
 
 
-def check_response(design: Design, layout: Layout, trials: Floats) -> None:
+def check_response(design: Design, y: Floats, layout: Layout, trials: Floats) -> None:
     """Refuses values that the family cannot give, naming their rows."""
-    family, y, has_zero = layout.family, design.y, layout.parts["zero"].free
+    family, has_zero = layout.family, layout.parts["zero"].free
     outside = family.outside(y, trials)
     if outside is not None and has_zero:
         outside &= y != 0
@@ -71,7 +71,7 @@ def check_response(design: Design, layout: Layout, trials: Floats) -> None:
             f"The {family.name} family needs {design.response!r} to be {family.support}, and it is not in "
             f"row{'s' * (len(rows) > 1)} {shown}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}.{advice}"
         )
-    if has_zero and (y.all() or not y.any()):
+    if has_zero and design.observation is None and (y.all() or not y.any()):
         what = "no zeros" if y.all() else "nothing but zeros"
         raise ValueError(f"zero= models the chance of a zero, and {design.response!r} has {what}.")
 

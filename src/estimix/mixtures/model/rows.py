@@ -9,9 +9,17 @@ import numpy as np
 from estimix._core.linalg.whitening import padded_columns
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
+from estimix.design.observation import Observation
 from estimix.families.base import Family, Working
 from estimix.inputs.weights import Weighting
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
+from estimix.mixtures.model.intervals import (
+    Intervals,
+    find_intervals,
+    kernel_bounds,
+    kernel_limits,
+    read_intervals,
+)
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import NO_MASS, ONE_TRIAL, read_response
 from estimix.parallel.threads import thread_map
@@ -44,6 +52,10 @@ class Sample:
         Kish's: with unequal relative weights, the rows are worth ``total`` over this many equal ones.
     constant : float or None
         The weighted sum of the terms in y alone that the kernel leaves out, if it is known.
+    observation : Observation or None
+        How the rows were censored, rounded or truncated, in the user's units.
+    bounds, limits : matrix or None
+        The ends of each row's interval, and of its truncation range, for the kernel.
     """
 
     family: Family
@@ -60,13 +72,22 @@ class Sample:
     means: dict[str, Floats]
     design_effect: float
     constant: float | None = None
+    observation: Observation | None = None
+    bounds: Floats | None = None
+    limits: Floats | None = None
 
     @cached_property
     def loglik_offset(self) -> float:
         """Turns the kernel's log-likelihood into the user's."""
         constant, inside = self.constant, self.in_family
+        if (is_exact := self.is_exact) is not None:  # only a density has units
+            inside = is_exact if inside is None else inside & is_exact
         if constant is None:
-            constant = 0.0 if self.family.additive else self.with_response(self.response()).constant
+            constant = (
+                0.0
+                if self.family.additive
+                else self.with_response(self.response(), self.observation).constant
+            )
         measured = (
             self.total
             if inside is None
@@ -85,7 +106,15 @@ class Sample:
     @property
     def in_family(self) -> np.ndarray | None:
         """Under a hurdle, the rows that are not zero: only they tell of the family. Otherwise None."""
-        return None if self.mass is None or self.family.discrete else self.mass[: self.rows] == NO_MASS
+        if self.mass is None or self.family.discrete:
+            return None
+        is_other = self.mass[: self.rows] == NO_MASS
+        return is_other if self.is_exact is None else is_other | ~self.is_exact
+
+    @property
+    def is_exact(self) -> np.ndarray | None:
+        """The rows that are neither censored nor rounded; None if that is all of them."""
+        return None if self.bounds is None else self.bounds[0, : self.rows] == self.bounds[1, : self.rows]
 
     def matrix(self, part: str) -> Floats:
         """A part's columns without their padding, an intercept included."""
@@ -101,6 +130,8 @@ class Sample:
 
     def response(self) -> Floats:
         """The user's response, to rounding."""
+        if self.observation is not None:
+            return self.observation.y.copy()
         details = () if self.details is None else tuple(self.details[:, : self.rows])
         y = self.family.restored(
             Working(self.baseline() + self.coordinates.unit * self.y[: self.rows], details)
@@ -129,6 +160,8 @@ class Sample:
             self.details,
             self.trials,
             self.mass,
+            self.bounds,
+            self.limits,
             *self.columns.values(),
             *self.offsets.values(),
         ]
@@ -151,6 +184,9 @@ class Sample:
             details=taken(self.details),
             trials=taken(self.trials),
             mass=taken(self.mass),
+            observation=None if self.observation is None else self.observation.take(rows),
+            bounds=taken(self.bounds),
+            limits=taken(self.limits),
             columns=columns,
             offsets={part: taken(values) for part, values in self.offsets.items()},
             weights=weights,
@@ -162,14 +198,32 @@ class Sample:
             constant=None,
         )
 
-    def with_response(self, response: Floats) -> "Sample":
-        y = padded_columns(1, self.rows)[0]
-        read = read_response(self.family, response, self.row_trials, self.weights, self.mass is not None, y)
-        other = replace(self, y=y, **read._asdict())
+    def with_response(self, response: Floats, observation: Observation | None = None) -> "Sample":
+        family, trials, has_zero = self.family, self.row_trials, self.mass is not None
+        y, intervals = padded_columns(1, self.rows)[0], None
+        if observation is None:
+            read = read_response(family, response, trials, self.weights, has_zero, y)
+        else:
+            intervals = find_intervals(family, observation, trials)
+            read = read_intervals(family, observation, intervals, trials, self.weights, has_zero, y)
         y[: self.rows] = (y[: self.rows] - self.baseline()) / self.coordinates.unit
-        if other.in_family is not None:
-            y[: self.rows] *= other.in_family
-        return other
+        if has_zero and not family.discrete:
+            y[: self.rows] *= (response if intervals is None else intervals.y) != 0
+        return replace(self, y=y, **read._asdict()).observed_as(observation, intervals)
+
+    def observed_as(self, observation: Observation | None, intervals: Intervals | None) -> "Sample":
+        """With the bounds and limits that go with these rows' ``y``."""
+        if observation is None or intervals is None:
+            return (
+                self
+                if self.observation is None
+                else replace(self, observation=None, bounds=None, limits=None)
+            )
+        unit, limits = self.coordinates.unit, None
+        if observation.floor is not None:
+            working = self.baseline() + unit * self.y[: self.rows]
+            limits = kernel_limits(self.family, observation, working, self.row_trials, unit)
+        return replace(self, observation=observation, bounds=kernel_bounds(intervals, unit), limits=limits)
 
     def for_layout(self, layout: Layout) -> "Sample":
         """The same rows for a model in which some of their parts are constant."""

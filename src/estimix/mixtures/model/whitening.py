@@ -14,6 +14,7 @@ from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
+from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
 from estimix.mixtures.model.rows import Sample, padded
@@ -30,7 +31,10 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     family, weighting = layout.family, design.weighting()
     weights = None if weighting.total is None else padded(weighting.total)
     trials = ONE_TRIAL if design.trials is None or not family.has_trials else design.trials
-    check_response(design, layout, trials)
+    observation = design.observation
+    intervals = None if observation is None else find_intervals(family, observation, trials)
+    inner = design.y if intervals is None else intervals.y
+    check_response(design, inner, layout, trials)
     whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads)
     order = {name: part.order for name, part in layout.parts.items() if part.varies or name == "location"}
     given = {part: [design.blocks[part].columns[at] for at in order[part]] for part in order}
@@ -39,12 +43,16 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
 
     # The response is whitened with the location's columns, as their last, which leaves its residual.
     block = padded_columns(len(given["location"]) + 1, design.n_rows)
-    response = read_response(family, design.y, trials, weights, layout.parts["zero"].free, block[-1])
+    reading = trials, weights, layout.parts["zero"].free, block[-1]
+    if observation is None or intervals is None:
+        response = read_response(family, inner, *reading)
+    else:
+        response = read_intervals(family, observation, intervals, *reading)
     y = block[-1, : design.n_rows]
     if "location" in offsets:
         y -= offsets["location"]
     if response.mass is not None and not family.discrete:
-        y[:] = with_zeros_on_line(y, design.y != 0, given, names, weights)
+        y[:] = with_zeros_on_line(y, inner != 0, given, names, weights)
     location, spread = whitener.with_response(
         given["location"], block, names["location"], design.response, family.standardised
     )
@@ -93,7 +101,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         },
         design_effect=weighting.design_effect(),
         constant=response.constant,
-    )
+    ).observed_as(observation, intervals)
 
 
 class _Whitened(NamedTuple):

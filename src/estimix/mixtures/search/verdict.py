@@ -40,7 +40,13 @@ def divergence_message(
         return (
             f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
         )
-    if part.name == "location" and layout.k > 1 and not penalised:
+    if part.name == "location" and found.is_censored:
+        side = "right" if found.is_rising else "left"
+        cause = (
+            f"the response is censored on {rows}, and the fit gains without end as the location there runs "
+            f"off to the {side}. Drop those rows, or merge their level with another."
+        )
+    elif part.name == "location" and layout.k > 1 and not penalised:
         cause = (
             f"component {component} fits {rows} ever better at the end of the response's range, as under "
             f"separation or an all-zero level. For a mass at zero, use zero=.{remedy}"
