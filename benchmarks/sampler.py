@@ -43,11 +43,15 @@ def truth(k):
     }
 
 
+def median_cost(runs, effective):
+    """The median over runs, since one of a peer's can stick. The answer is that run's draws."""
+    costs = [Timing(run.seconds / effective(run.answer).min(), run.answer) for run in runs]
+    return sorted(costs, key=lambda cost: cost.seconds)[len(runs) // 2]
+
+
 def per_effective_draw(sample, chains, seeds):
-    """The median over seeds, since one run of a peer can stick. The answer is that run's draws."""
     runs = [timed(partial(sample, seed, chains), budget=ONE_CALL) for seed in range(seeds)]
-    costs = [Timing(run.seconds / ex.diagnostics.ess_bulk(run.answer).min(), run.answer) for run in runs]
-    return sorted(costs, key=lambda cost: cost.seconds)[seeds // 2]
+    return median_cost(runs, ex.diagnostics.ess_bulk)
 
 
 def standardised(timing, reference):
@@ -82,6 +86,33 @@ def compare(n, k, chains, seeds):
     yield Figure("the whole call, with its diagnostics", format_seconds(checked.seconds), failure=failure)
 
 
+def whole_call(n=1_500, draws=4_000, seeds=7):
+    """One long chain, with its diagnostics. The sides take turns, so that both meet the same load."""
+    y, X, H = simulate(n, 1)
+    options = {"scale": H, "family": FAMILY, "prior": PRIOR, "threads": 1, "progress": False}
+    schedule = SCHEDULE | {"draws": draws}
+    peer = compile_nuts(make_model(y, X, H, PRIOR, family=FAMILY), truth(1), **schedule)
+
+    def own(seed, chains):
+        return ex.gibbs(y, X, **options, **schedule, chains=chains, seed=seed).draws
+
+    own(0, 1)  # pays for imports
+    pairs = [
+        [timed(partial(side, seed, 1), budget=ONE_CALL) for side in (own, peer)] for seed in range(seeds)
+    ]
+    for kind, effective in (("", ex.diagnostics.ess_bulk), (" in the tails", ex.diagnostics.ess_tail)):
+        ours, theirs = (median_cost(runs, effective) for runs in zip(*pairs, strict=True))
+        yield Comparison(
+            f"an effective draw{kind}, the whole call, n = {n:,}, one chain of {draws:,}",
+            standardised(ours, ours),
+            {"NumPyro": standardised(theirs, ours)},
+            goal=None if kind else 20,
+            rtol=0,
+            atol=0.1,
+        )
+
+
 def run():
+    yield from whole_call()
     for size in SIZES:
         yield from compare(*size)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from scipy import signal, stats
 
@@ -47,6 +48,21 @@ def test_a_posteriors_own_diagnostics_match_r(case):
     measured = mixing.measure(np.moveaxis(load(case), 2, 0))
     for name in PER_PARAMETER:
         assert_allclose(getattr(measured, name), case["expect"][name], rtol=case["rtol"], err_msg=name)
+
+
+@pytest.mark.parametrize("shape", [(2, 12), (3, 13), (2, 15), (4, 333), (2, 20_000)])
+def test_a_posteriors_own_diagnostics_match_arviz(shape):
+    draws = np.array(
+        [autoregression(seed, shape, memory) for seed, memory in enumerate([-0.9, 0, 0.6, 0.999])]
+    )
+    draws = np.concatenate([draws, draws.round(), draws + np.arange(shape[0])[:, None]])
+    wanted = [
+        array_stats.rhat(draws, method="rank"),
+        array_stats.ess(draws, method="bulk"),
+        array_stats.ess(draws, method="tail", prob=mixing.TAILS),
+        array_stats.mcse(draws, method="mean"),
+    ]
+    assert_allclose(mixing.measure(draws), wanted, rtol=1e-9)
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-200, 0), (1e-20, 0), (1e200, 0), (1, 1e7)])

@@ -156,9 +156,9 @@ def test_summary_counts_dropped_rows():
     assert {("Observations", 116), ("Dropped (missing)", 37)} <= set(posterior.summary().facts)
 
 
-def test_sampling_unchecked_loads_no_heavy_library():
+def test_sampling_and_its_verdict_load_no_heavy_library():
     code = (
-        "import sys, estimix as ex; ex.gibbs('mpg ~ hp', ex.datasets.mtcars(), check=False).conf_int();"
+        "import sys, estimix as ex; ex.gibbs('mpg ~ hp', ex.datasets.mtcars(), seed=0).summary();"
         "print({'scipy.stats', 'matplotlib', 'arviz_stats'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

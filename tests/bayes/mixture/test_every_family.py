@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import estimix as ex
+from benchmarks.family_data import FORMULA, formulas, needed, simulate
 from estimix.families.base import Values
 from estimix.families.registry import FAMILIES
-from tests.bayes.mixture.family_data import FORMULA, formulas, needed, simulate
 
 QUICK = {"chains": 1, "warmup": 100, "check": False, "seed": 0, "threads": 1, "progress": False}
 NEW = pd.DataFrame({"x": [-1.0, 0.5], "exposure": [1.0, -0.7], "size": [5, 40]}, index=["a", "b"])
@@ -21,7 +21,8 @@ def test_agrees_with_the_likelihood_fit_on_many_rows(name):
     options = {"family": name, "zero": "~ x", **needed(name)}
     fit, posterior = ex.mle(FORMULA, data, **options), ex.gibbs(FORMULA, data, **options, **QUICK)
     assert posterior.names == fit.names
-    assert_allclose((posterior.params - fit.params) / fit.se, 0, atol=0.4)
+    # Medians, since the mean of df lies well above its mode.
+    assert_allclose((posterior.to_frame().median() - fit.params) / fit.se, 0, atol=0.4)
     assert_allclose(posterior.se, fit.se, rtol=0.2)
     for block in ("location", "scale", "skew", "df", "zero", "proportions"):
         assert getattr(posterior, block).shape == getattr(fit, block).shape

@@ -6,6 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimix as ex
+from benchmarks import family_data
+from benchmarks.mixture_data import simulate
 from estimix._core.mcmc.hmc_moves import Mover
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
@@ -52,8 +54,37 @@ def test_a_move_leaves_the_posterior_unchanged(exact, jumps, chance):
     atlas = Atlas(np.array([0.5, 0.3, 0.2]), rng.normal(0, 0.7, (3, 4)), factors, np.full(3, 0.5), 4.0)
     mover = Mover(space.density, rng.bit_generator, np.zeros(4))
     mover.use(atlas.charts(space), atlas.steps)
-    first, second, log_variance, share, _ = space.parameters(mover.run(100_000, jumps, chance, False)[0])
+    first, second, log_variance, share, _ = space.parameters(mover.run(100_000, jumps, chance, 0, False)[0])
     batches = summaries(first, second, log_variance, share).reshape(5, 100, -1).mean(axis=2)
     errors = batches.std(axis=1) / 10
     assert errors[2] < 0.015
     assert_allclose((batches.mean(axis=1) - exact) / errors, 0, atol=3.5)
+
+
+def test_correlated_jumps_leave_the_posterior_unchanged():
+    """With a flat enough prior, the exponential of a Poisson's intercept is gamma."""
+    design = build_design("y ~ 1", {"y": [1, 0, 2, 0]}, parts={"scale": None, "gate": None})
+    model = build_model(design, Options(), find_family("poisson"), 1, True, "hessian", 1)
+    space = Space(
+        model.sample, model.layout, MixturePrior(ex.Prior(0, 1e8), design, model.layout, model.sample)
+    )
+    atlas = Atlas(np.ones(1), np.full((1, 1), 0.4), np.full((1, 1, 1), 0.5), np.ones(1), 3.0)
+    mover = Mover(space.density, np.random.default_rng(0).bit_generator, np.zeros(1))
+    mover.use(atlas.charts(space), atlas.steps)
+    means = np.exp(space.parameters(mover.run(200_000, 1, 0, -0.7, False)[0])[0])
+    assert stats.kstest(means, stats.gamma(3, scale=1 / 4).cdf).statistic < 0.006
+
+
+def test_a_nearly_normal_posterior_gives_about_an_effective_draw_for_each_draw():
+    y, X, H = simulate(1500, 1)
+    posterior = ex.gibbs(y, X, scale=H, family="skew-t-normal", seed=0)
+    assert posterior.diagnostics["ess_bulk"].min() > 3600
+    assert posterior.diagnostics["ess_tail"].min() > 2000
+
+
+@pytest.mark.parametrize(("family", "zero", "seeds"), [("gamma", None, 24), ("poisson", "~ 1", 8)])
+def test_chains_do_not_stick_in_the_long_tails_of_small_samples(family, zero, seeds):
+    for seed in range(seeds):
+        data = family_data.simulate(family, 20, seed, zero=0.3 if zero else 0)
+        posterior = ex.gibbs(family_data.FORMULA, data, family=family, zero=zero, seed=seed)
+        assert posterior.diagnostics["ess_tail"].min() > 1000

@@ -6,13 +6,13 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from benchmarks.family_data import FORMULA, formulas, needed, simulate
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.design import build_design
 from estimix.families.registry import FAMILIES, find_family
 from estimix.mixtures.estimator import build_model
 from estimix.mixtures.model.options import Options
-from tests.bayes.mixture.family_data import FORMULA, formulas, needed, simulate
 
 RNG = np.random.default_rng(0)
 X = np.column_stack([np.ones(40), RNG.normal(3, 2, (40, 2))])

@@ -1,10 +1,10 @@
 """The terms that only priors use. Each is minus a log density, up to a constant.
 
 The density of a positive quantity is that of its log, and the proportions' is that of their logits, since
-those are what the sampler moves.
+those are what the sampler moves. A Jacobian is a term too.
 """
 
-from libc.math cimport exp, log
+from libc.math cimport exp, expm1, log
 
 from estimix._core.fit.penalty cimport (
     Direction, Evaluation, Term, along, subtract_entry, subtract_outer, subtract_slope,
@@ -63,6 +63,20 @@ cdef class LogNormal(OfLog):
 
     cdef (double, double, double) derivatives(self, double level) noexcept nogil:
         return 0.5 * (level - self.top) * (level - self.top), level - self.top, 1
+
+
+cdef class SoftplusJacobian(OfLog):
+    """Turns the density of a bounded entry's log into that of u, for the entry knee * log(1 + exp(u))."""
+
+    cdef double knee
+
+    def __init__(self, span, double weight, means, double knee):
+        OfLog.__init__(self, span, weight, means, True)
+        self.knee = knee
+
+    cdef (double, double, double) derivatives(self, double level) noexcept nogil:
+        cdef double knees = exp(level) / self.knee, ratio = knees / expm1(knees)
+        return level - log(-expm1(-knees)), 1 - ratio, ratio * (knees + ratio - 1)
 
 
 cdef class Contrast(Term):

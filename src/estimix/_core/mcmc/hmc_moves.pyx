@@ -3,8 +3,9 @@
 Both use an atlas q, a mixture of multivariate t "charts" that approximates the posterior p. q is summed over
 relabellings of the model's components, so that it is symmetric, as p is.
 
-A jump proposes a draw from q. A trajectory first draws a chart c and a labelling, each with probability
-r = q_c(x) / q(x), and then moves in that chart's metric. Accepting by the ratio of p r keeps it exact.
+A jump proposes a draw from q, which may lean to the far side of a single chart. A trajectory first draws a
+chart c and a labelling, each with probability r = q_c(x) / q(x), and then moves in that chart's metric.
+Accepting by the ratio of p r keeps it exact.
 """
 
 import numpy as np
@@ -160,18 +161,23 @@ cdef class Mover:
         self.cover(&self.here)
         self.jumps = self.jumps_taken = self.trajectories = self.trajectories_taken = self.gradients = 0
 
-    def run(self, Py_ssize_t sweeps, Py_ssize_t jumps, double chance, bint tuning):
-        """A sweep is some jumps and, with this chance, a trajectory. Returns each one's point and log p."""
+    def run(self, Py_ssize_t sweeps, Py_ssize_t jumps, double chance, double correlation, bint tuning):
+        """A sweep is some jumps and, with this chance, a trajectory. Returns each one's point and log p.
+
+        `correlation` is that between the two ends of a jump, which must be 0 unless q is a single t.
+        """
         cdef Py_ssize_t sweep, size = self.density.size
         if self.charts is None:
             raise ValueError("There is no atlas in use.")
+        if correlation and self.charts.count * self.charts.labellings > 1:
+            raise ValueError("Correlated jumps need a single chart and labelling.")
         points, values = np.empty((sweeps, size)), np.empty(sweeps)
         cdef double[:, ::1] rows = points
         cdef double[::1] heights = values
         with self.bit_generator.lock, nogil:
             for sweep in range(sweeps):
                 for _ in range(jumps):
-                    self.jump()
+                    self.jump(correlation)
                 if random_standard_uniform(self.rng) < chance:
                     self.trajectory(tuning)
                 memcpy(&rows[sweep, 0], self.here.point, size * sizeof(double))
@@ -196,11 +202,13 @@ cdef class Mover:
         self.here, self.trial = self.trial, self.here
         return True
 
-    cdef int jump(self) except -1 nogil:
+    cdef int jump(self, double correlation) except -1 nogil:
         cdef Py_ssize_t chart = self.choose(&self.charts.log_weights[0], self.charts.count, 0)
         cdef double half_df = 0.5 * self.charts.df
         cdef double stretch = sqrt(half_df / random_standard_gamma(self.rng, half_df))
         random_standard_normal_fill(self.rng, self.density.size, &self.scratch[0])
+        if correlation:
+            self.correlate(&self.scratch[0], correlation)
         self.charts.locate(chart, &self.scratch[0], stretch, self.trial.point)
         self.trial.value, self.trial.has_gradient = self.density.evaluate(self.trial.point, NULL), False
         self.cover(&self.trial)
@@ -208,6 +216,19 @@ cdef class Mover:
         self.jumps_taken += self.accept(
             (self.trial.value - self.here.value) - (self.trial.cover - self.here.cover))
         return 0
+
+    cdef void correlate(self, double* normals, double correlation) noexcept nogil:
+        """A t is a normal times a stretch. This draws the state's own normal, and mixes it into `normals`.
+
+        That step is reversible under q, as an independent draw is, so the acceptance ratio stays the same.
+        """
+        cdef Py_ssize_t a, size = self.density.size
+        cdef double* position = &self.scratch[size]
+        cdef double df = self.charts.df, squares = self.charts.whiten(0, self.here.point, position)
+        cdef double shrink = sqrt(2 * random_standard_gamma(self.rng, 0.5 * (df + size)) / (df + squares))
+        cdef double fresh = sqrt(1 - correlation * correlation)
+        for a in range(size):
+            normals[a] = correlation * shrink * position[a] + fresh * normals[a]
 
     cdef int trajectory(self, bint tuning) except -1 nogil:
         """The step's length is random, and shorter where forces are strong, as in the neck of a funnel.

@@ -8,6 +8,7 @@ class Warp(IntEnum):
     PLAIN = 0
     SINH = 1
     EXP = 2
+    SOFTPLUS = 3
 
 class LogPosterior:
     objective: Objective
@@ -17,6 +18,7 @@ class LogPosterior:
         objective: Objective,
         held: Floats,
         warps: Ints,
+        knee: float,
         means: Sequence[Floats],
         shears: Sequence[Floats],
     ) -> None: ...

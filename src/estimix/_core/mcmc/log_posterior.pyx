@@ -1,6 +1,6 @@
 """An objective in the coordinates that the sampler moves in. Its terms hold the priors and the Jacobians.
 
-A point holds the free parameters, with the asinh of a slanting skew and the log of what is bounded at zero.
+A point holds the free parameters, each under its Warp, which keeps it in range and makes it nearer normal.
 Its location and scale are sheared, so that they stand for about the errors' mean and log variance. The data
 fix those whatever the skew and df, which straightens the posterior's curved ridges. A shear keeps volumes, so
 it adds no Jacobian.
@@ -8,28 +8,29 @@ it adds no Jacobian.
 
 import numpy as np
 
-from libc.math cimport INFINITY, cosh, exp, fabs, isfinite, log, log1p, sinh, sqrt
+from libc.math cimport INFINITY, cosh, exp, fabs, fmax, isfinite, log, log1p, sinh, sqrt
 from libc.string cimport memcpy, memset
 
 from estimix._core.kernel.interface cimport GRADIENT, SCALE, SKEW, TAIL, VALUE, Order, Problem
 
 cdef double HALF_NORMAL_MEAN = 0.7978845608028654
-cdef double FARTHEST = 100  # of a warped entry, so that the kernel's squares stay finite
+cdef double FARTHEST = 100  # of an exponent, so that the kernel's squares stay finite
 
 
 cdef class LogPosterior:
     """An instance serves one thread at a time.
 
     `held` is a theta that supplies the entries which are not free, and `warps` has a Warp for each column of
-    theta. `means` holds the vectors that give log sigma^2, the skew and log(1 / df) at the covariates' means;
-    the last two are empty where they shear nothing. `shears` holds the directions in which skew moves
-    location, skew moves scale, and df moves scale.
+    theta. `means` holds the vectors that give log sigma^2, the skew and 1 / df (or its log, if df varies) at
+    the covariates' means; the last two are empty where they shear nothing. `shears` holds the directions in
+    which skew moves location, skew moves scale, and df moves scale.
     """
 
-    def __init__(self, Objective objective not None, held, warps, means, shears):
+    def __init__(self, Objective objective not None, held, warps, double knee, means, shears):
         cdef const Problem* problem = &objective.likelihood.problem
         cdef Py_ssize_t q = problem.parts[SCALE].size
         self.objective, self.size, self.held, self.warps = objective, objective.free, held, warps
+        self.knee = knee
         self.scale_means, self.skew_means, self.tail_means = means
         self.shift, self.skew_stretch, self.tail_stretch = shears
         if not (len(held) == objective.likelihood.size and len(warps) == problem.width and len(means[0]) == q
@@ -64,12 +65,15 @@ cdef class LogPosterior:
             for a in range(problem.width):
                 at = j * problem.width + a
                 self.entries[at] = row[a] = point[slots[at]] if slots[at] >= 0 else self.held[at]
-                if self.warps[a] != PLAIN:
+                if self.warps[a] == SOFTPLUS:
+                    inside = inside and row[a] > -FARTHEST
+                    row[a] = self.knee * (fmax(row[a], 0) + log1p(exp(-fabs(row[a]))))
+                elif self.warps[a] != PLAIN:
                     inside = inside and fabs(row[a]) < FARTHEST
                     row[a] = sinh(row[a]) if self.warps[a] == SINH else exp(row[a])
             mean = skew_mean(self.skew(row))
             by_skew = log(1 - mean * mean)
-            by_tail = 2 * log1p(self.tail(j))  # this makes the t's scale orthogonal to its df
+            by_tail = 2 * log1p(self.tail(row))  # this makes the t's scale orthogonal to its df
             for a in range(problem.parts[SCALE].size):
                 row[scale + a] -= by_skew * self.skew_stretch[a] + by_tail * self.tail_stretch[a]
             if mean != 0:
@@ -86,12 +90,11 @@ cdef class LogPosterior:
     cdef double skew(self, const double* row) noexcept nogil:
         return dot(row + self.objective.likelihood.problem.parts[SKEW].offset, self.skew_means)
 
-    cdef double tail(self, Py_ssize_t j) noexcept nogil:
+    cdef double tail(self, const double* row) noexcept nogil:
         """1 / df."""
         cdef const Problem* problem = &self.objective.likelihood.problem
-        if self.tail_means.shape[0] == 0:
-            return 0
-        return exp(dot(&self.entries[j * problem.width + problem.parts[TAIL].offset], self.tail_means))
+        cdef double level = dot(row + problem.parts[TAIL].offset, self.tail_means)
+        return exp(level) if self.tail_means.shape[0] and not problem.parts[TAIL].bounded else level
 
     cdef void pull_back(self, double* slopes, double* gradient) noexcept nogil:
         """Turns `slopes`, which are in theta, into the gradient in the point: place(), in reverse."""
@@ -99,7 +102,7 @@ cdef class LogPosterior:
         cdef Py_ssize_t a, j, slot, scale = problem.parts[SCALE].offset
         cdef const double* row
         cdef double* own
-        cdef double skew, tail, mean, in_mean
+        cdef double skew, tail, mean, in_mean, in_tail, entry
         memset(gradient, 0, self.size * sizeof(double))
         for j in range(problem.k):
             row, own = &self.theta[j * problem.width], slopes + j * problem.width
@@ -110,13 +113,16 @@ cdef class LogPosterior:
                 in_mean += 2 * mean / (1 - mean * mean) * dot(own + scale, self.skew_stretch)
                 in_mean *= HALF_NORMAL_MEAN / ((1 + skew * skew) * sqrt(1 + skew * skew))
                 add(own + problem.parts[SKEW].offset, in_mean, self.skew_means)
+            tail = self.tail(row)
+            in_tail = -2 / (1 + tail) * dot(own + scale, self.tail_stretch)
+            add(own + problem.parts[TAIL].offset, in_tail * (1 if problem.parts[TAIL].bounded else tail),
+                self.tail_means)
             for a in range(problem.width):
-                if self.warps[a] != PLAIN:
-                    own[a] *= cosh(self.entries[j * problem.width + a]) if self.warps[a] == SINH else row[a]
-            tail = self.tail(j)
-            add(own + problem.parts[TAIL].offset,
-                -2 * tail / (1 + tail) * dot(own + scale, self.tail_stretch), self.tail_means)
-            for a in range(problem.width):
+                entry = self.entries[j * problem.width + a]
+                if self.warps[a] == SOFTPLUS:
+                    own[a] *= self.knee / (1 + exp(-entry))
+                elif self.warps[a] != PLAIN:
+                    own[a] *= cosh(entry) if self.warps[a] == SINH else row[a]
                 slot = self.objective.slots[j * problem.width + a]
                 if slot >= 0:
                     gradient[slot] += own[a]

@@ -10,7 +10,7 @@ from estimix._core.mcmc.hmc_moves import Mover
 from estimix.aliases import Floats
 from estimix.bayes.chains import Schedule
 from estimix.bayes.mixture.coordinates import Space
-from estimix.bayes.mixture.modes import Mode, is_collapsed
+from estimix.bayes.mixture.modes import Mode, has_long_tail, is_collapsed
 from estimix.bayes.mixture.proposal import Atlas
 
 STAGES = (0.1, 0.25, 0.45, 0.7, 1.0)  # the shares of the warm-up after which the sampler is tuned
@@ -21,6 +21,8 @@ MOST_POOLED = 5_000
 MOST_CHARTS = 12
 MOST_EVALUATIONS = 400  # in an iteration
 REFIT_BELOW, SPLIT_BELOW = 0.8, 0.48  # shares of jumps accepted, under which the atlas is changed
+# A posterior is nearly normal if so many jumps are accepted, and so few sweeps give an effective draw.
+NEARLY_NORMAL, SHORT_MEMORY = 0.8, 4.5
 BLOCK_WORK = 3e8  # multiplications
 MOST_BLOCK_VALUES = 1 << 18
 
@@ -32,6 +34,7 @@ class Recipe:
     sweeps: int = 1
     jumps: int = 2
     chance: float = 1.0
+    correlation: float = 0.0  # between the ends of a jump
     length: float = 10.0  # gradients in a trajectory, as last measured
 
     @property
@@ -39,12 +42,20 @@ class Recipe:
         return self.jumps + self.chance * self.length
 
 
+# For a nearly normal posterior. Leaning to the far side makes up for the draws that rejections repeat. More
+# would favour means at the cost of variances. The rare trajectories free a chain that sticks in a tail.
+ANTITHETIC = Recipe(jumps=1, chance=0.05, correlation=-0.3)
+
+
 class Sampler:
     """What the chains share. It changes only between the stages of the warm-up, when no chain is running."""
 
     def __init__(self, space: Space, modes: list[Mode], starts: list[Floats], schedule: Schedule) -> None:
         self.space, self.modes, self.starts, self.warmup = space, modes, starts, schedule.warmup
-        self.atlas = Atlas.of_modes(modes)
+        self.atlas = Atlas.of_modes(space, modes)
+        self._may_be_normal = len(modes) == space.layout.k == 1
+        if self._may_be_normal and has_long_tail(space, modes[0]):
+            self._may_be_normal, self.atlas = False, self.atlas.heavy_tailed()
         self.masses = self.atlas.weights
         self.charts = self.mode_charts = self.atlas.charts(space)
         self.stages = _stage_ends(schedule.warmup)
@@ -75,8 +86,8 @@ class Sampler:
     def _improve_atlas(self, points: Floats, worth: float, acceptance: float) -> None:
         """The first stage's acceptance says more about the starts than about the posterior's shape."""
         atlas, settled = self.atlas, self._stages_left < len(self.stages) - 1
-        if settled:  # heavy tails cost some jumps, but keep chains from sticking far out
-            atlas = replace(atlas, df=2.5 + self.space.size / 3)
+        if settled:
+            atlas = atlas.heavy_tailed()
         atlas = atlas.refitted(points, worth)
         if settled and acceptance < SPLIT_BELOW:
             room = min(MOST_CHARTS - len(atlas.weights), 3)
@@ -89,10 +100,15 @@ class Sampler:
         recipe = self.recipe
         if trajectories := sum(mover.trajectories for mover in movers):
             recipe = replace(recipe, length=sum(mover.gradients for mover in movers) / trajectories)
-        if self._stages_left:
+        is_single = self._may_be_normal and self.charts.count == 1
+        if is_single and acceptance > NEARLY_NORMAL and memory < SHORT_MEMORY:
+            self.recipe = replace(ANTITHETIC, length=recipe.length)
+            return
+        if self._stages_left or recipe.correlation:
             # Jumps are cheap but can stick in a tail, so the fewer succeed, the more goes on trajectories.
             jumps = min(1.3 / max(acceptance, 0.01), 1 + 20 * acceptance * recipe.length)
-            recipe = replace(recipe, jumps=round(jumps), chance=min(1, max(0.2, 2 * (0.85 - acceptance))))
+            chance = min(1, max(0.2, 2 * (0.85 - acceptance)))
+            recipe = Recipe(jumps=round(jumps), chance=chance, length=recipe.length)
         # A poorly charted posterior has slow corners that a short stage misses, above all with components.
         margin = np.interp(acceptance, [0.5, 0.62], [0.8 if self.space.layout.k == 1 else 2.0, 0.4])
         sweeps = min(math.ceil(margin * memory), max(1, int(MOST_EVALUATIONS / recipe.sweep_cost)))
@@ -130,7 +146,9 @@ class MixtureChain:
 
     def advance(self, iterations: int, keep: slice, out: Floats) -> None:
         recipe, warming = self.sampler.recipe, self._done < self.sampler.warmup
-        points, values = self.mover.run(iterations * recipe.sweeps, recipe.jumps, recipe.chance, warming)
+        points, values = self.mover.run(
+            iterations * recipe.sweeps, recipe.jumps, recipe.chance, recipe.correlation, warming
+        )
         kept = np.ascontiguousarray(points[recipe.sweeps - 1 :: recipe.sweeps][keep])
         out[:] = self.space.parameters(kept)
         self._done += iterations

@@ -1,6 +1,7 @@
 """The coordinates that the sampler moves in. ``_core.mcmc.log_posterior`` defines them."""
 
 import math
+from collections.abc import Callable
 from copy import copy
 from itertools import permutations
 from threading import Event
@@ -11,6 +12,7 @@ from estimix._core.fit.climb import Climber
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
 from estimix._core.fit.penalty import Radial, Term
+from estimix._core.fit.prior_terms import SoftplusJacobian
 from estimix._core.mcmc.log_posterior import LogPosterior, Warp
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.prior import MixturePrior
@@ -23,6 +25,9 @@ from estimix.mixtures.model.rows import Sample
 
 MOST_LABELLED_WORK = 10_000  # k! times size^2: past this, summing over labellings costs more than it gains
 SMALLEST_START = 0.01  # what stands for a bounded entry of zero, such as 1 / df
+# The likelihood is nearly normal in 1 / df, and the prior in its log. The prior has its way below a few of
+# the likelihood's standard errors: this many, over the root of the number of rows.
+TAIL_KNEE = 2.5
 DIFFERENCE = 1e-5
 
 
@@ -39,6 +44,9 @@ class Space:
         self._warps = np.where(layout.bounded, Warp.EXP, Warp.PLAIN).astype(np.intp)
         if layout.slanted:
             self._warps[layout.span["skew"]] = Warp.SINH
+        if layout.estimates_df and not layout.parts["df"].varies:
+            self._warps[layout.span["df"]] = Warp.SOFTPLUS
+        self._knee = TAIL_KNEE / math.sqrt(sample.total * repeats(layout, "df") / layout.k)
         self._shears = self._shear_directions()
         self.density = self._new_density()
 
@@ -64,10 +72,12 @@ class Space:
     def _new_density(self) -> LogPosterior:
         layout, means, df = self.layout, self.sample.means, self.layout.parts["df"]
         # The Jacobian of sinh is the root of 1 + skew^2. The priors' terms hold those of the logs.
-        jacobians = [
+        jacobians: list[Term] = [
             Radial(slice(at, at + 1), -0.5 / (layout.k if layout.tied[at] else 1), np.zeros(1), 1, 1)
             for at in np.flatnonzero(self._warps == Warp.SINH).tolist()
         ]
+        if Warp.SOFTPLUS in self._warps:
+            jacobians.append(SoftplusJacobian(df.span, 1 / repeats(layout, "df"), np.ones(1), self._knee))
         none, is_sheared = np.zeros(0), layout.family.scaled and not layout.family.scale_vanishes
         levels = [
             means["scale"],
@@ -75,7 +85,7 @@ class Space:
             (df.exponent or 1) * means["df"] if is_sheared and df.free else none,
         ]
         objective = self.objective([*self.prior.terms(), *jacobians])
-        return LogPosterior(objective, layout.blank().ravel(), self._warps, levels, self._shears)
+        return LogPosterior(objective, layout.blank().ravel(), self._warps, self._knee, levels, self._shears)
 
     def _shear_directions(self) -> list[Floats]:
         """A shear follows the likelihood's ridge, so it fades where the prior outweighs the data.
@@ -112,9 +122,14 @@ class Space:
 
     def _unsheared(self, theta: Floats) -> Floats:
         table = theta.copy()
-        slanted, bounded = self._warps == Warp.SINH, self._warps == Warp.EXP
-        table[:, slanted] = np.arcsinh(theta[:, slanted])
-        table[:, bounded] = np.log(np.where(theta[:, bounded] > 0, theta[:, bounded], SMALLEST_START))
+        table[self.layout.bounded & (theta <= 0)] = SMALLEST_START
+        inverses: dict[Warp, Callable[[Floats], Floats]] = {
+            Warp.SINH: np.arcsinh,
+            Warp.EXP: np.log,
+            Warp.SOFTPLUS: lambda tail: tail / self._knee + np.log(-np.expm1(-tail / self._knee)),
+        }
+        for warp, inverse in inverses.items():
+            table[:, self._warps == warp] = inverse(table[:, self._warps == warp])
         return table.ravel()[self._entries]
 
     def matched(self, point: Floats, reference: Floats) -> Floats:

@@ -24,7 +24,8 @@ NEGLIGIBLE_MASS = 10.0  # in logs, with room for the error of a normal approxima
 MOST_STEPS = 100
 ENOUGH_GAIN = 1e-4
 SMALLEST_FLIP, LARGEST_FLIP = 0.6, 1.5  # of asinh(skew): clear of the level ground round zero, and far out
-PROBE = 1.5  # standard deviations
+PROBE, FAR_PROBE, LONGEST_SHIFT = 1.5, 4.5, 1.0  # standard deviations
+LONG_TAIL_FALL = 8.0  # in logs, at the far probe, where a normal density has fallen by 10
 
 
 class Mode(NamedTuple):
@@ -62,6 +63,34 @@ def find_modes(
     if not found.modes:
         raise ValueError("The posterior density is not finite at any start. Look for extreme values.")
     return found.heaviest()
+
+
+def approximate_mean(space: Space, mode: Mode) -> Floats:
+    """The mean to first order in the third derivatives, or the mode itself if they are too large for that.
+
+    In whitened coordinates the mean lies at half the sum over the axes of the gradient's second derivative.
+    """
+    probes = (mode.point + side * axis for axis in mode.factor.T for side in (PROBE, -PROBE))
+    shift = sum(map(space.density.gradient, probes)) @ mode.factor / (2 * PROBE**2)
+    return mode.point + mode.factor @ shift if shift @ shift < LONGEST_SHIFT**2 else mode.point
+
+
+def has_long_tail(space: Space, mode: Mode) -> bool:
+    """Whether some coordinate's profile is far above the normal approximation's, far from the mode.
+
+    As where a likelihood levels off, or a scale has few rows. A short warm-up may never visit such a tail.
+    """
+    covariance = mode.factor @ mode.factor.T
+    for at, column in enumerate(covariance):
+        direction = column / np.sqrt(column[at])
+        for side in (FAR_PROBE, -FAR_PROBE):
+            point = mode.point + side * direction
+            gradient = space.density.gradient(point)
+            # One Newton step in the other coordinates follows a ridge that bends.
+            ridge = point + covariance @ gradient - direction * (direction @ gradient)
+            if max(map(space.density.value, (point, ridge))) > mode.height - LONG_TAIL_FALL:
+                return True
+    return False
 
 
 def is_collapsed(space: Space, point: Floats) -> bool:

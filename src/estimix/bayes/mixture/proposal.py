@@ -8,7 +8,7 @@ import numpy as np
 from estimix._core.mcmc.hmc_moves import Charts
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
-from estimix.bayes.mixture.modes import Mode
+from estimix.bayes.mixture.modes import Mode, approximate_mean
 from estimix.mixtures.model.parts import softmax
 
 SPARE_WEIGHT = 0.1  # is spread evenly, so that a mode which the warm-up missed is still proposed
@@ -29,9 +29,9 @@ class Atlas:
     df: float
 
     @classmethod
-    def of_modes(cls, modes: Sequence[Mode]) -> "Atlas":
+    def of_modes(cls, space: Space, modes: Sequence[Mode]) -> "Atlas":
         """The weights are the modes' shares of the mass."""
-        centres = np.array([mode.point for mode in modes])
+        centres = np.array([approximate_mean(space, mode) for mode in modes])
         weights = softmax(np.array([mode.log_mass for mode in modes]))
         factors = np.array([mode.factor for mode in modes])
         return cls(weights, centres, factors, np.full(len(modes), FIRST_STEP), 10.0 + 3 * centres.shape[1])
@@ -39,6 +39,10 @@ class Atlas:
     def charts(self, space: Space) -> Charts:
         weights = (1 - SPARE_WEIGHT) * self.weights + SPARE_WEIGHT / len(self.weights)
         return Charts(weights, self.centres, self.factors, self.df, *space.labellings)
+
+    def heavy_tailed(self) -> "Atlas":
+        """Heavy tails cost some jumps, but keep chains from sticking far out."""
+        return replace(self, df=2.5 + self.centres.shape[1] / 3)
 
     def refitted(self, points: Floats, worth: float) -> "Atlas":
         """By EM, from points that are each ``worth`` so much of an independent draw.

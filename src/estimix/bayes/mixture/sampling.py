@@ -55,9 +55,9 @@ def sample_mixture(
         best = likelihood.estimate(threads=threads).solution
         with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
             modes = find_modes(space, best, points, streams(schedule.chains))
+            sampler = Sampler(space, modes, points, schedule)
         top = space.thetas(modes[0].point[None])[0]
         separation = None if best.converged else find_separation(space, top, design.index)
-        sampler = Sampler(space, modes, points, schedule)
         if sample.rows * layout.k * schedule.iterations < THREADED_WORK:
             threads = 1
         tuning = Tuning(sampler.stages, sampler.adapt, stop)

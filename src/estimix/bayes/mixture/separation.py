@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix._core.fit.climb import Outcome
 from estimix._core.fit.penalty import Quadratic, Term
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
@@ -50,7 +49,6 @@ def _divergence(space: Space, theta: Floats, terms: list[Term]) -> Divergence | 
     layout, sample = space.layout, space.sample
     climber = space.climber(space.objective([*default_penalty(sample, layout), *terms]))
     ascent = climber.climb(theta.ravel(), 0, MOST_STEPS, 1e-14 * sample.total)
-    if ascent.outcome not in (Outcome.CONVERGED, Outcome.FLAT):
-        return None
-    found = find_divergence((layout.spread @ ascent.step).reshape(theta.shape), layout, sample)
+    ascent.theta = ascent.theta.reshape(theta.shape)
+    found = find_divergence(ascent, layout, sample)
     return found if found and found.part.name == "location" else None
