@@ -16,9 +16,11 @@ import numpy as np
 import pandas as pd
 
 import estimix as ex
+from estimix.families.base import Family, Values
+from estimix.families.registry import ERROR_FAMILIES, FAMILIES
 
 NEW_ROWS = 200
-KINDS = ("location", "scale", "skew", "df", "proportion")
+KINDS = ("location", "scale", "skew", "df", "proportion", "gate", "zero")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,88 @@ class Design:
         return [f"u{column}" for column in range(self.null_columns)]
 
 
+@dataclass(frozen=True)
+class FamilyDesign:
+    """A family at its own example, with a slope in x. A second component lies ``gap`` higher on the link's scale.
+
+    The ``varying`` parts have a slope in h. With ``shared``, the components have one slope in x.
+    """
+
+    family: Family
+    n: int
+    k: int = 1
+    varying: tuple[str, ...] = ()
+    gap: float = 2.0
+    shared: bool = False
+    offset: bool = False
+
+    def _lines(self):
+        """The intercept and slope of each part that the family has, but for the location."""
+        _, sigma, skew, df, _ = self.family.example
+        lines = {"gate": (np.log(0.4 / 0.6), 1.0)} if self.k > 1 else {}
+        lines |= {"zero": (-1.0, 0.8)} if "zero" in self.varying else {}
+        lines |= {"scale": (2 * np.log(sigma), 0.6)} if self.family.scaled else {}
+        lines |= {"skew": (skew, skew / 2)} if self.family.skewed else {}
+        lines |= {"df": (np.log(df), 0.6)} if self.family.heavy_tailed else {}
+        return {part: (level, slope * (part in self.varying)) for part, (level, slope) in lines.items()}
+
+    def _slopes(self):
+        return np.array([0.5, 0.5 if self.shared else -0.3])
+
+    def simulate(self, rng, n):
+        x, h, w = rng.uniform(-1, 1, (3, n))
+        linear = {"gate": -np.inf, "zero": -np.inf, "scale": 0, "skew": 0, "df": np.inf}
+        linear |= {part: level + slope * h if slope else level for part, (level, slope) in self._lines().items()}
+        second, is_zero = (rng.logistic(size=n) < linear[part] for part in ("gate", "zero"))
+        first, *_, trials = self.family.example
+        location = first + self.gap * second + self._slopes()[1 * second] * x + self.offset * w
+        at = location, np.exp(linear["scale"] / 2), linear["skew"], np.exp(linear["df"]), trials
+        y = self.family.draw(rng, Values(*(np.array(each, dtype=float, ndmin=1) for each in at)))
+        return {"x": x, "h": h, "w": w, "y": np.where(is_zero, 0, y)}
+
+    def fit(self, data):
+        formula = "y ~ x + offset(w)" if self.offset else "y ~ x"
+        options = {part: "~ h" for part in self._lines() if part in self.varying}
+        options |= {"trials": self.family.example[-1]} if self.family.has_trials else {}
+        options |= {"family": self.family.name, "threads": 1}
+        if self.k == 1:
+            return ex.mle(formula, data, **options)
+        return ex.mixture(formula, data, shared="location:x" if self.shared else None, **options)
+
+    def truth(self):
+        values, slopes = {}, self._slopes()
+        for j in range(self.k):
+            values[f"location[{j}]:Intercept"] = self.family.example[0] + self.gap * j
+            values["location:x" if self.shared else f"location[{j}]:x"] = slopes[j]
+            for part, (level, slope) in self._lines().items():
+                name = part if part in ("zero", "df") else f"{part}[{j}]"
+                if slope and name != "gate[0]":
+                    values |= {f"{name}:Intercept": level, f"{name}:h": slope}
+                elif part == "scale":
+                    values[f"{name}:Intercept"] = level
+                elif part in ("skew", "df"):
+                    values[name] = np.exp(level) if part == "df" else level
+                elif not slope:
+                    values[f"proportion[{j}]"] = (0.6, 0.4)[j]
+        return values
+
+
+def family_designs(family):
+    """Every option on few rows and on many. The four error families have only what the others leave out."""
+    designs = {}
+    if family not in ERROR_FAMILIES:
+        designs = {
+            "n 50": FamilyDesign(family, 50),
+            "zero, scale, offset, n 150": FamilyDesign(family, 150, 1, ("zero", "scale"), offset=True),
+            "k 2, n 150": FamilyDesign(family, 150, 2),
+            "k 2, gate, zero, shared, n 2000": FamilyDesign(family, 2000, 2, ("gate", "zero"), shared=True),
+        }
+    if family.skewed or family.heavy_tailed:
+        designs["shapes, n 300"] = FamilyDesign(family, 300, 1, ("skew", "df"))
+        designs["shapes, k 2, n 2000"] = FamilyDesign(family, 2000, 2, ("skew", "df"))
+    return {f"{family.name}: {name}": design for name, design in designs.items()}
+
+
 TWO, LOGNORMAL = (0.6, 0.4), np.random.Generator.lognormal
 DESIGNS = {
     "skew 4, df 5, k 2, n 100": Design(100, "skew-t-normal", TWO, skew=4, df=5),
@@ -108,6 +192,7 @@ DESIGNS = {
     "other: null dummy, skew-t, k 2, n 1000": Design(1000, "skew-t-normal", TWO, gap=6, dummy_rows=40),
     "other: weighted, t 5, k 2, n 300": Design(300, "t", TWO, df=5, weighted=True),
     "other: 30 clusters, k 2, n 600": Design(600, "normal", TWO, clusters=30),
+    **{name: design for family in FAMILIES.values() for name, design in family_designs(family).items()},
 }
 
 
