@@ -80,9 +80,9 @@ class Design:
 
 @dataclass(frozen=True)
 class FamilyDesign:
-    """A family at its own example, with a slope in x. A second component lies ``gap`` higher on the link's scale.
+    """A family at its own example, with a slope in x. The ``varying`` parts have a slope in h.
 
-    The ``varying`` parts have a slope in h. With ``shared``, the components have one slope in x.
+    A second component lies ``gap`` higher on the link's scale. With ``shared``, it has the same slope in x.
     """
 
     family: Family
@@ -109,7 +109,9 @@ class FamilyDesign:
     def simulate(self, rng, n):
         x, h, w = rng.uniform(-1, 1, (3, n))
         linear = {"gate": -np.inf, "zero": -np.inf, "scale": 0, "skew": 0, "df": np.inf}
-        linear |= {part: level + slope * h if slope else level for part, (level, slope) in self._lines().items()}
+        linear |= {
+            part: level + slope * h if slope else level for part, (level, slope) in self._lines().items()
+        }
         second, is_zero = (rng.logistic(size=n) < linear[part] for part in ("gate", "zero"))
         first, *_, trials = self.family.example
         location = first + self.gap * second + self._slopes()[1 * second] * x + self.offset * w

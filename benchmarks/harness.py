@@ -17,6 +17,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from estimix._core import dispatch
+
 R_PRELUDE = Path(__file__).parent / "peers" / "timing.R"
 HEADINGS = ("Work", "estimix", "Peer", "Peer's time", "Ratio", "Goal", "Verdict", "Note")
 
@@ -137,6 +139,18 @@ class Figure:
 
 
 Row = Comparison | Figure
+
+
+def on_each_kernel(work, ours, answer, peers, goal=None, goal_level="avx512", **options):
+    """A row for AVX-512 and one for AVX2, as the processor has them; or for the portable kernel alone."""
+    original = dispatch.level()
+    try:
+        for level in dispatch.available()[:0:-1] or [original]:
+            dispatch.use(level)
+            its_goal = goal if level == goal_level else None
+            yield Comparison(f"{work} ({level})", timed(ours, answer), peers, its_goal, **options)
+    finally:
+        dispatch.use(original)
 
 
 def _verdict(met: bool | None) -> str:

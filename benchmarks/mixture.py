@@ -10,10 +10,9 @@ import numpy as np
 
 import estimix as ex
 from benchmarks import mixture_scaling
-from benchmarks.harness import Comparison, gamlss_rscript, timed, timed_r
+from benchmarks.harness import gamlss_rscript, on_each_kernel, timed, timed_r
 from benchmarks.mixture_data import DF, as_frame, simulate
 from benchmarks.peers import jax_mixture, numpy_density, numpy_em
-from estimix._core import dispatch
 from estimix.mixtures.model.parameters import read_start
 from estimix.mixtures.search.objective import Surface
 
@@ -31,18 +30,6 @@ def run():
     yield from t_with_a_scale_model(n=20_000)
     yield from skew_normal(n=20_000)
     yield from mixture_scaling.rows()
-
-
-def on_each_kernel(work, ours, answer, peers, goal=None, **options):
-    """A row for AVX-512, which the goals are for, and one for AVX2; or for the portable kernel alone."""
-    original = dispatch.level()
-    try:
-        for level in dispatch.available()[:0:-1] or [original]:
-            dispatch.use(level)
-            its_goal = goal if level == "avx512" else None
-            yield Comparison(f"{work} ({level})", timed(ours, answer), peers, its_goal, **options)
-    finally:
-        dispatch.use(original)
 
 
 def loglik(fit):

@@ -62,6 +62,20 @@ def test_two_zero_rows_among_many_are_told_from_two_rare_ones():
     assert_allclose(fit.fitted[0], 0.5, rtol=1e-7)
 
 
+@pytest.mark.parametrize("family", [*COUNTS, "binomial"])
+@pytest.mark.parametrize("zero", [None, "~ 1"])
+def test_many_rows_give_the_fit_of_their_distinct_ones(family, zero):
+    """Many rows are read from a table of the counts, and climbed on subsamples that can miss a level."""
+    data = table().assign(w=np.arange(300) < 4, weight=np.where(np.arange(300) < 4, 1, 2_000))
+    data["count"] *= data.coin | data.w
+    call = {"family": family, "zero": zero, "trials": 60 if family == "binomial" else None}
+    few = ex.mle("count ~ x + w", data, freq_weights="weight", **call)
+    many = ex.mle("count ~ x + w", data.loc[data.index.repeat(data.weight)], **call)
+    assert many.converged
+    assert_allclose(many.loglik, few.loglik, rtol=1e-12)
+    assert_allclose([many.params, many.se], [few.params, few.se], rtol=1e-4)
+
+
 def test_select_chooses_nothing_under_an_all_zero_level():
     data = table()
     data["count"] *= data.g != "c"

@@ -16,6 +16,8 @@ NO_MASS = -1e300  # the log of zero, in a form that sums keep finite
 ONE_TRIAL = np.ones(1)
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 
+ROWS_FOR_EACH_COUNT = 100  # with fewer, a table of the counts saves no time
+
 
 class Response(NamedTuple):
     """``details`` and ``mass`` are padded, and described by `Sample`.
@@ -36,6 +38,8 @@ def read_response(
     if family.additive and mass is None:
         out[: len(y)] = y
         return Response(None, None, 0.0)
+    if family.discrete and len(trials) == 1 and y.max() + 1 < len(y) / ROWS_FOR_EACH_COUNT:
+        return _read_counts(family, y, trials, weights, mass, out)
     for start in range(0, len(y), CHUNK_ROWS):
         rows = slice(start, min(start + CHUNK_ROWS, len(y)))
         some, tried, counted = y[rows], take_rows(trials, rows), 1.0 if weights is None else weights[rows]
@@ -51,6 +55,22 @@ def read_response(
         for at, column in enumerate(columns):
             details[at, rows] = column  # type: ignore[index]
     return Response(details, mass, constant)
+
+
+def _read_counts(
+    family: Family, y: Floats, trials: Floats, weights: Floats | None, mass: Floats | None, out: Floats
+) -> Response:
+    """Reads each count up to the largest once, and looks the rows up in that table."""
+    counts = y.astype(np.intp)
+    totals = np.bincount(counts, None if weights is None else weights[: len(y)]).astype(float)
+    each, working = np.arange(len(totals), dtype=float), np.empty(len(totals))
+    table = read_response(family, each, trials, totals, mass is not None, working)
+    assert table.details is not None
+    details = padded_columns(len(table.details), len(y))
+    for source, target in [(working, out), (table.mass, mass), *zip(table.details, details, strict=True)]:
+        if source is not None and target is not None:
+            source.take(counts, out=target[: len(y)], mode="wrap")
+    return Response(details, mass, table.constant)
 
 
 def check_response(design: Design, y: Floats, layout: Layout, trials: Floats) -> None:

@@ -159,7 +159,7 @@ class Surface:
             return counts.index(min(counts))
         if self.layout.family.discrete:  # a probability is bounded, so tight components gain nothing
             return None
-        variances = [count / precision for count, precision in zip(counts, precisions, strict=True)]
+        variances = [count / max(each, 1e-300) for count, each in zip(counts, precisions, strict=True)]
         for j, variance in enumerate(variances):
             if ascent.outcome != Outcome.CONVERGED and variance < max(1e5 * self.smallest_scale, 1e-7) ** 2:
                 return j  # rounding stalled a collapse short of the floor

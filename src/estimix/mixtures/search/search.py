@@ -21,7 +21,7 @@ from estimix.mixtures.search.objective import EM_STEPS, Surface
 from estimix.mixtures.search.outlier_starts import remote_starts
 from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
-from estimix.mixtures.search.starts import Seeder
+from estimix.mixtures.search.starts import Seeder, single_starts
 from estimix.mixtures.search.subsample import Thinner
 
 MOST_GROWTH = 12  # of the subsample, from one round to the next
@@ -90,10 +90,12 @@ class Search:
         return maxima
 
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
-        thinner = Thinner(self.sample, rng)
+        # With a slant, the side on which a climb ends can depend on the subsample.
+        one_start = self.layout.k == single_starts(self.layout) == 1 and not self.layout.slanted
+        thinner = Thinner(self.sample, rng, one_start)
         seeder = Seeder(thinner, self.layout, rng)
         maxima: list[Maximum] = []
-        sizes = self._subsample_sizes()
+        sizes = self._subsample_sizes(one_start)
         for subsample in thinner.subsamples(sizes, self.layout.k, self.threads):
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
             surface = Surface(subsample, self.layout, True, threads=self.threads)
@@ -110,10 +112,12 @@ class Search:
             )
         return maxima
 
-    def _subsample_sizes(self) -> list[int]:
+    def _subsample_sizes(self, one_start: bool) -> list[int]:
         smallest = max(min(600 * self.layout.k, 1200 + 100 * self.layout.k), 1000, 30 * self.layout.free)
         ratio = self.sample.rows / smallest
         rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
+        if one_start:  # it has no rivals to weed out, and Newton's method doubles its digits at each step
+            rounds = min(rounds, 2)
         return [round(smallest * ratio ** (done / rounds)) for done in range(rounds)]
 
     def _advance(

@@ -10,19 +10,26 @@ from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.rows import Sample
 
 MOST_SORTED_ROWS = 100_000
+FEW_SORTED_ROWS = 5_000  # the same for one start, whose end does not depend on the subsample
+NEIGHBOURS = 8  # rows in a cache line, which a large draw takes together for the cost of one
+LEAST_SEEN = 0.5  # of the data's variance in each direction; a draw that has less has missed some rare rows
 CHUNK_ROWS = 32_768  # leverages are summed in cache
 LEVEL_ROWS = 12  # for each component: what a subsample should hold of a rare level
 
 
 class Thinner:
-    """Draws evenly from the rows sorted by residual, each in proportion to its weight."""
+    """Draws evenly from the rows sorted by residual, each in proportion to its weight.
 
-    def __init__(self, sample: Sample, rng: np.random.Generator) -> None:
-        self.sample, self.rng = sample, rng
+    For a search of ``one_start``, it looks at few rows unless those show that it must look further.
+    """
+
+    def __init__(self, sample: Sample, rng: np.random.Generator, one_start: bool = False) -> None:
+        self.sample, self.rng, self.one_start = sample, rng, one_start
         rows: slice | Ints = slice(sample.rows)
-        self.is_sorted = sample.rows <= MOST_SORTED_ROWS  # sorting more would cost more than the fit
+        most = FEW_SORTED_ROWS if one_start else MOST_SORTED_ROWS
+        self.is_sorted = sample.rows <= most  # sorting more would cost more than the fit
         if not self.is_sorted:
-            rows = self._one_from_each_run(MOST_SORTED_ROWS // 5)
+            rows = self._one_from_each_run(max(most // 5, FEW_SORTED_ROWS // 2))
         key = sample.y[rows].copy()
         for number, part in enumerate(sample.columns):
             if (values := sample.columns[part]) is not None:  # these break ties between different rows
@@ -40,6 +47,14 @@ class Thinner:
             return (places * self.sample.rows).astype(np.intp)
         cumulative = self.sample.weights.cumsum()
         return np.searchsorted(cumulative, places * cumulative[-1])
+
+    def _neighbours(self, count: int) -> Ints:
+        """About ``count`` rows, in groups that lie together if there are many and they weigh the same."""
+        if self.sample.weights is not None or count < NEIGHBOURS * FEW_SORTED_ROWS // 2:
+            return self._one_from_each_run(count)
+        firsts = self._one_from_each_run(count // NEIGHBOURS) // NEIGHBOURS * NEIGHBOURS
+        rows = (firsts[:, None] + np.arange(NEIGHBOURS)).ravel()
+        return rows[rows < self.sample.rows]
 
     def rows(self, count: int) -> Ints:
         if self.cumulative is None:
@@ -63,11 +78,14 @@ class Thinner:
         if not counts:
             return []
         sample = self.sample
-        rare, leverages = _high_leverage(sample, counts[0] / (LEVEL_ROWS * k))
+        least = counts[0] / (LEVEL_ROWS * k)
+        rare, leverages = np.empty(0, np.intp), np.empty(0)
+        if not (self.one_start and _is_typical(sample, self.order, least)):
+            rare, leverages = _high_leverage(sample, least)
         taken = []
         for count in counts:
             evenly = self.is_sorted or 2 * count < len(self.order)
-            rows, weights = self.rows(count) if evenly else self._one_from_each_run(count), None
+            rows, weights = self.rows(count) if evenly else self._neighbours(count), None
             boosts = leverages * (LEVEL_ROWS * k / count)
             if (boosts > 1).any():
                 rows, weights = _stratified(sample, rows, rare[boosts > 1], boosts[boosts > 1])
@@ -90,6 +108,17 @@ def row_weights(sample: Sample, rows: Ints) -> Floats:
 
 def _quantiles(count: int) -> Floats:
     return (np.arange(count) + 0.5 + 1e-7) / count  # nudged off the boundaries between rows
+
+
+def _is_typical(sample: Sample, rows: Ints, least: float) -> bool:
+    """Whether these rows show that no level is rare: none has a high leverage, and they span the columns."""
+    for values in sample.columns.values():
+        if values is not None:
+            some = values[:, rows]
+            seen = np.linalg.eigvalsh(some @ some.T)[0] / len(rows)
+            if seen < LEAST_SEEN or np.einsum("ij,ij->j", some, some).max() > least:
+                return False
+    return True
 
 
 def _high_leverage(sample: Sample, least: float) -> tuple[Ints, Floats]:
