@@ -1,6 +1,6 @@
 # The binomial, measured from a probability q near y / n, so that large counts keep their digits.
 # The response columns are y, n and q, and r = logit(q) - logit(p). The log-density is
-# -y r - n log(1 - q + q exp(-r)). Where r < 0, successes and failures change places, so exp cannot overflow.
+# -y r - n log(1 - q + q exp(-r)). Where q > 1/2 the two terms would cancel, so successes and failures swap.
 
 cdef enum:
     SURPLUS  # y - n p
@@ -8,19 +8,22 @@ cdef enum:
 
 cdef void binomial_density(Component* component) noexcept nogil:
     cdef Component c = component[0]
-    cdef lanes r, size, y, n, q, rest, shrunk, excess, whole, inverse, surplus, zero = splat(0)
+    cdef lanes r, y, n, share, q, rest, held, shrunk, excess, whole, log_whole, inverse, surplus
+    cdef lanes half = splat(0.5), reach = splat(200)  # past which log(whole) is level or linear in r
     cdef Py_ssize_t i
     for i from 0 <= i < c.n by WIDTH:
-        r, y, n, q = load(c.residual + i), response(&c, 0, i), response(&c, 1, i), response(&c, 2, i)
-        size, y = magnitude(r), if_less(r, zero, n - y, y)
-        q, rest = if_less(r, zero, 1 - q, q), if_less(r, zero, q, 1 - q)
-        shrunk = q * exp_and_excess(-at_most(size, splat(200)), &excess)
+        r, y, n, share = load(c.residual + i), response(&c, 0, i), response(&c, 1, i), response(&c, 2, i)
+        r, y = if_less(half, share, -r, r), if_less(half, share, n - y, y)
+        q = at_most(share, 1 - share)
+        rest, held = 1 - q, at_least(at_most(-r, reach), -reach)
+        shrunk = q * exp_and_excess(held, &excess)
         whole = rest + shrunk
         inverse = splat(1) / whole
-        store(c.exponent + i, -y * size - n * log_given(whole, q * (excess - at_most(size, splat(200)))))
+        log_whole = log_given(whole, q * (excess + held)) + at_least(-r - reach, splat(0))
+        store(c.exponent + i, -y * r - n * log_whole)
         store(c.precision + i, n * shrunk * inverse * rest * inverse)
         surplus = (y * rest - (n - y) * shrunk) * inverse
-        keep(&c, SURPLUS, i, if_less(r, zero, -surplus, surplus))
+        keep(&c, SURPLUS, i, if_less(half, share, -surplus, surplus))
 
 
 cdef void binomial_derivatives(Component* component) noexcept nogil:
