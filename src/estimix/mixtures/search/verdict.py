@@ -13,14 +13,20 @@ from estimix.mixtures.search.skew_starts import LARGE_SKEW
 
 MOST_NAMED = 5
 AT_BOUND = {
-    "df": "df is infinite: the tails are no heavier than normal ones.",
-    "scale": "Sigma is zero: the counts vary no more than Poisson ones.",
+    "df": "df is infinite{}: the tails are no heavier than normal ones.",
+    "scale": "Sigma is zero{}: the counts vary no more than Poisson ones.",
 }
 
 
 def at_bounds(theta: Floats, layout: Layout) -> list[str]:
     """The parts that are estimated at the end of their range."""
     return [layout.part_at[at].name for at in np.flatnonzero(layout.bounded & (theta == 0).any(axis=0))]
+
+
+def _bound_remark(name: str, theta: Floats, layout: Layout) -> str:
+    which = np.flatnonzero(theta[:, layout.span[name].start] == 0).tolist()
+    where = f" in component{'s' * (len(which) > 1)} {', '.join(map(str, which))}"
+    return AT_BOUND[name].format(where * (len(which) < layout.k))
 
 
 def divergence_message(
@@ -78,7 +84,7 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     component, at = divmod(culprit, layout.width)
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if ascent.outcome == Outcome.CONVERGED:
-        remarks = [AT_BOUND[name] for name in at_bounds(theta, layout)]
+        remarks = [_bound_remark(name, theta, layout) for name in at_bounds(theta, layout)]
         return " ".join(["Converged.", *remarks, *cautions(found, layout, penalised)])
     if ascent.outcome == Outcome.COLLAPSED:
         return _collapse(found, component, layout, penalised)
