@@ -81,7 +81,7 @@ cdef class Climber:
         self.here = objective.point_in(&self.buffer[0])
         self.trial = objective.point_in(&self.buffer[objective.point_size()])
         cdef const Problem* problem = &objective.likelihood.problem
-        cdef double rows = problem.rows + PASS_ROWS
+        cdef double rows = round((problem.rows + PASS_ROWS) * objective.likelihood.effort)
         self.gradient_work = rows * (COMPONENT_WORK * problem.k + PARAMETER_WORK * objective.free)
         self.hessian_work = self.gradient_work + rows * objective.free * (objective.free / 2.0 + 10)
         self.secant = normal is None and self.hessian_work > COSTLY_HESSIAN * self.gradient_work

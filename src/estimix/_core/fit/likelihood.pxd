@@ -11,6 +11,7 @@ cdef class Likelihood:
     cdef bint shared
     cdef double[::1] totals, partial, scratch
     cdef double work
+    cdef double effort  # a pass costs this many times one over exact rows
 
     cdef int run(self, const double* theta, Order order) except -1 nogil
     cdef int spend(self, double work) except -1 nogil

@@ -13,6 +13,7 @@ from libc.string cimport memset
 from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
+    is_tabulated,
 )
 
 from estimix._core.linalg.whitening import padded_columns
@@ -22,6 +23,8 @@ cdef enum:
     SLICE_ROWS = 8192
     MOST_SLICES = 64
 
+cdef double TABLE_EFFORT = 1.3  # what intervals add to a pass, in passes
+cdef double QUADRATURE_EFFORT = 20
 cdef double WORK_BETWEEN_CHECKS = 3e8  # multiplications: some tens of milliseconds
 
 
@@ -81,6 +84,8 @@ cdef class Likelihood:
         self.truncation.bounds = block_address(sample.limits, stride)
         if self.is_truncated and problem.mass != NULL:
             self.truncation.mass = address(sample.limits[2], stride)
+        self.effort = 1 + ((problem.bounds != NULL) + 2 * self.is_truncated) * (
+            TABLE_EFFORT if is_tabulated(problem) and not sample.family.discrete else QUADRATURE_EFFORT)
         a = max(self.kernel.scratch_size(problem), self.kernel.scratch_size(&self.truncation))
         self.scratch = np.zeros(a + ROW_MULTIPLE + self.is_truncated * self.used(HESSIAN))
         self.sums = self.sums_in(&self.totals[0])
@@ -117,7 +122,7 @@ cdef class Likelihood:
                        double* buffer) except -1 nogil:
         cdef Py_ssize_t rows = self.problem.rows, length = slice_length(rows), start, stop
         cdef double row_work = self.size * (self.size if order == HESSIAN else 20) + 200 * self.problem.k
-        row_work += 2e3 * self.problem.k * ((self.problem.bounds != NULL) + self.is_truncated)
+        row_work *= self.effort
         cdef Py_ssize_t step = SLICE_ROWS if row_work * SLICE_ROWS < WORK_BETWEEN_CHECKS else 2 * BLOCK
         cdef Sums sums = self.sums_in(buffer)
         memset(buffer, 0, self.used(order) * sizeof(double))

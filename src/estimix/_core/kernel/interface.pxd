@@ -58,6 +58,13 @@ ctypedef struct Problem:
     double scale_offset  # added to every log sigma^2
     bint moments  # whether to fill Sums.moments
 
+
+cdef inline bint is_tabulated(const Problem* problem) noexcept nogil:
+    """Whether one table of a continuous family's tails serves all the rows."""
+    return (problem.parts[<int>SKEW].columns == NULL and problem.parts[<int>TAIL].columns == NULL
+            and (problem.standardised or problem.parts[<int>SCALE].columns == NULL))
+
+
 ctypedef struct Sums:
     double* value
     double* counts  # k: each component's share of the rows

@@ -5,7 +5,7 @@ from libc.string cimport memcpy
 
 from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, STRIDE,
-    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums,
+    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_tabulated,
 )
 
 include "lanes.pxi"

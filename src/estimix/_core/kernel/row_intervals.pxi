@@ -49,7 +49,7 @@ cdef void observe_intervals(Intervals* intervals, const Problem* problem, Compon
         if not c.is_factored:
             fill(c.factor, 1, c.n)
             c.is_factored = True
-        look_up_rows(intervals, problem, c, j, highest)
+        tabulate_rows(intervals, problem, c, j, highest)
     for listed in range(count):
         i = intervals.rows[listed]
         for j in range(problem.k):
@@ -57,27 +57,41 @@ cdef void observe_intervals(Intervals* intervals, const Problem* problem, Compon
                 integrate_row(intervals, problem, &components[j], i, moments_of(intervals, j, listed))
 
 
-cdef void look_up_rows(Intervals* intervals, const Problem* problem, Component* c, Py_ssize_t j,
-                       double* highest) noexcept nogil:
-    """Leaves a factor of -1 where the table does not serve."""
-    cdef bint is_tabulated = intervals.probe.family.place == NULL and not (
-        varies(c, SKEW) or varies(c, TAIL) or varies(c, SCALE) and not problem.standardised)
-    cdef double* moments
-    cdef double inverse
+cdef inline void look_up_rows(const Intervals* intervals, const Problem* problem, const Component* c,
+                              Py_ssize_t j, int registers, double* highest) noexcept nogil:
+    cdef double inverse, probability
     cdef Py_ssize_t i, listed
-    if is_tabulated:
-        aim(&intervals.probe, c, 0, problem.standardised)
-        is_tabulated = refresh_table(&intervals.tables[j], &intervals.probe)
     for listed in range(intervals.count):
-        i, moments = intervals.rows[listed], moments_of(intervals, j, listed)
+        i = intervals.rows[listed]
         inverse = inverse_unit(problem, c, i)
-        if not (is_tabulated and look_up(&intervals.tables[j], (c.residual[i] + intervals.low[i]) * inverse,
-                                         (c.residual[i] + intervals.high[i]) * inverse, moments)):
-            c.factor[i] = -1
-        elif moments[0] > TABLE_FLOOR:
-            c.exponent[i], c.factor[i], highest[listed] = 0, moments[0], max(highest[listed], moments[0])
-        else:
+        probability = look_up(&intervals.tables[j], (c.residual[i] + intervals.low[i]) * inverse,
+                              (c.residual[i] + intervals.high[i]) * inverse, registers,
+                              moments_of(intervals, j, listed))
+        c.exponent[i], c.factor[i], highest[listed] = 0, probability, max(highest[listed], probability)
+        if 0 <= probability <= TABLE_FLOOR:
             c.exponent[i], c.factor[i] = -1e300, 1
+
+
+cdef void tabulate_rows(Intervals* intervals, const Problem* problem, Component* c, Py_ssize_t j,
+                        double* highest) noexcept nogil:
+    """Leaves a factor of -1 where the table does not serve."""
+    cdef bint has_table = intervals.probe.family.place == NULL and is_tabulated(problem)
+    cdef int registers = padded_moments(intervals.probe.moments) // WIDTH
+    cdef Py_ssize_t listed
+    if has_table:
+        aim(&intervals.probe, c, 0, problem.standardised)
+        has_table = refresh_table(&intervals.tables[j], &intervals.probe)
+    if not has_table:
+        for listed in range(intervals.count):
+            c.factor[intervals.rows[listed]] = -1
+    elif registers == 1:  # as a constant, the count keeps the sums in registers
+        look_up_rows(intervals, problem, c, j, 1, highest)
+    elif registers == 2:
+        look_up_rows(intervals, problem, c, j, 2, highest)
+    elif registers == 4:
+        look_up_rows(intervals, problem, c, j, 4, highest)
+    else:
+        look_up_rows(intervals, problem, c, j, registers, highest)
 
 
 cdef void integrate_row(Intervals* intervals, const Problem* problem, Component* c, Py_ssize_t i,
@@ -94,24 +108,42 @@ cdef void integrate_row(Intervals* intervals, const Problem* problem, Component*
     c.exponent[i], c.factor[i] = log_unit + scalar_log(moments[0]) if moments[0] > 0 else -1e300, 1
 
 
-cdef void differentiate_intervals(const Intervals* intervals, const Problem* problem, const Component* c,
-                                  Py_ssize_t j) noexcept nogil:
-    cdef const Probe* probe = &intervals.probe
+cdef inline void write_derivatives(const Intervals* intervals, const Problem* problem, const Component* c,
+                                   Py_ssize_t j, int count) noexcept nogil:
     cdef const double* moments
+    cdef double* firsts[4]
+    cdef double* seconds[4][4]
     cdef double slopes[4]
-    cdef double rates[4]
-    cdef double inverse
+    cdef double inverse, rate, entry
+    cdef bint is_curved = intervals.probe.moments > 1 + count
     cdef Py_ssize_t i, listed
-    cdef int a, b, moment, count = probe.count
-    rates[1] = rates[2] = rates[3] = 1
+    cdef int a, b, moment
+    for a in range(count):
+        firsts[a] = c.first + intervals.probe.parts[a] * STRIDE
+        for b in range(a, count):
+            seconds[a][b] = c.second + pair(intervals.probe.parts[a], intervals.probe.parts[b])
     for listed in range(intervals.count):
         i, moments = intervals.rows[listed], moments_of(intervals, j, listed)
-        inverse, rates[0], moment = 1 / moments[0], inverse_unit(problem, c, i), 1 + count
+        inverse, rate, moment = 1 / moments[0], inverse_unit(problem, c, i), 1 + count
         for a in range(count):
             slopes[a] = moments[1 + a] * inverse
-            c.first[probe.parts[a] * STRIDE + i] = slopes[a] * rates[a]
-        for a in range(count if probe.moments > moment else 0):
-            for b in range(a, count):
-                c.second[pair(probe.parts[a], probe.parts[b]) + i] = (
-                    (moments[moment] * inverse - slopes[a] * slopes[b]) * rates[a] * rates[b])
-                moment += 1
+            firsts[a][i] = slopes[a] * rate if a == 0 else slopes[a]  # the location's was for a sigma of 1
+        if is_curved:
+            for a in range(count):
+                for b in range(a, count):
+                    entry = moments[moment] * inverse - slopes[a] * slopes[b]
+                    seconds[a][b][i] = entry * (rate if a == 0 else 1) * (rate if b == 0 else 1)
+                    moment += 1
+
+
+cdef void differentiate_intervals(const Intervals* intervals, const Problem* problem, const Component* c,
+                                  Py_ssize_t j) noexcept nogil:
+    """The number of parts is passed on as a constant, so that the loops over them are unrolled."""
+    if intervals.probe.count == 1:
+        write_derivatives(intervals, problem, c, j, 1)
+    elif intervals.probe.count == 2:
+        write_derivatives(intervals, problem, c, j, 2)
+    elif intervals.probe.count == 3:
+        write_derivatives(intervals, problem, c, j, 3)
+    else:
+        write_derivatives(intervals, problem, c, j, 4)

@@ -15,11 +15,17 @@ cdef double[POWERS * POWERS] TO_POWERS = np.concatenate([
     np.pad(chebyshev.cheb2poly(row), (0, NODES - power))
     for power, row in enumerate(np.eye(POWERS))])
 
+# A panel holds the terms at its nodes until a row first falls in it, and then its polynomials.
+ctypedef struct Panel:
+    double coefficients[POWERS * MOMENTS]  # by power and moment
+    double beyond[MOMENTS]
+    double rate  # 2 / width
+    bint is_fitted
+
 ctypedef struct Side:
-    Py_ssize_t panels
-    double ends[MOST_PANELS + 1]  # distances from the location, starting at 0
-    double rates[MOST_PANELS]  # 2 / width
-    double coefficients[MOST_PANELS * POWERS * MOMENTS]  # by panel, power and moment
+    Py_ssize_t count
+    double ends[MOST_PANELS + ROW_MULTIPLE + 1]  # distances from the location, starting at 0
+    Panel panels[MOST_PANELS]
 
 ctypedef struct TailTable:
     int moments  # 0 until it is built
@@ -31,54 +37,54 @@ cdef inline int padded_moments(int moments) noexcept nogil:
     return (moments + WIDTH - 1) // WIDTH * WIDTH
 
 
-cdef void fit_panel(const Probe* probe, double unit, double* out) noexcept nogil:
+cdef void fit_panel(Panel* panel, int moments) noexcept nogil:
     cdef double by_node[NODES][MOMENTS]
     cdef lanes series[POWERS]
     cdef lanes entry
-    cdef int size = padded_moments(probe.moments), moment, node, power, higher
+    cdef int size = padded_moments(moments), moment, node, power, higher
     for moment in range(size):
         for node in range(NODES):
-            by_node[node][moment] = probe.terms[moment * NODES + node] * unit if moment < probe.moments else 0
+            by_node[node][moment] = panel.coefficients[moment * NODES + node] if moment < moments else 0
     for moment from 0 <= moment < size by WIDTH:
         for power in range(POWERS):
             entry = splat(0)
             for node in range(NODES):
                 entry += TO_SERIES[power * NODES + node] * load(&by_node[node][moment])
-            series[power] = entry
+            series[power] = entry * (2 / panel.rate)
         for power in range(POWERS):
-            entry = splat(0)
+            entry = load(panel.beyond + moment) if power == 0 else splat(0)
             for higher from power <= higher < POWERS by 2:
                 entry += TO_POWERS[higher * POWERS + power] * series[higher]
-            store(out + power * size + moment, entry)
+            store(panel.coefficients + power * size + moment, entry)
+    panel.is_fitted = True
 
 
 cdef bint build_side(Probe* probe, double direction, Side* side) noexcept nogil:
     """False if the density cannot be followed."""
     cdef Walk walk = begin_walk(probe, 0, direction)
-    cdef double integrals[MOST_PANELS][MOMENTS]
     cdef double beyond[MOMENTS]
-    cdef int size = padded_moments(probe.moments), moment
-    cdef Py_ssize_t panel
-    walk.log_unit = side.ends[0] = side.panels = 0
+    cdef Panel* panel
+    cdef int moment
+    cdef Py_ssize_t at
+    walk.log_unit = side.ends[0] = 0
     fill(beyond, 0, MOMENTS)
-    for panel in range(MOST_PANELS):
+    for at in range(MOST_PANELS):
         if not next_panel(probe, &walk, INFINITY, TABLE_FIT, 100 * TABLE_FLOOR):
             return False
-        fit_panel(probe, walk.width, side.coefficients + panel * POWERS * size)
-        for moment in range(probe.moments):
-            integrals[panel][moment] = panel_integral(probe, &walk, moment)
-        side.panels, side.rates[panel] = panel + 1, 2 / walk.width
-        side.ends[panel + 1] = walk.done + walk.width
+        panel, side.count, side.ends[at + 1] = &side.panels[at], at + 1, walk.done + walk.width
+        panel.rate, panel.is_fitted = 2 / walk.width, False
+        memcpy(panel.coefficients, probe.terms, probe.moments * NODES * sizeof(double))
+        for moment in range(MOMENTS):
+            panel.beyond[moment] = panel_integral(probe, &walk, moment) if moment < probe.moments else 0
         if remainder(probe, &walk) < TABLE_FLOOR:
             break
     else:
         add_rest(probe, &walk, beyond)
-    for panel in range(side.panels - 1, -1, -1):
-        for moment in range(probe.moments):
-            side.coefficients[panel * POWERS * size + moment] += beyond[moment]
-            beyond[moment] += integrals[panel][moment]
-    for panel in range(side.panels + 1, MOST_PANELS + 1):
-        side.ends[panel] = INFINITY
+    for at in range(side.count - 1, -1, -1):
+        panel = &side.panels[at]
+        for moment in range(MOMENTS):
+            panel.beyond[moment], beyond[moment] = beyond[moment], beyond[moment] + panel.beyond[moment]
+    fill(side.ends + side.count + 1, INFINITY, ROW_MULTIPLE)
     return True
 
 
@@ -96,45 +102,57 @@ cdef bint refresh_table(TailTable* table, Probe* probe) noexcept nogil:
     return is_current
 
 
-cdef inline bint add_tail(const Side* side, double distance, double sign, int size,
-                          double* sums) noexcept nogil:
-    """Adds sign times the moments beyond this distance. False if that is past the table's end."""
-    cdef Py_ssize_t panel = 0, step = MOST_PANELS // 2
+cdef inline bint add_tail(TailTable* table, double z, double sign, int registers, lanes* sums) noexcept nogil:
+    """Adds sign times the cdf's moments at z, but for its 1 above zero. False past the table's end."""
+    cdef Side* side = &table.sides[z > 0]
+    cdef Panel* panel
     cdef const double* coefficients
-    cdef lanes t, square, even, odd
-    cdef int moment, power
-    if not distance < side.ends[side.panels]:
+    cdef double distance = fabs(z)
+    cdef lanes t, square, even, odd, passed = splat(0)
+    cdef Py_ssize_t at
+    cdef int lane, power, size = registers * WIDTH
+    for at from 0 <= at < side.count by WIDTH:
+        passed += if_positive(distance - load(side.ends + 1 + at), splat(1))
+    at = <Py_ssize_t>total(passed)
+    if at == side.count:
         return False
-    while step:
-        panel += step * (side.ends[panel + step] <= distance)
-        step //= 2
-    t = splat((distance - side.ends[panel]) * side.rates[panel] - 1)
-    square = t * t
-    for moment from 0 <= moment < size by WIDTH:
-        coefficients = side.coefficients + panel * POWERS * size + moment
+    panel = &side.panels[at]
+    if not panel.is_fitted:
+        fit_panel(panel, table.moments)
+    t = splat((distance - side.ends[at]) * panel.rate - 1)
+    square, sign = t * t, sign * (1 - 2 * (z > 0))
+    for lane in range(registers):
+        coefficients = panel.coefficients + lane * WIDTH
         even, odd = load(coefficients + NODES * size), splat(0)
         for power in range(NODES - 2, -1, -2):
             even = even * square + load(coefficients + power * size)
             odd = odd * square + load(coefficients + (power + 1) * size)
-        store(sums + moment, load(sums + moment) + sign * (odd * t + even))
+        sums[lane] += sign * (odd * t + even)
     return True
 
 
-cdef inline bint look_up(const TailTable* table, double low, double high, double* sums) noexcept nogil:
-    """The moments of an interval. False where a difference of tails cancels, or a heavy tail runs on."""
-    cdef int size = padded_moments(table.moments)
-    cdef bint is_above = low >= 0, is_covered
-    cdef const Side* side = &table.sides[is_above]
-    cdef double larger = 1, far = high if is_above else -low
-    fill(sums, 0, size)
-    if is_above or high <= 0:
-        is_covered = add_tail(side, low if is_above else -high, 1, size, sums)
-        larger = sums[0]
-        is_covered &= add_tail(side, far, -1, size, sums) or far == INFINITY
-    else:
-        sums[0] = 1
-        is_covered = add_tail(&table.sides[0], -low, -1, size, sums) or low == -INFINITY
-        is_covered &= add_tail(&table.sides[1], high, -1, size, sums) or high == INFINITY
-    if not is_covered and MOST_PANELS in (table.sides[0].panels, table.sides[1].panels):
-        return False
-    return sums[0] > 1e-3 * larger or larger < 1e3 * TABLE_FLOOR
+cdef inline double look_up(TailTable* table, double low, double high, int registers,
+                           double* out) noexcept nogil:
+    """Writes an interval's moments, and returns its probability.
+
+    That is -1 where a difference of tails cancels, or a heavy tail runs past the table's end.
+    """
+    cdef lanes sums[MOMENTS]
+    cdef double larger, probability, whole = (high > 0) - (low > 0)
+    cdef bint is_covered = True
+    cdef int lane
+    for lane in range(MOMENTS // WIDTH):
+        sums[lane] = splat(0)
+    if low > -INFINITY:
+        is_covered = add_tail(table, low, -1, registers, sums)
+    larger = fabs(first(sums[0]))
+    if high < INFINITY:
+        is_covered &= add_tail(table, high, 1, registers, sums)
+    for lane in range(registers):
+        store(out + lane * WIDTH, sums[lane])
+    out[0] = probability = whole + first(sums[0])
+    if not is_covered and MOST_PANELS in (table.sides[0].count, table.sides[1].count):
+        return -1
+    if larger < 1e3 * TABLE_FLOOR:
+        return max(probability, 0.0)
+    return probability if probability >= 1e-3 * larger else -1

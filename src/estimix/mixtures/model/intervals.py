@@ -30,15 +30,16 @@ def find_intervals(family: Family, observation: Observation, trials: Floats) -> 
         is_kept = is_exact | (low > high)
         inner = np.where(is_kept, y, np.clip(np.floor(y), low, np.maximum(low, high)))
         return Intervals(inner, low, np.where(is_exact, low, high))
-    # An exact zero has a meaning of its own under zero=, and a positive family cannot give one.
-    inner = np.where(~is_exact & (y == 0), np.finfo(float).tiny, y)
-    if not family.additive:
+    inner = y
+    # A positive family cannot give a value at or below zero, and under zero= a zero would be taken as exact.
+    if (is_moved := ~is_exact & (y == 0 if family.additive else y <= 0)).any():
         top = np.where(np.isinf(above), 2 * family.inner_value, y + above)
-        inner = np.where(~is_exact & (y <= 0) & (top > 0), top / 2, y)
+        inner = np.where(is_moved, np.finfo(float).tiny if family.additive else np.where(top > 0, top / 2, y), y)
+        below, above = below + (y - inner), above + (y - inner)
     with np.errstate(invalid="ignore", divide="ignore"):
-        low, high = (
-            np.where(is_exact, 0, family.link_gap(inner, (y - inner) + end)) for end in (below, above)
-        )
+        low, high = (family.link_gap(inner, end) for end in (below, above))
+    if not family.additive and not y.all():  # a hurdle's zeros
+        low[is_exact] = high[is_exact] = 0
     return Intervals(inner, low, high)
 
 
@@ -71,7 +72,9 @@ def kernel_bounds(intervals: Intervals, unit: float) -> Floats | None:
     """None if every row is exact."""
     if (intervals.low == intervals.high).all():
         return None
-    return _stacked(intervals.low / unit, intervals.high / unit)
+    out = _stacked(intervals.low, intervals.high)
+    out /= unit
+    return out
 
 
 def kernel_limits(
@@ -94,5 +97,6 @@ def _mass_between(low: Floats, high: Floats) -> Floats:
 
 def _stacked(*columns: Floats) -> Floats:
     out = padded_columns(len(columns), len(columns[0]))
-    out[:, : len(columns[0])] = columns
+    for target, column in zip(out, columns, strict=True):
+        target[: len(column)] = column
     return out
