@@ -9,6 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder
 from estimix.design.values import Mask
 
+OPEN_BELOW, OPEN_ABOVE = np.array([0, -np.inf]), np.array([0, np.inf])  # by whether the end is open
 ON_GRID = 1e-6  # of a step: 0.3 is a multiple of 0.1, though not in floating point
 
 
@@ -111,21 +112,28 @@ def observe(low: Floats, high: Floats, limits: dict[str, Floats], scheme: Scheme
     """
     is_value = low == high
     least, most = censoring_limits(limits, scheme)
-    if "censor_low" in limits or "censor_high" in limits:
+    if is_value.all():  # the usual case needs no np.where, which is slow on a mask with no pattern
+        y = np.clip(low, least, most)
+        below, above = OPEN_BELOW.take(y <= least), OPEN_ABOVE.take(y >= most)
+        ends = np.array([y + below, y + above])
+        low, high = ends
+    else:
         left, right = is_value & (low <= least), is_value & (low >= most)
-        low, high = (
-            np.where(left, -np.inf, np.where(right, most, low)),
-            np.where(right, np.inf, np.where(left, least, high)),
+        ends = np.array(
+            [
+                np.where(left, -np.inf, np.where(right, most, low)),
+                np.where(right, np.inf, np.where(left, least, high)),
+            ]
         )
-    ends = np.array([low, high])
-    if scheme.discrete:
-        low, high = np.where(low < high, np.ceil(low), low), np.where(low < high, np.floor(high), high)
-    with np.errstate(invalid="ignore"):
-        middle = np.where(
-            low == high, low, np.floor((low + high) / 2) if scheme.discrete else low / 2 + high / 2
-        )
-    y = np.where(low == -np.inf, high, np.where(high == np.inf, low, middle))
-    below, above = low - y, high - y
+        low, high = ends
+        if scheme.discrete:
+            low, high = np.where(low < high, np.ceil(low), low), np.where(low < high, np.floor(high), high)
+        with np.errstate(invalid="ignore"):
+            middle = np.where(
+                low == high, low, np.floor((low + high) / 2) if scheme.discrete else low / 2 + high / 2
+            )
+        y = np.where(low == -np.inf, high, np.where(high == np.inf, low, middle))
+        below, above = low - y, high - y
     if "step" in limits:
         half = limits["step"] / 2
         first, last = censoring_edges(limits, scheme)

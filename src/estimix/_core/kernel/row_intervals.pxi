@@ -88,7 +88,7 @@ cdef void tabulate_rows(Intervals* intervals, const Problem* problem, Component*
         look_up_rows(intervals, problem, c, j, 1, highest)
     elif registers == 2:
         look_up_rows(intervals, problem, c, j, 2, highest)
-    elif registers == 4:
+    elif registers == 4 and 4 * WIDTH <= MOMENTS:
         look_up_rows(intervals, problem, c, j, 4, highest)
     else:
         look_up_rows(intervals, problem, c, j, registers, highest)

@@ -34,7 +34,9 @@ def find_intervals(family: Family, observation: Observation, trials: Floats) -> 
     # A positive family cannot give a value at or below zero, and under zero= a zero would be taken as exact.
     if (is_moved := ~is_exact & (y == 0 if family.additive else y <= 0)).any():
         top = np.where(np.isinf(above), 2 * family.inner_value, y + above)
-        inner = np.where(is_moved, np.finfo(float).tiny if family.additive else np.where(top > 0, top / 2, y), y)
+        inner = np.where(
+            is_moved, np.finfo(float).tiny if family.additive else np.where(top > 0, top / 2, y), y
+        )
         below, above = below + (y - inner), above + (y - inner)
     with np.errstate(invalid="ignore", divide="ignore"):
         low, high = (family.link_gap(inner, end) for end in (below, above))
