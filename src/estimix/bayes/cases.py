@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
-from estimix.design import Design
+from estimix.design import Design, Observation
 
 BATCH_VALUES = 1 << 16  # numbers in a batch: it stays in cache, and Ctrl-C is seen between batches
 MIN_BATCH_ROWS = 8
@@ -28,7 +28,12 @@ class Cases:
         def read(which: Any) -> Rows:
             matrices = {name: matrix[which] for name, matrix in rows.matrices.items()}
             offsets = {name: offset[which] for name, offset in rows.offsets.items()}
-            return Rows(matrices, offsets, _some(rows.trials, which))
+            return Rows(
+                matrices,
+                offsets,
+                _some(rows.trials, which),
+                rows.observation and rows.observation.take(which),
+            )
 
         return cls(len(rows.matrices["location"]), read)
 
@@ -38,9 +43,19 @@ class Cases:
             blocks = design.blocks.items()
             matrices = {name: block.part(which) for name, block in blocks}
             offsets = {name: block.offset[which] for name, block in blocks if block.offset is not None}
-            return Rows(matrices, offsets, _some(design.trials, which))
+            return Rows(
+                matrices,
+                offsets,
+                _some(design.trials, which),
+                design.observation and design.observation.take(which),
+            )
 
         return cls(design.n_rows, read, weights)
+
+    def observed_as(self, seen: Observation) -> "Cases":
+        return Cases(
+            self.count, lambda which: self.read(which)._replace(observation=seen.take(which)), self.weights
+        )
 
     def take(self, rows: Ints) -> "Cases":
         return Cases(len(rows), lambda which: self.read(rows[which]), _some(self.weights, rows))

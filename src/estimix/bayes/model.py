@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.design import Design
+from estimix.design import Design, Observation
 from estimix.report.summary import Table
 
 
@@ -21,6 +21,7 @@ class Rows(NamedTuple):
     matrices: Mapping[str, Floats]
     offsets: Mapping[str, Floats]
     trials: Floats | None = None
+    observation: Observation | None = None
 
 
 Limits = Callable[[Rows], Floats]  # gives rows x 2
@@ -45,7 +46,23 @@ class SampledModel(Protocol):
         """Reasons, beyond R-hat and effective size, to distrust draws of parameters x chains x draws."""
 
 
-class Regression(SampledModel, Protocol):
+class Predictor(Protocol):
+    """What predicts a response: the latent one, or the one that would be observed."""
+
+    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+        """A function that gives the response's centre at each row, averaged over the draws."""
+
+    def centres(self, draws: Floats, rows: Rows) -> Floats:
+        """The response's centre, as draws x rows."""
+
+    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
+        """For limits that each leave out ``tail``: of a new response if ``noise``, else its centre."""
+
+    def row_cost(self, n_draws: int, noise: bool) -> int:
+        """Numbers held for each row by ``average_centre`` and ``limits``, which sets their batches' size."""
+
+
+class Regression(SampledModel, Predictor, Protocol):
     """A model of a response given covariates.
 
     ``weights`` are the sampling weights of the rows used in fitting, scaled to average 1, or None.
@@ -69,20 +86,8 @@ class Regression(SampledModel, Protocol):
     def log_marginal_likelihood(self) -> float:
         """Raises AttributeError, saying why, if the model has none."""
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
-        """A function that gives the response's centre at each row, averaged over the draws."""
-
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
-        """The response's centre, as draws x rows."""
-
-    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
-        """For limits that each leave out ``tail``: of a new response if ``noise``, else its centre."""
-
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        """A new response, as draws x rows."""
+        """A new response, as draws x rows, recorded as the rows' ``observation`` says."""
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         """The log-density of ``y``, as draws x rows."""
-
-    def row_cost(self, n_draws: int, noise: bool) -> int:
-        """Numbers held for each row by ``average_centre`` and ``limits``, which sets their batches' size."""

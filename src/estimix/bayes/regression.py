@@ -12,9 +12,10 @@ from estimix.aliases import Floats, Seed
 from estimix.bayes import sampling_weights
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
-from estimix.bayes.model import Regression
+from estimix.bayes.model import Predictor, Regression
 from estimix.bayes.posterior import Posterior
 from estimix.design.magnitudes import refusing_overflow
+from estimix.design.new_limits import split_limits
 from estimix.inputs.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate, require
 from estimix.parallel.threads import blas_threads
@@ -69,7 +70,13 @@ class RegressionPosterior(RowValues, Posterior):
 
     @refusing_overflow
     def predict(
-        self, new: Any = None, *, interval: str | None = None, level: float = 0.95, **matrices: Any
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        observed: bool = False,
+        **matrices: Any,
     ) -> pd.Series | pd.DataFrame:
         """The posterior mean of the response, with an interval if asked.
 
@@ -84,9 +91,12 @@ class RegressionPosterior(RowValues, Posterior):
             observation.
         level : float
             The interval's probability.
+        observed : bool
+            By default the response is the latent one, before any censoring or truncation. If true, it is the
+            one that would be seen.
         **matrices
             Other matrices of the new rows, for a model fitted to arrays. ``trials``: a binomial's, by
-            default read as the fit's were.
+            default read as the fit's were. With ``observed``, ``censor`` and ``truncate``, likewise.
 
         Returns
         -------
@@ -96,24 +106,26 @@ class RegressionPosterior(RowValues, Posterior):
         tail = (1 - check_level(level)) / 2
         if interval is not None:
             interval = check_choice("interval", interval, ("credible", "confidence", "prediction"))
-        cases, index = self._cases(new, matrices)
-        mean, name = self._average_centre(cases), self.model.centre
+        cases, index, predictor = self._to_predict(new, matrices, observed)
+        mean, name = self._average_centre(cases, predictor), self.model.centre
         if interval is None:
             return pd.Series(mean, index=index, name=name, copy=False)
         limits, noise = np.empty((cases.count, 2)), interval == "prediction"
-        find = self.model.limits(self._pooled, tail, noise)
+        find = predictor.limits(self._pooled, tail, noise)
         with blas_threads(1):
-            for batch in self._batches(cases, noise):
+            for batch in self._batches(cases, predictor, noise):
                 limits[batch.span] = find(batch.rows)
         return pd.DataFrame({name: mean, "lower": limits[:, 0], "upper": limits[:, 1]}, index=index)
 
     @refusing_overflow
-    def posterior_mean(self, new: Any = None, *, draws: int | None = None, **matrices: Any) -> Floats:
+    def posterior_mean(
+        self, new: Any = None, *, draws: int | None = None, observed: bool = False, **matrices: Any
+    ) -> Floats:
         """The mean response under each draw, or its median where ``predict`` gives that.
 
         Parameters
         ----------
-        new, **matrices
+        new, observed, **matrices
             As for ``predict``.
         draws : int, optional
             How many of each chain's draws to use, evenly spaced. By default all.
@@ -123,14 +135,16 @@ class RegressionPosterior(RowValues, Posterior):
         numpy.ndarray
             Chains x draws x rows.
         """
-        cases, _ = self._cases(new, matrices)
-        return self._by_draw(cases, draws, lambda chosen, batch: self.model.centres(chosen, batch.rows))
+        cases, _, predictor = self._to_predict(new, matrices, observed)
+        return self._by_draw(cases, draws, lambda chosen, batch: predictor.centres(chosen, batch.rows))
 
     @refusing_overflow
     def posterior_predictive(
         self, new: Any = None, *, draws: int | None = None, seed: Seed = None, **matrices: Any
     ) -> Floats:
-        """A simulated response under each draw.
+        """A simulated response under each draw, truncated, censored and rounded as the data were.
+
+        A censored value is its limit, or its time of censoring. A closed interval is its midpoint.
 
         Parameters
         ----------
@@ -146,7 +160,9 @@ class RegressionPosterior(RowValues, Posterior):
         numpy.ndarray
             Chains x draws x rows.
         """
-        return self._simulate(self._cases(new, matrices)[0], draws, random_generator(seed))
+        options = split_limits(matrices, True)
+        cases, index = self._cases(new, matrices)
+        return self._simulate(self._to_simulate(cases, new, index, options), draws, random_generator(seed))
 
     def log_likelihood(self, *, draws: int | None = None) -> Floats:
         """The log-density of each fitted row under each draw. A row counts once, whatever its frequency.
@@ -252,16 +268,37 @@ class RegressionPosterior(RowValues, Posterior):
             raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")
         return self._own_cases(), design.index.view()
 
-    def _batches(self, cases: Cases, noise: bool = False) -> Iterator[Batch]:
-        return cases.batches(self.model.row_cost(self._pooled.shape[1], noise))
+    def _to_predict(
+        self, new: Any, matrices: dict[str, Any], observed: bool
+    ) -> tuple[Cases, pd.Index, Predictor]:
+        options = split_limits(matrices, check_flag("observed", observed))
+        cases, index = self._cases(new, matrices)
+        if not observed or (self.model.design.observation is None and not options):
+            return cases, index, self.model
+        cases, predictor = self._observed(cases, new, index, options)
+        return cases, index, predictor
+
+    def _observed(
+        self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]
+    ) -> tuple[Cases, Predictor]:
+        """The rows with their limits, and what predicts the response that would be seen."""
+        raise _takes_no_limits(options)
+
+    def _to_simulate(self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]) -> Cases:
+        if options:
+            raise _takes_no_limits(options)
+        return cases
+
+    def _batches(self, cases: Cases, predictor: Predictor, noise: bool = False) -> Iterator[Batch]:
+        return cases.batches(predictor.row_cost(self._pooled.shape[1], noise))
 
     def _fitted(self) -> Floats:
-        return self._average_centre(self._own_cases())
+        return self._average_centre(self._own_cases(), self.model)
 
-    def _average_centre(self, cases: Cases) -> Floats:
-        mean, average = np.empty(cases.count), self.model.average_centre(self._pooled)
+    def _average_centre(self, cases: Cases, predictor: Predictor) -> Floats:
+        mean, average = np.empty(cases.count), predictor.average_centre(self._pooled)
         with blas_threads(1):
-            for batch in self._batches(cases):
+            for batch in self._batches(cases, predictor):
                 mean[batch.span] = average(batch.rows)
         return mean
 
@@ -292,3 +329,10 @@ class RegressionPosterior(RowValues, Posterior):
                 for first in range(0, len(out), tile):
                     out[first : first + tile, batch.span] = compute(chosen[:, first : first + tile], batch)
         return out.reshape(chains, count, cases.count)
+
+
+def _takes_no_limits(options: dict[str, Any]) -> ValueError:
+    return ValueError(
+        f"The normal linear model takes no {next(iter(options))}= for its predictions. "
+        "Sample it with scale='~ 1', whose posterior does."
+    )

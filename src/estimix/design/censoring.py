@@ -87,7 +87,7 @@ def read_observation(
     low, high, limits = recorded_ends(columns, limits, scheme, response, index)
     if is_cut_at_zero and low.all() and high.all():  # counts that are never 0 start at 1
         limits = {**limits, "floor": np.maximum(limits["floor"], 1)}
-        scheme = replace(scheme, sources={**scheme.sources, "floor": 1.0})
+        scheme = replace(scheme, starts_at_one=True)
     check_limits(limits, scheme, index)
     if "step" in limits:
         scheme = replace(scheme, origin=_grid_origin(low, high, limits))
@@ -154,7 +154,7 @@ def _check_rows(seen: Observation, low: Floats, high: Floats, response: str, ind
     if seen.scheme.discrete:
         has_none = (low < high) & (np.ceil(low) > high)
         refuse_rows(has_none, f"{response} holds no whole number", index, *shown)
-        ends = np.where(seen.ends[0] < seen.ends[1], seen.ends, 0)
+        ends = np.where(seen.censored, seen.ends, 0)
         limits = np.array([*ends, *seen.limits.values()])
         largest = np.where(limits < np.inf, limits, 0).max(axis=0)
         refuse_rows(
@@ -167,7 +167,7 @@ def _check_rows(seen: Observation, low: Floats, high: Floats, response: str, ind
     if seen.floor is not None:
         outside = seen.below > seen.above
         if not seen.scheme.discrete:  # a range that only touches a limit has no probability
-            outside |= seen.exact & ((seen.ends[0] < seen.ends[1]) | (seen.limits.get("step", 0) > 0))
+            outside |= seen.exact & (seen.censored | (seen.limits.get("step", 0) > 0))
         refuse_rows(outside, f"The response {response!r} is outside the truncation limits", index, *shown)
     for side in ("left", "right"):
         if seen.sides[side].all():

@@ -152,10 +152,10 @@ def new_response(encoder: Encoder | None, new: Any) -> Floats | None:
 
 
 def response_transform(encoder: Encoder | None) -> str | None:
-    """The left side of the formula, unless it is just a column."""
+    """The left side of the formula, or the time or end in it, unless that is just a column."""
     if not isinstance(encoder, FormulaEncoder):
         return None
-    (feature,) = encoder.features.values()
+    feature = list(encoder.features.values())[-2:][0]
     is_column = feature.expression is None or re.fullmatch(r"Q\((['\"])[^'\"]*\1\)", feature.name)
     return None if is_column else feature.name
 

@@ -1,5 +1,6 @@
 """What was seen of each row's response, where that is less than its exact value."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -31,6 +32,8 @@ class Scheme:
         Makes the arguments of ``Surv`` or ``interval`` on new rows.
     event : float
         What stands for an event in ``Surv``: 1, or 2 in R's other coding.
+    starts_at_one : bool
+        Whether these are counts without zeros, whose lower truncation limit of 0 was read as 1.
     """
 
     kind: str = "value"
@@ -39,6 +42,7 @@ class Scheme:
     origin: float = 0.0
     encoder: Encoder | None = None
     event: float = 1.0
+    starts_at_one: bool = False
 
 
 # The limits that a row may have, and what messages call them.
@@ -91,6 +95,11 @@ class Observation:
         low, high = self.ends
         left, right = low == -np.inf, high == np.inf
         return {"left": left, "right": right, "interval": (low < high) & ~left & ~right}
+
+    @property
+    def censored(self) -> Mask:
+        """A row that is only rounded is not."""
+        return self.ends[0] < self.ends[1]
 
     def take(self, rows: Ints | slice) -> "Observation":
         return replace(
@@ -152,7 +161,7 @@ def observe(low: Floats, high: Floats, limits: dict[str, Floats], scheme: Scheme
     return Observation(y, below, above, floor, ceiling, limits, ends, scheme)
 
 
-def censoring_limits(limits: dict[str, Floats], scheme: Scheme) -> tuple[Any, Any]:
+def censoring_limits(limits: Mapping[str, Floats], scheme: Scheme) -> tuple[Any, Any]:
     """A value at or past one of these is recorded as that limit."""
     least, most = limits.get("censor_low", -np.inf), limits.get("censor_high", np.inf)
     return (np.floor(least), np.ceil(most)) if scheme.discrete else (least, most)
@@ -172,7 +181,7 @@ def censoring_edges(limits: dict[str, Floats], scheme: Scheme) -> tuple[Any, Any
     )
 
 
-def truncation_limits(limits: dict[str, Floats], scheme: Scheme) -> tuple[Floats, Floats] | None:
+def truncation_limits(limits: Mapping[str, Floats], scheme: Scheme) -> tuple[Floats, Floats] | None:
     if (either := limits.get("floor", limits.get("ceiling"))) is None:
         return None
     floor = limits["floor"] if "floor" in limits else np.full(either.shape, -np.inf)

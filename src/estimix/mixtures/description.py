@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from estimix.aliases import Floats
+from estimix.design import Observation
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES
@@ -41,6 +44,36 @@ def outcome_facts(levels: tuple[Any, ...] | None) -> list[tuple[str, Any]]:
     return [] if levels is None else [("Counted as 1", f"{levels[1]} (against {levels[0]})")]
 
 
+def observation_facts(seen: Observation | None, counts: Floats | None) -> list[tuple[str, Any]]:
+    """``counts`` holds any frequency weights."""
+    if seen is None:
+        return []
+    listed: list[tuple[str, Any]] = [
+        (f"{side.capitalize()}-censored", round(rows.sum() if counts is None else counts[rows].sum()))
+        for side, rows in seen.sides.items()
+        if rows.any()
+    ]
+    if not listed and (seen.scheme.kind != "value" or seen.limits.keys() & {"censor_low", "censor_high"}):
+        listed.append(("Censored", 0))
+    if "step" in seen.limits:
+        listed.append(("Rounded to", _limit(seen.limits["step"], "a step for each row")))
+    if seen.floor is not None and seen.ceiling is not None:
+        low = f"{_limit(seen.floor)} <= " * bool(np.isfinite(seen.floor).any())
+        high = f" <= {_limit(seen.ceiling)}" * bool(np.isfinite(seen.ceiling).any())
+        listed.append(("Truncated to", f"{low}y{high}" if low or high else "no limit"))
+    return listed
+
+
+def _limit(values: Floats, varying: str = "row's limit") -> str:
+    return f"{values[0]:.10g}" if (values == values[0]).all() else varying
+
+
+def observation_notes(seen: Observation | None) -> list[str]:
+    if seen is None or not seen.limits.keys() - {"step"}:
+        return []
+    return ["Coefficients and predict() describe the latent response; predict(observed=True), what is seen."]
+
+
 def fixed_shapes(layout: Layout) -> list[tuple[str, Any]]:
     has = {"skew": layout.family.skewed, "df": layout.family.heavy_tailed}
     return [
@@ -69,6 +102,7 @@ def link_notes(layout: Layout) -> list[str]:
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     layout = model.layout
     listed: list[tuple[str, Any]] = [("Parameters", layout.free), *dropped_facts(model.source)]
+    listed += observation_facts(model.sample.observation, model.freq_weights)
     listed += [*outcome_facts(model.source.response_levels), *fixed_shapes(layout)]
     listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
     listed.append(("Standard errors", ERRORS[model.cov]))
@@ -106,6 +140,7 @@ def sections(layout: Layout) -> Sections:
 def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
     layout, df = model.layout, model.layout.parts["df"]
     listed = link_notes(layout) + [AT_BOUND[name] for name in at_bounds(theta, layout)]
+    listed += observation_notes(model.sample.observation)
     if layout.family.additive and not df.varies and (table[:, df.span] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
     if model.penalised:

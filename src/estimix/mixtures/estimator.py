@@ -9,6 +9,7 @@ import numpy as np
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Design
+from estimix.design.recording import Recorder
 from estimix.families.base import Family
 from estimix.inputs.arguments import random_generator
 from estimix.inputs.weights import repeated_rows
@@ -23,6 +24,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
 from estimix.mixtures.predict.conditional import on_sample
+from estimix.mixtures.predict.observed import draw_observation
 from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
@@ -138,8 +140,11 @@ class MixtureModel:
         if self.freq_weights is not None:
             numbers = layout.width + 8 * layout.k + 10
             model = self.on_rows(repeated_rows(self.freq_weights, numbers, "Drawing a response"))
-        response = on_sample(theta, layout, model.sample, model.source.index).draw(rng)
-        return replace(model, sample=model.sample.with_response(response))
+        own = on_sample(theta, layout, model.sample, model.source.index)
+        if own.observation is None:
+            return replace(model, sample=model.sample.with_response(own.draw(rng)))
+        seen = draw_observation(own, Recorder(own.observation, model.sample.row_weights), rng)
+        return replace(model, sample=model.sample.with_response(seen.y, seen))
 
     def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
         return self.on_rows(rows, counts).estimate(0, given=[fit.solution.theta])

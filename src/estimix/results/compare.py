@@ -9,7 +9,13 @@ from estimix.report.comparison import Entry, SideBySide
 from estimix.report.numbers import format_fixed, format_p_value, format_value
 from estimix.report.summary import Summary
 from estimix.results.fit import LikelihoodFit
-from estimix.results.hypothesis import DIFFERENT_MEASURES, mixes_measures, same_responses
+from estimix.results.hypothesis import (
+    DIFFERENT_MEASURES,
+    DIFFERENT_OBSERVATIONS,
+    mixes_measures,
+    same_observation,
+    same_responses,
+)
 from estimix.results.restrictions import parameter_position
 
 # The attribute, its label, and how it is written.
@@ -142,7 +148,12 @@ def _notes(fits: dict[str, Any], entries: dict[str, Entry]) -> list[str]:
     if posteriors := [label for label, fit in fits.items() if hasattr(fit, "draws")]:
         notes.append(f"For {', '.join(posteriors)}, the figures are posterior means and standard deviations.")
     scored = [label for label, entry in entries.items() if LIKELIHOODS & entry.statistics.keys()]
-    if _differ([fits[label] for label in scored]):
+    likelihoods = [fit for fit in fits.values() if isinstance(fit, LikelihoodFit)]
+    if not all(
+        same_observation(likelihoods[0], fit) or fit.nobs != likelihoods[0].nobs for fit in likelihoods[1:]
+    ):
+        notes.append(DIFFERENT_OBSERVATIONS)
+    elif _differ([fits[label] for label in scored]):
         responses = dict.fromkeys(entries[label].statistics.get("Response") for label in scored)
         what = (
             f"responses ({listed([*filter(None, responses)])})"
@@ -150,7 +161,7 @@ def _notes(fits: dict[str, Any], entries: dict[str, Entry]) -> list[str]:
             else "data"
         )
         notes.append(f"Likelihoods, AIC and BIC cannot be compared between fits to different {what}.")
-    elif mixes_measures(*(fit for fit in fits.values() if isinstance(fit, LikelihoodFit))):
+    elif mixes_measures(*likelihoods):
         notes.append(DIFFERENT_MEASURES)
     notes += [
         f"{label} did not converge: {fit.message}"

@@ -22,6 +22,7 @@ from estimix.results.restrictions import linear_system
 
 # These bring in SciPy's optimisers or the process pool, so the methods that need them import them.
 if TYPE_CHECKING:
+    from estimix.design import Observation
     from estimix.results.bootstrap import Bootstrap
     from estimix.results.profile import Profile
 
@@ -465,6 +466,10 @@ class LikelihoodFit(Fit):
 
     def _response(self) -> Floats | None:
         """The values that the likelihood is of, by which ``lr_test`` tells that two fits share their data."""
+        return None
+
+    def _observation(self) -> Observation | None:
+        """What was seen of the response, if it is censored, truncated or rounded."""
         return None
 
     def _lr_notes(self, smaller: Self) -> list[str]:

@@ -15,6 +15,10 @@ from estimix.results.restrictions import describe
 # Relative to the size of its terms, a variance this small has lost nearly all its digits to rounding.
 SINGULAR = 1e-13
 
+DIFFERENT_OBSERVATIONS = (
+    "Likelihoods, AIC and BIC cannot be compared between fits that censor, truncate or round the response "
+    "differently."
+)
 DIFFERENT_MEASURES = "Probabilities of counts and densities cannot be compared, by likelihood, AIC or BIC."
 
 
@@ -129,6 +133,8 @@ def _check_same_data(first: Any, second: Any) -> None:
             f"other: the fits have different data, with {first.nobs:,} and {second.nobs:,} observations. "
             "If a column of one model has missing values, drop those rows before fitting either."
         )
+    if not same_observation(first, second):
+        raise ValueError(f"other: {DIFFERENT_OBSERVATIONS}")
     if not same_responses(first, second):
         raise ValueError("other: the fits have different data, as their responses differ.")
     if mixes_measures(first, second):
@@ -144,6 +150,26 @@ def same_responses(*fits: Any) -> bool:
     responses = [fit._response() for fit in fits]
     if any(response is None for response in responses):
         return True
+    return _same_values(responses, fits)
+
+
+def same_observation(*fits: Any) -> bool:
+    """Whether the fits give their rows the same intervals, and the same truncation limits."""
+    observations = [fit._observation() for fit in fits]
+    if all(seen is None for seen in observations) or any(fit._response() is None for fit in fits):
+        return True
+    described = []
+    for fit, seen in zip(fits, observations, strict=True):
+        columns = np.array([[0.0], [0.0], [-np.inf], [np.inf]]).repeat(len(fit._response()), axis=1)
+        if seen is not None:
+            columns[:2] = seen.below, seen.above
+        if seen is not None and seen.floor is not None:
+            columns[2:] = seen.floor, seen.ceiling
+        described.append(np.arcsinh(np.nan_to_num(columns)))  # finite, and in the same order
+    return all(_same_values(list(pair), fits) for pair in zip(*described, strict=True))
+
+
+def _same_values(responses: list[Floats], fits: Sequence[Any]) -> bool:
     counts = [fit.model.freq_weights for fit in fits]
     if all(count is None for count in counts):
         return _are_close(*responses) or _are_close(*map(np.sort, responses))

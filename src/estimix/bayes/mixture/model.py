@@ -12,15 +12,20 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.separation import Separation
 from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
+from estimix.caching import cached_property
 from estimix.design import Design
+from estimix.design.recording import Recorder
 from estimix.mixtures import description
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.inference.relabel import MOST_MATCHED_ROWS
+from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values
 from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.new_rows import read_new_rows
+from estimix.mixtures.predict.observed import draw_observation
 from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
@@ -50,13 +55,18 @@ class BayesianMixture:
         self.title = f"Bayesian {title[0].lower()}{title[1:]}"
 
     def facts(self) -> list[tuple[str, object]]:
-        return description.outcome_facts(self.design.response_levels) + description.fixed_shapes(self.layout)
+        design = self.design
+        facts = description.observation_facts(design.observation, design.freq_weights)
+        return (
+            facts + description.outcome_facts(design.response_levels) + description.fixed_shapes(self.layout)
+        )
 
     def tables(self) -> list[Table]:
         return [self.prior.table]
 
     def notes(self) -> list[str]:
         notes = [*self.prior.notes, *description.link_notes(self.layout)]
+        notes += description.observation_notes(self.design.observation)
         if (separation := self.survey.separation) and separation.is_restrained:
             notes.append(separation.text)
         shares = self.survey.visits.sum(axis=0) / self.survey.visits.sum()
@@ -133,17 +143,31 @@ class BayesianMixture:
         if not noise:
             centres = Centres.for_summary(draws, self.layout)
             return lambda rows: centres.limits(rows, tail)
+        return self.response_limits(draws, tail, on_rows)
+
+    def response_limits(
+        self, draws: Floats, tail: float, find: Callable[[Floats, Layout, Rows], Conditional]
+    ) -> Limits:
         tables = to_tables(spaced(draws, self._mixed_draws), self.layout)
 
         def of_response(rows: Rows) -> Floats:
-            pooled = on_rows(tables, self.layout, rows).pooled()
+            pooled = find(tables, self.layout, rows).pooled()
             twice = pooled.take(np.tile(np.arange(len(pooled)), 2))  # one call tabulates each shape once
             return twice.quantile(np.repeat([tail, 1 - tail], len(pooled))).reshape(2, -1).T
 
         return of_response
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
-        return on_rows(to_tables(draws, self.layout), self.layout, rows).draw(rng)
+        conditional = on_rows(to_tables(draws, self.layout), self.layout, rows)
+        if rows.observation is None:
+            return conditional.draw(rng)
+        recorder = self._recorder or Recorder(rows.observation, None)
+        return draw_observation(conditional, recorder, rng).y
+
+    @cached_property
+    def _recorder(self) -> Recorder | None:
+        seen = self.design.observation
+        return None if seen is None else Recorder(seen, self.design.weighting().total)
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         return on_rows(to_tables(draws, self.layout), self.layout, rows).log_density(y)

@@ -1,17 +1,22 @@
 """The posterior of a mixture: its components' order, and the rows that belong to each."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.bayes.cases import Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.mixture.model import BayesianMixture
+from estimix.bayes.mixture.observed import ObservedMixture
 from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
+from estimix.bayes.model import Predictor
 from estimix.bayes.regression import RegressionPosterior
 from estimix.caching import cached_property
+from estimix.design.new_limits import new_limits, to_simulate, unseen
+from estimix.design.observation import Scheme
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order
 from estimix.mixtures.model.parameters import theta_from_names
@@ -117,10 +122,27 @@ class MixturePosterior(RegressionPosterior):
                 out[batch.span] = compute(conditional, design.y[batch.span]).mean(axis=0).T
         return out
 
+    def _observed(
+        self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]
+    ) -> tuple[Cases, Predictor]:
+        discrete = self.model.layout.family.discrete
+        limits = new_limits(self.model.design.observation, discrete, new, index, options, rounds=False)
+        seen = unseen(cases.count, limits, Scheme(discrete=discrete))
+        return cases.observed_as(seen), ObservedMixture(self.model)
+
+    def _to_simulate(self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]) -> Cases:
+        own = self.model.design.observation
+        if own is None and not options:
+            return cases
+        return cases.observed_as(to_simulate(own, self.model.layout.family.discrete, new, index, options))
+
     def _likely_causes(self) -> list[str]:
         design, causes = self.model.design, []
         values, codes = np.unique(design.y, return_inverse=True)
-        counts = np.bincount(codes, design.freq_weights)
+        weights = np.ones(design.n_rows) if design.freq_weights is None else design.freq_weights
+        counts = np.bincount(
+            codes, weights if design.observation is None else weights * design.observation.exact
+        )
         if self.model.layout.parts["zero"].free:
             counts[values == 0] = 0
         if not self.model.layout.family.discrete and counts.max() >= max(MANY_TIES, TIED_SHARE * design.nobs):

@@ -1,4 +1,4 @@
-"""Finds location coefficients that only the prior keeps finite: separation, or an all-zero level."""
+"""Finds location coefficients that only the prior keeps finite, as under separation."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,8 @@ class Separation(NamedTuple):
 def find_separation(space: Space, theta: Floats, index: pd.Index) -> Separation | None:
     """Climbs the likelihood from ``theta``, and then again under the user's own part of the prior."""
     layout, stated = space.layout, space.prior.stated
-    if not layout.family.discrete or (found := _divergence(space, theta, [])) is None:
+    can_diverge = layout.family.discrete or space.sample.bounds is not None
+    if not can_diverge or (found := _divergence(space, theta, [])) is None:
         return None
     left: Divergence | None = found
     if stated.any():
@@ -37,6 +38,7 @@ def find_separation(space: Space, theta: Floats, index: pd.Index) -> Separation 
     if left is None:
         names = listed([layout.columns["location"][at] for at in found.columns])
         cause = "separation" if layout.family.has_trials else "an all-zero level"
+        cause = "a level that is all censored" if found.is_censored else cause
         text = f"The likelihood has no maximum in {names}, because of {cause}: your prior sets their size."
         return Separation(text, True)
     text = divergence_message(left, left.component, layout, index, True)

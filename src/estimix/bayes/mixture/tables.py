@@ -23,7 +23,7 @@ def to_tables(draws: Floats, layout: Layout) -> Floats:
 def on_rows(tables: Floats, layout: Layout, rows: Rows) -> Conditional:
     """The response's distribution under one table, or under each of a stack."""
     index = pd.RangeIndex(len(rows.matrices["location"]))
-    return on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials)
+    return on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials, rows.observation)
 
 
 def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], batch: int = 1024) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 
 from estimix.bayes.sketch import Sketch
 from estimix.design import Design
+from estimix.mixtures.model.intervals import find_intervals
 from estimix.mixtures.model.rows import Sample
 
 # Rare events hardly vary on the link's scale, however strong their causes. A log or log odds has no units.
@@ -13,6 +14,8 @@ LEAST_COUNT_SPREAD = 1.0
 def working_sketch(design: Design, sample: Sample) -> Sketch:
     """A hurdle's zeros are left out, since they say nothing of the location."""
     family, trials = sample.family, sample.row_trials
+    if design.observation is not None:
+        design = design.with_response(find_intervals(family, design.observation, trials).y)
     if (inside := sample.in_family) is not None:
         design = design.take(np.flatnonzero(inside))
     y = family.working(design.y, trials).y

@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats, Ints
+from estimix.design import Observation
 from estimix.families.base import Family, Values, from_smaller_tail, log_mixture, on_rows, take_rows
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.rows import Sample
+from estimix.mixtures.predict.ranges import log_within
 
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 # Not a seed that users choose, or the randomised residuals of simulated data could follow a covariate.
@@ -26,6 +29,9 @@ class Conditional:
 
     All but the location are k x 1 where they are the same on every row. ``zero`` is the chance of an extra
     zero, or None. A row whose location is NaN gives NaN. Tails and quantiles need the draws ``pooled``.
+
+    With an ``observation``, the ``y`` of densities, membership and normal scores must be its own, and stands
+    for what was seen. Moments, tails, quantiles and draws are always those of the latent response.
     """
 
     family: Family
@@ -33,6 +39,7 @@ class Conditional:
     proportions: Floats
     zero: Floats | None
     index: pd.Index
+    observation: Observation | None = None
 
     def __len__(self) -> int:
         return self.at.location.shape[-1]
@@ -41,13 +48,25 @@ class Conditional:
         """A read-only broadcast with a value for each component and row."""
         return np.broadcast_to(values, self.at.location.shape)
 
-    def take(self, rows: slice | Ints) -> "Conditional":
-        zero = None if self.zero is None else take_rows(self.zero, rows)
-        return Conditional(
-            self.family, on_rows(self.at, rows), take_rows(self.proportions, rows), zero, self.index[rows]
+    def latent(self) -> "Conditional":
+        """The same distribution, for any ``y``."""
+        return self if self.observation is None else replace(self, observation=None)
+
+    def given(self, y: Floats) -> tuple["Conditional", Floats]:
+        """The distribution and the ``y`` that its densities take, for values that a user gave."""
+        return self.latent(), y
+
+    def take(self, rows: slice | Ints) -> Self:
+        return replace(
+            self,
+            at=on_rows(self.at, rows),
+            proportions=take_rows(self.proportions, rows),
+            zero=None if self.zero is None else take_rows(self.zero, rows),
+            index=self.index[rows],
+            observation=None if self.observation is None else self.observation.take(rows),
         )
 
-    def repeated(self, index: pd.Index) -> "Conditional":
+    def repeated(self, index: pd.Index) -> Self:
         """One row's distribution, once for each entry of ``index``."""
         location = np.broadcast_to(self.at.location, (*self.at.location.shape[:-1], len(index)))
         return replace(self, at=self.at._replace(location=location), index=index)
@@ -113,6 +132,37 @@ class Conditional:
     # Densities.
 
     def component_log_densities(self, y: Floats) -> Floats:
+        """For a censored or rounded row, the log-probability of its interval. Truncation is left out."""
+        seen = self.observation
+        if seen is None or (exact := seen.exact).all():
+            return self._exact_log_densities(y)
+        out, rows = np.empty(self.at.location.shape), np.flatnonzero(~exact)
+        below, above = seen.below[rows], seen.above[rows]
+        out[..., rows] = self.take(rows)._component_log_within(
+            y[rows] + below, y[rows] + above, above - below
+        )
+        if len(rows := np.flatnonzero(exact)):
+            out[..., rows] = self.take(rows)._exact_log_densities(y[rows])
+        return out
+
+    def _component_log_within(self, low: Floats, high: Floats, width: Floats | None) -> Floats:
+        values = log_within(self.family, self.at, low, high, width)
+        if self.zero is None:
+            return values
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.logaddexp(values + np.log1p(-self.zero), np.log(self.zero * ((low <= 0) & (high >= 0))))
+
+    def log_within(self, low: Floats, high: Floats, width: Floats | None = None) -> Floats:
+        """log P(low <= Y <= high), of the latent response."""
+        return log_mixture(self.proportions, self._component_log_within(low, high, width))
+
+    def beside(self, y: Floats, side: int) -> Floats:
+        """The end of a range that stops just short of y, below it or above. Only a mass at y needs a step."""
+        if self.family.discrete:
+            return side * np.floor(side * y) + side
+        return y if self.zero is None else np.where(y == 0, side * np.finfo(float).tiny, y)
+
+    def _exact_log_densities(self, y: Floats) -> Floats:
         values = self.family.log_density(y, self.at)
         if self.zero is None:
             return values
@@ -127,16 +177,21 @@ class Conditional:
             return self.component_log_densities(y) + np.log(self.proportions)
 
     def log_density(self, y: Floats) -> Floats:
-        return self._by_chunks(
-            lambda some, y: log_mixture(some.proportions, some.component_log_densities(y)), y
-        )
+        return self._by_chunks(lambda some, y: some._log_density(y), y)
+
+    def _log_density(self, y: Floats) -> Floats:
+        """The mixture is truncated as a whole, so its proportions are those of the population."""
+        values, seen = log_mixture(self.proportions, self.component_log_densities(y)), self.observation
+        if seen is None or seen.floor is None or seen.ceiling is None:
+            return values
+        return values - self.log_within(seen.floor, seen.ceiling)
 
     def membership(self, y: Floats) -> Floats:
         """Each component's probability given the response. NaN where no component can give it."""
         with np.errstate(invalid="ignore"):
             return self._by_chunks(lambda some, y: softmax(some.log_joint(y), axis=-2), y)
 
-    def _by_chunks(self, compute: Callable[["Conditional", Floats], Floats], y: Floats) -> Floats:
+    def _by_chunks(self, compute: Callable[[Self, Floats], Floats], y: Floats) -> Floats:
         if len(self) <= CHUNK_ROWS:
             return compute(self, y)
         return np.concatenate([compute(self.take(rows), y[rows]) for rows in self._chunks()], axis=-1)
@@ -181,19 +236,39 @@ class Conditional:
     def normal_scores(self, y: Floats, rng: np.random.Generator | None = None) -> Floats:
         """The standard normal values with y's tail probabilities. The smaller tail's log never underflows.
 
-        Where y has a probability of its own, a random share of it counts as below (Dunn and Smyth 1996).
+        Where y or its interval has a probability, a random share counts as below (Dunn and Smyth 1996).
         """
-        below, above = self.log_tails(y)
-        if self.family.discrete or self.zero is not None:
+        seen = self.observation
+        below, above = self._tails_within_limits(y if seen is None else y + seen.above)
+        if self.is_randomised:
             shares = 1 - (rng or np.random.default_rng(RESIDUAL_SEED)).random(len(self))
-            before = np.ceil(y) - 1 if self.family.discrete else np.where(y == 0, -np.finfo(float).tiny, y)
+            before = self._tails_within_limits(self.beside(y if seen is None else y + seen.below, -1))
             with np.errstate(divide="ignore", invalid="ignore"):
                 below, above = (
                     np.logaddexp(own + np.log(shares), earlier + np.log1p(-shares))
-                    for own, earlier in zip((below, above), self.log_tails(before), strict=True)
+                    for own, earlier in zip((below, above), before, strict=True)
                 )
         scores = np.minimum(below, above)
         return np.copysign(special.ndtri_exp(scores, out=scores), below - above, out=scores)
+
+    @property
+    def is_randomised(self) -> bool:
+        has_intervals = self.observation is not None and not self.observation.exact.all()
+        return self.family.discrete or self.zero is not None or has_intervals
+
+    def _tails_within_limits(self, y: Floats) -> tuple[Floats, Floats]:
+        seen = self.observation
+        if seen is None or seen.floor is None or seen.ceiling is None:
+            return self.log_tails(y)
+        return self.truncated_log_tails(y, seen.floor, seen.ceiling)
+
+    def truncated_log_tails(self, y: Floats, floor: Floats, ceiling: Floats) -> tuple[Floats, Floats]:
+        """`log_tails`, given that the response lies within these limits."""
+        below = self.log_within(floor, np.minimum(y, ceiling))
+        above = self.log_within(np.maximum(self.beside(y, 1), floor), ceiling)
+        with np.errstate(invalid="ignore"):
+            whole = np.logaddexp(below, above)
+            return from_smaller_tail(below - whole, above - whole)
 
     def draw(self, rng: np.random.Generator) -> Floats:
         return self._by_chunks(lambda some, _: some._draw(rng), np.broadcast_to(0.0, len(self)))
@@ -226,9 +301,11 @@ def on_sample(
     """The distribution on rows of a whitened sample, under one theta or a stack of them."""
     table = user_table(theta, layout, sample.coordinates)
     linear = {name: predictor_on_sample(name, theta, table, layout, sample, rows) for name in layout.parts}
-    return _from_predictors(
-        linear, layout, ONE_TRIAL if sample.trials is None else sample.row_trials[rows], index
+    trials, seen = (
+        ONE_TRIAL if sample.trials is None else sample.row_trials[rows],
+        sample.observation,
     )
+    return _from_predictors(linear, layout, trials, index, None if seen is None else seen.take(rows))
 
 
 def predictor_on_sample(
@@ -254,6 +331,7 @@ def on_new_rows(
     index: pd.Index,
     offsets: Mapping[str, Floats] | None = None,
     trials: Floats | None = None,
+    observation: Observation | None = None,
 ) -> Conditional:
     """The distribution on rows in the user's own columns, under one table or a stack of them.
 
@@ -273,7 +351,7 @@ def on_new_rows(
             name: np.where(missing, np.nan, values) if name in ("location", "scale", "gate") else values
             for name, values in linear.items()
         }
-    return _from_predictors(linear, layout, trials, index)
+    return _from_predictors(linear, layout, trials, index, observation)
 
 
 def _times(coefficients: Floats, columns: Floats) -> Floats:
@@ -283,7 +361,11 @@ def _times(coefficients: Floats, columns: Floats) -> Floats:
 
 
 def _from_predictors(
-    linear: dict[str, Floats], layout: Layout, trials: Floats, index: pd.Index
+    linear: dict[str, Floats],
+    layout: Layout,
+    trials: Floats,
+    index: pd.Index,
+    observation: Observation | None,
 ) -> Conditional:
     location = linear["location"]
     if location.shape[-1] != len(index):
@@ -291,4 +373,5 @@ def _from_predictors(
     sigma, skew, df = (layout.parts[name].natural(linear[name]) for name in ("scale", "skew", "df"))
     proportions = softmax(linear["gate"], axis=-2) if layout.gated else linear["gate"]
     zero = special.expit(linear["zero"]) if layout.parts["zero"].free else None
-    return Conditional(layout.family, Values(location, sigma, skew, df, trials), proportions, zero, index)
+    at = Values(location, sigma, skew, df, trials)
+    return Conditional(layout.family, at, proportions, zero, index, observation)

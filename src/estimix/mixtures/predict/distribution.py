@@ -1,11 +1,14 @@
 """The fitted distribution of the response on a set of rows, as users see it."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
+from estimix.design import Observation
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.inputs.arguments import check_count, check_level, random_generator
@@ -22,16 +25,20 @@ class PredictiveDistribution:
     a vector with a value for each row; by default, the rows' own response. If there is only one row, ``y``
     may be any vector, and then labels the result.
 
+    A row's own response stands for what was seen of it. So by default ``logpdf``, ``membership`` and
+    ``quantile_residuals`` allow for censoring, rounding and truncation, as the likelihood does.
+
     All of it is on the scale of the formula's left side, such as ``np.log(y)``.
     """
 
     def __init__(
         self,
         conditional: Conditional,
-        response: Floats | None,
+        response: Floats | Observation | str | None,
         is_labelled: bool,
         transform: str | None = None,
     ) -> None:
+        """In place of the rows' own ``response``, text says why it cannot be read."""
         self._transform = transform  # a transformed response, while the scale of a given y is unsaid
         self._conditional, self._response = conditional, response
         self._is_labelled = is_labelled  # whether a Series is matched to the rows by index
@@ -96,7 +103,7 @@ class PredictiveDistribution:
             raise ValueError(f"p must lie from 0 to 1, not {p!r:.80}.")
         if given.ndim == 0:
             return self._by_row(self._conditional.quantile(float(given)), "quantile")
-        out = self._room("p", len(given))
+        out = _room("p", len(given), len(self._conditional))
         for row, probability in zip(out, given, strict=True):
             row[:] = self._conditional.quantile(probability)
         return pd.DataFrame(out.T, self._index(), pd.Index(given, name="p", copy=True), copy=False)
@@ -116,7 +123,7 @@ class PredictiveDistribution:
 
     def logpdf(self, y: Any = None) -> pd.Series:
         """The log of the density at ``y``. On held-out rows, its sum is their log-likelihood."""
-        conditional, values = self._at(y)
+        conditional, values = self._seen(y)
         return _series(conditional, conditional.log_density(values), "logpdf")
 
     def pdf(self, y: Any = None) -> pd.Series:
@@ -143,15 +150,15 @@ class PredictiveDistribution:
 
     def membership(self, y: Any = None) -> pd.DataFrame:
         """Each component's probability given that the response is ``y``, n x k."""
-        conditional, values = self._at(y)
+        conditional, values = self._seen(y)
         return pd.DataFrame(defined_membership(conditional, values).T, conditional.index.view(), copy=False)
 
     def quantile_residuals(self, y: Any = None, *, seed: Seed = RESIDUAL_SEED) -> pd.Series:
         """The standard normal quantile of ``cdf(y)``. Under the model these are standard normal.
 
-        Those of counts and extra zeros are randomised within the step of the cdf, by draws from ``seed``.
+        Those of counts, extra zeros and intervals are randomised within their step, by draws from ``seed``.
         """
-        conditional, values = self._at(y)
+        conditional, values = self._seen(y)
         return _series(
             conditional, conditional.normal_scores(values, random_generator(seed)), "quantile_residual"
         )
@@ -166,26 +173,24 @@ class PredictiveDistribution:
         seed : optional
             What ``numpy.random.default_rng`` takes.
         """
-        rng, conditional = random_generator(seed), self._conditional
-        if replications is None:
-            return self._by_row(conditional.draw(rng), "simulated")
-        out = self._room("replications", check_count("replications", replications))
-        count = out.shape[1]
-        together = max(1, 10_000 // max(count, 1))  # few rows are drawn many times at once
-        if together > 1:
-            conditional = conditional.take(np.tile(np.arange(count), together))
-        for first in range(0, len(out), together):
-            block = out[first : first + together]
-            block[:] = conditional.draw(rng).reshape(together, count)[: len(block)]
-        return pd.DataFrame(out.T, self._index(), copy=False)
+        rng = random_generator(seed)
+        return simulations(self._conditional, lambda some: {"simulated": some.draw(rng)}, replications)
+
+    def _seen(self, y: Any) -> tuple[Conditional, Floats]:
+        """As `_at`, where the rows' own response stands for what was seen."""
+        if y is None and isinstance(seen := self._response, Observation):
+            return replace(self._conditional.latent(), observation=seen), seen.y
+        conditional, values = self._at(y)
+        return conditional.given(values)
 
     def _at(self, y: Any) -> tuple[Conditional, Floats]:
         """The distribution and the responses, with one row of each for every value of the result."""
         conditional, index = self._conditional, self._conditional.index
         if y is None:
-            if self._response is None:
-                raise ValueError("y is needed, as the new rows do not hold the response.")
-            return conditional, self._response
+            own = self._response
+            if own is None or isinstance(own, str):
+                raise ValueError(own or "y is needed, as the new rows do not hold the response.")
+            return conditional, own.y if isinstance(own, Observation) else own
         if self._transform is not None:
             raise ValueError(
                 f"This is the distribution of {self._transform}, so y could be on either scale. For a value "
@@ -200,16 +205,6 @@ class PredictiveDistribution:
         rows = Rows(len(index), index if self._is_labelled else None, "the distribution")
         return conditional, as_floats(rows.read_vector(y, "y"), "y")
 
-    def _room(self, argument: str, columns: int) -> Floats:
-        rows = len(self._conditional.index)
-        if columns * max(rows, 1) > MAX_VALUES:
-            raise ValueError(
-                f"{argument}: {columns:,} for each of {rows:,} rows is past the limit of {MAX_VALUES:,}."
-            )
-        return allocate(
-            (columns, rows), f"{argument}: {columns:,} for each of {rows:,} rows", "Ask for fewer."
-        )
-
     def _index(self) -> pd.Index:
         return self._conditional.index.view()
 
@@ -220,10 +215,41 @@ class PredictiveDistribution:
         return pd.DataFrame(self._conditional.across(values).copy().T, self._index(), copy=False)
 
 
+def simulations(
+    conditional: Conditional, draw: Callable[[Conditional], dict[str, Floats]], replications: int | None
+) -> pd.Series | pd.DataFrame:
+    """``draw`` gives a response as named columns. Several make a second level under the replications."""
+    index, count = conditional.index.view(), len(conditional)
+    if replications is None:
+        drawn = pd.DataFrame(draw(conditional), index, copy=False)
+        return drawn.iloc[:, 0] if drawn.shape[1] == 1 else drawn
+    replications = check_count("replications", replications)
+    together = max(1, 10_000 // max(count, 1))  # few rows are drawn many times at once
+    if together > 1:
+        conditional = conditional.take(np.tile(np.arange(count), together))
+    columns = draw(conditional)
+    out = _room("replications", replications * len(columns), count)
+    for first in range(0, replications, together):
+        for at, values in enumerate((draw(conditional) if first else columns).values()):
+            block = out[at :: len(columns)][first : first + together]
+            block[:] = values.reshape(together, count)[: len(block)]
+    labels = pd.MultiIndex.from_product([range(replications), list(columns)]) if len(columns) > 1 else None
+    return pd.DataFrame(out.T, index, labels, copy=False)
+
+
+def _room(argument: str, columns: int, rows: int) -> Floats:
+    what = f"{argument}: {columns:,} for each of {rows:,} rows"
+    if columns * max(rows, 1) > MAX_VALUES:
+        raise ValueError(f"{what} is past the limit of {MAX_VALUES:,}.")
+    return allocate((columns, rows), what, "Ask for fewer.")
+
+
 def defined_membership(conditional: Conditional, y: Floats) -> Floats:
     membership = conditional.membership(y)
     if np.isnan(membership[0]).any():
         outside = conditional.family.outside(y, conditional.at.trials)
+        if (seen := conditional.observation) is not None:
+            y = np.where(seen.below <= seen.above, y, np.nan)
         conditional.require_defined(
             membership[0], "membership", y if outside is None else np.where(outside, np.nan, y)
         )

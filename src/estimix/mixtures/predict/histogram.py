@@ -9,6 +9,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.families.base import on_rows
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.ranges import log_within
 from estimix.mixtures.predict.response_axis import FEW_COUNTS, response_axis
 from estimix.report.plots.mixture import Histogram, ResponseAxis
 
@@ -23,14 +24,28 @@ class Histograms:
     def __init__(self, model: Any, own: Conditional, y: Floats, weights: Floats | None) -> None:
         self.model, self.y, self.weights, self.total = model, y, weights, model.sample.total
         self.shown = model.source.shown
-        varying = (*own.at, own.proportions, *([] if own.zero is None else [own.zero]))
+        seen, shown = model.sample.observation, own.observation
+        self.censored = None if seen is None or not seen.censored.any() else seen.censored
+        self.limits: tuple[Floats, Floats] | None = None
+        if shown is not None and shown.floor is not None and shown.ceiling is not None:
+            self.limits = shown.floor, shown.ceiling
+        varying = (*own.at, own.proportions, *([] if own.zero is None else [own.zero]), *(self.limits or ()))
         if not any(values.strides[-1] and values.shape[-1] > 1 for values in varying):
             own, weights = own.take(slice(1)), None
         rows = np.ones(len(own)) if weights is None else weights[self.shown]
         self.own, self.shares = own, own.proportions * rows / rows.sum()
-        self.zero = None
+        self.zero, is_seen = None, np.ones(1, dtype=bool)
+        self.log_mass = np.zeros(1)
+        if self.limits is not None:
+            self.log_mass, is_seen = (
+                own.log_within(*self.limits),
+                (self.limits[0] <= 0) & (self.limits[1] >= 0),
+            )
         if own.zero is not None:
-            self.zero, self.shares = float((self.shares * own.zero).sum()), self.shares * (1 - own.zero)
+            self.zero = float(
+                (self.shares * own.zero * np.exp(np.where(is_seen, -self.log_mass, -np.inf))).sum()
+            )
+            self.shares = self.shares * (1 - own.zero)
 
     def histogram(self, bins: int | None, log: bool | None) -> Histogram:
         usual = int(np.clip(2.5 * self.total ** (1 / 3), 8, 100))
@@ -48,6 +63,10 @@ class Histograms:
         values, weights = values[inside], None if self.weights is None else self.weights[inside]
         low, high = _bulk(values, some if len(some) else values)
         counts, edges = np.histogram(values - low, bins, (0, high - low), weights=weights)
+        shaded = None
+        if self.censored is not None:
+            counted = self.censored[inside] * (1.0 if weights is None else weights)
+            shaded = np.histogram(values - low, edges, weights=counted)[0] / (self.total * np.diff(edges))
         heights, edges = counts / (self.total * np.diff(edges)), low + edges
         cells = low + (high - low) * np.linspace(-0.06, 1.06, DENSITY_CELLS + 1)
         densities = self._cell_probabilities(10**cells if axis.is_log else cells, axis.is_log) / np.diff(
@@ -58,7 +77,7 @@ class Histograms:
             edges, grid = 10**edges, 10**grid
             axis = axis._replace(linear_below=axis.linear_below and min(axis.linear_below, grid[0]))
         zeros = None if self.zero is None else (float(np.average(~inside, weights=self.weights)), self.zero)
-        return Histogram(axis, edges, heights, grid, densities, outside, False, zeros)
+        return Histogram(axis, edges, heights, grid, densities, outside, False, zeros, shaded)
 
     def _of_counts(self, bins: int | None, usual: int, axis: ResponseAxis) -> Histogram:
         """Each bar holds a run of whole numbers. Under ``zero=``, zero has a bar to itself."""
@@ -94,11 +113,23 @@ class Histograms:
         zeros = None if self.zero is None else (float(heights[0]), self.zero)
         outside = int(np.count_nonzero(y > edges[-1]))
         middles = (edges[1:] + edges[:-1]) / 2
-        own = self.own
-        below = [
-            (np.exp(own.family.log_tails(limit, own.at)[0]) * self.shares).sum(axis=1) for limit in limits
-        ]
-        return Histogram(axis, edges, heights, middles, np.diff(below, axis=0).T, outside, True, zeros)
+        shaded = None
+        if self.censored is not None:
+            counted = self.censored * (1.0 if self.weights is None else self.weights)
+            shaded = np.histogram(y, edges, weights=counted)[0] / self.total
+        return Histogram(axis, edges, heights, middles, self._between(limits), outside, True, zeros, shaded)
+
+    def _between(self, limits: Floats) -> Floats:
+        """Each component's share of the responses from above each limit to the next, given any truncation."""
+        own, below = self.own, []
+        for limit in limits:
+            if self.limits is None:
+                logs = own.family.log_tails(limit, own.at)[0]
+            else:
+                floor, ceiling = self.limits
+                logs = log_within(own.family, own.at, floor, np.minimum(limit, ceiling)) - self.log_mass
+            below.append((np.exp(logs) * self.shares).sum(axis=1))
+        return np.diff(below, axis=0).T
 
     def _cell_probabilities(self, edges: Floats, is_log: bool) -> Floats:
         """Each component's share of each cell, without any extra zeros.
@@ -106,6 +137,8 @@ class Histograms:
         The density at a cell's middle is far quicker than the cdf, which is kept for rows with a spike.
         """
         family, edges = self.own.family, edges[:, None]
+        if self.limits is not None:
+            return self._between(edges)
         middles = np.sqrt(edges[1:]) * np.sqrt(edges[:-1]) if is_log else (edges[1:] + edges[:-1]) / 2
         widths = middles * np.diff(np.log(edges), axis=0) if is_log else np.diff(edges, axis=0)
         out = np.empty((len(self.shares), len(middles)))

@@ -1,6 +1,7 @@
 """The points, lines and bands that `plot` shows along each covariate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,9 @@ class Panels:
         band, sizes = f"{100 * level:g}% band", None
         if self.family.discrete and self.sizes is not None and np.ptp(self.sizes):
             band, sizes = f"{band} at {self.per} = {self._typical_size():,.6g}", self.sizes
-        return Scatter(axis, panels, self.classes, sizes, self.family.discrete, band, self.is_adjusted)
+        seen = self.own.observation
+        sides = {} if seen is None else {side: rows for side, rows in seen.sides.items() if rows.any()}
+        return Scatter(axis, panels, self.classes, sizes, self.family.discrete, band, self.is_adjusted, sides)
 
     def _typical_size(self) -> float:
         return 1.0 if self.sizes is None else float(np.sort(self.sizes)[len(self.sizes) // 2])
@@ -119,9 +122,11 @@ def _classes(own: Conditional, y: Floats) -> Floats:
     membership = own.membership(y)
     if own.zero is None:
         return membership
-    extra = np.where(y == 0, own.mixed(own.zero) / np.exp(own.log_density(y)), 0).clip(0, 1)
+    seen = own.observation
+    holds_zero = y == 0 if seen is None else (y + seen.below <= 0) & (y + seen.above >= 0)
+    extra = np.where(holds_zero, own.mixed(own.zero) / np.exp(own.log_joint(y)).sum(axis=0), 0).clip(0, 1)
     if own.family.discrete:
-        joint = own.family.log_density(y, own.at) + np.log(own.proportions * (1 - own.zero))
+        joint = replace(own, zero=None).log_joint(y) + np.log1p(-own.zero)
         membership = special.softmax(joint, axis=0)
     return np.vstack([membership * (1 - extra), extra])
 

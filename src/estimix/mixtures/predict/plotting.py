@@ -9,8 +9,11 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
+from estimix.design import Observation
+from estimix.design.values import Mask
 from estimix.inputs.arguments import check_choice, check_count, check_level, suggestion
 from estimix.mixtures.predict.conditional import Conditional, on_sample
+from estimix.mixtures.predict.observed import imputed
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 
@@ -46,6 +49,7 @@ class MixturePlots:
         """Plots the data, coloured by membership, with each component's line and band.
 
         A line is the median, or for counts the mean. An exposure or trials give rates or proportions.
+        Lines and bands are of the latent response, and censored rows have marks of their own.
 
         With several covariates, each panel holds the others at their medians or commonest levels, and
         moves every point there too, keeping its quantile residual. Large data are thinned to 5,000 rows.
@@ -81,7 +85,8 @@ class MixturePlots:
     ) -> Figure:
         """Plots the response's histogram, with the fitted density and its components averaged over the rows.
 
-        Counts are bars, against their fitted probabilities. A mass at zero is shown apart.
+        Counts are bars, against their fitted probabilities. A mass at zero is shown apart. Censored rows are
+        shaded, and spread over their intervals as the fit expects. The density allows for truncation.
 
         Parameters
         ----------
@@ -101,7 +106,7 @@ class MixturePlots:
 
         bins = None if bins is None else check_count("bins", bins, maximum=MAX_BINS)
         with blas_threads(1), np.errstate(all="ignore"):
-            histograms = Histograms(self.model, self._shown_rows(), self._response(), self._weights())
+            histograms = Histograms(self.model, self._shown_rows(), self._imputed(), self._weights())
             histogram = histograms.histogram(bins, log)
         return density_plot(histogram, ax)
 
@@ -110,6 +115,7 @@ class MixturePlots:
 
         The first shows how far the data are from normal, or in a positive family from log-normal. The second
         follows the diagonal if the model fits. Residuals of counts, and of a mass at zero, are randomised.
+        So are censored rows, within their intervals, and they are drawn hollow.
 
         Parameters
         ----------
@@ -155,6 +161,10 @@ class MixturePlots:
         model, shown = self.model, self.model.source.shown
         return on_sample(self.solution.theta, model.layout, model.sample, model.source.index[shown], shown)
 
+    def _imputed(self) -> Floats:
+        y = self._response()
+        return y if self.model.sample.observation is None else imputed(self._conditional(), y)
+
     def _weights(self) -> Floats | None:
         sample = self.model.sample
         return None if sample.weights is None else sample.weights[: sample.rows]
@@ -162,25 +172,34 @@ class MixturePlots:
     def _response_quantiles(self) -> Quantiles:
         from estimix.mixtures.predict.response_axis import response_axis
 
-        y, weights, family = self._response(), self._weights(), self.model.layout.family
+        y, weights, family = self._imputed(), self._weights(), self.model.layout.family
         inside, is_log = self.model.sample.in_family, family.has_log_link and not family.discrete
+        censored = _censored(self.model.sample.observation)
         if inside is not None:
+            inside = y != 0
             y, weights = y[inside], None if weights is None else weights[inside]
+            censored = None if censored is None else censored[inside]
         axis = response_axis(self.model, y, is_log)
         axis = axis._replace(name=axis.name + ", where not zero" * (inside is not None))
-        return _normal_quantiles(axis, y, weights, is_standard=False)
+        return _normal_quantiles(axis, y, weights, censored, is_standard=False)
 
     def _residual_quantiles(self) -> Quantiles:
         from estimix.report.plots.mixture import ResponseAxis
 
         own, y, weights = self._conditional(), self._response(), self._weights()
-        is_randomised, counts = own.family.discrete or own.zero is not None, self.model.source.freq_weights
+        is_randomised, counts = own.is_randomised, self.model.source.freq_weights
         if is_randomised and counts is not None and weights is not None:
             copies = np.ceil(counts / max(1, counts.sum() / MOST_COPIES)).astype(np.intp)
             rows = np.arange(len(y)).repeat(copies)
             own, y, weights = own.take(rows), y[rows], (weights / copies)[rows]
         axis = ResponseAxis("Randomised quantile residual" if is_randomised else "Quantile residual")
-        return _normal_quantiles(axis, own.normal_scores(y), weights, is_standard=True)
+        return _normal_quantiles(
+            axis, own.normal_scores(y), weights, _censored(own.observation), is_standard=True
+        )
+
+
+def _censored(seen: Observation | None) -> Mask | None:
+    return None if seen is None or not seen.censored.any() else seen.censored
 
 
 def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
@@ -197,11 +216,13 @@ def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
 
 
 def _normal_quantiles(
-    axis: ResponseAxis, values: Floats, weights: Floats | None, is_standard: bool
+    axis: ResponseAxis, values: Floats, weights: Floats | None, censored: Mask | None, is_standard: bool
 ) -> Quantiles:
     """Sorted values against normal quantiles. Of many, it keeps those evenly spaced on the normal axis."""
     from estimix.report.plots.mixture import Quantiles
 
+    if censored is not None:
+        censored = censored[np.argsort(values)]
     if weights is None:
         values, places = np.sort(values), (np.arange(len(values)) + 0.5) / len(values)
     else:
@@ -214,7 +235,7 @@ def _normal_quantiles(
         low, high = special.ndtri(places[[0, -1]])
         wanted = special.ndtr(np.linspace(low, high, QQ_POINTS)[1:-1])
         kept = np.unique([0, *np.searchsorted(places, wanted).clip(max=len(values) - 1), len(values) - 1])
-        values, places = values[kept], places[kept]
+        values, places, censored = values[kept], places[kept], None if censored is None else censored[kept]
     normal = special.ndtri(places)
     line = normal[[0, -1]] if is_standard else (first + third) / 2 + slope * normal[[0, -1]]
-    return Quantiles(axis, normal, values, np.exp(line) if axis.is_log else line)
+    return Quantiles(axis, normal, values, np.exp(line) if axis.is_log else line, censored)

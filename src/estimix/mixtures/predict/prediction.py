@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,16 +10,19 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.design import new_response
+from estimix.design import Observation, new_response
 from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
-from estimix.inputs.arguments import check_choice, check_flag
+from estimix.design.new_limits import new_ends, new_limits, new_observation, split_limits, to_simulate
+from estimix.design.recording import Recorder, recorded_columns
+from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
-from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership
+from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
 from estimix.mixtures.predict.errors import RowErrors
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limit
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
+from estimix.mixtures.predict.observed import Observed, draw_observation
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.intervals import critical_value, name_index
@@ -58,14 +62,14 @@ class MixturePrediction:
 
     @property
     def residuals(self) -> pd.Series:
-        """The response minus ``fitted``, for each row used."""
+        """The response minus ``fitted``, for each row used. A censored row has its limit or its midpoint."""
         return self._by_row("residual", lambda: self._response() - self._centre())
 
     @property
     def quantile_residuals(self) -> pd.Series:
         """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal.
 
-        Those of counts and extra zeros are randomised within the step of the cdf, by fixed draws.
+        Those of counts, extra zeros and intervals are randomised within their step, by fixed draws.
         """
         return self._by_row("quantile_residual", lambda: self._conditional().normal_scores(self._response()))
 
@@ -77,6 +81,7 @@ class MixturePrediction:
         of: str | float | None = None,
         interval: str | None = None,
         level: float = 0.95,
+        observed: bool = False,
         **parts: Any,
     ) -> pd.Series | pd.DataFrame:
         """The response's conditional mean or quantile, on its own scale, with intervals if asked.
@@ -97,9 +102,13 @@ class MixturePrediction:
             interval comes with a mean of NaN, and the other calls raise an error.
         level : float
             The intervals' coverage.
+        observed : bool
+            By default the response is the latent one, before any censoring or truncation. If true, it is the
+            one that would be seen: given truncation, and censored at the limits.
         **parts
             ``scale``, ``gate``, ``zero``, ``skew`` or ``df``: the new rows of a part that the model was given
-            as a matrix. ``trials``: a binomial's, by default read as the fit's were.
+            as a matrix. ``trials``: a binomial's, by default read as the fit's were. With ``observed``,
+            ``censor`` and ``truncate``, likewise.
 
         Returns
         -------
@@ -110,7 +119,11 @@ class MixturePrediction:
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         name, probability = _read_target(self.model.layout.family.centre if of is None else of)
+        options = split_limits(parts, check_flag("observed", observed))
         conditional, matrices = self._rows(new, parts)
+        seen = None
+        if observed:
+            conditional = seen = self._observed(conditional, new, options)
         if probability is not None:
             values = conditional.quantile(probability)
         elif interval != "prediction" or conditional.has_mean:
@@ -119,25 +132,31 @@ class MixturePrediction:
             values = np.full(len(conditional), np.nan)
         if interval is None:
             return pd.Series(values, conditional.index, name=name, copy=False)
+        estimates = values
+        if seen is not None and (probability is not None or interval == "prediction"):
+            conditional = seen.uncensored()  # censoring only moves a quantile, and its limits, to the ends
+            estimates = values if probability is None else conditional.quantile(probability)
         errors = self._row_errors(conditional, matrices)
         with blas_threads(1):
             if interval == "confidence":
-                limits = confidence_limits(errors, values, probability, multiple)
+                limits = confidence_limits(errors, estimates, probability, multiple)
             else:
                 score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
                 limits = prediction_limit(errors, -score), prediction_limit(errors, score)
+        if seen is not None:
+            limits = seen.confined(limits[0]), seen.confined(limits[1])
         columns = name_index((name, "lower", "upper"))
         return pd.DataFrame(np.array([values, *limits]).T, conditional.index, columns, copy=False)
 
     @refusing_overflow
     def distribution(
-        self, new: Any = None, *, transformed: bool = False, **parts: Any
+        self, new: Any = None, *, transformed: bool = False, observed: bool = False, **parts: Any
     ) -> PredictiveDistribution:
         """The whole distribution of the response on each row.
 
         Parameters
         ----------
-        new, **parts
+        new, observed, **parts
             As for `predict`. If ``new`` holds the response, the result's methods use it by default.
         transformed : bool
             If the formula transforms the response, as ``np.log(y)`` does, the distribution is of the
@@ -149,13 +168,25 @@ class MixturePrediction:
             With ``mean``, ``var``, ``median``, ``quantile``, ``interval``, ``pdf``, ``cdf``, ``membership``
             and more; and each component's ``location``, ``sigma`` and ``proportions``.
         """
-        conditional = self._rows(new, parts)[0]
+        options = split_limits(parts, check_flag("observed", observed))
+        conditional, own = self._rows(new, parts)[0], self._observation()
         encoder = self.model.source.response_encoder
         unsettled = None if check_flag("transformed", transformed) else response_transform(encoder)
-        if new is None:
-            return PredictiveDistribution(conditional, self._response(), True, unsettled)
-        is_labelled = isinstance(new, pd.DataFrame | pd.Series)
-        return PredictiveDistribution(conditional, new_response(encoder, new), is_labelled, unsettled)
+        if own is not None and own.scheme.kind != "value" and not transformed:
+            unsettled = response_transform(own.scheme.encoder)
+        response: Any = self._response() if new is None else new_response(encoder, new)
+        columns = new_ends(own, new, ("left", "right", "interval")) if response is None else [response]
+        if columns and (own is not None or options):
+            try:
+                response = new_observation(
+                    own, conditional.family.discrete, new, conditional.index, options, columns
+                )
+            except ValueError as error:  # limits that only the rows' own response needs may be absent
+                response = str(error)
+        if observed:
+            conditional = self._observed(conditional, new, options)
+        is_labelled = new is None or isinstance(new, pd.DataFrame | pd.Series)
+        return PredictiveDistribution(conditional, response, is_labelled, unsettled)
 
     @refusing_overflow
     def simulate(
@@ -168,23 +199,50 @@ class MixturePrediction:
     ) -> pd.Series | pd.DataFrame:
         """Draws a response from the fitted model for each row, whatever its weight.
 
+        It is truncated, censored and rounded as the data were. For the latent response, use the ``simulate``
+        of `distribution`.
+
         Parameters
         ----------
         new, **parts
-            As for `predict`.
+            As for `predict`, and ``censor``, ``truncate`` or ``rounded`` in place of the fit's.
         replications : int, optional
             If given, the result is a frame with this many independent columns.
         seed : optional
             What ``numpy.random.default_rng`` takes. By default every call differs.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            For ``Surv``, the columns of the time and the event, and for ``interval`` those of the two ends,
+            named as in the formula. With ``replications``, ``result[i]`` is one such frame.
         """
-        conditional = self._rows(new, parts)[0]
-        return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
+        options = split_limits(parts, True)
+        conditional, own = self._rows(new, parts)[0], self._observation()
+        if own is None and not options:
+            return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
+        seen = to_simulate(own, conditional.family.discrete, new, conditional.index, options)
+        recorder, rng = Recorder(own or seen, self.model.sample.row_weights), random_generator(seed)
+        return simulations(
+            replace(conditional, observation=seen),
+            lambda some: recorded_columns(draw_observation(some, recorder, rng)),
+            replications,
+        )
+
+    def _observation(self) -> Observation | None:
+        return self.model.sample.observation
+
+    def _observed(self, latent: Conditional, new: Any, options: dict[str, Any]) -> Observed:
+        limits = new_limits(
+            self._observation(), latent.family.discrete, new, latent.index, options, rounds=False
+        )
+        return Observed.of(latent, limits)
 
     def _rows(self, new: Any, parts: dict[str, Any]) -> tuple[Conditional, dict[str, Floats] | None]:
-        """The distribution on these rows, and their matrices if they are new."""
+        """The latent distribution on these rows, and their matrices if they are new."""
         check_row_options(new, parts)
         if new is None:
-            return self._conditional(), None
+            return self._conditional().latent(), None
         rows = read_new_rows(self.model.layout, self.model.source, new, parts)
         with blas_threads(1):
             return on_new_rows(self._table, self.model.layout, *rows), rows.matrices

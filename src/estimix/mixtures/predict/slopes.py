@@ -9,6 +9,8 @@ from estimix.families.base import Values
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.observed import Observed
+from estimix.mixtures.predict.ranges import log_within
 
 STEP = 1e-5
 
@@ -17,6 +19,15 @@ Slopes = dict[str, Floats]  # k x n for each free part. A constant's is in its e
 
 def mean_slopes(conditional: Conditional, layout: Layout) -> Slopes:
     family, at = conditional.family, conditional.at
+    if isinstance(conditional, Observed):
+        at_zero = conditional.censored(np.zeros(1))
+        return _truncated_slopes(
+            conditional,
+            layout,
+            lambda moved: conditional.component_moments(moved, 1).mean,
+            at_zero,
+            conditional.mean(),
+        )
     if not family.additive:
         return _slopes(conditional, layout, at, family.mean, family.mean(at), 0.0, {})
     # Differences are taken at a location of zero, where a distant one cannot swamp them.
@@ -29,6 +40,17 @@ def mean_slopes(conditional: Conditional, layout: Layout) -> Slopes:
 def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
     """Of the probability at or below y, which has a value for each row."""
     family, at = conditional.family, conditional.at
+    if isinstance(conditional, Observed):
+        floor, ceiling = conditional.bounds[:2]
+
+        def share_below(moved: Values) -> Floats:
+            below, whole = (
+                log_within(family, moved, floor, end) for end in (np.minimum(y, ceiling), ceiling)
+            )
+            return np.exp(below - np.maximum(whole, -np.finfo(float).max))
+
+        whole = np.exp(conditional.log_tails(y)[0])
+        return _truncated_slopes(conditional, layout, share_below, np.heaviside(y, 1.0), whole)
 
     def cdf(moved: Values) -> Floats:
         return np.exp(family.log_tails(y, moved)[0])
@@ -46,6 +68,23 @@ def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
                     height == 0, 0, height * (at.location - family.link(y, at.trials)) / 2
                 )
     return _slopes(conditional, layout, at, cdf, cdf(at), np.heaviside(y, 1.0), known)
+
+
+def _truncated_slopes(
+    observed: Observed, layout: Layout, function: Callable[[Values], Floats], of_zero: Floats, whole: Floats
+) -> Slopes:
+    """For an average ``whole`` = N / D within the truncation limits. Its slope is (dN - whole dD) / D.
+
+    ``function`` gives each component's own average there.
+    """
+    (floor, ceiling), log_mass = observed.bounds[:2], observed.log_mass()
+
+    def excess(at: Values) -> Floats:
+        return np.exp(log_within(observed.family, at, floor, ceiling) - log_mass) * (function(at) - whole)
+
+    if observed.zero is not None:
+        of_zero = np.exp(np.where((floor <= 0) & (ceiling >= 0), -log_mass, -np.inf)) * (of_zero - whole)
+    return _slopes(observed, layout, observed.at, excess, excess(observed.at), of_zero, {})
 
 
 def _slopes(
@@ -77,7 +116,8 @@ def _slopes(
 def _either_side(conditional: Conditional, part: Part, at: Values) -> tuple[Values, Values, Floats | float]:
     """The parameters with one part moved a little each way, and the distance between them."""
     field = {"scale": "sigma"}.get(part.name, part.name)
-    value, step = getattr(at, field), STEP
+    value = getattr(at, field)
+    step: Floats | float = STEP
     if part.link.bounded:  # the entry is 1 / df or sigma^2, and must stay above zero
         power = -1.0 if part.name == "df" else 2.0
         entry = value**power
@@ -91,6 +131,8 @@ def _either_side(conditional: Conditional, part: Part, at: Values) -> tuple[Valu
     if part.name in ("scale", "df"):
         factor = np.exp(STEP / 2 if part.name == "scale" else STEP)
         return at._replace(**{field: value / factor}), at._replace(**{field: value * factor}), 2 * STEP
+    if part.name == "location" and conditional.family.additive:
+        step = STEP * at.sigma
     if part.name == "skew":
         step = STEP * (1 + np.abs(value))
     return at._replace(**{field: value - step}), at._replace(**{field: value + step}), 2 * step

@@ -22,6 +22,9 @@ MOST_LEVEL_LABELS = 30
 MOST_DECADES = 8  # that are labelled on a log axis with a zero
 JITTERED_RANGE = 40  # of whole numbers; over a longer one, a fraction of a step would not be seen
 BARS, ZEROS = "#D5D5D5", "#555555"
+# A triangle points to where the true value lies.
+CENSORED_MARKS = {"left": "v", "right": "^", "interval": "d"}
+SHADED = "#9A9A9A"
 SHARE_MARKS: dict[str, Any] = {"marker": "D", "ls": "", "ms": 4.5, "color": "black", "zorder": 4}
 
 
@@ -60,7 +63,10 @@ class Panel(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """``membership`` has a row a component, and perhaps one for extra zeros. ``sizes`` scale the points."""
+    """``membership`` has a row a component, and perhaps one for extra zeros. ``sizes`` scale the points.
+
+    ``censored`` holds the rows of each of `CENSORED_MARKS` that has any.
+    """
 
     axis: ResponseAxis
     panels: Sequence[Panel]
@@ -69,12 +75,14 @@ class Scatter(NamedTuple):
     is_discrete: bool
     band_name: str
     is_adjusted: bool
+    censored: dict[str, Any]
 
 
 class Histogram(NamedTuple):
     """``fitted`` is components x grid, without the extra zeros. ``outside`` counts rows in no bin.
 
-    ``zeros`` holds the data's share of zeros, and the fitted share of extra ones.
+    ``zeros`` holds the data's share of zeros, and the fitted share of extra ones. ``censored`` is the
+    part of ``heights`` that is of censored rows.
     """
 
     axis: ResponseAxis
@@ -85,15 +93,17 @@ class Histogram(NamedTuple):
     outside: int
     is_discrete: bool
     zeros: tuple[float, float] | None
+    censored: Floats | None
 
 
 class Quantiles(NamedTuple):
-    """The points of a quantile plot, and the two ends of its reference line."""
+    """The points of a quantile plot, the two ends of its reference line, and which points are censored."""
 
     axis: ResponseAxis
     normal: Floats
     observed: Floats
     line: Floats
+    censored: Any
 
 
 def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
@@ -107,7 +117,7 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
     for panel, drawn in zip(panels, axes, strict=True):
         _scale(drawn, "y", axis)
         x, y = _spread_points(panel, scatter, np.where(labels < k, _offset(labels, k), 0))
-        drawn.scatter(x, y, s=size, c=colors, linewidths=0, alpha=0.9 if count < 1000 else 0.6, zorder=2)
+        _draw_points(drawn, x, y, np.broadcast_to(size, count), colors, scatter.censored)
         (_draw_lines if panel.levels is None else _draw_levels)(drawn, panel)
         if panel.shares is not None:
             drawn.plot(*panel.shares, **SHARE_MARKS)
@@ -128,6 +138,24 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
     else:
         ax.legend(handles=handles, frameon=False, fontsize="small")
     return figure
+
+
+def _draw_points(
+    axes: Axes, x: Any, y: Floats, sizes: Floats, colors: Floats, censored: dict[str, Any]
+) -> None:
+    style: dict[str, Any] = {"alpha": 0.9 if len(y) < 1000 else 0.6, "zorder": 2}
+    rows = ~np.any([np.zeros(len(y), dtype=bool), *censored.values()], axis=0)
+    axes.scatter(x[rows], y[rows], s=sizes[rows], c=colors[rows], linewidths=0, **style)
+    style |= {"facecolors": "none", "linewidths": 0.7}
+    for side, rows in censored.items():
+        axes.scatter(
+            x[rows],
+            y[rows],
+            s=1.5 * sizes[rows],
+            marker=CENSORED_MARKS[side],
+            edgecolors=colors[rows],
+            **style,
+        )
 
 
 def _point_colors(membership: Floats, k: int) -> Floats:
@@ -172,6 +200,9 @@ def _legend_handles(scatter: Scatter) -> list[Any]:
     ]
     if panel.curves.band is not None:
         handles.append(Patch(color=GUIDE, alpha=2 * BAND_ALPHA, lw=0, label=plain(scatter.band_name)))
+    for side in scatter.censored:
+        mark = CENSORED_MARKS[side]
+        handles.append(Line2D([], [], color=ZEROS, ls="", marker=mark, mfc="none", label=f"{side}-censored"))
     if panel.shares is not None:
         handles.append(
             Line2D([], [], label="observed share" + ", adjusted" * scatter.is_adjusted, **SHARE_MARKS)
@@ -279,6 +310,11 @@ def density_plot(histogram: Histogram, ax: Axes | None) -> Figure:
     _scale(panel, "x", axis)
     label = f"data ({histogram.outside:,} far out, not shown)" if histogram.outside else "data"
     handles = (_draw_bars if histogram.is_discrete else _draw_density)(panel, histogram, label)
+    if histogram.censored is not None:
+        label = "censored, placed by the fit"
+        handles.insert(
+            1, panel.stairs(histogram.censored, histogram.edges, fill=True, color=SHADED, label=label)
+        )
     for j, own in enumerate(fitted if len(fitted) > 1 else ()):
         marker = "." if histogram.is_discrete else ""
         lines = panel.plot(grid, own, color=color(j), lw=1.3, ls="--", marker=marker, label=f"component {j}")
@@ -324,7 +360,16 @@ def qq_plot(panels: Sequence[Quantiles], ax: Axes | None) -> Figure:
     figure, axes = new_figure(len(panels), size=(4.2, 4.0), ax=ax)
     for panel, drawn in zip(panels, axes, strict=True):
         _scale(drawn, "y", panel.axis)
-        drawn.plot(panel.normal, panel.observed, "o", color=color(0), markersize=3.5, markeredgewidth=0)
+        rows = slice(None) if panel.censored is None else ~panel.censored
+        drawn.plot(
+            panel.normal[rows], panel.observed[rows], "o", color=color(0), markersize=3.5, markeredgewidth=0
+        )
+        if panel.censored is not None:
+            points = panel.normal[panel.censored], panel.observed[panel.censored]
+            drawn.plot(
+                *points, "o", color=color(1), ms=3.5, mfc="none", mew=0.6, label="censored, placed by the fit"
+            )
+            drawn.legend(frameon=False, fontsize="small")
         drawn.plot(panel.normal[[0, -1]], panel.line, color=GUIDE, lw=1, zorder=1)
         drawn.set(xlabel="Normal quantile", ylabel=plain(panel.axis.name))
     return figure

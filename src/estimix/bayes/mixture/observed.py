@@ -1,0 +1,52 @@
+"""A posterior's predictions of the response as it would be seen: truncated, and censored at its limits."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.bayes.mixture.centres import SOLVED_DRAWS, Centres
+from estimix.bayes.mixture.model import BayesianMixture
+from estimix.bayes.mixture.tables import on_rows, spaced
+from estimix.bayes.model import Limits, Rows
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.predict.observed import Observed
+
+
+def _observed(tables: Floats, layout: Layout, rows: Rows) -> Observed:
+    assert rows.observation is not None
+    return Observed.of(on_rows(tables, layout, rows), rows.observation.limits)
+
+
+class ObservedCentres(Centres):
+    def __init__(self, draws: Floats, layout: Layout) -> None:
+        super().__init__(draws, layout)
+        self._errors = None  # which draws have a mean depends on the limits too
+
+    def by_draw(self, rows: Rows) -> Floats:
+        if self.layout.family.centre == "median":
+            return np.array([_observed(table, self.layout, rows).quantile(0.5) for table in self.tables])
+        means = _observed(self.tables, self.layout, rows).moments(1)[0]
+        return np.where(np.isfinite(means), means, np.nan)
+
+
+class ObservedMixture:
+    """This meets ``model.Predictor``, on rows that carry their limits."""
+
+    def __init__(self, model: BayesianMixture) -> None:
+        self.model = model
+
+    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+        return ObservedCentres(spaced(draws, SOLVED_DRAWS), self.model.layout).average
+
+    def centres(self, draws: Floats, rows: Rows) -> Floats:
+        return ObservedCentres(draws, self.model.layout).by_draw(rows)
+
+    def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
+        if noise:
+            return self.model.response_limits(draws, tail, _observed)
+        centres = ObservedCentres(spaced(draws, SOLVED_DRAWS), self.model.layout)
+        return lambda rows: centres.limits(rows, tail)
+
+    def row_cost(self, n_draws: int, noise: bool) -> int:
+        return self.model.layout.k * min(n_draws, SOLVED_DRAWS)
