@@ -97,7 +97,7 @@ def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sa
     """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
     rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
     with np.errstate(all="ignore"):
-        y = sample.response()[rows]
+        y = sample.response(rows)
         theirs, ours = on_sample(
             np.array([other, theta]), layout, sample, pd.RangeIndex(len(y)), rows
         ).membership(y)

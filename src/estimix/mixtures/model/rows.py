@@ -123,20 +123,20 @@ class Sample:
             return np.broadcast_to(1.0, (len(self.means[part]), self.rows))
         return values[:, : self.rows]
 
-    def baseline(self) -> Floats:
+    def baseline(self, rows: slice | Ints = slice(None)) -> Floats:
         """The least-squares fit, with any offset, on the scale of the working response."""
-        fit = self.coordinates.origin @ self.matrix("location")
-        return fit + self.offsets["location"][: self.rows] if "location" in self.offsets else fit
+        fit = self.coordinates.origin @ self.matrix("location")[:, rows]
+        return fit + self.offsets["location"][: self.rows][rows] if "location" in self.offsets else fit
 
-    def response(self) -> Floats:
+    def response(self, rows: slice | Ints = slice(None)) -> Floats:
         """The user's response, to rounding."""
         if self.observation is not None:
-            return self.observation.y.copy()
-        details = () if self.details is None else tuple(self.details[:, : self.rows])
+            return self.observation.y[rows].copy()
+        details = () if self.details is None else tuple(self.details[:, : self.rows][:, rows])
         y = self.family.restored(
-            Working(self.baseline() + self.coordinates.unit * self.y[: self.rows], details)
+            Working(self.baseline(rows) + self.coordinates.unit * self.y[: self.rows][rows], details)
         )
-        return y if (inside := self.in_family) is None else np.where(inside, y, 0.0)
+        return y if (inside := self.in_family) is None else np.where(inside[rows], y, 0.0)
 
     def log_variances(self, theta: Floats, layout: Layout) -> Floats:
         """Each component's log sigma^2 at the columns' means, in the units of ``y``."""
