@@ -1,10 +1,15 @@
 """The skew-t-normal family, and its restrictions: the normal, the t and the skew-normal."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from estimix.aliases import Floats
 from estimix.families.base import Family, Values, from_smaller_tail
 from estimix.families.skewtnorm import mixed, moments, pointwise, sampling, tails
+
+MANY_ROWS = 1_000  # from which a call for each component is quicker than spelling its shape out on every row
+FEW_SHAPES = 50  # a fit's components, whose means every prediction asks for again
 
 
 class SkewTNormal(Family):
@@ -18,6 +23,12 @@ class SkewTNormal(Family):
         self.example = (1.0, 0.4, 2.0 * skewed, 6.0 if heavy_tailed else np.inf, 1.0)
 
     def log_density(self, y: Floats, at: Values) -> Floats:
+        if at.location.ndim == 2 and at.location.shape[1] >= MANY_ROWS and np.ndim(y) < 2:
+            shapes = (
+                np.broadcast_to(each, (len(at.location), each.shape[-1]))
+                for each in (at.df, at.skew, at.location, at.sigma)
+            )
+            return np.array([pointwise.log_density(y, *own) for own in zip(*shapes, strict=True)])
         return pointwise.log_density(y, at.df, at.skew, at.location, at.sigma)
 
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
@@ -30,7 +41,7 @@ class SkewTNormal(Family):
 
     def mean(self, at: Values) -> Floats:
         if at.skew.any():
-            return at.location + at.sigma * moments.mean(at.df, at.skew)
+            return at.location + at.sigma * _standard_mean(at.df, at.skew)
         return at.location if (at.df > 1).all() else np.where(at.df > 1, at.location, np.nan)
 
     def variance(self, at: Values) -> Floats:
@@ -51,6 +62,17 @@ class SkewTNormal(Family):
         if _has_varying_shape(at):
             return super().mixed_quantile(p, proportions, at)
         return mixed.mixture_quantile(p, *_by_row(proportions, at))
+
+
+def _standard_mean(df: Floats, skew: Floats) -> Floats:
+    if df.shape != skew.shape or df.size > FEW_SHAPES:
+        return moments.mean(df, skew)
+    return _kept_mean(tuple(df.flat), tuple(skew.flat)).reshape(df.shape)
+
+
+@lru_cache(maxsize=64)
+def _kept_mean(df: tuple[float, ...], skew: tuple[float, ...]) -> Floats:
+    return moments.mean(np.array(df), np.array(skew))
 
 
 def _has_varying_shape(at: Values) -> bool:

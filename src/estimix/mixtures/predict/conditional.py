@@ -283,6 +283,8 @@ class Conditional:
             def of_chosen(values: Floats) -> Floats:
                 if values.shape[-1] == 1 and (values == values[..., :1, :]).all():
                     return values[..., :1, :]
+                if not draws:  # flat places are several times quicker
+                    return values.take(chosen if values.shape[1] == 1 else chosen * n + np.arange(n))
                 return np.take_along_axis(values, chosen, axis=-2)
 
             at, zero = at.map_parts(of_chosen), None if zero is None else of_chosen(zero)

@@ -12,6 +12,7 @@ import numpy as np
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.penalties import is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.explore import DOUBTFUL_SHARE, FEW_STARTS, RANDOM_STARTS, Explorer
@@ -92,10 +93,15 @@ class Search:
     def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
         # With a slant, the side on which a climb ends can depend on the subsample.
         one_start = self.layout.k == single_starts(self.layout) == 1 and not self.layout.slanted
+        sizes = self._subsample_sizes(one_start)
+        if one_start and n_starts is None and not sizes and not self.plan.hints:
+            ascent = self.whole.climb(plain_theta(self.layout, self.sample), em_steps=EM_STEPS, exact=True)
+            if ascent.outcome == Outcome.CONVERGED:
+                self.tried = 1
+                return [Maximum(ascent, frozenset([0]))]
         thinner = Thinner(self.sample, rng, one_start)
         seeder = Seeder(thinner, self.layout, rng)
         maxima: list[Maximum] = []
-        sizes = self._subsample_sizes(one_start)
         for subsample in thinner.subsamples(sizes, self.layout.k, self.threads):
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
             surface = Surface(subsample, self.layout, True, threads=self.threads)
