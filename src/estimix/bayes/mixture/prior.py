@@ -59,7 +59,7 @@ LOG_VARIANCE = Default(0.0, 3.0, 1.0)  # the level is the data's own where y has
 LOG_ODDS = Default(0.0, 2.5, 2.5)
 SLANT = Default(0.0, 5.0, 2.5)
 POWER = Default(0.0, 2.0, 1.0)  # the powers in use lie between -2 and 2
-LOG_DF = Default(2.7, 1.0, 1.0)  # about the log of the default gamma
+LOG_DF = Default(2.3, 1.3, 1.0)  # round df = 10, and wide: a narrower one pulls heavy tails toward normal
 
 
 class Gamma(NamedTuple):
