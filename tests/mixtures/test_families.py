@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from benchmarks.coverage import FamilyDesign
 from estimix.families.registry import FAMILIES
 from estimix.mixtures.fit import MixtureFit
 from tests.families.twins import values
@@ -136,6 +138,15 @@ def test_frequency_weights_repeat_rows_and_refits_keep_the_constants(family):
             other.loglik, weighted.loglik, rtol=1e-3
         )  # the penalty's centre is the first sample's
     assert plain.bootstrap(5, method="parametric", seed=0, threads=1, progress=False).n_failed == 0
+
+
+@each_family
+def test_a_study_finds_that_the_intervals_cover(family):
+    design = FamilyDesign(family, 200, varying=("zero", "scale"), offset=True)
+    simulate = partial(design.simulate, n=design.n)
+    study = ex.study(simulate, design.fit, design.truth(), replications=40, seed=0, threads=1, progress=False)
+    coverage = study.table["coverage"]
+    assert len(study.estimates.dropna()) >= 38 and coverage.mean() >= 0.9 and coverage.min() >= 0.8
 
 
 def test_a_hurdle_is_a_logit_and_a_fit_to_the_rest():

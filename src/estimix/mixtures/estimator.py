@@ -76,8 +76,11 @@ class MixtureModel:
         """The best maximum with its covariance and verdict, and its components in descending proportion."""
         sample, layout, winner = self.sample, self.layout, found.maxima[0]
         best, offset = winner.ascent, sample.loglik_offset
-        # The last step is too small to change the objective, but it does shift its two parts.
-        loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0] if self.penalised else best.value
+        # The last step is too small to change the objective. It shifts the two parts by up to about 1e-7,
+        # which is worth a pass only where that is within the log-likelihood's first twelve digits.
+        loglik = best.loglik if self.penalised else best.value
+        if self.penalised and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
+            loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0]
         logits = best.theta[:, layout.span["gate"].start]
         shares = best.counts / sample.total if layout.gated else softmax(logits)
         order = np.argsort(-shares.round(9), kind="stable")

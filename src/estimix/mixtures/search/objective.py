@@ -108,11 +108,12 @@ class Surface:
         steps: int | None = None,
         known: Floats | None = None,
         floor: float = -math.inf,
+        rough_gain: float = ROUGH_GAIN,
     ) -> Ascent:
         """It is abandoned on heading for one of the ``known`` heights, or for one under ``floor``."""
         rows = self.sample.total
         exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
-        most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, ROUGH_GAIN)
+        most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, rough_gain)
         ascent = self.climber.climb(theta.ravel(), em_steps, steps or most_steps, gain, known, floor)
         self.work += ascent.work
         ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact

@@ -18,7 +18,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.explore import DOUBTFUL_SHARE, FEW_STARTS, RANDOM_STARTS, Explorer
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import RIVAL_MARGIN, Maximum, distinct, floor_under, heights, leaders
-from estimix.mixtures.search.objective import EM_STEPS, Surface
+from estimix.mixtures.search.objective import EM_STEPS, ROUGH_GAIN, Surface
 from estimix.mixtures.search.outlier_starts import remote_starts
 from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
@@ -28,6 +28,8 @@ from estimix.mixtures.search.subsample import Thinner
 MOST_GROWTH = 12  # of the subsample, from one round to the next
 MOST_RIVALS = 9
 MOST_CARRIED = 10  # maxima, from one sample to the next
+# For each parameter. A maximum with no rival needs no more on a subsample, as the next moves it by over 1/2.
+LONE_GAIN = 0.1
 ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be missed
 
 # On this many rows, a model that a plan does not need climbs a few steps at a time, while there is hope.
@@ -142,6 +144,7 @@ class Search:
     def _carry(self, surface: Surface, maxima: list[Maximum]) -> list[Maximum]:
         """Climbs a smaller sample's maxima on a larger one."""
         exact = surface is self.whole and len(maxima) == 1
+        gain = LONE_GAIN * self.layout.free if len(maxima) == 1 else ROUGH_GAIN
         carried: list[Maximum] = []
         for old in maxima:
             theta = old.ascent.theta
@@ -151,7 +154,7 @@ class Search:
                     return [Maximum(trial, old.starts)]
                 theta = trial.theta
             floor = floor_under(carried, RIVAL_MARGIN)
-            ascent = surface.climb(theta, exact=exact, known=heights(carried), floor=floor)
+            ascent = surface.climb(theta, exact=exact, known=heights(carried), floor=floor, rough_gain=gain)
             carried = distinct([*carried, Maximum(ascent, old.starts)])
         return distinct([try_other_skews(surface, carried[0], only_stuck=True), *carried[1:]])
 
