@@ -27,9 +27,10 @@ from estimix.mixtures.predict.conditional import on_sample
 from estimix.mixtures.predict.observed import draw_observation
 from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
-from estimix.mixtures.search.verdict import cautions, describe, divergence_message
+from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.calibration import Calibration
@@ -45,6 +46,7 @@ class MixtureModel:
     source: Source
     penalised: bool
     cov: str
+    repeats: Repeats | None
 
     @property
     def n_rows(self) -> int:
@@ -100,6 +102,8 @@ class MixtureModel:
         if best.outcome == Outcome.CONVERGED and not fault:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)
+        converged = best.outcome == Outcome.CONVERGED and not fault
+        refusal = judge_ties(self.repeats, best, sample, layout, "" if converged else verdict)
         return Solution(
             theta=theta,
             covariance=covariance,
@@ -108,8 +112,8 @@ class MixtureModel:
             objective=best.value + offset,
             history=best.history + offset,
             em_steps=best.em_steps,
-            converged=best.outcome == Outcome.CONVERGED and not fault,
-            message=f"{verdict} {doubt}".rstrip(),
+            converged=converged and not refusal,
+            message=refusal or f"{verdict} {doubt}".rstrip(),
             cautions=cautions(found, layout, self.penalised) + (doubt,) * bool(doubt),
             n_starts=found.tried,
             starts_reached=len(winner.starts) if winner.usable else 0,
@@ -117,6 +121,7 @@ class MixtureModel:
             rivals=tuple((rival.ascent.value + offset, rival.ascent.theta) for rival in found.rivals),
             cut_short=found.cut_short,
             abandoned=best.outcome == Outcome.ABANDONED,
+            rests_on_ties=bool(refusal),
         )
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:
@@ -135,11 +140,13 @@ class MixtureModel:
             )
         source = replace(self.source.resampled(len(rows)), freq_weights=counts)
         cov = "sandwich" if self.cov == "cluster" else self.cov
-        return replace(self, sample=self.sample.take(rows, weights, counts=counts), source=source, cov=cov)
+        sample = self.sample.take(rows, weights, counts=counts)
+        # Resampling makes ties of its own, and those of the data were judged with the first fit.
+        return replace(self, sample=sample, source=source, cov=cov, repeats=None)
 
     def simulated(self, theta: Floats, layout: Layout, rng: np.random.Generator) -> "MixtureModel":
         """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation."""
-        model = self
+        model = replace(self, repeats=None)
         if self.freq_weights is not None:
             numbers = layout.width + 8 * layout.k + 10
             model = self.on_rows(repeated_rows(self.freq_weights, numbers, "Drawing a response"))
@@ -182,4 +189,4 @@ def build_model(
         count_clusters(design.cluster)
     with blas_threads(1):
         sample = whiten_design(design, layout, threads)
-    return MixtureModel(sample, layout, Source.of(design), penalised, cov)
+    return MixtureModel(sample, layout, Source.of(design), penalised, cov, find_repeats(design, sample))

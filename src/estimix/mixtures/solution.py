@@ -11,7 +11,8 @@ class Solution:
 
     ``covariance`` is that of the flattened ``theta``. ``rivals`` are lower maxima, as (objective, theta).
     ``cut_short`` says that a short search left off where a full one would have gone on, and ``abandoned``
-    that the last climb did, as it could not reach the height asked of it.
+    that the last climb did, as it could not reach the height asked of it. ``rests_on_ties`` says that
+    it is refused for a pile or a lattice in the response.
     """
 
     theta: Floats
@@ -30,3 +31,4 @@ class Solution:
     rivals: tuple[tuple[float, Floats], ...]
     cut_short: bool
     abandoned: bool
+    rests_on_ties: bool

@@ -29,7 +29,7 @@ def theta_covariance(
 
     What is at a bound is treated as known. ``counts`` are the rows' frequency weights.
     """
-    layout, sample, inside = surface.layout, surface.sample, _inside(surface, theta)
+    layout, sample, inside = surface.layout, surface.sample, surface.layout.off_bounds(theta)
     spread, information = layout.spread[:, inside], information[inside][:, inside]
     penalty, contrasts = None, np.empty((0, len(information)))
     if kind != "hessian" and surface.penalised:
@@ -37,7 +37,7 @@ def theta_covariance(
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
         contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
-    scores = UnitRows(partial(_scores, surface, theta, spread), cluster, counts)
+    scores = UnitRows(partial(row_scores, surface, theta, spread), cluster, counts)
     weights = None if kind == "hessian" else _relative_weights(surface, counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
     if covariance is None:
@@ -50,8 +50,8 @@ def calibration(
     surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None, df: float
 ) -> Calibration:
     """That of the reported parameters, under a sandwich."""
-    spread = surface.layout.spread[:, _inside(surface, theta)]
-    scores = UnitRows(partial(_scores, surface, theta, spread), cluster, counts)
+    spread = surface.layout.spread[:, surface.layout.off_bounds(theta)]
+    scores = UnitRows(partial(row_scores, surface, theta, spread), cluster, counts)
     return calibrate_scores(
         scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, counts)
     )
@@ -62,14 +62,6 @@ def singularity(kind: str, covariance: Floats) -> str:
     if kind != "opg" or not np.isnan(covariance).all():
         return ""
     return 'The outer product of the scores is singular, so there are no standard errors. Try cov="hessian".'
-
-
-def _inside(surface: Surface, theta: Floats) -> np.ndarray:
-    """The free parameters that are not on a boundary."""
-    layout = surface.layout
-    inside = np.ones(layout.free, dtype=bool)
-    inside[layout.slots[layout.bounded & (theta == 0)]] = False
-    return inside
 
 
 def _contrasts(surface: Surface, theta: Floats) -> Floats:
@@ -96,7 +88,7 @@ def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spr
     return (vectors * values.clip(0)) @ vectors.T
 
 
-def _scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
+def row_scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
     """Each row's unweighted gradient in the free parameters, a chunk at a time."""
     sample, gate = surface.sample, surface.layout.span["gate"]
     for start in range(0, sample.rows, CHUNK_ROWS):

@@ -125,6 +125,12 @@ class Layout:
         """Thetas of zeros, but for what is held."""
         return np.zeros((*count, self.k, 1)) + self._held_row
 
+    def off_bounds(self, theta: Floats) -> np.ndarray:
+        """The free parameters that are not on a boundary."""
+        inside = np.ones(self.free, dtype=bool)
+        inside[self.slots[self.bounded & (theta == 0)]] = False
+        return inside
+
     def tidy(self, theta: Floats) -> Floats:
         """Averages tied entries, and measures logits from the first component's. Works in place."""
         if self.shared and self.k > 1:

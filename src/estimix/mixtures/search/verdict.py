@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from estimix._core.fit.climb import Outcome
+from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.design.table import listed
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.divergence import Divergence
+from estimix.mixtures.search.piles import Repeats
 from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
 
@@ -120,6 +122,17 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     )
 
 
+def judge_ties(repeats: Repeats | None, ascent: Ascent, sample: Sample, layout: Layout, failure: str) -> str:
+    """The message for a fit that tied responses spoil, or ''. ``failure`` is any other reason to refuse it."""
+    if repeats is None or ascent.outcome == Outcome.ABANDONED:
+        return ""
+    if failure:
+        return f"{failure} {repeats.advice}" if repeats.is_plainly_discrete else ""
+    if repeats.hold_up(ascent.theta, sample, layout):
+        return f"This maximum rests on tied responses, which a density cannot describe. {repeats.advice}"
+    return ""
+
+
 def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
     """What a reader should know about a maximum that is sound in itself."""
     ascent = found.maxima[0].ascent
@@ -142,10 +155,9 @@ def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
             "reached this one, so another seed may find a higher. Compare seeds, or simplify the model."
         )
     if 2 * found.collapsed > found.tried:
-        cause = "The response may have" if penalised else "The penalty may help, unless the response has"
         listed.append(
             f"{found.collapsed} of {found.tried} starts collapsed, and this is only the best of the rest. "
-            f"{cause} many tied values, which no density can fit, or too few rows for the model."
+            f"There may be too few rows for the model.{'' if penalised else ' The penalty may help.'}"
         )
     return tuple(listed)
 

@@ -49,7 +49,8 @@ class Selection(Summarized):
     converged : bool
         Whether any fit converged, and so whether there is a ``best``.
     message : str
-        Why not; or that the best k is the largest that was fitted.
+        Why not; that the response has a pile or is a count, with the call to make instead; or that the best k
+        is the largest that was fitted.
     """
 
     def __init__(self, cells: Sequence[Cell], criterion: str) -> None:
@@ -58,12 +59,7 @@ class Selection(Summarized):
         self._rows = [_row(cell) for cell in cells]
         self._first = next(iter(self.fits.values()))
         self.converged = any(row["converged"] for row in self._rows)
-        self.message = "" if self.converged else f"No model converged. The first: {self._first.message}"
-        counts = {k for k, _ in self.fits}
-        if self.converged and len(counts) > 1 and self.best.k == max(counts):
-            self.message = (
-                f"The best k, {self.best.k}, is the largest of the grid. A larger one may be better."
-            )
+        self.message = self._verdict()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -119,6 +115,22 @@ class Selection(Summarized):
         winner = self._winner(shown) if self.converged and shown in CRITERIA else None
         return selection_plot(self.table, shown, FIGURES[shown], winner, ax)
 
+    def _verdict(self) -> str:
+        if not self.converged:
+            return f"No model converged. The first: {self._first.message}"
+        remarks, best, repeats = [], self.best, self._first.model.repeats
+        lowest = criterion_value(self.criterion, best)
+        is_outdone = any(
+            fit.solution.rests_on_ties and criterion_value(self.criterion, fit) < lowest
+            for fit in self.fits.values()
+        )
+        if repeats and (is_outdone or repeats.is_plainly_discrete):
+            remarks.append(f"{repeats.advice} The best is chosen among fits that do not rest on the ties.")
+        counts = {k for k, _ in self.fits}
+        if len(counts) > 1 and best.k == max(counts):
+            remarks.append(f"The best k, {best.k}, is the largest of the grid. A larger one may be better.")
+        return " ".join(remarks)
+
     def _winner(self, criterion: str) -> int:
         converged = (at for at, row in enumerate(self._rows) if row["converged"])
         return min(converged, key=lambda at: self._rows[at][criterion])
@@ -137,9 +149,11 @@ class Selection(Summarized):
         if not self._first._is_likelihood():
             notes.append("The criteria take rows to be independent and equally informative: these are not.")
         failures: dict[str, list[str]] = {}
+        advice = repeats.advice if (repeats := self._first.model.repeats) else ""
         for row in self._rows:
             if not row["converged"]:
-                failures.setdefault(row["message"], []).append(_label(row))
+                message = row["message"].removesuffix(advice).rstrip() if advice in notes[0] else row["message"]
+                failures.setdefault(message, []).append(_label(row))
         return notes + [f"{'; '.join(labels)}: {message}" for message, labels in failures.items()]
 
 

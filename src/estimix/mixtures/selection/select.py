@@ -19,6 +19,7 @@ from estimix.mixtures.model.options import MAX_COMPONENTS, Options
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
+from estimix.mixtures.search.piles import find_repeats
 from estimix.mixtures.selection.criteria import CRITERIA
 from estimix.mixtures.selection.grid_search import solve_grid
 from estimix.mixtures.selection.result import Cell, Selection
@@ -123,8 +124,9 @@ def select(
     source = Source.of(design)
     with blas_threads(1):
         samples = _samples(design, layouts, resolve_threads(threads))
+    repeats = find_repeats(design, samples[0])
     models = [
-        MixtureModel(sample, layout, source, penalised, kind)
+        MixtureModel(sample, layout, source, penalised, kind, repeats)
         for sample, layout in zip(samples, layouts, strict=True)
     ]
     options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
