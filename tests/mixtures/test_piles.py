@@ -185,3 +185,41 @@ def test_a_bootstrap_is_not_refused_for_the_ties_that_it_makes():
     rows = np.r_[np.arange(25), np.full(8, y.argmin())]
     assert fit.model.repeats is not None
     assert fit.model.refit(fit, rows).converged
+
+
+@pytest.mark.parametrize("family", ["normal", "skew-t-normal"])
+def test_following_the_advice_finds_the_slope(family):
+    x, y, _ = latent(2000)
+    data = {"y": y.clip(0.3, 2), "x": x}
+    refused("censor=(0.3, 2)", ex.mle, data["y"], x, family=family, censor=(0.3, None))
+    fit = ex.mle("y ~ x", data, family=family, censor=(0.3, 2))
+    assert fit.converged
+    assert fit.location[0, 1] == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_column_of_limits_stays_in_the_advice():
+    x, y, rng = latent()
+    data = {"x": x, "lod": rng.choice([-0.3, 0.4], len(y))}
+    data["y"] = y.clip(data["lod"], 2)
+    with pytest.warns(ex.ConvergenceWarning, match=re.escape('censor=("lod", 2)')):
+        ex.mle("y ~ x", data, censor=("lod", None))
+
+
+def test_the_first_count_past_a_limit_is_no_pile():
+    x, _, rng = latent(2000)
+    data = {"y": rng.poisson(np.exp(0.3 * x - 0.5)), "x": x}
+    assert ex.mle("y ~ x", data, censor=(0, None)).converged
+
+
+def test_truncation_neither_hides_a_pile_nor_makes_one():
+    x, y, _ = latent(1500)
+    x, y = x[y > 1], y[y > 1]
+    assert ex.mle("y ~ x", {"y": y.round(1), "x": x}, family="t", df=8, truncate=(0.95, None)).converged
+    refused("censor=(None, 2.3)", ex.mle, np.minimum(y, 2.3), x, truncate=(1, None))
+
+
+def test_rounded_rows_are_not_ties():
+    x, y, _ = latent(2000)
+    fit = ex.mle("y ~ x", {"y": 2.5 * np.round(y / 2.5), "x": x}, family="t", rounded=2.5)
+    assert fit.converged
+    assert fit.sigma.iloc[0, 0] == pytest.approx(1, abs=0.07)

@@ -114,7 +114,7 @@ class Repeats:
         At a step of 1 a density is comparable with a probability. Large counts must also have Poisson's
         variance, which a measurement has only by an accident of its units.
         """
-        if not self.is_whole:
+        if not self.is_whole or self.sample.observation is not None:
             return -math.inf
         y, weights = self.values[self.places], self.weights
         x = self.sample.matrix("location")[:, self.rows]
@@ -143,7 +143,8 @@ class Repeats:
 
     def hold_up(self, theta: Floats, sample: Sample, layout: Layout) -> bool:
         """Whether this strict maximum rests on the repeated values."""
-        if _fits_the_mean_alone(layout):
+        # A Tobit is no regression of the mean, so it must answer for a pile that is left.
+        if _fits_the_mean_alone(layout) and (sample.observation is None or not self.sides.any()):
             return False
         material = MOVE_FOR_EACH_ROW * sample.total
         if self.sides.any():
@@ -169,7 +170,9 @@ class Repeats:
     def move(self, theta: Floats, sample: Sample, layout: Layout) -> float:
         """The score statistic of theta, once the cells' probabilities replace the densities."""
         low, high = (end[self.places] for end in self._cells())
-        fitted = self._fitted(theta, sample, layout)
+        if (seen := sample.observation) is not None and seen.floor is not None and seen.ceiling is not None:
+            low, high = np.maximum(low, seen.floor[self.rows]), np.minimum(high, seen.ceiling[self.rows])
+        taken, fitted = self._fitted(theta, sample, layout)
         family, at = layout.family, fitted.at
         with np.errstate(all="ignore"):
             finest = (at.sigma / np.maximum(1, family.slanted * np.abs(at.skew))).min(axis=0)
@@ -181,15 +184,19 @@ class Repeats:
         kept = (probabilities > LEAST_PROBABILITY) & np.isfinite(sum(slopes.values())).all(axis=0)
         if not kept.any():
             return 0.0
-        taken, some = sample.take(self.rows), some[kept]
+        some = some[kept]
         spread = layout.spread[:, layout.off_bounds(theta)]
         scores = np.vstack([chunk for _, chunk in row_scores(Surface(taken, layout, False), theta, spread)])
         cells, is_replaced = np.zeros((*theta.shape, len(some))), np.zeros(theta.shape)
         for name, values in slopes.items():
             span, unit = layout.span[name], sample.coordinates.unit if name == "location" else 1.0
-            cells[:, span] = (unit * values[:, kept] / probabilities[kept])[:, None] * taken.matrix(name)[:, some]
+            cells[:, span] = (unit * values[:, kept] / probabilities[kept])[:, None] * taken.matrix(name)[
+                :, some
+            ]
             is_replaced[:, span] = 1  # all but a hurdle's part
-        change = (cells.reshape(theta.size, -1).T @ spread - scores[some]) * (is_replaced.ravel() @ spread > 0)
+        change = (cells.reshape(theta.size, -1).T @ spread - scores[some]) * (
+            is_replaced.ravel() @ spread > 0
+        )
         scores[some] += change
         gradient = self.weights[some] @ change
         information = (scores.T * self.weights) @ scores + RIDGE * np.eye(len(gradient))
@@ -201,12 +208,13 @@ class Repeats:
             return False
         extra = layout.free - len(layout.columns["location"])
         charge = extra * math.log(self.weights.sum()) / 2 * self.sample.design_effect
-        loglik = self.weights @ self._fitted(theta, sample, layout).log_density(self.values[self.places])
+        loglik = self.weights @ self._fitted(theta, sample, layout)[1].log_density(self.values[self.places])
         return bool(loglik - charge < self._count_loglik)
 
-    def _fitted(self, theta: Floats, sample: Sample, layout: Layout) -> Conditional:
-        """Under a hurdle, the distribution of the rows that are not zero."""
-        return replace(on_sample(theta, layout, sample, pd.RangeIndex(len(self.rows)), self.rows), zero=None)
+    def _fitted(self, theta: Floats, sample: Sample, layout: Layout) -> tuple[Sample, Conditional]:
+        """These rows and their distribution. A hurdle or truncation scales a cell and a density alike."""
+        taken = sample.take(self.rows).observed_as(None, None)
+        return taken, replace(on_sample(theta, layout, taken, pd.RangeIndex(taken.rows)), zero=None)
 
     # What to do instead.
 
@@ -233,12 +241,15 @@ class Repeats:
         found = f"{self.response} has {'piles' if len(piled) > 1 else 'a pile'} at {where}"
         found += f" ({100 * share:.2g}% of the rows)."
         ends = {-1: self.values[0], 1: self.values[-1]}
+        given = {} if self.sample.observation is None else self.sample.observation.scheme.sources
         limits, by_row = [], False
-        for side, column in (-1, '"floor"'), (1, '"ceiling"'):
+        for side, column, name in (-1, "floor", "censor_low"), (1, "ceiling", "censor_high"):
             own = self.values[self.sides == side].tolist()
             is_single = own == [ends[side]]
-            # Every digit, as a limit that is rounded outwards would censor nothing.
-            limits.append(repr(own[0]).removesuffix(".0") if is_single else column if own else "None")
+            if own:
+                limits.append(_as_code(own[0] if is_single else column))
+            else:  # the user's own limit stays
+                limits.append("..." if name in given and given[name] is None else _as_code(given.get(name)))
             by_row |= bool(own) and not is_single
         call = f"censor=({', '.join(limits)})"
         if by_row:
@@ -247,7 +258,9 @@ class Repeats:
             advice = f"If those rows stand for values at or past a limit, use {call}."
             for end in self.values[: NEIGHBOURS + 2], self.values[::-1][: NEIGHBOURS + 2]:
                 if end[0] and end[0] in piled and abs(end[1] - end[0]) > abs(end[-1] - end[1]) > 0:
-                    advice += f" If {end[0]:.6g} was filled in for a limit nearer {end[1]:.6g}, give that limit."
+                    advice += (
+                        f" If {end[0]:.6g} was filled in for a limit nearer {end[1]:.6g}, give that limit."
+                    )
         return f"{found} {advice}" + ' If the zeros are real, use zero="~ 1".' * (0 in piled)
 
 
@@ -261,18 +274,22 @@ def find_repeats(design: Design, sample: Sample) -> Repeats | None:
     if not len(y) or ordered[0] == ordered[-1] or ((ordered[1:] > ordered[:-1]).all() and times.max() <= 1):
         return None
     values, places = np.unique(y, return_inverse=True)
-    counts, weights = np.bincount(places, times), times
+    counts, weights = np.bincount(places, times).astype(float), times
     if sample.weights is not None:
-        weights = times * sample.weights[rows] / (1 if design.freq_weights is None else design.freq_weights[rows])
-    return Repeats(
-        design.response, sample, rows, places, weights, values, counts, _sides(counts), _step(values), stands_for
-    )
+        weights = (
+            times * sample.weights[rows] / (1 if design.freq_weights is None else design.freq_weights[rows])
+        )
+    sides, step = _sides(counts), _step(values)
+    for end, beyond in (0, values[0] - step), (-1, values[-1] + step):
+        if step and sides[end] and (np.abs(design.y - beyond) < OFF_LATTICE * step).any():
+            sides[end] = 0  # the lattice goes on, in rows that are censored or under a hurdle
+    return Repeats(design.response, sample, rows, places, weights, values, counts, sides, step, stands_for)
 
 
 def _some_exact_rows(sample: Sample, frequencies: Floats | None) -> tuple[Ints, Floats, float]:
     """Rows, how many times each is counted, and the observations that each time stands for."""
-    exact = sample.in_family
-    rows = np.arange(sample.rows) if exact is None else np.flatnonzero(exact)
+    masks = [mask for mask in (sample.in_family, sample.is_exact) if mask is not None]
+    rows = np.flatnonzero(np.logical_and.reduce(masks)) if masks else np.arange(sample.rows)
     if len(rows) <= MOST_ROWS:
         return rows, np.ones(len(rows)) if frequencies is None else frequencies[rows].astype(float), 1.0
     if frequencies is None:
@@ -282,6 +299,13 @@ def _some_exact_rows(sample: Sample, frequencies: Floats | None) -> tuple[Ints, 
     places = size * (np.arange(MOST_ROWS) + np.random.default_rng(0).random(MOST_ROWS))
     chosen, times = np.unique(ends[:-1].searchsorted(places, "right"), return_counts=True)
     return rows[chosen], times.astype(float), float(size)
+
+
+def _as_code(limit: float | str | None) -> str:
+    """With every digit, as a limit that is rounded outwards would censor nothing."""
+    if isinstance(limit, str):
+        return f'"{limit}"'
+    return "None" if limit is None else repr(float(limit)).removesuffix(".0")
 
 
 def _step(values: Floats) -> float:

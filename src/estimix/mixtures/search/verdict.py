@@ -123,7 +123,7 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
 
 
 def judge_ties(repeats: Repeats | None, ascent: Ascent, sample: Sample, layout: Layout, failure: str) -> str:
-    """The message for a fit that tied responses spoil, or ''. ``failure`` is any other reason to refuse it."""
+    """The message for a fit that tied responses spoil, or ''. ``failure`` is any other fault in it."""
     if repeats is None or ascent.outcome == Outcome.ABANDONED:
         return ""
     if failure:

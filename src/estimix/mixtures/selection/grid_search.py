@@ -32,7 +32,9 @@ def solve_grid(
     def full(at: int) -> Job | None:
         own = grid.solutions[at]
         is_behind = has_likelihood(own) and grid.scores[at] >= grid.best + CONTENDING
-        if own.cut_short and not is_behind and not own.rests_on_ties:  # a higher maximum would lean on them more
+        if (
+            own.cut_short and not is_behind and not own.rests_on_ties
+        ):  # a higher maximum would lean on them more
             return partial(_search_fully, models[at], own, grid.smaller(at), seed)
         if any(grid.solutions[other] is not before[other] for other in grid.parents[at]):
             return partial(improve, models[at], own, grid.smaller(at))

@@ -152,7 +152,9 @@ class Selection(Summarized):
         advice = repeats.advice if (repeats := self._first.model.repeats) else ""
         for row in self._rows:
             if not row["converged"]:
-                message = row["message"].removesuffix(advice).rstrip() if advice in notes[0] else row["message"]
+                message = (
+                    row["message"].removesuffix(advice).rstrip() if advice in notes[0] else row["message"]
+                )
                 failures.setdefault(message, []).append(_label(row))
         return notes + [f"{'; '.join(labels)}: {message}" for message, labels in failures.items()]
 
