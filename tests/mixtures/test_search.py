@@ -144,9 +144,9 @@ def test_a_point_mass_is_pointed_out():
     rng = np.random.default_rng(1)
     x = rng.normal(size=300)
     y = np.where(np.arange(300) < 90, 0, 2 + x + rng.normal(size=300))
-    with warnings.catch_warnings(action="ignore", category=ex.ConvergenceWarning):
+    with pytest.warns(ex.ConvergenceWarning, match='zero="~ 1"'):
         fit = ex.mixture("y ~ x", {"y": y, "x": x}, family="normal")
-    assert "starts collapsed" in fit.message and "starts collapsed" in str(fit.summary())
+    assert not fit.converged and "a pile at 0 (30% of the rows)" in str(fit.summary())
 
 
 def test_a_collapse_through_small_df_is_called_one():

@@ -37,6 +37,7 @@ OFF_LATTICE = 1e-3  # in steps; single precision errs by less
 SMALL_COUNT, SMALL_SHARE = 3, 0.05  # a count has this share of its rows above zero at 1 to 3; money has not
 COARSE_SHARE = 0.1  # of the rows at one value, from which ties are the likely cause of any failure
 
+HEAP_WIDTH = 1.0  # in interquartile ranges, so that only a narrow component is moved by a heap's cell
 FINE_CELL = 0.25  # in scales. Over a narrower cell the density errs by under 0.3%
 LEAST_PROBABILITY = 1e-9  # a difference of two cdfs has few digits below this
 # The move is a squared distance in standard errors. A small sample's tight component may show any rounding
@@ -104,8 +105,11 @@ class Repeats:
     def is_plainly_discrete(self) -> bool:
         """Whether the ties are worth telling of, whatever the fit."""
         is_coarse = self.counts.max() >= max(COARSE_SHARE * self.counts.sum(), 2 * CROWD)
-        is_piled = self.counts[self.sides != 0].sum() >= NOTABLE_SHARE * self.counts.sum()
-        return bool(is_piled or is_coarse or self.is_count)
+        return bool(self._piled_share >= NOTABLE_SHARE or is_coarse or self.is_count)
+
+    @property
+    def _piled_share(self) -> float:
+        return float(self.counts[self.sides != 0].sum() / self.counts.sum())
 
     @cached_property
     def _count_loglik(self) -> float:
@@ -161,10 +165,15 @@ class Repeats:
         crowded = np.pad(np.bincount(self.places) >= CROWD, 1)
         nearest_is_crowded = np.where(gaps[:-1] < gaps[1:], crowded[:-2], crowded[2:])
         widths = np.where(crowded[1:-1] & nearest_is_crowded, np.minimum(gaps[:-1], gaps[1:]), self.step)
-        is_floor = (self.sides < 0) | ((self.values == 0) & self.is_small_count)
+        sides = self.sides
+        # Without one at an end, a small pile may be a heap of rounding and no limit.
+        if not (sides[0] or sides[-1]) and self._piled_share < COARSE_SHARE:
+            quartiles = np.quantile(self.values, [0.25, 0.75])
+            widths, sides = np.where(sides, HEAP_WIDTH * np.ptp(quartiles), widths), 0 * sides
+        is_floor = (sides < 0) | ((self.values == 0) & self.is_small_count)
         return (
             np.where(is_floor, -np.inf, self.values - widths / 2),
-            np.where(self.sides > 0, np.inf, self.values + widths / 2),
+            np.where(sides > 0, np.inf, self.values + widths / 2),
         )
 
     def move(self, theta: Floats, sample: Sample, layout: Layout) -> float:
@@ -236,10 +245,9 @@ class Repeats:
 
     def _pile_advice(self) -> str:
         piled = self.values[self.sides != 0]
-        share = self.counts[self.sides != 0].sum() / self.counts.sum()
         where = " and ".join(", ".join(f"{value:.6g}" for value in piled).rsplit(", ", 1))
         found = f"{self.response} has {'piles' if len(piled) > 1 else 'a pile'} at {where}"
-        found += f" ({100 * share:.2g}% of the rows)."
+        found += f" ({100 * self._piled_share:.2g}% of the rows)."
         ends = {-1: self.values[0], 1: self.values[-1]}
         given = {} if self.sample.observation is None else self.sample.observation.scheme.sources
         limits, by_row = [], False
