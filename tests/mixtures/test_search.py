@@ -1,7 +1,6 @@
 """The search finds the best maximum, discards collapses, and the penalty keeps to real structure."""
 
 import signal
-import warnings
 
 import numpy as np
 import pytest
