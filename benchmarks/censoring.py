@@ -1,4 +1,4 @@
-"""Censored regressions against R's survreg, and the price of censoring in a mixture.
+"""Censored regressions against R's survreg, and the price of censoring in a mixture; and coverage.
 
 Each time runs from the data to the standard errors, on the AVX2 kernel.
 """
@@ -12,6 +12,8 @@ import estimix as ex
 from benchmarks.harness import Comparison, Figure, format_seconds, timed, timed_r
 from benchmarks.mixture_data import simulate
 from estimix._core import dispatch
+from estimix.families.base import Values
+from estimix.families.registry import FAMILIES
 
 COLUMNS, CENSORED = 8, 0.4
 MOST_SLOWDOWN = 3
@@ -21,6 +23,19 @@ MODELS = [
     ("t", "left", {"df": 4}, "dist = 't', parms = 4"),
     ("weibull", "right", {}, "dist = 'weibull'"),
 ]
+# The family, k, n, and how the response is observed, with limits given as probabilities.
+COVERED = [
+    ("normal", 1, 60, {"censor": (0.4, None)}),
+    ("normal", 1, 2_000, {"censor": (0.4, None)}),
+    ("normal", 1, 200, {"truncate": (0.3, None)}),
+    ("normal", 2, 400, {"censor": (0.2, 0.95)}),
+    ("skew-t-normal", 1, 400, {"censor": (0.2, None)}),
+    ("t", 1, 200, {"rounded": 0.5}),
+    ("weibull", 1, 100, {"censor": (None, 0.6), "truncate": (0.1, None)}),
+    ("gamma", 1, 100, {"censor": (None, 0.6)}),
+    ("negative-binomial", 1, 300, {"censor": (None, 0.85), "truncate": (0.2, None)}),
+]
+REPLICATIONS = 200
 
 
 def run():
@@ -30,6 +45,7 @@ def run():
         for n, goal in [(200_000, 20), (2_000, None)]:
             yield from (against_survreg(n, goal, *model) for model in MODELS)
         yield from (mixture_slowdown(n) for n in (200_000, 5_000))
+        yield from (coverage(*design) for design in COVERED)
     finally:
         dispatch.use(original)
 
@@ -71,4 +87,43 @@ def mixture_slowdown(n):
         f"at most {MOST_SLOWDOWN}x",
         ratio <= MOST_SLOWDOWN,
         failure="" if fits[1].converged and np.abs(gaps).max() < 5 else "DISAGREES with the uncensored fit",
+    )
+
+
+def coverage(name, k, n, observed):
+    """Of the default intervals, at the family's own example with a slope of 0.5 and components 2 apart."""
+    family = FAMILIES[name]
+    at = Values(*np.array(family.example)[:, None])
+
+    def draw(rng, count):
+        x = rng.uniform(-1, 1, count)
+        location = at.location + 0.5 * x + 2 * (k - 1) * (rng.random(count) < 0.4)
+        return pd.DataFrame({"x": x, "y": family.draw(rng, at._replace(location=location))})
+
+    many = draw(np.random.default_rng(0), 100_000).y
+    limits = {
+        option: given if option == "rounded" else tuple(p and many.quantile(p, "lower") for p in given)
+        for option, given in observed.items()
+    }
+
+    def simulate_seen(rng):
+        data = draw(rng, n)
+        data = data[data.y >= limits.get("truncate", [-np.inf])[0]]
+        step = limits.get("rounded")
+        return data.assign(
+            y=(data.y / step).round() * step if step else data.y.clip(*limits.get("censor", [None]))
+        )
+
+    truth = {}
+    for j in range(k):
+        truth |= {f"location[{j}]:Intercept": family.example[0] + 2 * j, f"location[{j}]:x": 0.5}
+        truth[f"scale[{j}]:Intercept"] = 2 * np.log(family.example[1])
+    fit = partial(ex.mixture, "y ~ x", family=name, k=k, penalty=k > 1, **limits)
+    study = ex.study(simulate_seen, fit, truth, replications=REPLICATIONS, seed=1, threads=1, progress=False)
+    lowest, bias = study.table["coverage"].min(), (study.table["bias"] / study.table["sd"]).abs().max()
+    return Figure(
+        f"{name}, k = {k}, n = {n:,}, {' and '.join(observed)}",
+        f"lowest coverage {lowest:.1%}; largest bias {bias:.2f} sd; {study.n_failed} failed",
+        "90%",
+        lowest >= 0.9,
     )

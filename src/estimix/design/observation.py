@@ -125,7 +125,7 @@ def observe(low: Floats, high: Floats, limits: dict[str, Floats], scheme: Scheme
         y = np.clip(low, least, most)
         below, above = OPEN_BELOW.take(y <= least), OPEN_ABOVE.take(y >= most)
         ends = np.array([y + below, y + above])
-        low, high = ends
+        low, high = ends[0], ends[1]
     else:
         left, right = is_value & (low <= least), is_value & (low >= most)
         ends = np.array(
@@ -134,9 +134,10 @@ def observe(low: Floats, high: Floats, limits: dict[str, Floats], scheme: Scheme
                 np.where(right, np.inf, np.where(left, least, high)),
             ]
         )
-        low, high = ends
+        low, high = ends[0], ends[1]
         if scheme.discrete:
-            low, high = np.where(low < high, np.ceil(low), low), np.where(low < high, np.floor(high), high)
+            is_wide = low < high
+            low, high = np.where(is_wide, np.ceil(low), low), np.where(is_wide, np.floor(high), high)
         with np.errstate(invalid="ignore"):
             middle = np.where(
                 low == high, low, np.floor((low + high) / 2) if scheme.discrete else low / 2 + high / 2

@@ -60,7 +60,7 @@ cdef void box_cox_t_density(Component* component) noexcept nogil:
     cdef bint in_tau = c.order != VALUE and c.wanted[TAIL]
     cdef bint varying = varies(&c, SCALE) or varies(&c, SKEW) or varies(&c, TAIL)
     cdef lanes r, z, a, ratio, excess, value, slope, curve, series, size, near = splat(0.05), log_mass
-    cdef lanes mass[3]
+    cdef lanes* mass = <lanes*>(<Shape*>c.constants + 1)
     cdef Shape shape
     cdef Py_ssize_t i
     standardise(&c)
@@ -80,9 +80,10 @@ cdef void box_cox_t_density(Component* component) noexcept nogil:
     add_student(&c, varies(&c, TAIL))
     shape, log_mass = (<Shape*>c.constants)[0], splat(0)
     for i from 0 <= i < c.n by WIDTH:
-        if i == 0 or varying:
+        if varying or i == 0 and c.is_first_block:
             move_shape(&c, i, in_tau, &shape)
             uncut_mass(cut_point(&c, i), &shape, in_tau, mass)
+        if varying or i == 0:
             log_mass = log(mass[0])
         store(c.exponent + i, load(c.exponent + i) - log_mass)
         keep(&c, MASS, i, mass[0])

@@ -11,7 +11,7 @@ from libc.string cimport strcmp
 
 cdef enum:
     KEPT = 10  # columns that a family may keep between its two functions
-    CONSTANTS = 6  # registers that it may keep from block to block
+    CONSTANTS = 9  # registers that it may keep from block to block
     NODES = 16  # values of the response that are tried at once, for the probability of an interval
     MOST_FAMILIES = 32
     MOST_RESPONSE_COLUMNS = 4
