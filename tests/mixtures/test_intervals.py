@@ -52,9 +52,8 @@ def test_wald_intervals_are_an_option_and_the_summary_names_the_method():
 
 @pytest.mark.parametrize(("k", "columns"), [(2, 0), (3, 0), (2, 8)])
 def test_limits_are_those_of_the_full_profile(k, columns):
-    """On data with no rival maximum nearby: intervals reach for those, and a profile follows one branch."""
     y, X, _, _ = simulate(100 * k, k, seed=3)
-    X = np.column_stack([X, np.random.default_rng(1).normal(size=(len(y), columns))])
+    X = np.column_stack([X, np.random.default_rng(0).normal(size=(len(y), columns))])
     fit = ex.mixture(y, X, k=k)
     for name in ["location[0]:x0", "location[1]:x1", "skew[1]", "df", "proportion[1]"]:
         small = small_sample(fit.model, fit.solution, np.inf, fit.model.layout.reported[name])

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import estimix as ex
+from estimix.results.profile_search import ProfileSearch
 from tests.reference import frame
 
 CUTOFF = stats.chi2.ppf(0.95, 1)
@@ -152,3 +153,15 @@ def test_the_limits_of_df_agree_with_fits_at_fixed_df(noise):
     for limit in filter(np.isfinite, profile.interval):
         held = ex.mle("y ~ 1", data, family="t", df=limit)
         assert 2 * (fit.loglik - held.loglik) == pytest.approx(CUTOFF, rel=1e-5)
+
+
+@pytest.mark.parametrize("second", [2.5, 6.0])  # its interval overlaps the first peak's, or is apart
+def test_a_limit_reaches_past_a_branch_that_the_walk_would_not_find(second):
+    def maximise(value, start):
+        return (-((value - second) ** 2) - 3 if start else -(value**2)) / 2, start, True
+
+    search = ProfileSearch(maximise, 0.0, 1.0)
+    assert search.limit(np.inf, 2, [(second, "second")]).value == pytest.approx(second + 1)
+    assert search.limit(-np.inf, 2, [(second, "second")]).value == pytest.approx(-2)
+    for point in search.points:
+        assert search.deviance(point) == pytest.approx(min(point.value**2, (point.value - second) ** 2 + 3))

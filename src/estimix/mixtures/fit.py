@@ -238,6 +238,12 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         with blas_threads(1):
             return self._once(f"limits at {level!r}", lambda: self._intervals().limits(level)).copy()
 
+    def _profile_branches(self, name: str, cutoff: float) -> list[tuple[float, Any]]:
+        if not self._has_profiles():
+            return []
+        with blas_threads(1):
+            return self._intervals().branches(self.names.index(name), cutoff)
+
     def _pvalues(self) -> Floats:
         return self._intervals().pvalues() if self._has_profiles() else super()._pvalues()
 

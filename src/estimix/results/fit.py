@@ -452,6 +452,10 @@ class LikelihoodFit(Fit):
 
         return Profile(self, name, level)
 
+    def _profile_branches(self, name: str, cutoff: float) -> list[tuple[float, Any]]:
+        """Values of ``name``, with starts, from which its profile may go further than from the estimate."""
+        return []
+
     def _is_likelihood(self) -> bool:
         """False with relative weights or clusters, where a difference of deviances is not chi-squared."""
         return True

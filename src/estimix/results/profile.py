@@ -52,8 +52,9 @@ class Profile(Summarized):
         self._error = float(fit.standard_errors[position])
         self._range = fit._ranges().get(name, (-math.inf, math.inf))
         search = self._begin_search()
+        branches = fit._profile_branches(name, self._cutoff)
         limits = {
-            side: search.limit(end, self._cutoff)
+            side: search.limit(end, self._cutoff, branches)
             for side, end in zip(("lower", "upper"), self._range, strict=True)
         }
         self.lower, self.upper = float(limits["lower"].value), float(limits["upper"].value)

@@ -5,7 +5,7 @@ is easy to step along and to solve.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from scipy import optimize
@@ -15,6 +15,7 @@ OVERRUN = 0.3  # how far past the cut-off to go, so that a plot shows the crossi
 FAR = 1e8  # in first steps, or multiples of the estimate; a profile still low out here never rises
 CLOSE = 1e-9  # a step this small a part of the way covered has met a wall
 MAX_STEPS = 200
+SAME_ROOT = 1e-3  # roots this close are taken to be of one branch
 
 Maximise = Callable[[float, Any], tuple[float, Any, bool]]
 
@@ -41,6 +42,17 @@ class Limit(NamedTuple):
     converged: bool = True
 
 
+class _Path(NamedTuple):
+    """The way to one ``end`` of the range, by a distance t that runs from 0 at the estimate to ``reach``."""
+
+    value_at: Callable[[float], float]
+    distance_to: Callable[[float], float]
+    end: float
+    reach: float
+    step: float
+    far: float
+
+
 class ProfileSearch:
     """The points of one profile, gathered as its limits are sought."""
 
@@ -62,34 +74,67 @@ class ProfileSearch:
         drops = [self.deviance(self._attempt(value, self.peak.start)) for value in near if low < value < high]
         self.deviance_scale = sum(drops) / len(drops) / fraction**2 if drops else math.nan
 
-    def limit(self, end: float, cutoff: float) -> Limit:
-        """Where the root deviance reaches ``cutoff``, between the estimate and ``end``."""
+    def limit(self, end: float, cutoff: float, branches: Sequence[tuple[float, Any]] = ()) -> Limit:
+        """Where the root deviance last reaches ``cutoff``, between the estimate and ``end``.
+
+        ``branches`` are values and starts on other branches of the likelihood. Any past the limit is tried.
+        """
         if end == self.estimate:
             return Limit(end, "end")
-        if math.isinf(self.estimate):
+        path = self._path(end)
+        limit = self._walk(path, self.peak, cutoff)
+        for value, start in sorted(branches, key=lambda branch: -path.distance_to(branch[0])):
+            if not path.distance_to(value) > path.distance_to(limit.value):
+                break
+            for at in value, limit.value:
+                point = self._attempt(at, start)
+                if self._root(point) < cutoff - SAME_ROOT:
+                    self._join(path, point)
+                    return self._walk(path, point, cutoff)
+        return limit
+
+    def _path(self, end: float) -> _Path:
+        estimate = self.estimate
+        if math.isinf(estimate):
             # Coming in from infinity, as with df, the reciprocal is what changes smoothly.
-            origin, sign = end if math.isfinite(end) else 0.0, math.copysign(1, self.estimate)
-            return self._walk(
-                lambda t: origin + sign / t if t else self.estimate, math.inf, 0.005, FAR, end, cutoff
+            origin, sign = end if math.isfinite(end) else 0.0, math.copysign(1, estimate)
+            return _Path(
+                lambda t: origin + sign / t if t else estimate,
+                lambda value: sign / (value - origin) if value != origin else math.inf,
+                end,
+                reach=math.inf,
+                step=0.005,
+                far=FAR,
             )
-        sign, reach = math.copysign(1, end - self.estimate), abs(end - self.estimate)
-        step = STRIDE * self.error if self.error > 0 else 0.01 * (abs(self.estimate) or 1)
-        far = FAR * max(step, abs(self.estimate))
-        return self._walk(
-            lambda t: end if t >= reach else self.estimate + sign * t, reach, step, far, end, cutoff
+        sign, reach = math.copysign(1, end - estimate), abs(end - estimate)
+        step = STRIDE * self.error if self.error > 0 else 0.01 * (abs(estimate) or 1)
+        return _Path(
+            lambda t: end if t >= reach else estimate + sign * t,
+            lambda value: sign * (value - estimate),
+            end,
+            reach,
+            step,
+            far=FAR * max(step, abs(estimate)),
         )
 
-    def _walk(
-        self,
-        value_at: Callable[[float], float],
-        reach: float,
-        step: float,
-        far: float,
-        end: float,
-        cutoff: float,
-    ) -> Limit:
-        """Steps along the distance t, from 0 at the estimate to ``reach`` at the end of the range."""
-        t, last, limit = 0.0, self.peak, None
+    def _join(self, path: _Path, joined: Point) -> None:
+        """Adds a point of another branch, and moves the points before it onto that, where it is higher."""
+        t, last = path.distance_to(joined.value), joined
+        points = [point for point in self.points if path.distance_to(point.value) < t]
+        points.sort(key=lambda point: -path.distance_to(point.value))
+        for at, old in enumerate(points):
+            last = self._attempt(old.value, last.start)
+            if not self._root(last) < self._root(old) - SAME_ROOT:
+                break
+            points[at] = last
+        self.points = [*points, joined]
+
+    def _walk(self, path: _Path, last: Point, cutoff: float) -> Limit:
+        """Steps along the path from ``last``, which is under the cut-off."""
+        value_at, distance_to, end, reach, step, far = path
+        if last.value == end:
+            return Limit(end, "end")
+        t, limit = distance_to(last.value), None
         end_exists, leaps, first_step = True, 0, min(step, reach)
         for _ in range(MAX_STEPS):
             step = min(step, reach - t if end_exists else 0.75 * (reach - t))

@@ -132,6 +132,15 @@ class LikelihoodIntervals:
             rows.append(sorted(map(each.held.to_user, moved)))
         return np.array(rows)
 
+    def branches(self, row: int, cutoff: float) -> list[tuple[float, Floats]]:
+        """The parameter's value, and theta, at the points on which its limits at this cut-off rest."""
+        each, region = self._parameters[row], Region(*self._ingredients)
+        if not each.points:
+            return []
+        points = [point for point in (*each.points, *map(each.point, each.rivals)) if point.root < cutoff]
+        points += [_limit(region, each, side, cutoff)[1] for side in (-1, 1)]
+        return [(each.held.to_user(point.value), point.state.theta) for point in points]
+
     def pvalues(self) -> Floats:
         return np.array([_pvalue(parameter) for parameter in self._parameters])
 
