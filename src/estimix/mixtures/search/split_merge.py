@@ -59,7 +59,13 @@ def _starts(surface: Surface, theta: Floats, rng: np.random.Generator) -> list[F
     k, shares = surface.layout.k, surface.memberships(theta)
     pairs = sorted({(min(pair), max(pair)) for pair in enumerate(_overlaps(shares).argmax(axis=1).tolist())})
     splits = [_Local(surface, theta, shares, [j]).in_two(rng) for j in range(k)]
-    edits = []
+    # A thin component may cut across many clusters, so that no one of them can take its rows in a merger.
+    edits = [
+        Edit(split.gain - loss, [dropped, j], split.rows)
+        for dropped, loss in enumerate(_losses_if_dropped(surface, shares).tolist())
+        for j, split in enumerate(splits)
+        if j != dropped and loss < split.gain
+    ]
     for pair in pairs:
         local = _Local(surface, theta, shares, list(pair))
         merge = local.in_one()
@@ -77,6 +83,13 @@ def _starts(surface: Surface, theta: Floats, rng: np.random.Generator) -> list[F
     return [
         _edited(surface.layout, theta, chosen) for chosen in [together] * (len(together) > 1) + [edits[:1]]
     ]
+
+
+def _losses_if_dropped(surface: Surface, shares: Floats) -> Floats:
+    """The fall in the log-likelihood without each component, when the others' proportions fill its place."""
+    weights = row_weights(surface.sample, np.arange(surface.sample.rows))
+    others = np.maximum(1 - shares, np.finfo(float).eps)
+    return weights.sum() * np.log(others @ weights / weights.sum()) - np.log(others) @ weights
 
 
 def _edited(layout: Layout, theta: Floats, edits: list[Edit]) -> Floats:
