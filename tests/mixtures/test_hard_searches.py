@@ -74,6 +74,18 @@ def test_effort_follows_the_difficulty():
     assert ex.mixture(*two_lines(0, 200)[0], k=3, family="normal").n_starts > 100
 
 
+def test_the_seed_draws_all_of_a_fixed_number_of_starts_and_few_of_the_default():
+    y, X, H = simulate(100, 2, seed=1)
+
+    def fits(**options):
+        return [ex.mixture(y, X, scale=H, seed=seed, **options) for seed in (1, 2)]
+
+    first, second = fits()
+    assert first.n_starts == second.n_starts > 200 and first.objective == pytest.approx(second.objective)
+    first, second = fits(n_starts=233)
+    assert first.n_starts == second.n_starts == 233 and first.starts_reached != second.starts_reached
+
+
 def test_a_maximum_that_one_start_reached_is_said_to_be_in_doubt():
     men = ex.datasets.ais().query("sex == 'male'")
     fit = ex.mixture(f"BMI ~ {ATHLETES}", men, scale=f"~ {ATHLETES}", k=3, family="normal", n_starts=10)

@@ -87,14 +87,15 @@ def mixture(
         By default the inverse observed information; a sandwich with ``weights``; clustered with ``cluster``.
     cluster : str or vector, optional
     n_starts : int, optional
-        The number of random starts. By default from 10 to about 2,400, the more the less they agree;
+        The number of starts. By default from 10 to about 2,400, the more the less they agree;
         none if ``start`` is given.
     start : fit, Series, dict or vector, optional
         Starting values, named as in ``params``. Only the location coefficients are required.
     penalty : bool
         A weak penalty that keeps scales, skewness and gates finite. False gives plain maximum likelihood.
     seed : optional
-        For the random starts. A seed gives the same bits on any number of threads.
+        Draws all of ``n_starts``, but only the last 20 starts of a long default search. A seed gives the
+        same bits on any number of threads.
     threads : int, optional
         By default, the cores that this process may use.
 

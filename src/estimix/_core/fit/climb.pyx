@@ -7,6 +7,7 @@ most Newton steps, but only the Hessian itself can show convergence.
 
 import numpy as np
 
+from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
 from estimix._core.kernel.interface cimport EM_CURVATURE, GRADIENT, HESSIAN, PARTS, SKEW, Order, Problem
@@ -54,6 +55,10 @@ cdef class Ascent:
     # For the caller to set: whether it asked for full precision, and the value by which it ranks this end.
     cdef public bint exact
     cdef public double merit
+
+
+cdef object copied(const double* values, Py_ssize_t count):
+    return np.frombuffer(PyByteArray_FromStringAndSize(<const char*>values, count * sizeof(double)))
 
 
 cdef class Climber:
@@ -104,12 +109,9 @@ cdef class Climber:
             for a in range(size):
                 self.here.theta[a] = theta[a]
             ascent.outcome = self.run(em_steps, most_steps)
-        a = self.here.theta - &self.buffer[0]
-        point = np.array(self.buffer[a:a + self.objective.point_size()])
-        ascent.theta = point[:size]
-        ascent.counts, ascent.precisions = point[size:size + k], point[size + k:size + 2 * k]
-        ascent.information = point[size + 2 * k + free:].reshape(free, free)
-        ascent.step = np.array(<double[:free]>self.stepper.step)
+        ascent.theta, ascent.step = copied(self.here.theta, size), copied(self.stepper.step, free)
+        ascent.counts, ascent.precisions = copied(self.here.counts, k), copied(self.here.precisions, k)
+        ascent.information = copied(self.here.information, free * free).reshape(free, free)
         ascent.history = history[:self.recorded]
         ascent.value, ascent.loglik, ascent.culprit = self.here.value, self.here.loglik, self.culprit
         ascent.em_steps, ascent.passes, ascent.work = self.em_steps, self.passes, self.work

@@ -5,12 +5,14 @@ starts follow, for longer the more maxima they turn up, until the work allowed i
 """
 
 import itertools
+import math
 from threading import Event
 
 import numpy as np
 
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import (
     RIVAL_MARGIN,
@@ -39,6 +41,8 @@ RANDOM_STARTS, FEW_RANDOM_STARTS, MANY_COMPONENTS = 10, 4, 5
 SKEW_GAIN = 0.05  # for each row: what skew may add to one symmetric maximum, and not to another
 # Varied rounds: the starts of each kind, the bands that are screened for each, and the maxima revisited.
 LINES, BANDS, REGIONS, SHAKES = 3, 5, 12, 4
+VARIED_STARTS = LINES + BANDS + REGIONS
+STARTS_FOR_EACH_SIZE, LARGEST_SIZE = 100, 5  # later rounds are multiples of that
 SCREENED, SHAKEN_MAXIMA, POLISHED_MAXIMA = 3, 5, 3
 VARIED_MARGIN = 5  # a varied start that cannot come this near the best is abandoned
 
@@ -47,11 +51,14 @@ AGREED_SHARE, AGREED_LEAD = 0.7, 30  # of the first starts, and over the next ma
 SMOOTH_ROWS = 15  # for each parameter; with fewer, or with ties, agreement at first proves little
 VARIED_SHARE, VARIED_LEAD = 0.5, 10  # the same, once varied starts have had a turn
 STARTS_IF_UNANIMOUS = 20  # divided by the square of the share of the starts that reach the best
+CROWD, CROWD_MARGIN = 3, 2  # so many maxima this near the top are chance's, and a rarer one may be higher
+ROWS_FOR_EACH_START = 4  # among such a crowd; more rows hide more narrow bands
+LONG_SEARCH = 200  # starts, which seldom miss a maximum that one in 100 leads to
 AGREEING_ROUNDS, WORK_BEFORE_ROUNDS_COUNT = 3, 4e9
 MOST_STARTS, MOST_WORK = 800, 1.5e10
 RARE_SHARE, EXTENSION = 0.07, 3  # if so few starts reach the best, the limits are this many times higher
 FEW_STARTS, DOUBTFUL_SHARE = 6, 0.02  # a best that fewer reach is in doubt
-HOPELESS_STARTS = 100  # if all these collapse, so will the rest
+HOPELESS_STARTS = 200  # if all these collapse, so will the rest
 SHORT_STARTS, SHORT_WORK = 25, 1e8  # the limits of a short search
 
 
@@ -70,40 +77,54 @@ class Explorer:
             self.symmetric = surface.twin(symmetric=True, ties=ties)
         self.levels = find_levels(surface.sample, self.layout, seeder.x) if several else []
         self.tried = self.collapsed = 0
-        self.settled = not several
+        self.settled, self.is_varied = not several, False
         self.maxima: list[Maximum] = []
         self.polished: set[float] = set()  # the heights of the maxima whose neighbours have been tried
         self.skewed: dict[int, list[Ascent]] = {}  # where a symmetric maximum led, by its rounded height
-        self.shaken: frozenset[int] = (
-            frozenset()
-        )  # shaken maxima tend to fall back, so all count as one start
         self.round_tops: list[tuple[float, float]] = []  # of each random round, without skew and with it
 
-    def run(self, n_starts: int | None, plan: Plan) -> list[Maximum]:
+    def run(self, n_starts: int | None, plan: Plan, seeded: np.random.Generator) -> list[Maximum]:
+        """A long default search ends with a round of starts from ``seeded``, and not from the seeder."""
         few = plan.short and bool(plan.hints) or self.layout.k >= MANY_COMPONENTS
         count = FEW_RANDOM_STARTS if few else RANDOM_STARTS
         if self.layout.k == 1:
             count = single_starts(self.layout)
         if plan.hints:
             self._climb_all(np.array(plan.hints), RIVAL_MARGIN)
-        self._random_round(n_starts or count)
+        wanted = self.tried + (n_starts or 0)
+        self._random_round(min(n_starts or count, STARTS_AT_ONCE))
         if not (plan.short and self.layout.k > 2):
             self._polish(1 + self.tried // 20, repair=False)
+        while self.tried < wanted:
+            if self.layout.k > 1:
+                self._varied_round(wanted - self.tried)
+            else:
+                self._random_round(min(wanted - self.tried, STARTS_AT_ONCE))
         if n_starts is None and self.layout.k > 1:
             self._persist(count, plan.short)
-        if n_starts is None and not self.maxima[0].usable:
-            self._collapse_alike()
+            if self.tried >= LONG_SEARCH and self.maxima[0].usable:
+                self._seeded_round(seeded)
         return self.maxima
+
+    def _seeded_round(self, seeded: np.random.Generator) -> None:
+        height = self.maxima[0].ascent.merit
+        self.rng = self.seeder.rng = self._subsets.rng = seeded
+        self._varied_round(VARIED_STARTS)
+        self.settled &= self.maxima[0].ascent.merit < height + SAME_MAXIMUM
+
+    @cached_property
+    def _subsets(self) -> SubsetSeeder:
+        return SubsetSeeder(self.seeder.thinner, self.layout, self.rng)
 
     @property
     def _work(self) -> float:
         return sum(surface.work for surface in {self.surface, self.symmetric})
 
     def _persist(self, count: int, short: bool) -> None:
-        smaller, subsets = self._smaller_height(), None
+        smaller = self._smaller_height()
         repairs = self.layout.k > 2 or bool(self.levels)
         for turn in itertools.count():
-            self.settled = self._is_settled(smaller, varied=subsets is not None)
+            self.settled = self._is_settled(smaller)
             if (
                 self.settled
                 or self._is_spent()
@@ -112,14 +133,11 @@ class Explorer:
                 return
             if repairs and (len(self.round_tops) < AGREEING_ROUNDS or turn % 2):
                 self._random_round(count)
+                self._polish_leaders()
             else:
-                subsets = subsets or SubsetSeeder(self.seeder.thinner, self.layout, self.rng)
-                self._varied_round(subsets)
-            self._polish(
-                POLISHED_MAXIMA if self.layout.k < MANY_COMPONENTS else 1, repair=subsets is not None
-            )
+                self._varied_round(VARIED_STARTS if repairs else MOST_STARTS)
 
-    def _is_settled(self, smaller: float, varied: bool) -> bool:
+    def _is_settled(self, smaller: float) -> bool:
         best = self.maxima[0]
         if not best.usable:
             return False
@@ -129,11 +147,15 @@ class Explorer:
         is_smooth = self.surface.ties is None and rows >= SMOOTH_ROWS
         if share >= AGREED_SHARE and lead > AGREED_LEAD and self.tried >= RANDOM_STARTS and is_smooth:
             return True
-        if varied and (share >= VARIED_SHARE and lead > VARIED_LEAD):
+        if self.is_varied and share >= VARIED_SHARE and lead > VARIED_LEAD:
             return True
-        if self._work > WORK_BEFORE_ROUNDS_COUNT and self._rounds_agree():
-            return True
-        return varied and self.tried * share**2 >= STARTS_IF_UNANIMOUS
+        if self.tried < LONG_SEARCH:
+            if self._work > WORK_BEFORE_ROUNDS_COUNT and self._rounds_agree():
+                return True
+            is_crowded = len(leaders(self.maxima, CROWD_MARGIN, CROWD)) == CROWD
+            if is_crowded and self.tried * ROWS_FOR_EACH_START < self.surface.sample.rows:
+                return False
+        return self.is_varied and self.tried * share**2 >= STARTS_IF_UNANIMOUS
 
     def _rounds_agree(self) -> bool:
         """Whether most rounds were repaired to one maximum, on which no other start has gained much."""
@@ -145,7 +167,8 @@ class Explorer:
     def _is_spent(self) -> bool:
         if self.collapsed == self.tried >= HOPELESS_STARTS:
             return True
-        extension = EXTENSION if len(self.maxima[0].starts) < RARE_SHARE * self.tried else 1
+        is_rare = len(self.maxima[0].starts) < max(FEW_STARTS, RARE_SHARE * self.tried)
+        extension = EXTENSION if is_rare else 1
         return self.tried >= extension * MOST_STARTS or self._work >= extension * MOST_WORK
 
     def _smaller_height(self) -> float:
@@ -164,11 +187,10 @@ class Explorer:
         direct = count // 5 if self.layout.k > 1 and skewed and not self.levels else 0
         margin = RIVAL_MARGIN + SKEW_GAIN * self.surface.sample.total
         symmetric: list[Maximum] = []
-        for size in _batches(count - direct):
-            starts = self.seeder.starts(size)
-            # Two go ahead, so that the others can stop at the maxima that those find.
-            for some in [starts] if symmetric or size <= 2 else [starts[:2], starts[2:]]:
-                symmetric = self._climb(self.symmetric, some, symmetric, margin)
+        starts = self.seeder.starts(count - direct)
+        # Two go ahead, so that the others can stop at the maxima that those find.
+        for some in [starts[:2], starts[2:]] if len(starts) > 2 else [starts]:
+            symmetric = self._climb(self.symmetric, some, symmetric, margin)
         is_agreed = len(symmetric[0].starts) > max(1, AGREED_SHARE * (count - direct))
         ends = [self._repaired(self.symmetric, symmetric[0], is_agreed), *symmetric[1:]]
         if self.levels and self.layout.k == 2 and not self.round_tops:  # the others may differ in no more
@@ -182,8 +204,9 @@ class Explorer:
             ends = distinct(each for maximum in hopeful for each in self._with_skew(maximum))
         self.round_tops.append((top, ends[0].ascent.merit))
         self.maxima = distinct(self.maxima + ends)
-        for size in _batches(direct):
-            self._climb_all(with_random_skews(self.surface, self.seeder.starts(size), self.rng), RIVAL_MARGIN)
+        if direct:
+            starts = with_random_skews(self.surface, self.seeder.starts(direct), self.rng)
+            self._climb_all(starts, RIVAL_MARGIN)
 
     def _with_skew(self, symmetric: Maximum) -> list[Maximum]:
         key = round(symmetric.ascent.value / SAME_MAXIMUM) if symmetric.usable else 0
@@ -191,32 +214,38 @@ class Explorer:
             self.skewed[key] = [maximum.ascent for maximum in add_skew(self.surface, symmetric, self.maxima)]
         return [Maximum(ascent, symmetric.starts) for ascent in self.skewed[key]]
 
-    def _varied_round(self, subsets: SubsetSeeder) -> None:
-        """Random lines, subsets of the rows, and the leading maxima shaken or with other skews."""
-        seeder, rng, surface = self.seeder, self.rng, self.surface
-        tops = [maximum.ascent for maximum in self.maxima[:SHAKEN_MAXIMA] if maximum.usable]
-        thetas = [top.theta for top in tops]
-        bands = subsets.starts(subsets.bands(BANDS * SCREENED), thetas)
-        starts = np.array(
-            [
-                *rng.permutation(seeder.starts(5))[:LINES],  # five make one of each kind
-                *(max(group, key=surface.value) for group in np.split(bands, BANDS)),
-                *subsets.starts(subsets.regions(REGIONS), thetas),
-            ]
-        )
-        chosen = [tops[at] for at in rng.integers(len(tops), size=SHAKES)] if tops else []
-        shaken = np.array([seeder.shaken(top) for top in chosen])
+    def _varied_round(self, most: int) -> None:
+        """Random lines and subsets of the rows, at ``most`` so many; then the leaders are revisited."""
+        seeder, subsets, rng, surface = self.seeder, self._subsets, self.rng, self.surface
+        # On few rows it costs as much to make a round's starts as to climb them, whatever their number.
+        size = min(1 + self.tried // STARTS_FOR_EACH_SIZE, LARGEST_SIZE, math.ceil(most / VARIED_STARTS))
+        tops = [maximum for maximum in self.maxima[:SHAKEN_MAXIMA] if maximum.usable]
+        rows = np.vstack([subsets.bands(size * BANDS * SCREENED), subsets.regions(size * REGIONS)])
+        thetas = subsets.starts(rows, [top.ascent.theta for top in tops])
+        bands, regions = thetas[: -size * REGIONS], thetas[-size * REGIONS :]
+        groups = bands.reshape(-1, SCREENED, *bands.shape[1:])
+        lines = rng.permutation(seeder.starts(5 * size))[: size * LINES]  # five make one of each kind
+        starts = np.array([*lines, *(max(group, key=surface.value) for group in groups), *regions])[:most]
         if self.layout.slanted:
             starts = with_random_skews(surface, starts, rng, VARIED_SKEWS)
-            if chosen:
-                shaken[::2] = with_random_skews(
-                    surface, np.array([top.theta for top in chosen[::2]]), rng, VARIED_SKEWS
-                )
         self._climb_all(starts, VARIED_MARGIN)
-        if chosen and not self.shaken:
-            self.shaken, self.tried = frozenset([self.tried]), self.tried + 1
-        ascents = self._ascents(surface, shaken, self.maxima, VARIED_MARGIN)
-        self.maxima = distinct([*self.maxima, *(Maximum(ascent, self.shaken) for ascent in ascents)])
+        if tops:
+            self._shake([tops[at] for at in rng.integers(len(tops), size=size * SHAKES)])
+        self.is_varied = True
+        self._polish_leaders()
+
+    def _shake(self, tops: list[Maximum]) -> None:
+        """Shaken maxima tend to fall back, so each counts only as the first start of its origin."""
+        starts = self.seeder.shaken([top.ascent for top in tops])
+        if self.layout.slanted:
+            thetas = np.array([top.ascent.theta for top in tops[::2]])
+            starts[::2] = with_random_skews(self.surface, thetas, self.rng, VARIED_SKEWS)
+        ascents = self._ascents(self.surface, starts, self.maxima, VARIED_MARGIN)
+        ends = [Maximum(end, frozenset([min(top.starts)])) for end, top in zip(ascents, tops, strict=True)]
+        self.maxima = distinct(self.maxima + ends)
+
+    def _polish_leaders(self) -> None:
+        self._polish(POLISHED_MAXIMA if self.layout.k < MANY_COMPONENTS else 1, repair=self.is_varied)
 
     def _polish(self, most: int, repair: bool) -> None:
         """Tries the neighbours of each leading maximum, once."""
@@ -233,12 +262,6 @@ class Explorer:
             maximum = with_splits_and_merges(surface, maximum, self.rng)
             maximum = with_levels_refitted(surface, self.levels, maximum, self.rng)
         return maximum
-
-    def _collapse_alike(self) -> None:
-        """Where a collapse stops is an accident of its start, so every seed shows that of the same one."""
-        start = Seeder(self.seeder.thinner, self.layout, np.random.default_rng(0)).starts(1)
-        self.maxima = []
-        self._climb_all(start, np.inf)
 
     def _climb_all(self, starts: Floats, margin: float) -> None:
         self.maxima = self._climb(self.surface, starts, self.maxima, margin)
@@ -275,7 +298,3 @@ class Explorer:
         ascents = [each for some in thread_map(climb_apart, groups, self.threads, stop.set) for each in some]
         surface.work += sum(ascent.work for ascent in ascents)  # whole numbers, so their order is no matter
         return ascents
-
-
-def _batches(count: int) -> list[int]:
-    return [min(STARTS_AT_ONCE, count - first) for first in range(0, count, STARTS_AT_ONCE)]

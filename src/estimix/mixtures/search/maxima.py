@@ -10,6 +10,7 @@ from estimix.aliases import Floats
 
 SAME_MAXIMUM = 1e-3  # in log-likelihood
 RIVAL_MARGIN = 10  # a maximum further below the best than this is not worth climbing to its top
+FAILURES = frozenset([int(Outcome.COLLAPSED), int(Outcome.NOT_FINITE)])
 
 
 @dataclass
@@ -25,13 +26,13 @@ class Maximum:
 
 
 def is_usable(ascent: Ascent) -> bool:
-    return ascent.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)
+    return ascent.outcome not in FAILURES
 
 
 def distinct(maxima: Iterable[Maximum]) -> list[Maximum]:
     """Sorts from the best down, and merges those of one height. Collapses go, unless nothing is left."""
     maxima = list(maxima)
-    usable = [maximum for maximum in maxima if maximum.usable]
+    usable = [maximum for maximum in maxima if maximum.ascent.outcome not in FAILURES]
     if not usable:
         return [min(maxima, key=lambda maximum: maximum.ascent.outcome)]
     merged: list[Maximum] = []

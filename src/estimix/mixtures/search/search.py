@@ -4,7 +4,8 @@ On large data the starts explore a subsample, and the best maxima climb again on
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
 from estimix.mixtures.search.starts import Seeder, single_starts
 from estimix.mixtures.search.subsample import Thinner
 
+BACKBONE = 0  # seeds the default's own starts
 MOST_GROWTH = 12  # of the subsample, from one round to the next
 MOST_RIVALS = 9
 MOST_CARRIED = 10  # maxima, from one sample to the next
@@ -92,7 +94,9 @@ class Search:
             maxima = distinct([*maxima, maximum])
         return maxima
 
-    def _from_random_starts(self, n_starts: int | None, rng: np.random.Generator) -> list[Maximum]:
+    def _from_random_starts(self, n_starts: int | None, seeded: np.random.Generator) -> list[Maximum]:
+        """The default's starts are the same for every seed, which only adds a few to a long search."""
+        rng = np.random.default_rng(BACKBONE) if n_starts is None else seeded
         # With a slant, the side on which a climb ends can depend on the subsample.
         one_start = self.layout.k == single_starts(self.layout) == 1 and not self.layout.slanted
         sizes = self._subsample_sizes(one_start)
@@ -103,14 +107,15 @@ class Search:
                 return [Maximum(ascent, frozenset([0]))]
         thinner = Thinner(self.sample, rng, one_start)
         seeder = Seeder(thinner, self.layout, rng)
+        explore = partial(self._explore, seeder=seeder, n_starts=n_starts, seeded=seeded)
         maxima: list[Maximum] = []
         for subsample in thinner.subsamples(sizes, self.layout.k, self.threads):
             # A subsample is always penalised: it may be too small to hold a parameter that the data would.
             surface = Surface(subsample, self.layout, True, threads=self.threads)
-            maxima = self._advance(surface, maxima, seeder, n_starts)
+            maxima = self._advance(surface, maxima, explore)
             most = 1 if self.plan.short else min(3 + self.tried // 20, MOST_CARRIED)
             maxima = leaders(maxima, RIVAL_MARGIN + math.sqrt(subsample.rows), most)
-        maxima = self._advance(self.whole, maxima, seeder, n_starts)
+        maxima = self._advance(self.whole, maxima, explore)
         if sizes and self.layout.k > 1 and maxima[0].usable and not self._is_hopeless(maxima[0].ascent):
             levels = find_levels(self.sample, self.layout, seeder.x)
             maxima = distinct([*maxima, with_levels_refitted(self.whole, levels, maxima[0], rng)])
@@ -129,15 +134,18 @@ class Search:
         return [round(smallest * ratio ** (done / rounds)) for done in range(rounds)]
 
     def _advance(
-        self, surface: Surface, maxima: list[Maximum], seeder: Seeder, n_starts: int | None
+        self, surface: Surface, maxima: list[Maximum], explore: Callable[[Surface], list[Maximum]]
     ) -> list[Maximum]:
         """Carries maxima to a larger sample, or starts afresh on it if none survives."""
         if maxima and maxima[0].usable:
             maxima = self._carry(surface, maxima)
-        if maxima and maxima[0].usable:
-            return maxima
+        return maxima if maxima and maxima[0].usable else explore(surface)
+
+    def _explore(
+        self, surface: Surface, seeder: Seeder, n_starts: int | None, seeded: np.random.Generator
+    ) -> list[Maximum]:
         explorer = Explorer(surface, seeder, self.threads)
-        maxima = explorer.run(n_starts, self.plan)
+        maxima = explorer.run(n_starts, self.plan, seeded)
         self.tried, self.collapsed, self.settled = explorer.tried, explorer.collapsed, explorer.settled
         return maxima
 

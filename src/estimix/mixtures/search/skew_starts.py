@@ -22,9 +22,9 @@ def with_random_skews(
     surface: Surface, starts: Floats, rng: np.random.Generator, sizes: Sequence[float] = (RESTART_SKEW,)
 ) -> Floats:
     groups = _groups(surface)
-    skews = rng.choice([*sizes, *(-size for size in sizes)], (len(starts), len(groups)))
-    pairs = zip(starts, skews.tolist(), strict=True)
-    return np.array([_reskewed(surface, theta, dict(zip(groups, row, strict=True))) for theta, row in pairs])
+    choices = np.array([*sizes, *(-size for size in sizes)])
+    skews = choices[rng.integers(len(choices), size=(len(starts), len(groups)))]
+    return _reskewed(surface, starts, skews)  # a shared skew's one column serves every component
 
 
 def add_skew(surface: Surface, symmetric: Maximum, found: list[Maximum]) -> list[Maximum]:
@@ -96,37 +96,45 @@ def _escape(surface: Surface, maximum: Maximum, group: Group) -> float:
 
 
 def _likelier_signs(surface: Surface, theta: Floats, sizes: dict[Group, float]) -> dict[Group, float]:
-    def height(group: Group, skew: float) -> float:
-        return surface.value(_reskewed(surface, theta, {group: skew}))
-
+    trials = [{group: side * size} for group, size in sizes.items() for side in (1, -1)]
+    values = [surface.value(start) for start in _with_skews(surface, theta, trials)]
     return {
-        group: size if height(group, size) >= height(group, -size) else -size for group, size in sizes.items()
+        group: size if above >= below else -size
+        for (group, size), above, below in zip(sizes.items(), values[::2], values[1::2], strict=True)
     }
 
 
 def _restart(surface: Surface, maximum: Maximum, skews: dict[Group, float], found: list[Maximum]) -> Maximum:
-    start = _reskewed(surface, maximum.ascent.theta, skews)
+    start = _with_skews(surface, maximum.ascent.theta, [skews])[0]
     if maximum.ascent.outcome != Outcome.CONVERGED:
         start = reined_in(surface, start, LARGE_SKEW)
     ascent = surface.climb(start, em_steps=1, known=heights(found), floor=floor_under(found, RIDGE_MARGIN))
     return Maximum(ascent, maximum.starts)
 
 
-def _reskewed(surface: Surface, theta: Floats, skews: dict[Group, float]) -> Floats:
-    """Theta with new skews, each component keeping about its mean and variance."""
-    layout, sample, out = surface.layout, surface.sample, theta.copy()
-    location, scale = layout.span["location"], layout.span["scale"]
-    old, levels = _skews(surface, theta).tolist(), sample.log_variances(theta, layout).tolist()
-    for group, skew in skews.items():
-        for j in group:
-            before, after = _skew_normal_mean(old[j]), _skew_normal_mean(skew)
-            sigma = math.exp(0.5 * min(levels[j], 200))
-            stretch = math.sqrt((1 - before**2) / (1 - after**2))
-            out[j, location] += sigma * (before - stretch * after) * sample.means["location"]
-            out[j, scale] += 2 * math.log(stretch) * sample.means["scale"]
-            out[j, layout.span["skew"]] = skew * sample.means["skew"]
-    return layout.tidy(out) if layout.tied[: layout.span["skew"].stop].any() else out
+def _with_skews(surface: Surface, theta: Floats, changes: list[dict[Group, float]]) -> Floats:
+    """A copy of theta for each set of changes."""
+    skews = np.full((len(changes), len(theta)), np.nan)
+    for at, change in enumerate(changes):
+        for group, skew in change.items():
+            skews[at, group[0] : group[-1] + 1] = skew
+    return _reskewed(surface, theta[None].repeat(len(changes), axis=0), skews)
 
 
-def _skew_normal_mean(skew: float) -> float:
-    return math.sqrt(2 / math.pi) * skew / math.hypot(1, skew)
+def _reskewed(surface: Surface, thetas: Floats, skews: Floats) -> Floats:
+    """The thetas with new skews, except where NaN. Each component keeps about its mean and variance."""
+    layout, sample, out = surface.layout, surface.sample, thetas.copy()
+    old, is_kept = _skews(surface, thetas), np.isnan(skews)
+    new = np.where(is_kept, old, skews)
+    before, after = _skew_normal_mean(old), _skew_normal_mean(new)
+    sigmas = np.exp(0.5 * np.minimum(sample.log_variances(thetas, layout), 200))
+    ratios = (1 - before**2) / (1 - after**2)
+    shifts = sigmas * (before - np.sqrt(ratios) * after)
+    out[..., layout.span["location"]] += shifts[..., None] * sample.means["location"]
+    out[..., layout.span["scale"]] += np.log(ratios)[..., None] * sample.means["scale"]
+    np.copyto(out[..., layout.span["skew"]], new[..., None] * sample.means["skew"], where=~is_kept[..., None])
+    return layout.tidy(out) if layout.shared else out
+
+
+def _skew_normal_mean(skews: Floats) -> Floats:
+    return math.sqrt(2 / math.pi) * skews / np.hypot(1, skews)

@@ -21,6 +21,10 @@ def single_starts(layout: Layout) -> int:
     return len(SINGLE_START_TAILS) if layout.family.heavy_tailed else 1
 
 
+def random_tails(rng: np.random.Generator, count: int) -> Floats:
+    return np.array(START_TAILS)[rng.integers(len(START_TAILS), size=(count, 1))]
+
+
 class Seeder:
     """Makes starts from a small pool of rows.
 
@@ -57,8 +61,8 @@ class Seeder:
         self.sample.set_log_variances(theta, layout, layout.family.start_scale(log_variances))
         layout.parts["gate"].set_level(theta, np.log(shares), means)
         if layout.estimates_df:
-            tails = np.resize(START_TAILS if several else SINGLE_START_TAILS, count)
-            layout.parts["df"].set_level(theta, tails[:, None], means)
+            tails = np.array(START_TAILS if several else SINGLE_START_TAILS)
+            layout.parts["df"].set_level(theta, tails[np.arange(count) % len(tails), None], means)
         for part in ("scale", "gate"):  # components may differ in nothing but these slopes
             if layout.parts[part].varies:
                 slopes = theta[nested, :, layout.span[part]]
@@ -66,19 +70,21 @@ class Seeder:
                 theta[nested, :, layout.span[part]] = slopes + jitter
         return layout.tidy(theta)
 
-    def shaken(self, ascent: Ascent) -> Floats:
-        """A maximum moved at random, by up to a few times what one row says of each parameter."""
-        layout, rng, theta = self.layout, self.rng, ascent.theta.copy()
-        size = rng.uniform(*SHAKE_SIZES)
-        noise = size * rng.normal(size=theta.shape)
-        noise[:, layout.span["location"]] *= np.sqrt(ascent.counts / ascent.precisions)[:, None]
+    def shaken(self, ascents: list[Ascent]) -> Floats:
+        """Maxima moved at random, by up to a few times what one row says of each parameter."""
+        layout, rng, thetas = self.layout, self.rng, np.array([ascent.theta for ascent in ascents])
+        noise = rng.uniform(*SHAKE_SIZES, (len(thetas), 1, 1)) * rng.normal(size=thetas.shape)
+        variances = np.array([ascent.counts / ascent.precisions for ascent in ascents])
+        noise[..., layout.span["location"]] *= np.sqrt(variances)[..., None]
         for part in layout.parts.values():
-            noise[:, part.span] *= part.free / np.sqrt(max(len(part.columns), 1))
-        noise[:, layout.span["df"]] = 0
-        theta = np.where(layout.bounded, theta * np.exp(noise.clip(-5, 5)), theta + noise)
-        if layout.estimates_df and rng.random() < NEW_TAIL_SHARE:
-            layout.parts["df"].set_level(theta, rng.choice(START_TAILS), self.sample.means)
-        return layout.tidy(theta)
+            noise[..., part.span] *= part.free / max(len(part.columns), 1) ** 0.5
+        noise[..., layout.span["df"]] = 0
+        thetas = np.where(layout.bounded, thetas * np.exp(noise.clip(-5, 5)), thetas + noise)
+        if layout.estimates_df:
+            renewed = thetas.copy()
+            layout.parts["df"].set_level(renewed, random_tails(rng, len(thetas)), self.sample.means)
+            thetas = np.where(rng.random((len(thetas), 1, 1)) < NEW_TAIL_SHARE, renewed, thetas)
+        return layout.tidy(thetas)
 
     def _mixed_lines(self, kind: Ints) -> Floats:
         lines = self.elemental_lines(remote=kind == 1)

@@ -8,7 +8,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
-from estimix.mixtures.search.starts import START_TAILS, least_squares
+from estimix.mixtures.search.starts import least_squares, random_tails
 from estimix.mixtures.search.subsample import Thinner
 
 POOL_ROWS = 400
@@ -51,19 +51,20 @@ class SubsetSeeder:
         loadings[kind < 2] *= np.eye(len(variables))[rng.integers(len(variables), size=(kind < 2).sum())]
         loadings[kind == 2, -2:] *= 0.2  # mostly of the covariates
         keys = loadings @ variables
-        for at in np.flatnonzero(kind == 3):
-            keys[at] = loadings[at] ** 2 @ (variables - variables[:, [rng.integers(len(self.y))]]) ** 2
+        centres = variables.T[rng.integers(len(self.y), size=count // 4), :, None]
+        keys[3::4] = (loadings[3::4, None] ** 2 @ (variables - centres) ** 2)[:, 0]
         return _lowest(keys, self._sizes(count))
 
     def starts(self, subsets: np.ndarray, maxima: list[Floats]) -> Floats:
         """The other components are those of one of the ``maxima``; or, for most pairs, fit the other rows."""
         layout, means, rng, count = self.layout, self.sample.means, self.rng, len(subsets)
         theta, each, moved = layout.blank(count), np.arange(count), rng.integers(layout.k, size=count)
-        theta[:] = self._components(~subsets)[:, None]
+        chosen, others = self._components(np.vstack([subsets, ~subsets])).reshape(2, count, -1)
+        theta[:] = others[:, None]
         if maxima:
             kept = rng.random(count) < (1 if layout.k > 2 else KEPT_SHARE)
             theta[kept] = np.array(maxima)[rng.integers(len(maxima), size=kept.sum())]
-        theta[each, moved] = self._components(subsets)
+        theta[each, moved] = chosen
         odds = (layout.k - 1) * (subsets.sum(axis=1) + 1) / ((~subsets).sum(axis=1) + 1)
         theta[..., layout.span["gate"]] = 0
         theta[each, moved, layout.span["gate"]] = np.outer(np.log(odds), means["gate"])
@@ -71,7 +72,7 @@ class SubsetSeeder:
         slopes -= np.outer(slopes @ means["scale"], means["scale"])
         theta[each, moved, layout.span["scale"]] += slopes * (rng.random((count, 1)) < WEDGE_SHARE)
         if layout.estimates_df:
-            layout.parts["df"].set_level(theta, rng.choice(START_TAILS, (count, 1)), means)
+            layout.parts["df"].set_level(theta, random_tails(rng, count), means)
         return layout.tidy(theta)
 
     def _sizes(self, count: int) -> Floats:
@@ -90,7 +91,7 @@ class SubsetSeeder:
 
     def _fitted(self, subsets: np.ndarray) -> tuple[Floats, Floats]:
         """Each subset's least-squares line and mean squared residual."""
-        lines = least_squares(subsets[..., None] * self.x.T, subsets * self.y, 1e-3)
+        lines = least_squares((subsets[:, None] * self.x).swapaxes(1, 2), subsets * self.y, 1e-3)
         return lines, (subsets * (self.y - lines @ self.x) ** 2).sum(axis=1) / (subsets.sum(axis=1) + 1e-9)
 
 

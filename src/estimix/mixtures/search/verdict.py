@@ -152,7 +152,7 @@ def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
     if found.in_doubt:
         listed.append(
             f"The best maximum is in doubt: only {len(found.maxima[0].starts)} of {found.tried} starts "
-            "reached this one, so another seed may find a higher. Compare seeds, or simplify the model."
+            "reached this one, so more may find a higher. Try a larger n_starts, or simplify the model."
         )
     if 2 * found.collapsed > found.tried:
         listed.append(
