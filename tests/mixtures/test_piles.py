@@ -223,3 +223,25 @@ def test_rounded_rows_are_not_ties():
     fit = ex.mle("y ~ x", {"y": 2.5 * np.round(y / 2.5), "x": x}, family="t", rounded=2.5)
     assert fit.converged
     assert fit.sigma.iloc[0, 0] == pytest.approx(1, abs=0.07)
+
+
+@pytest.mark.parametrize("options", [{"family": "skew-normal"}, {"scale": "~ x"}, {"k": 2}])
+def test_gibbs_refuses_a_pile(options):
+    x, y, _ = latent(200)
+    gibbs = partial(ex.gibbs, chains=2, draws=300, warmup=200, seed=0, threads=1)
+    posterior = refused("censor=(0.3, None)", gibbs, np.maximum(y, 0.3), x, **options)
+    assert "rests on tied responses" in posterior.message
+
+
+def test_gibbs_takes_rounded_data_and_its_own_advice():
+    x, y, _ = latent(200)
+    gibbs = partial(ex.gibbs, "y ~ x", {"y": np.maximum(y, 0.3).round(1), "x": x}, seed=0, threads=1)
+    assert gibbs().converged
+    assert gibbs(scale="~ x", censor=(0.3, None)).converged
+
+
+def test_the_regressor_refuses_a_pile():
+    regressor = pytest.importorskip("estimix.sklearn", exc_type=ImportError).MixtureRegressor(k=1, threads=1)
+    x, y, _ = latent()
+    with pytest.warns(ex.ConvergenceWarning, match="a pile at 0.3"):
+        assert not regressor.fit(x[:, None], np.maximum(y, 0.3)).converged_

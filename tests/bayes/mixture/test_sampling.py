@@ -110,7 +110,7 @@ def test_a_mode_that_no_chain_visits_is_reported(monkeypatch):
 
 def test_a_scale_that_shrinks_onto_ties_is_reported():
     data = {"y": np.append(np.zeros(60), np.random.default_rng(0).normal(size=20))}
-    with pytest.warns(ex.ConvergenceWarning, match="60 responses equal 0"):
+    with pytest.warns(ex.ConvergenceWarning, match=r"a pile at 0 \(75% of the rows\)"):
         ex.gibbs("y ~ 1", data, family="t", draws=100, warmup=100, seed=0)
 
 

@@ -33,12 +33,17 @@ MIXED_DRAWS = (100, 500)  # the fewest and the most behind a prediction interval
 
 
 class Survey(NamedTuple):
-    """Each mode's estimated share of the mass, and its draws in each chain, as chains x modes."""
+    """Each mode's estimated share of the mass, and its draws in each chain, as chains x modes.
+
+    ``advice`` is for a response with a pile or a lattice, and otherwise empty.
+    """
 
     masses: Floats
     visits: Ints
     collapsed: bool
     separation: Separation | None
+    rests_on_ties: bool
+    advice: str
 
 
 class BayesianMixture:
@@ -80,6 +85,8 @@ class BayesianMixture:
     def problems(self, draws: Floats) -> list[str]:
         if (separation := self.survey.separation) and not separation.is_restrained:
             return [separation.text]
+        if self.survey.rests_on_ties:
+            return ["The posterior's mode rests on tied responses, which a density cannot describe."]
         if self.survey.collapsed:
             return [
                 "A scale shrank to zero on rows that its location fits exactly. Look for tied responses, or "

@@ -25,7 +25,6 @@ from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.fit import Fit
 
-MANY_TIES, TIED_SHARE = 5, 0.1
 AVERAGED_DRAWS = 400
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
@@ -137,19 +136,8 @@ class MixturePosterior(RegressionPosterior):
         return cases.observed_as(to_simulate(own, self.model.layout.family.discrete, new, index, options))
 
     def _likely_causes(self) -> list[str]:
-        design, causes = self.model.design, []
-        values, codes = np.unique(design.y, return_inverse=True)
-        weights = np.ones(design.n_rows) if design.freq_weights is None else design.freq_weights
-        counts = np.bincount(
-            codes, weights if design.observation is None else weights * design.observation.exact
-        )
-        if self.model.layout.parts["zero"].free:
-            counts[values == 0] = 0
-        if not self.model.layout.family.discrete and counts.max() >= max(MANY_TIES, TIED_SHARE * design.nobs):
-            causes.append(
-                f"{counts.max():,.0f} responses equal {values[counts.argmax()]:g}, and a scale can shrink to "
-                "zero on such ties."
-            )
+        design, survey = self.model.design, self.model.survey
+        causes = [survey.advice] if survey.advice else []
         if self.k > 1 and (rows := self.proportions.min() * design.nobs) < 3 * self.model.layout.fewest_rows:
             causes.append(
                 f"A component holds only about {rows:.0f} rows: try fewer components or covariates."

@@ -21,7 +21,7 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
 from estimix.design import Design
 from estimix.families.base import Family
-from estimix.mixtures.estimator import build_model
+from estimix.mixtures.estimator import MixtureModel, build_model
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start, user_table
 from estimix.parallel.runner import Streams
@@ -64,13 +64,22 @@ def sample_mixture(
         make_chain = partial(MixtureChain, sampler)
         chains = run_chains(make_chain, samples, streams, threads=threads, progress=progress, tuning=tuning)
         visits = np.array([chain.visits for chain in chains])
-        survey = Survey(sampler.masses, visits, any(chain.collapsed for chain in chains), separation)
+        collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(likelihood, top)
+        survey = Survey(sampler.masses, visits, collapsed, separation, *ties)
         posterior = MixturePosterior(BayesianMixture(design, likelihood, numbers, survey), samples)
         if layout.k > 1:
             reference = user_table(top, layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         widen(posterior.model, samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)
+
+
+def _judge_ties(model: MixtureModel, mode: Floats) -> tuple[bool, str]:
+    """Whether the mode rests on tied responses, and any advice on them."""
+    if (repeats := model.repeats) is None:
+        return False, ""
+    rests = repeats.hold_up(mode, model.sample, model.layout)
+    return rests, repeats.advice if rests or repeats.is_plainly_discrete else ""
 
 
 def _start_point(space: Space, start: Any) -> Floats:

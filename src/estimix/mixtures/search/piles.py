@@ -146,7 +146,7 @@ class Repeats:
     # What a fit owes to them.
 
     def hold_up(self, theta: Floats, sample: Sample, layout: Layout) -> bool:
-        """Whether this strict maximum rests on the repeated values."""
+        """Whether this maximum rests on the repeated values."""
         # A Tobit is no regression of the mean, so it must answer for a pile that is left.
         if _fits_the_mean_alone(layout) and (sample.observation is None or not self.sides.any()):
             return False
@@ -297,16 +297,17 @@ def find_repeats(design: Design, sample: Sample) -> Repeats | None:
 def _some_exact_rows(sample: Sample, frequencies: Floats | None) -> tuple[Ints, Floats, float]:
     """Rows, how many times each is counted, and the observations that each time stands for."""
     masks = [mask for mask in (sample.in_family, sample.is_exact) if mask is not None]
+    if not masks and frequencies is None and sample.rows > MOST_ROWS:
+        return np.asarray(spread_rows(sample.rows, MOST_ROWS)), np.ones(MOST_ROWS), sample.rows / MOST_ROWS
     rows = np.flatnonzero(np.logical_and.reduce(masks)) if masks else np.arange(sample.rows)
+    times = np.ones(len(rows)) if frequencies is None else frequencies[rows].astype(float)
     if len(rows) <= MOST_ROWS:
-        return rows, np.ones(len(rows)) if frequencies is None else frequencies[rows].astype(float), 1.0
-    if frequencies is None:
-        return rows[spread_rows(len(rows), MOST_ROWS)], np.ones(MOST_ROWS), len(rows) / MOST_ROWS
-    ends = frequencies[rows].cumsum()  # one row may be the whole pile, so it is observations that are spread
+        return rows, times, 1.0
+    ends = times.cumsum()  # one row may be the whole pile, so it is observations that are spread
     size = ends[-1] / MOST_ROWS
     places = size * (np.arange(MOST_ROWS) + np.random.default_rng(0).random(MOST_ROWS))
-    chosen, times = np.unique(ends[:-1].searchsorted(places, "right"), return_counts=True)
-    return rows[chosen], times.astype(float), float(size)
+    chosen, hits = np.unique(ends[:-1].searchsorted(places, "right"), return_counts=True)
+    return rows[chosen], hits.astype(float), float(size)
 
 
 def _as_code(limit: float | str | None) -> str:
@@ -330,10 +331,12 @@ def _step(values: Floats) -> float:
 def _sides(counts: Floats) -> Ints:
     sides = np.zeros(len(counts), np.intp)
     sides[0], sides[-1] = -_starts_with_pile(counts), _starts_with_pile(counts[::-1])
-    if len(counts) < OTHER_VALUES + MOST_PILES:
+    if len(counts) <= MOST_PILES:
         return sides
     top = np.sort(counts)[: -MOST_PILES - 2 : -1]
     towers = (top[:-1] >= INNER_RATIO * top[1:]) & (top[:-1] > max(CROWD, NOTABLE_SHARE * counts.sum()))
+    if len(counts) < OTHER_VALUES + MOST_PILES:  # the middle of a coarse lattice towers over its tails too
+        towers &= top[1:] == 1
     if towers.any():
         inner = (counts >= top[:-1][towers].min()) & (sides == 0)
         # Limits that differ by row lie on the side of the one at the end, or else in the nearer tail.
