@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import estimix as ex
-from examples import athletes, doctor_visits, simulation_study
+from examples import athletes, detection_limit, doctor_visits, simulation_study
 
 
 def test_athletes(tmp_path, capsys):
@@ -29,6 +29,15 @@ def test_doctor_visits_finds_the_two_classes(tmp_path, capsys):
     assert (fit.labels == doctor_visits.simulate().kind).mean() > 0.9
     assert "true class" in capsys.readouterr().out
     assert len(list(tmp_path.glob("doctor_visits_*.png"))) == 3
+
+
+def test_detection_limit_recovers_what_substitution_misses(capsys):
+    censored, substituted = detection_limit.main()
+    truth = detection_limit.TRUTH.to_numpy()
+    assert censored.converged
+    assert (np.abs(censored.location - truth) < 3 * censored.location_se).all()
+    assert substituted.location[0, 1] - truth[0, 1] > 5 * censored.location_se[0, 1]
+    assert "limit substituted" in capsys.readouterr().out
 
 
 def test_the_simulated_data_follow_the_stated_truth():

@@ -86,6 +86,16 @@ def test_intervals_from_a_formula_and_from_arrays(data):
     assert_array_equal(logged.sides["left"], [False, False, False, True])
 
 
+def test_missing_ends_drop_rows_unless_they_stand_for_open_ones(data):
+    many = pd.concat([data] * 3, ignore_index=True)
+    gaps = many.assign(low=many.low.mask(many.index < 5))
+    assert build_design("interval(low, high) ~ x", gaps, intervals=True).n_dropped == 5
+    as_in_r = many.replace([-INF, INF], np.nan)
+    for given in [("interval(low, high) ~ x", as_in_r), (as_in_r[["low", "high"]], many.x)]:
+        with pytest.raises(ValueError, match=r"one end missing in rows 0 \(nan, 1\), 3 .*np.inf"):
+            read(*given)
+
+
 def test_intervals_are_cut_to_the_truncation_limits(data):
     seen = read("interval(low, high) ~ x", data, truncate=(0.5, 3.2))
     assert_ends(seen, [0.5, 1, 2, 3, 0.5], [1, 1, 3.2, 3.2, 2])

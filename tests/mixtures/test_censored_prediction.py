@@ -58,6 +58,7 @@ def test_the_tobits_closed_forms(tobit):
     seen = tobit.distribution(new, observed=True)
     assert_allclose(seen.var(), above * (mu**2 + sigma**2) + mu * sigma * height - mean**2, rtol=1e-10)
     assert_allclose([seen.cdf(0), seen.pdf(0), seen.cdf(-1e-9)], [1 - above, 1 - above, 0 * mu], rtol=1e-11)
+    assert_array_equal(seen.pdf(-1), 0 * np.abs(mu))
     assert_allclose(seen.pdf(1), stats.norm.pdf(1, mu, sigma))
     assert_allclose(tobit.distribution(new).pdf(0), stats.norm.pdf(0, mu, sigma))
     assert_allclose(tobit.predict(new, observed=True, truncate=(0, None)), mean / above, rtol=1e-10)

@@ -8,7 +8,7 @@ import numpy as np
 from estimix._core.linalg.columns import all_finite, is_constant
 from estimix.aliases import Floats
 from estimix.design.categories import Coding
-from estimix.design.censoring import Limits, given_limits, read_observation
+from estimix.design.censoring import Limits, given_limits, read_observation, refuse_gaps_for_open_ends
 from estimix.design.design import Block, Design
 from estimix.design.encoder import INTERCEPT, MatrixEncoder
 from estimix.design.formula.binding import Formulas
@@ -188,6 +188,16 @@ class _Inputs:
                 f"{what} is a censored response, and a binary one cannot be. "
                 "For successes out of several attempts, give the successes as the response, and trials=."
             )
+        if self.kind == "interval" and len(ends := self._columns_of_response()) == 2:
+            refuse_gaps_for_open_ends(ends[0], ends[1], self.rows.index)
+
+    def _columns_of_response(self) -> list[Values]:
+        """The data that it reads, on every row."""
+        if self.y is not None:
+            return list(self.y.T)
+        assert self.formulas is not None
+        features, columns = self.formulas.features, self.formulas.columns
+        return [settle(columns[name]) for atom in self.formulas.response for name in features[atom].variables]
 
     def add_part(self, part: str, given: Any) -> None:
         if part in self.parts:

@@ -13,11 +13,12 @@ from estimix.aliases import Floats
 from estimix.design.observation import LIMITS, ON_GRID, Observation, Scheme, observe, truncation_limits
 from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows
-from estimix.design.values import Mask
+from estimix.design.values import Mask, Values, as_floats, kind_of, missing_rows
 from estimix.design.weights import RowOptions
 
 LARGEST_COUNT_LIMIT = 10_000  # the likelihood adds up the probabilities of the counts below a limit
 SHOWN_ROWS = 5
+STRAY_GAPS = 4  # more intervals than this that lack one end are a way of writing open ends
 
 
 def given_limits(censor: Any, truncate: Any, rounded: Any) -> dict[str, Any]:
@@ -61,11 +62,28 @@ class Limits:
 
     def on_rows(self, selection: RowFilter) -> dict[str, Floats]:
         return {
-            name: np.full(selection.n_rows, source)
+            name: np.broadcast_to(source, selection.n_rows)
             if isinstance(source, float)
             else np.array(selection.take(self.columns.values[LIMITS[name]]))
             for name, source in self.sources.items()
         }
+
+
+def refuse_gaps_for_open_ends(low: Values, high: Values, index: pd.Index | None) -> None:
+    """R writes an open end as NA. Dropping those rows would cut off a tail of the response, unnoticed."""
+    if any(kind_of(each) != "numbers" or each.ndim != 1 for each in (low, high)):
+        return
+    low, high = as_floats(low, "low"), as_floats(high, "high")
+    is_half = np.isnan(low) != np.isnan(high)
+    if is_half.sum() > STRAY_GAPS and not (np.isinf(low) | np.isinf(high)).any():
+        refuse_rows(
+            is_half,
+            "The interval has one end missing",
+            pd.RangeIndex(len(low)) if index is None else index,
+            low,
+            high,
+            advice="Write an open end as -np.inf or np.inf. If the values are unknown, drop those rows.",
+        )
 
 
 def read_observation(
@@ -119,10 +137,13 @@ def recorded_ends(
     if entry:
         refuse_rows(entry[0] > time, f"{response} has its entry after its exit", index, entry[0], time)
         limits = {**limits, "floor": np.maximum(entry[0], limits.get("floor", -np.inf))}
-    time, happened = np.where(np.isnan(event), np.nan, time), event != scheme.event - 1
-    if scheme.kind == "left":
-        return np.where(happened, time, -np.inf), time, limits
-    return time, np.where(happened, time, np.inf), limits
+    if (missing := missing_rows(event)) is not None:
+        time = np.where(missing, np.nan, time)
+    far = time.copy()
+    far[np.flatnonzero((event == scheme.event - 1) & ~np.isnan(time))] = (
+        -np.inf if scheme.kind == "left" else np.inf
+    )
+    return (far, time, limits) if scheme.kind == "left" else (time, far, limits)
 
 
 def check_limits(limits: dict[str, Floats], scheme: Scheme, index: pd.Index) -> None:
@@ -169,8 +190,8 @@ def _check_rows(seen: Observation, low: Floats, high: Floats, response: str, ind
         if not seen.scheme.discrete:  # a range that only touches a limit has no probability
             outside |= seen.exact & (seen.censored | (seen.limits.get("step", 0) > 0))
         refuse_rows(outside, f"The response {response!r} is outside the truncation limits", index, *shown)
-    for side in ("left", "right"):
-        if seen.sides[side].all():
+    for side, is_open in (("left", seen.ends[0].max() == -np.inf), ("right", seen.ends[1].min() == np.inf)):
+        if is_open:
             raise ValueError(
                 f"Every row of {response!r} is censored on the {side}, so the model has no finite estimate."
             )

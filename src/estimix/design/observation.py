@@ -10,7 +10,6 @@ from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder
 from estimix.design.values import Mask
 
-OPEN_BELOW, OPEN_ABOVE = np.array([0, -np.inf]), np.array([0, np.inf])  # by whether the end is open
 ON_GRID = 1e-6  # of a step: 0.3 is a multiple of 0.1, though not in floating point
 
 
@@ -119,31 +118,24 @@ def observe(low: Floats, high: Floats, limits: dict[str, Floats], scheme: Scheme
 
     A row that lies outside its truncation limits is left with ``below`` greater than ``above``.
     """
-    is_value = low == high
-    least, most = censoring_limits(limits, scheme)
-    if is_value.all():  # the usual case needs no np.where, which is slow on a mask with no pattern
-        y = np.clip(low, least, most)
-        below, above = OPEN_BELOW.take(y <= least), OPEN_ABOVE.take(y >= most)
-        ends = np.array([y + below, y + above])
-        low, high = ends[0], ends[1]
-    else:
-        left, right = is_value & (low <= least), is_value & (low >= most)
-        ends = np.array(
-            [
-                np.where(left, -np.inf, np.where(right, most, low)),
-                np.where(right, np.inf, np.where(left, least, high)),
-            ]
-        )
-        low, high = ends[0], ends[1]
-        if scheme.discrete:
-            is_wide = low < high
-            low, high = np.where(is_wide, np.ceil(low), low), np.where(is_wide, np.floor(high), high)
-        with np.errstate(invalid="ignore"):
-            middle = np.where(
-                low == high, low, np.floor((low + high) / 2) if scheme.discrete else low / 2 + high / 2
-            )
-        y = np.where(low == -np.inf, high, np.where(high == np.inf, low, middle))
-        below, above = low - y, high - y
+    is_value, ends = low == high, np.array([low, high])
+    (low, high), (least, most) = ends, censoring_limits(limits, scheme)
+    if "censor_low" in limits:  # positions are several times quicker than a mask with no pattern
+        rows = np.nonzero(is_value & (high <= least))
+        low[rows], high[rows] = -np.inf, least[rows[-1]]
+    if "censor_high" in limits:
+        rows = np.nonzero(is_value & (low >= most))
+        low[rows], high[rows] = most[rows[-1]], np.inf
+    if scheme.discrete:
+        low, high = np.where(low < high, np.ceil(low), low), np.where(low < high, np.floor(high), high)
+    with np.errstate(invalid="ignore"):
+        # An infinite end becomes NaN, which fmax passes over. Fresh memory costs more than the arithmetic.
+        below, above = 0 * low, 0 * high
+        y = np.fmax(np.add(below, low, out=below), np.add(above, high, out=above))
+        if scheme.kind == "interval":
+            middle = np.floor((low + high) / 2) if scheme.discrete else low / 2 + high / 2
+            y = np.where(np.isfinite(middle) & (low < high), middle, y)
+    below, above = np.subtract(low, y, out=below), np.subtract(high, y, out=above)
     if "step" in limits:
         half = limits["step"] / 2
         first, last = censoring_edges(limits, scheme)

@@ -123,11 +123,11 @@ class PredictiveDistribution:
 
     def logpdf(self, y: Any = None) -> pd.Series:
         """The log of the density at ``y``. On held-out rows, its sum is their log-likelihood."""
-        conditional, values = self._seen(y)
+        conditional, values = self._seen(y) if y is None else self._at(y)
         return _series(conditional, conditional.log_density(values), "logpdf")
 
     def pdf(self, y: Any = None) -> pd.Series:
-        """The density at ``y``; for a count or an extra zero, its probability."""
+        """The density at ``y``; for a count, an extra zero or a censoring limit, its probability."""
         return np.exp(self.logpdf(y).rename("pdf"))
 
     def logcdf(self, y: Any = None) -> pd.Series:

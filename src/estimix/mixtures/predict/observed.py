@@ -161,7 +161,8 @@ class Observed(Conditional):
         return replace(self.latent(), observation=seen), seen.y
 
     def log_density(self, y: Floats) -> Floats:
-        return Conditional.log_density(*self.given(y))
+        values = Conditional.log_density(*self.given(y))
+        return np.where((self.censored(y) != y) & ~np.isnan(values), -np.inf, values)
 
     def log_tails(self, y: Floats) -> tuple[Floats, Floats]:
         floor, ceiling, least, most = self.bounds
