@@ -29,7 +29,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.report.numbers import format_number
 from estimix.report.summary import Column, Table
 
-DF_SHAPE, DF_RATE = 2.0, 0.1
+DF_SHAPE, DF_RATE = 1.5, 0.15
 CONCENTRATION = 4.0  # enough to keep a component from emptying, and so roaming over its prior
 LARGEST_SKEW = 1e6  # past this, the density's edge is a step that no sampler can follow
 FLAT_WIDTH = 1e5  # of the normal prior along a direction that has another prior instead
