@@ -27,7 +27,7 @@ MIXTURES = [
     Call(
         "mix.predict(new, scale=new_scale, interval='prediction')",
         f"np.column_stack([(r := {NEW_ROWS}).mean(), r.interval()])",
-        1e-5,
+        None,  # ours also allows for the error in the estimates
         limit=NARROW,
         peer_limit=SHORT,
     ),
@@ -51,6 +51,7 @@ MIXTURES = [
             "law.location, law.sigma, law.proportions",
             "rows.location.T.copy(), rows.sigma.T.copy(), np.tile(rows.shares, (n, 1))",
         ),
+        ("law.zero", "np.zeros(n)"),
         ("law.mean()", "rows.mean()"),
         ("law.var(), law.std()", "rows.var(), rows.var() ** 0.5"),
         ("law.logpdf(y), law.pdf(y)", "rows.logpdf(y), np.exp(rows.logpdf(y))"),
@@ -72,12 +73,12 @@ MIXTURES = [
     *each(
         ("str(mix.summary())", "jobs.wald_table(mix.estimates, mix.standard_errors).to_string()"),
         (
-            "mix.location, mix.scale, mix.skew, mix.df, mix.proportions, mix.gate",
-            "[theta.copy() for _ in range(6)]",
+            "mix.location, mix.scale, mix.skew, mix.df, mix.proportions, mix.gate, mix.zero",
+            "[theta.copy() for _ in range(7)]",
         ),
         (
-            "mix.location_se, mix.scale_se, mix.skew_se, mix.df_se",
-            "[theta_cov.diagonal() ** 0.5 for _ in range(4)]",
+            "mix.location_se, mix.scale_se, mix.skew_se, mix.df_se, mix.zero_se",
+            "[theta_cov.diagonal() ** 0.5 for _ in range(5)]",
         ),
         ("mix.history, mix.penalty", "theta.copy()"),
         ("choice.best, choice.table, str(choice.summary())", "scores.sort_values('bic').to_string()"),

@@ -83,7 +83,7 @@ POSTERIORS = [
             None,
         ),
         (
-            "blend.gate, blend.proportions",
+            "blend.gate, blend.proportions, blend.zero",
             "blend_draws.location.mean(axis=1), blend_draws.shares.mean(axis=1)",
             None,
         ),

@@ -28,7 +28,7 @@ LINEAR = [
         ("iv.r2, iv.rss, iv.sigma", "1 - iv.rss / (n * y.var()), iv.rss, (iv.rss / (n - p)) ** 0.5"),
     ),
     Call(
-        "iv.first_stage(), iv.first_stage_f, iv.cragg_donald",
+        "iv.first_stage(), iv.first_stage_f, iv.cragg_donald, iv.effective_f, iv.message",
         "lm.first_stage.diagnostics",
         None,
         peer_limit=SHORT,

@@ -57,7 +57,9 @@ class Problem:
     def rows(self, theta):
         """Each row's log-likelihood by way of the conditional distribution, which shares no pass."""
         conditional = on_sample(theta.reshape(self.k, -1), self.layout, self.sample, self.model.source.index)
-        return self.weights * conditional.log_density(self.y if self.sample.observation is None else self.sample.response())
+        return self.weights * conditional.log_density(
+            self.y if self.sample.observation is None else self.sample.response()
+        )
 
     def slopes(self, function):
         def of_free(values):

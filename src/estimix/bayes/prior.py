@@ -36,8 +36,8 @@ class Prior:
         The normal prior of the skewness: by default 0 and 25, or 0 and 4 for a Box-Cox power. With a formula
         for ``skew``, that of its coefficients, in the forms of ``mean`` and ``variance``.
     df_shape, df_rate : float, optional
-        The gamma prior of the degrees of freedom, whose mean is shape / rate. By default 2 and 0.1. With
-        a formula for ``df``, this is df at the covariates' means, and replaces its intercept's normal prior.
+        The gamma prior of the degrees of freedom, whose mean is shape / rate. By default 1.5 and 0.15.
+        With a formula for ``df``, this is df at the covariates' means, in place of a normal prior.
     log_df_mean, log_df_variance : optional
         The normal prior of the coefficients of log(df), in the forms of ``mean`` and ``variance``.
     zero_mean, zero_variance : optional

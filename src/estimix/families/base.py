@@ -13,6 +13,7 @@ from estimix.aliases import Floats, Ints
 from estimix.families.skewtnorm.pointwise import broadcast_call
 
 MOST_ROOT_STEPS = 200
+UNDERFLOW = -650.0  # a log-probability below this has lost digits
 
 
 class Values(NamedTuple):

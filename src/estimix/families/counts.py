@@ -7,11 +7,10 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.families.base import LogLinked, Values, Working, from_smaller_tail, on_rows, take_rows
+from estimix.families.base import UNDERFLOW, LogLinked, Values, Working, from_smaller_tail, on_rows, take_rows
 
 ZERO_AS = 0.3  # what stands for a zero in the working response; the likelihood does not depend on it
 LARGEST_COUNT = 2.0**53  # past this, floats skip whole numbers
-UNDERFLOW = -650.0  # a log-probability below this has lost digits
 
 
 class CountFamily(LogLinked):

@@ -4,10 +4,8 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.families.base import Values, from_smaller_tail
+from estimix.families.base import UNDERFLOW, Values, from_smaller_tail
 from estimix.families.positive import PositiveFamily
-
-UNDERFLOW = -650.0  # a log-probability below this has lost digits
 
 
 class Gamma(PositiveFamily):

@@ -36,7 +36,7 @@ def test_the_summary_prints_every_default():
         "location:Intercept",
         "scale:wt",
         "skew",
-        "df: gamma, shape 2",
+        "df: gamma, shape 1.5",
         "Dirichlet, concentration 4",
     ):
         assert words in text
