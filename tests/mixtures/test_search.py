@@ -45,10 +45,12 @@ def test_reference_estimates(case):
 
 @pytest.mark.parametrize("penalty", [False, True])
 @pytest.mark.parametrize("case", cases("mixture"))
-def test_best_mode_on_nine_seeds_in_ten(case, penalty):
-    gaps = np.array(
-        [case["expect"]["loglik"] - fit.loglik for fit in reference_fits(case, range(20), penalty=penalty)]
-    )
+def test_best_mode_on_nine_seeds_in_ten(case, penalty, monkeypatch):
+    gaps = []
+    for seed in range(20):
+        monkeypatch.setattr("estimix.mixtures.search.search.BACKBONE", seed)  # else seeds share their starts
+        (fit,) = reference_fits(case, [seed], penalty=penalty)
+        gaps.append(case["expect"]["loglik"] - fit.loglik)
     assert np.mean(np.abs(gaps) < (1 if penalty else 1e-6)) >= 0.9
 
 

@@ -9,6 +9,7 @@ from estimix.design.table import listed
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.divergence import Divergence
+from estimix.mixtures.search.explore import MANY_COMPONENTS
 from estimix.mixtures.search.piles import Repeats
 from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
@@ -154,7 +155,7 @@ def cautions(found: Found, layout: Layout, penalised: bool) -> tuple[str, ...]:
             f"The best maximum is in doubt: only {len(found.maxima[0].starts)} of {found.tried} starts "
             "reached this one, so more may find a higher. Try a larger n_starts, or simplify the model."
         )
-    if 2 * found.collapsed > found.tried:
+    if 2 * found.collapsed > found.tried and layout.k < MANY_COMPONENTS:  # with more, that is usual
         listed.append(
             f"{found.collapsed} of {found.tried} starts collapsed, and this is only the best of the rest. "
             f"There may be too few rows for the model.{'' if penalised else ' The penalty may help.'}"
