@@ -28,6 +28,12 @@ def refused(words, fit, *arguments, **options):
     assert not result.converged and "Not converged" in str(result.summary())
 
 
+def test_a_level_of_ones_under_zero_truncation():
+    data = table()
+    data["count"] = np.where(data.g == "c", 1, data["count"] + 1)
+    refused("as low as truncation allows", ex.mle, "count ~ g", data, family="poisson", truncate=(1, None))
+
+
 @pytest.mark.parametrize("penalty", [False, True])
 @pytest.mark.parametrize("n", [30, 300, 60_000])
 def test_separation(n, penalty):

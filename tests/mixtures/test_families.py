@@ -261,6 +261,63 @@ def test_probabilities_are_never_compared_with_densities():
         ex.mle("y ~ x", data, family="t").lr_test(ex.mle("y ~ x", data, family="poisson"))
 
 
+def test_a_hurdle_is_compared_only_with_fits_that_give_zero_a_probability():
+    data = table(FAMILIES["gamma"])
+    data.loc[::4, "y"] = 0.0
+    hurdle, plain = ex.mle("y ~ x", data, zero="~ 1"), ex.ols("y ~ x", data)
+    with pytest.raises(ValueError, match="hurdle's zeros"):
+        hurdle.lr_test(plain)
+    assert "hurdle's zeros" in str(ex.compare([hurdle, plain, ex.ols("I(2 * y) ~ x", data)]))
+    tobit = partial(ex.mle, "y ~ x", data, censor=(0, None))
+    assert tobit(zero="~ 1").lr_test(tobit()).df == 1
+
+
+@pytest.mark.parametrize(
+    ("smaller", "larger", "is_nested"),
+    [
+        ({"family": "weibull"}, {"family": "gamma"}, False),
+        ({"family": "normal"}, {"family": "log-normal"}, False),
+        ({"family": "t", "df": 4}, {"family": "skew-normal"}, False),
+        ({"family": "log-skew-normal", "skew": 1}, {"family": "box-cox-t"}, False),
+        ({"family": "log-normal"}, {"family": "box-cox-t"}, True),
+        ({"family": "log-t", "df": np.inf}, {"family": "log-skew-normal"}, True),
+        ({"family": "poisson"}, {"family": "negative-binomial"}, True),
+    ],
+)
+def test_likelihood_ratio_needs_nested_families(smaller, larger, is_nested):
+    data = table(FAMILIES["negative-binomial" if smaller["family"] == "poisson" else "gamma"])
+    small, large = ex.mle("y ~ 1", data, **smaller), ex.mle("y ~ x", data, **larger)
+    if is_nested:
+        assert_allclose(large.lr_test(small).statistic, 2 * (large.loglik - small.loglik))
+    else:
+        with pytest.raises(ValueError, match="the fits are not nested"):
+            large.lr_test(small)
+
+
+def test_a_probability_that_rounds_to_one_keeps_its_interval():
+    rng = np.random.default_rng(3)
+    fit = ex.mle("y ~ x", {"x": rng.normal(size=200), "y": rng.binomial(1, 0.5, 200)}, family="binomial")
+    rows = np.c_[np.ones(4), np.array([1, 30, 50, -50]) / fit.estimates[1]]
+    errors = np.sqrt(((rows @ fit.covariance) * rows).sum(axis=1))
+    odds = (rows @ fit.estimates)[:, None] + stats.norm.ppf([0.5, 0.025, 0.975]) * errors[:, None]
+    assert_allclose(fit.predict({"x": rows[:, 1]}, interval="confidence"), special.expit(odds), rtol=1e-7)
+
+
+@pytest.mark.parametrize("interval", ["confidence", "prediction"])
+@pytest.mark.parametrize("of", ["mean", 0.5])
+def test_no_trials_give_no_successes(of, interval):
+    doses = {"x": [0, 1, 2, 3, 4], "y": [1, 4, 9, 13, 18]}
+    fit = ex.mle("y ~ x", doses, family="binomial", trials=20)
+    predicted = fit.predict({"x": [1, np.nan]}, trials=0, of=of, interval=interval)
+    np.testing.assert_array_equal(predicted, [[0] * 3, [np.nan] * 3])
+
+
+@pytest.mark.parametrize(("response", "weights"), [("cbind(y, n - y)", None), ("I(y / n)", "n")])
+def test_binomial_responses_written_for_glm_point_to_trials(response, weights):
+    with pytest.raises(ValueError, match=r"successes.* trials="):
+        ex.mle(f"{response} ~ 1", {"y": [1, 4, 2], "n": [5, 6, 7]}, family="binomial", weights=weights)
+
+
 @pytest.mark.parametrize(
     ("true", "others"), [("negative-binomial", ["poisson"]), ("gamma", ["normal", "log-normal", "weibull"])]
 )

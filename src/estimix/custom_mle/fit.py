@@ -93,7 +93,7 @@ class FunctionFit(LikelihoodFit):
     def _untested(self) -> Collection[str]:
         return self.fixed
 
-    def _is_discrete(self) -> None:
+    def _form(self) -> None:
         return None
 
     def _is_likelihood(self) -> bool:

@@ -95,6 +95,11 @@ class Family(ABC):
 
         return find_family, (self.name,)
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The kind of its density, whatever shapes are held, then any other kinds that it can become."""
+        return (self.kernel, self.limit) if self.limit else (self.kernel,)
+
     # The response.
 
     def outside(self, y: Floats, trials: Floats) -> np.ndarray | None:

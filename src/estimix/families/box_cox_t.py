@@ -27,6 +27,10 @@ class BoxCoxT(PositiveFamily):
     sigma_meaning = "close to the coefficient of variation, and skew is the Box-Cox power"
     example = (1.0, 0.25, -0.7, 6.0, 1.0)
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return self.kernel, "log-t"
+
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         sign, cut = _cut(at)
         with np.errstate(all="ignore"):

@@ -21,6 +21,10 @@ class Logged(PositiveFamily):
         self.skewed, self.slanted, self.heavy_tailed = base.skewed, base.slanted, base.heavy_tailed
         self.centre = "median" if base.heavy_tailed else "mean"
 
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        return (f"log-{self.kernel}", "log-t") if self.skewed else ("log-t", f"log-{self.kernel}")
+
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         return self.base.log_tails(self.link(y, at.trials), at)
 

@@ -22,6 +22,7 @@ from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
+from estimix.results.hypothesis import Form
 
 if TYPE_CHECKING:
     from estimix.mixtures.selection.components_test import ComponentsTest
@@ -256,8 +257,13 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         own = description.interval_notes(self.model, self._intervals()) if self._has_profiles() else []
         return [*own, *super()._interval_notes()]
 
-    def _is_discrete(self) -> bool:
-        return self._layout.family.discrete
+    def _form(self) -> Form:
+        family, inside = self._layout.family, self.model.sample.in_family
+        # A hurdle's zeros are probabilities in any fit that censors them, as a Tobit does.
+        continuous = "density" if inside is None or inside.all() else "hurdle"
+        shapes = (self._layout.parts[name] for name in ("skew", "df", "zero"))
+        held = frozenset((part.name, part.held) for part in shapes if not part.free)
+        return Form(family.name, "probability" if family.discrete else continuous, family.kinds, held)
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None

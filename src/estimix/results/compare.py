@@ -161,7 +161,7 @@ def _notes(fits: dict[str, Any], entries: dict[str, Entry]) -> list[str]:
             else "data"
         )
         notes.append(f"Likelihoods, AIC and BIC cannot be compared between fits to different {what}.")
-    elif mixes_measures(*likelihoods):
+    if mixes_measures(*likelihoods):
         notes.append(DIFFERENT_MEASURES)
     notes += [
         f"{label} did not converge: {fit.message}"

@@ -464,9 +464,9 @@ class LikelihoodFit(Fit):
         facts = [*super()._facts(), ("Log-likelihood", f"{self.loglik:.3f}"), ("AIC", f"{self.aic:.3f}")]
         return facts if self.nobs is None else [*facts, ("BIC", f"{self.bic:.3f}")]
 
-    def _is_discrete(self) -> bool | None:
-        """Whether the likelihood is a probability rather than a density; None if that is not known."""
-        return False
+    def _form(self) -> hypothesis.Form | None:
+        """Tells which likelihoods are comparable, and which nested; None if that is not known."""
+        return hypothesis.Form()
 
     def _response(self) -> Floats | None:
         """The values that the likelihood is of, by which ``lr_test`` tells that two fits share their data."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -19,7 +19,23 @@ DIFFERENT_OBSERVATIONS = (
     "Likelihoods, AIC and BIC cannot be compared between fits that censor, truncate or round the response "
     "differently."
 )
-DIFFERENT_MEASURES = "Probabilities of counts and densities cannot be compared, by likelihood, AIC or BIC."
+DIFFERENT_MEASURES = (
+    "Probabilities, of counts or of a hurdle's zeros, cannot be compared with densities, by likelihood, AIC "
+    "or BIC."
+)
+
+
+class Form(NamedTuple):
+    """What a likelihood assumes, apart from its covariates. The defaults are those of a normal regression.
+
+    ``measure`` is "density", "probability" or "hurdle". ``kinds`` starts with the family's own kind, and goes
+    on to those that it can become. ``held`` has the value of each part that is not estimated.
+    """
+
+    family: str = "normal"
+    measure: str = "density"
+    kinds: tuple[str, ...] = ("skew-t-normal",)
+    held: frozenset[tuple[str, float]] = frozenset({("skew", 0.0), ("df", math.inf), ("zero", 0.0)})
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,8 +126,10 @@ def likelihood_ratio_test(first: Any, second: Any) -> HypothesisTest:
             f"other: both fits have {larger.n_parameters} parameters, so neither is nested in the other. "
             "Compare their AIC or BIC."
         )
+    _check_nested(smaller._form(), larger._form())
     notes = [
-        f"Log-likelihood {smaller.loglik:.4f} with {smaller.n_parameters} parameters, "
+        f"Log-likelihood {smaller.loglik:.4f} with {smaller.n_parameters} "
+        f"parameter{'s' * (smaller.n_parameters != 1)}, "
         f"against {larger.loglik:.4f} with {larger.n_parameters}.",
         *larger._lr_notes(smaller),
     ]
@@ -141,8 +159,20 @@ def _check_same_data(first: Any, second: Any) -> None:
         raise ValueError(f"other: {DIFFERENT_MEASURES}")
 
 
+def _check_nested(smaller: Form | None, larger: Form | None) -> None:
+    if smaller is None or larger is None:
+        return
+    if smaller.kinds[0] not in larger.kinds:
+        why = f"the {smaller.family} family is no special case of the {larger.family}"
+    elif lacking := larger.held - smaller.held:
+        why = f"the one with more parameters cannot take the other's {min(lacking)[0]}"
+    else:
+        return
+    raise ValueError(f"other: the fits are not nested, as {why}. Compare their AIC or BIC.")
+
+
 def mixes_measures(*fits: Any) -> bool:
-    return {fit._is_discrete() for fit in fits} >= {True, False}
+    return len({form.measure for fit in fits if (form := fit._form()) is not None}) > 1
 
 
 def same_responses(*fits: Any) -> bool:

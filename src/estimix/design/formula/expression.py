@@ -249,6 +249,8 @@ class Expression:
             hint = suggestion(name, [*scope, *BUILT_IN])
             if hasattr(np, known):
                 hint = f" Did you mean np.{known}?"
+            elif name == "cbind":
+                hint = " For a binomial response, put the successes on the left, and give trials=."
             raise ValueError(f"The formula calls {name}(), which is not defined.{hint}")
 
     def evaluate(self, frame: Frame, used: Mask | None = None, counts: Floats | None = None) -> Any:

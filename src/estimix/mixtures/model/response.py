@@ -86,7 +86,7 @@ def check_response(design: Design, y: Floats, layout: Layout, trials: Floats) ->
         if not y[rows].any():
             advice = " For a mass at zero, add zero='~ 1'."
         elif family.has_trials and trials is ONE_TRIAL:
-            advice = " Without trials=, it must be 0 or 1."
+            advice = " Without trials=, it must be 0 or 1. For a share, give the successes and trials=."
         raise ValueError(
             f"The {family.name} family needs {design.response!r} to be {family.support}, and it is not in "
             f"row{'s' * (len(rows) > 1)} {shown}{f' and {len(rows) - 5:,} more' * (len(rows) > 5)}.{advice}"

@@ -28,6 +28,10 @@ class RowErrors:
     def of_mean(self) -> Floats:
         return self._errors(mean_slopes(self.conditional, self.layout))
 
+    def of_location(self) -> Floats:
+        """Of a single component's linear predictor."""
+        return self._errors({"location": self.conditional.across(np.ones((1, 1)))})
+
     def of_cdf(self, y: Floats) -> Floats:
         """Of the probability at or below ``y``, which has a value for each row."""
         return self._errors(cdf_slopes(self.conditional, self.layout, y))

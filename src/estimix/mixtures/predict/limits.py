@@ -13,6 +13,7 @@ from scipy import special
 from estimix.aliases import Floats
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.errors import RowErrors
+from estimix.mixtures.predict.observed import Observed
 
 LARGEST_SCORE = 8.0  # the probability below a larger one rounds to 1
 
@@ -31,6 +32,11 @@ def confidence_limits(
             special.ndtr(np.clip(score + side * reach, -LARGEST_SCORE, LARGEST_SCORE)) for side in (-1, 1)
         )
         return conditional.quantile(low), conditional.quantile(high)
+    is_plain = errors.layout.k == 1 and conditional.zero is None and not isinstance(conditional, Observed)
+    if family.has_trials and is_plain:
+        # A probability that has rounded to 1 has lost its log odds, however uncertain they are.
+        linked, reach = conditional.at.location[0], multiple * errors.of_location()
+        return family.inverse_link(linked - reach, trials), family.inverse_link(linked + reach, trials)
     with np.errstate(all="ignore"):
         error = (
             errors.of_mean()

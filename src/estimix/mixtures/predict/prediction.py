@@ -143,6 +143,8 @@ class MixturePrediction:
             else:
                 score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
                 limits = prediction_limit(errors, -score), prediction_limit(errors, score)
+        if (no_trials := conditional.at.trials == 0).any():  # then there is nothing to be uncertain of
+            limits = np.where(no_trials, values, limits[0]), np.where(no_trials, values, limits[1])
         if seen is not None:
             limits = seen.confined(limits[0]), seen.confined(limits[1])
         columns = name_index((name, "lower", "upper"))

@@ -33,6 +33,7 @@ class Divergence(NamedTuple):
     rows: Ints
     is_rising: bool
     is_censored: bool
+    is_truncated: bool
 
 
 def find_divergence(ascent: Ascent, layout: Layout, sample: Sample) -> Divergence | None:
@@ -84,5 +85,6 @@ def _moved_by(
             shares = np.abs(basis.matrix @ own[j]) * np.hypot.reduce(basis.inverse, axis=0)
             columns = np.flatnonzero(shares > MINOR_SHARE * shares.max()).tolist()
             is_censored = sample.is_exact is not None and not sample.is_exact[rows].any()
-            return Divergence(part, j, columns, rows, bool(moves[rows].mean() > 0), is_censored)
+            is_rising = bool(moves[rows].mean() > 0)
+            return Divergence(part, j, columns, rows, is_rising, is_censored, sample.limits is not None)
     return None

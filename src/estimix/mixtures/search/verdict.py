@@ -66,8 +66,9 @@ def divergence_message(
             "those terms, or give them a prior in gibbs."
         )
     elif part.name == "location":
+        least = "as low as truncation allows" if found.is_truncated else "zero"
         cause = (
-            f"the counts are all zero on {rows}, as in an all-zero level, so the mean there runs to zero. "
+            f"the counts are all {least} on {rows}, as in an all-zero level, so the mean there runs to zero. "
             "Drop those rows, or merge the level with another."
         )
     elif part.name == "zero":
