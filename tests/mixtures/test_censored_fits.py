@@ -171,3 +171,23 @@ def test_a_level_that_is_all_censored_has_no_estimate(name, side, fit):
     with pytest.warns(ex.ConvergenceWarning, match=rf"No finite estimate.*:w.*censored on 30 rows.*{side}"):
         found = fit("y ~ x + w", data, family=name, censor=(limit, None) if side == "left" else (None, limit))
     assert not found.converged
+
+
+@pytest.mark.parametrize("limit", [2.1, 2.2])  # single precision rounds one down, and the other up
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("single", ["y", "limit"])
+@pytest.mark.parametrize("option", ["censor", "truncate"])
+def test_a_value_that_misses_its_limit_by_rounding_is_at_it(limit, sign, single, option):
+    y = np.random.default_rng(0).normal(4, 1, 200).clip(limit)
+    data = pd.DataFrame({"y": sign * y, "limit": sign * limit})
+    call = {option: ("limit", None)[::sign]}
+    fit, exact = (ex.mle("y ~ 1", each, **call) for each in (data.astype({single: "float32"}), data))
+    assert_allclose(fit.loglik, exact.loglik, rtol=1e-6)
+    row = data.astype({single: "float32"}).iloc[[y.argmin()]]
+    assert_allclose(fit.distribution(row).logpdf(), exact.distribution(data).logpdf()[y.argmin()], rtol=1e-5)
+
+
+def test_values_far_from_zero_are_not_taken_for_their_limit():
+    y = np.random.default_rng(0).normal(size=200).clip(-1)
+    near, far = (ex.mle("y ~ 1", {"y": y + shift}, censor=(shift - 1, None)) for shift in (0, 1e8))
+    assert_allclose(far.loglik, near.loglik, rtol=1e-7)

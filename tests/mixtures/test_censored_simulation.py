@@ -120,3 +120,18 @@ def test_the_parametric_bootstrap_agrees_with_the_information(data, formula, opt
 def test_a_floor_is_not_taken_for_a_component(data):
     fit = ex.mle("y ~ x", data.assign(y=data.y.clip(0)), censor=(0, None), penalty=True)
     assert fit.components_test(19, n_starts=2, seed=0, threads=1, progress=False).pvalue > 0.1
+
+
+@pytest.mark.parametrize("has_exact", [False, True])
+def test_a_positive_interval_from_zero_is_simulated_as_an_open_one(data, has_exact):
+    """A single inspection of each row, or a detection limit for each."""
+    visit = np.random.default_rng(1).uniform(1, 4, len(data))
+    is_before = data.t < visit
+    low, high = (data.t, data.t) if has_exact else (visit, INF)
+    draws = []
+    for start in (0, -INF):
+        ends = data.assign(low=np.where(is_before, start, low), high=np.where(is_before, visit, high))
+        fit = ex.mle("interval(low, high) ~ x", ends, family="weibull")
+        refits = fit.bootstrap(3, method="parametric", seed=0, threads=1, progress=False).estimates
+        draws.append(np.r_[fit.simulate(seed=0).to_numpy().ravel(), refits.to_numpy().ravel()])
+    assert_allclose(*draws, rtol=1e-5)

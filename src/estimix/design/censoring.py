@@ -18,6 +18,8 @@ from estimix.design.weights import RowOptions
 
 LARGEST_COUNT_LIMIT = 10_000  # the likelihood adds up the probabilities of the counts below a limit
 SHOWN_ROWS = 5
+SINGLE_ROUNDING = 2.0**-23  # of a limit, which may have been stored as float32, or its values may have
+NEGLIGIBLE = 1e-5  # of the response's range; far from zero, single precision would take in real differences
 STRAY_GAPS = 4  # more intervals than this that lack one end are a way of writing open ends
 
 
@@ -101,6 +103,10 @@ def read_observation(
         and (columns[-1] == 2).any()
     ):
         scheme = replace(scheme, event=2.0)
+    if limits.keys() - {"step"} and not scheme.discrete:
+        values = columns[0 if len(columns) < 3 else 1]
+        values = values[np.isfinite(values)] if scheme.kind == "interval" else values
+        scheme = replace(scheme, slack=NEGLIGIBLE * float(np.ptp(values)) if len(values) else 0.0)
     is_cut_at_zero = scheme.discrete and "floor" in limits and not limits["floor"].any()
     low, high, limits = recorded_ends(columns, limits, scheme, response, index)
     if is_cut_at_zero and low.all() and high.all():  # counts that are never 0 start at 1
@@ -118,6 +124,25 @@ def recorded_ends(
     columns: Sequence[Floats], limits: dict[str, Floats], scheme: Scheme, response: str, index: pd.Index
 ) -> tuple[Floats, Floats, dict[str, Floats]]:
     """The two ends of each row, and the limits with any times of entry among them. NaN passes through."""
+    low, high, every_limit = _ends(columns, limits, scheme, response, index)
+    # Only a miss on one side matters: inside a censoring limit, or outside a truncation limit.
+    for name, side in (("floor", -1), ("ceiling", 1), ("censor_low", 1), ("censor_high", -1)):
+        if name not in limits or not scheme.slack:
+            continue
+        limit = limits[name]
+        with np.errstate(invalid="ignore"):
+            gaps = low - limit if side > 0 else limit - low
+        rows = np.flatnonzero((gaps > 0) & (gaps <= scheme.slack))
+        rows = rows[(low[rows] == high[rows]) & (gaps[rows] <= SINGLE_ROUNDING * np.abs(limit[rows]))]
+        if len(rows):
+            low, high = low.copy(), high.copy()
+            low[rows] = high[rows] = limit[rows]
+    return low, high, every_limit
+
+
+def _ends(
+    columns: Sequence[Floats], limits: dict[str, Floats], scheme: Scheme, response: str, index: pd.Index
+) -> tuple[Floats, Floats, dict[str, Floats]]:
     if scheme.kind == "interval":
         low, high = columns
         refuse_rows(low > high, f"{response} has its low end above its high end", index, low, high)

@@ -33,6 +33,8 @@ class Scheme:
         What stands for an event in ``Surv``: 1, or 2 in R's other coding.
     starts_at_one : bool
         Whether these are counts without zeros, whose lower truncation limit of 0 was read as 1.
+    slack : float
+        The most by which a value may miss a limit through rounding, and still be at it.
     """
 
     kind: str = "value"
@@ -42,6 +44,7 @@ class Scheme:
     encoder: Encoder | None = None
     event: float = 1.0
     starts_at_one: bool = False
+    slack: float = 0.0
 
 
 # The limits that a row may have, and what messages call them.

@@ -111,14 +111,22 @@ class OwnEnds:
 
 
 class Recorder:
-    """Learns from all of a fit's rows what the limits do not say: when, or to what, a row is censored."""
+    """Learns from all of a fit's rows what the limits do not say: when, or to what, a row is censored.
 
-    def __init__(self, seen: Observation, weights: Floats | None) -> None:
-        kind, sides = seen.scheme.kind, seen.sides
+    ``from_zero`` says that the response cannot be negative.
+    """
+
+    def __init__(self, seen: Observation, weights: Floats | None, from_zero: bool = False) -> None:
+        kind, self.zero_is_open = seen.scheme.kind, False
         self.rule: CensoringTimes | Brackets | OwnEnds | None = None
         if kind == "interval":
             self.rule = Brackets.of(seen) or OwnEnds()
-            present = [side for side, rows in sides.items() if rows.any()]
+            if from_zero and isinstance(self.rule, OwnEnds):
+                # If only intervals from zero are closed, they are limits or inspections, and have no width.
+                opened = _opened_at_zero(seen)
+                if not opened.sides["interval"].any():
+                    seen, self.zero_is_open = opened, True
+            present = [side for side, rows in seen.sides.items() if rows.any()]
             if isinstance(self.rule, OwnEnds) and present in (["left"], ["right"]):
                 kind = present[0]  # what Surv would say, written as intervals
         if kind in ("left", "right"):
@@ -128,6 +136,8 @@ class Recorder:
     def record(self, truth: Floats, seen: Observation, rng: np.random.Generator) -> Observation:
         """``truth`` has a value for each row of ``seen``, perhaps after an axis of draws."""
         limits, scheme = seen.limits, seen.scheme
+        if self.zero_is_open:
+            seen = _opened_at_zero(seen)
         low, high = (truth, truth) if self.rule is None else self.rule.ends(truth, seen, rng)
         value = truth
         if "step" in limits:
@@ -140,6 +150,12 @@ class Recorder:
             value = np.where(truth <= first, least, np.where(truth >= last, most, value))
         is_value = (low == high) | np.isnan(truth)
         return observe(np.where(is_value, value, low), np.where(is_value, value, high), limits, scheme)
+
+
+def _opened_at_zero(seen: Observation) -> Observation:
+    low, high = seen.ends
+    is_open = (low <= 0) & seen.sides["interval"]
+    return observe(np.where(is_open, -np.inf, low), high, seen.limits, seen.scheme)
 
 
 def recorded_columns(seen: Observation) -> dict[str, Floats]:

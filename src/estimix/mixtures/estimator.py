@@ -153,7 +153,8 @@ class MixtureModel:
         own = on_sample(theta, layout, model.sample, model.source.index)
         if own.observation is None:
             return replace(model, sample=model.sample.with_response(own.draw(rng)))
-        seen = draw_observation(own, Recorder(own.observation, model.sample.row_weights), rng)
+        recorder = Recorder(own.observation, model.sample.row_weights, not layout.family.additive)
+        seen = draw_observation(own, recorder, rng)
         return replace(model, sample=model.sample.with_response(seen.y, seen))
 
     def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:

@@ -174,7 +174,11 @@ class BayesianMixture:
     @cached_property
     def _recorder(self) -> Recorder | None:
         seen = self.design.observation
-        return None if seen is None else Recorder(seen, self.design.weighting().total)
+        return (
+            None
+            if seen is None
+            else Recorder(seen, self.design.weighting().total, not self.layout.family.additive)
+        )
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         return on_rows(to_tables(draws, self.layout), self.layout, rows).log_density(y)

@@ -224,7 +224,8 @@ class MixturePrediction:
         if own is None and not options:
             return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
         seen = to_simulate(own, conditional.family.discrete, new, conditional.index, options)
-        recorder, rng = Recorder(own or seen, self.model.sample.row_weights), random_generator(seed)
+        recorder = Recorder(own or seen, self.model.sample.row_weights, not conditional.family.additive)
+        rng = random_generator(seed)
         return simulations(
             replace(conditional, observation=seen),
             lambda some: recorded_columns(draw_observation(some, recorder, rng)),
