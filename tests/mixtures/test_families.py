@@ -253,6 +253,11 @@ def test_bad_input_is_named(call, words):
         ex.mle("y ~ 1", pd.DataFrame({"y": [1, 0, 7, -1.5, 0.5, 2]}, list("abcdef")), **call)
 
 
+def test_a_count_that_is_nearly_whole_shows_its_digits():
+    with pytest.raises(ValueError, match=r"row 0 \(0\.99999999999999989\).*round it"):
+        ex.mle("y ~ 1", {"y": [1 / 49 * 49, 3, 0, 2]}, family="poisson")
+
+
 def test_probabilities_are_never_compared_with_densities():
     data = table(FAMILIES["negative-binomial"])
     with pytest.raises(ValueError, match="cannot be compared"):

@@ -81,9 +81,14 @@ def check_response(design: Design, y: Floats, layout: Layout, trials: Floats) ->
         outside &= y != 0
     if outside is not None and outside.any():
         rows = np.flatnonzero(outside)
-        shown = ", ".join(f"{design.index[row]!s:.40} ({y[row]:.10g})" for row in rows[:5])
+        gaps = np.abs(y[rows] - y[rows].round())
+        is_nearly_whole = family.discrete and ((gaps > 0) & (gaps < 1e-6 * y[rows])).all()
+        digits = 17 if is_nearly_whole else 10
+        shown = ", ".join(f"{design.index[row]!s:.40} ({y[row]:.{digits}g})" for row in rows[:5])
         advice = ""
-        if not y[rows].any():
+        if is_nearly_whole:
+            advice = " If it is a rate times an exposure, or a share times the trials, round it."
+        elif not y[rows].any():
             advice = " For a mass at zero, add zero='~ 1'."
         elif family.has_trials and trials is ONE_TRIAL:
             advice = " Without trials=, it must be 0 or 1. For a share, give the successes and trials=."
