@@ -30,8 +30,11 @@ def find_ties(sample: Sample) -> Ties | None:
     response = sample.baseline() / sample.coordinates.unit + sample.y[: sample.rows]
     order = np.argsort(response)
     steps = np.diff(response[order])
-    is_new = steps > 100 * sample.coordinates.resolution
-    if is_new.all() and sample.total < REPEATS * sample.rows:
+    tolerance = 100 * sample.coordinates.resolution
+    is_new, seen = steps > tolerance, order
+    if sample.bounds is not None:  # rows beyond one limit are no ties, as their probability is bounded
+        seen = order[np.isfinite(sample.bounds[:, order]).all(axis=0)]
+    if (np.diff(response[seen]) > tolerance).all() and sample.total < REPEATS * sample.rows:
         return None
     places = np.zeros(sample.rows, np.intp)
     places[order[1:]] = is_new.cumsum()
