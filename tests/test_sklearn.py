@@ -219,3 +219,22 @@ def test_the_median_stands_in_where_there_is_no_mean(lines):
 def test_bad_options_are_named(lines, options, error, text):
     with pytest.raises(error, match=text):
         MixtureRegressor(**options).fit(lines[["x", "z"]], lines.y)
+
+
+@pytest.mark.parametrize(
+    "family, options", [("poisson", {"zero": ["y"]}), ("gamma", {"scale": "all"}), ("normal", {})]
+)
+def test_a_column_of_offsets_has_no_coefficient(family, options):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"y": rng.normal(size=400), "log days": rng.uniform(0, 2, 400)})
+    mean = np.exp(1 + 0.5 * X.y + X["log days"])
+    z = (
+        rng.poisson(mean) * (rng.random(400) < 0.8)
+        if family == "poisson"
+        else mean * rng.gamma(9, 1 / 9, 400)
+    )
+    regressor = MixtureRegressor(k=1, family=family, offset="log days", penalty=False, **options).fit(X, z)
+    formulas = dict.fromkeys(options, "~ y")
+    fit = ex.mle("z ~ y + offset(`log days`)", X.assign(z=z), family=family, **formulas)
+    np.testing.assert_allclose(regressor.result_.estimates, fit.estimates, rtol=1e-6)
+    np.testing.assert_allclose(regressor.predict(X[:9]), np.ravel(fit.predict(X[:9])), rtol=1e-6)

@@ -40,7 +40,8 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
 
     A feature that earlier ones explain exactly, such as the last of a full set of dummies, is left out. Where
     no mixture can be estimated, because there are more parameters than rows or the features fit the response
-    exactly, ``fit`` warns, ``converged_`` is false, and ``predict`` uses a single regression.
+    exactly, ``fit`` warns, ``converged_`` is false, and ``predict`` uses a single regression. With an
+    ``offset``, that is an error.
 
     Parameters
     ----------
@@ -55,6 +56,8 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
     trials : int, str or list of one position, optional
         The binomial's number of trials, or the column of X that holds them, which is then not a feature.
         Without it, the response is 0 or 1.
+    offset : str or list of one position, optional
+        The column of X that is added to the location with no coefficient, such as the log of an exposure.
     fit_intercept : bool
         Whether the location has an intercept.
     statistic : {"mean", "median"}, optional
@@ -88,6 +91,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         gate: Features = None,
         zero: Features = None,
         trials: int | Features = None,
+        offset: Features = None,
         shared: str | Sequence[str] | None = None,
         penalty: bool = True,
         fit_intercept: bool = True,
@@ -104,6 +108,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         self.gate = gate
         self.zero = zero
         self.trials = trials
+        self.offset = offset
         self.shared = shared
         self.penalty = penalty
         self.fit_intercept = fit_intercept
@@ -136,7 +141,9 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         X, y = validate_data(self, X, y, dtype=np.float64, y_numeric=True, ensure_min_samples=2)
         check_width("X", X.shape[1] + 1)
         y, weights = y.astype(np.float64), _read_weights(sample_weight, y)
-        self._trials_column = _trials_column(self.trials, self._names()[1:])
+        trials = None if isinstance(self.trials, Real) else self.trials
+        self._trials_column = _one_column("trials", trials, self._names()[1:], "a number, ")
+        self._offset_column = _one_column("offset", self.offset, self._names()[1:])
         factor, whole = self._factors(family, X, y, weights)
         self._columns = self._choose_columns(factor, whole)
         location, options = self._options(X)
@@ -144,6 +151,8 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         nobs = len(y) if weights is None else weights.sum() if counted else (weights > 0).sum()
         self.result_: MixtureFit | None = None
         if obstacle := self._obstacle(family, options, factor, nobs):
+            if self.offset is not None:
+                raise ValueError(f"No mixture can be estimated: {obstacle}.")
             _check_range(family, y, options, weights)
             self._stand_in = _StandIn(
                 family, self.fit_intercept, self._features(X), y, self._trials(X), weights
@@ -156,8 +165,7 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
             return self
         seed = self.random_state
         self.result_ = fit = mixture(
-            y,
-            location,
+            *((y, location) if self.offset is None else self._with_offset(X, y)),
             k=self.k,
             family=self.family,
             weights=None if counted else weights,
@@ -191,6 +199,8 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         if self.result_ is None:
             raise ValueError(self.message_)
         parts: dict[str, Any] = self._matrices(X)
+        if self.offset is not None:
+            parts["location"] = self._with_offset(X, np.nan)[1].iloc[:, :-1]
         return self.result_.distribution(parts.pop("location"), trials=self._trials(X), **parts)
 
     def _names(self) -> list[str]:
@@ -199,6 +209,14 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
 
     def _trials(self, X: Floats) -> Any:
         return self.trials if self._trials_column is None else X[:, self._trials_column]
+
+    def _with_offset(self, X: Floats, y: Floats | float) -> tuple[str, pd.DataFrame]:
+        """The location as a formula, which alone can hold an offset, and its data with the response last."""
+        names, kept = [name.replace("`", "'") for name in self._names()[1:]], self._columns["location"]
+        response = "y" + "_" * max(map(len, names)) * ("y" in names)
+        terms = ["1" if 0 in kept else "0", *(f"`{names[at - 1]}`" for at in kept if at)]
+        formula = f"{response} ~ {' + '.join(terms)} + offset(`{names[self._offset_column or 0]}`)"
+        return formula, pd.DataFrame(X, columns=names).assign(**{response: y})
 
     def _features(self, X: Floats) -> Floats:
         """With no feature beside the trials, a column of zeros, as scikit-learn needs one."""
@@ -211,6 +229,8 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         with np.errstate(all="ignore"):  # a response out of range is refused later
             linked = y / _trial_counts(self._trials(X)) if family.discrete else family.link(y, ONE_TRIAL)
         linked = np.nan_to_num(linked, posinf=0, neginf=0)
+        if self._offset_column is not None:
+            linked = linked - X[:, self._offset_column]
         columns, roots = [np.ones(len(y)), X, linked], None if weights is None else np.sqrt(weights)
         whole = triangular_factor(columns, roots)
         if self.zero is None or family.discrete or not y.any():
@@ -221,13 +241,13 @@ class MixtureRegressor(RegressorMixin, BaseEstimator):
         names = self._names()[1:]
         given: dict[str, Any] = {"location": "all", "scale": self.scale, "gate": self.gate, "zero": self.zero}
         given |= {"skew": self.skew, "df": self.df}
-        kept = {}
+        kept, taken = {}, (self._trials_column, self._offset_column)
         for part, features in given.items():
             is_separate = part == "df" and isinstance(features, str) and features == "separate"
             if features is None or is_separate or (part in ("skew", "df") and isinstance(features, Real)):
                 continue
             has_intercept = part != "location" or check_flag("fit_intercept", self.fit_intercept)
-            columns = [at + 1 for at in _positions(part, features, names, self._trials_column)]
+            columns = [at + 1 for at in _positions(part, features, names, taken)]
             kept[part] = independent_columns(
                 whole if part == "zero" else factor, [0] * has_intercept + columns
             )
@@ -357,19 +377,19 @@ def _check_range(family: Family, y: Floats, options: Options, weights: Floats | 
             )
 
 
-def _trials_column(trials: Any, names: list[str]) -> int | None:
-    if trials is None or isinstance(trials, Real):
+def _one_column(option: str, given: Any, names: list[str], other_form: str = "") -> int | None:
+    if given is None:
         return None
-    if not isinstance(trials, str) and np.shape(trials) != (1,):
+    if not isinstance(given, str) and np.shape(given) != (1,):
         raise TypeError(
-            f"trials must be a number, a column's name, or a list of one position, not {trials!r:.80}."
+            f"{option} must be {other_form}a column's name or a list of one position, not {given!r:.80}."
         )
-    return _position("trials", trials if isinstance(trials, str) else trials[0], names)
+    return _position(option, given if isinstance(given, str) else given[0], names)
 
 
-def _positions(part: str, features: Any, names: list[str], trials_column: int | None) -> list[int]:
+def _positions(part: str, features: Any, names: list[str], taken: tuple[int | None, ...]) -> list[int]:
     if isinstance(features, str) and features == "all":
-        return [at for at in range(len(names)) if at != trials_column]
+        return [at for at in range(len(names)) if at not in taken]
     if np.ndim(features) != 1:
         raise TypeError(f"{part} must be None, 'all' or a list of positions or names, not {features!r}.")
     return [_position(part, feature, names) for feature in features]

@@ -187,6 +187,16 @@ def test_a_value_that_misses_its_limit_by_rounding_is_at_it(limit, sign, single,
     assert_allclose(fit.distribution(row).logpdf(), exact.distribution(data).logpdf()[y.argmin()], rtol=1e-5)
 
 
+@pytest.mark.parametrize("limit", [0.9, 1.05, 1.1, 1.2])
+def test_the_log_of_single_precision_values_meets_the_log_of_their_limit(limit):
+    y = np.random.default_rng(0).lognormal(1, 0.5, 200).clip(limit)
+    fits = (
+        ex.mle("y ~ 1", {"y": np.log(each)}, censor=(np.log(limit), None))
+        for each in (y, y.astype("float32"))
+    )
+    assert_allclose(*(fit.loglik for fit in fits), rtol=1e-6)
+
+
 def test_values_far_from_zero_are_not_taken_for_their_limit():
     y = np.random.default_rng(0).normal(size=200).clip(-1)
     near, far = (ex.mle("y ~ 1", {"y": y + shift}, censor=(shift - 1, None)) for shift in (0, 1e8))

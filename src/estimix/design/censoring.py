@@ -19,6 +19,7 @@ from estimix.design.weights import RowOptions
 LARGEST_COUNT_LIMIT = 10_000  # the likelihood adds up the probabilities of the counts below a limit
 SHOWN_ROWS = 5
 SINGLE_ROUNDING = 2.0**-23  # of a limit, which may have been stored as float32, or its values may have
+LOG_MAGNIFICATION = 100  # the log of a number near 1 is small, but keeps that number's rounding error
 NEGLIGIBLE = 1e-5  # of the response's range; far from zero, single precision would take in real differences
 STRAY_GAPS = 4  # more intervals than this that lack one end are a way of writing open ends
 
@@ -133,7 +134,9 @@ def recorded_ends(
         with np.errstate(invalid="ignore"):
             gaps = low - limit if side > 0 else limit - low
         rows = np.flatnonzero((gaps > 0) & (gaps <= scheme.slack))
-        rows = rows[(low[rows] == high[rows]) & (gaps[rows] <= SINGLE_ROUNDING * np.abs(limit[rows]))]
+        size = np.abs(limit[rows])
+        rounding = SINGLE_ROUNDING * np.maximum(size, np.minimum(LOG_MAGNIFICATION * size, 1))
+        rows = rows[(low[rows] == high[rows]) & (gaps[rows] <= rounding)]
         if len(rows):
             low, high = low.copy(), high.copy()
             low[rows] = high[rows] = limit[rows]
