@@ -65,7 +65,8 @@ def assert_sound(fit):
     )  # normal tails are df = inf
     assert np.isfinite(fit.params[usable]).all()
     if hasattr(fit, "se"):
-        assert np.isfinite(fit.se[usable]).all()
+        is_unknown = "are infinite: they depend on a row of leverage one" in str(fit.summary())
+        assert (np.isfinite(fit.se) | (is_unknown & (fit.se == np.inf)))[usable].all()
         assert not fit.conf_int()[usable].isna().any(axis=None)
 
 
@@ -175,12 +176,12 @@ def test_a_column_in_extreme_units_is_named(name, part, factor):
 
 
 @pytest.mark.parametrize("options", [{"cov": "sandwich"}, {"cluster": np.arange(60) // 3}])
-def test_a_sandwich_error_that_rests_on_one_row_is_flagged(options):
+def test_a_sandwich_error_that_rests_on_one_row_is_borrowed_from_the_others(options):
     fit = ex.mle("y ~ 0 + g", line() | {"g": ["alone"] + ["rest"] * 59}, **options)
-    assert "errors of 'location[0]:g[alone]' are zero by construction" in fit.message
-    assert "zero by construction" in str(fit.summary())
-    assert 0 < fit.se.iloc[0] < 1e-4
-    assert "zero" not in ex.mle("y ~ x", line(), **options).message
+    assert "errors of 'location[0]:g[alone]' depend on a" in fit.message
+    assert "of leverage one" in str(fit.summary())
+    assert 0.8 < fit.se.iloc[0] / np.std(line()["y"]) < 1.25
+    assert "leverage" not in ex.mle("y ~ x", line(), **options).message
 
 
 def test_a_singular_outer_product_is_not_converged():

@@ -209,7 +209,9 @@ class Repeats:
         scores[some] += change
         gradient = self.weights[some] @ change
         information = (scores.T * self.weights) @ scores + RIDGE * np.eye(len(gradient))
-        return float(self.stands_for * gradient @ np.linalg.solve(information, gradient))
+        sizes = np.sqrt(information.diagonal())  # huge scores round the ridge away
+        inverse, gradient = np.linalg.pinv(information / np.outer(sizes, sizes)), gradient / sizes
+        return float(self.stands_for * gradient @ inverse @ gradient)
 
     def _mimics_a_count(self, theta: Floats, sample: Sample, layout: Layout) -> bool:
         """Whether one count regression beats this fit by BIC: its components or skew only trace that."""
@@ -288,10 +290,20 @@ def find_repeats(design: Design, sample: Sample) -> Repeats | None:
             times * sample.weights[rows] / (1 if design.freq_weights is None else design.freq_weights[rows])
         )
     sides, step = _sides(counts), _step(values)
+    if sides[1:-1].any():
+        sides[1:-1][_are_copies(sample.matrix("location")[:, rows], places)[1:-1]] = 0
     for end, beyond in (0, values[0] - step), (-1, values[-1] + step):
         if step and sides[end] and (np.abs(design.y - beyond) < OFF_LATTICE * step).any():
             sides[end] = 0  # the lattice goes on, in rows that are censored or under a hurdle
     return Repeats(design.response, sample, rows, places, weights, values, counts, sides, step, stands_for)
+
+
+def _are_copies(x: Floats, places: Ints) -> np.ndarray:
+    """The values whose rows share their covariates too, where few rows do. A limit would gather others."""
+    keys = (np.sin(np.arange(len(x)) + 1) @ x).round(9)
+    patterns, numbers = np.unique(keys, return_inverse=True)
+    kinds = np.bincount(np.unique(places * len(patterns) + numbers) // len(patterns))
+    return (kinds == 1) & (2 * len(patterns) > max(len(kinds), OTHER_VALUES))
 
 
 def _some_exact_rows(sample: Sample, frequencies: Floats | None) -> tuple[Ints, Floats, float]:
