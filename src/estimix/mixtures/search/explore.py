@@ -52,6 +52,7 @@ SMOOTH_ROWS = 15  # for each parameter; with fewer, or with ties, agreement at f
 VARIED_SHARE, VARIED_LEAD = 0.5, 10  # the same, once varied starts have had a turn
 STARTS_IF_UNANIMOUS = 20  # divided by the square of the share of the starts that reach the best
 CROWD, CROWD_MARGIN = 3, 2  # so many maxima this near the top are chance's, and a rarer one may be higher
+ALIKE_SHARE, ALIKE_MAXIMA = 0.025, 4  # of the rows, in any component; and how many are sure to be carried on
 ROWS_FOR_EACH_START = 4  # among such a crowd; more rows hide more narrow bands
 LONG_SEARCH = 200  # starts, which seldom miss a maximum that one in 100 leads to
 AGREEING_ROUNDS, WORK_BEFORE_ROUNDS_COUNT = 3, 4e9
@@ -68,7 +69,8 @@ class Explorer:
     ``settled`` says that the search ended because its starts agreed, and not at a limit.
     """
 
-    def __init__(self, surface: Surface, seeder: Seeder, threads: int) -> None:
+    def __init__(self, surface: Surface, seeder: Seeder, threads: int, is_subsample: bool) -> None:
+        self.is_subsample = is_subsample
         self.seeder, self.threads, self.layout, self.rng = seeder, threads, surface.layout, seeder.rng
         several = self.layout.k > 1
         ties = find_ties(surface.sample) if several else None
@@ -141,7 +143,7 @@ class Explorer:
         best = self.maxima[0]
         if not best.usable:
             return False
-        share = len(best.starts) / self.tried
+        share = len(self._agreeing(best)) / self.tried
         lead = best.ascent.merit - max([smaller, *(rival.ascent.merit for rival in self.maxima[1:2])])
         rows = self.surface.sample.total / self.layout.free
         is_smooth = self.surface.ties is None and rows >= SMOOTH_ROWS
@@ -152,10 +154,25 @@ class Explorer:
         if self.tried < LONG_SEARCH:
             if self._work > WORK_BEFORE_ROUNDS_COUNT and self._rounds_agree():
                 return True
+            if self.is_varied and share >= AGREED_SHARE > len(best.starts) / self.tried:
+                return self.tried * share**2 >= STARTS_IF_UNANIMOUS
             is_crowded = len(leaders(self.maxima, CROWD_MARGIN, CROWD)) == CROWD
             if is_crowded and self.tried * ROWS_FOR_EACH_START < self.surface.sample.rows:
                 return False
         return self.is_varied and self.tried * share**2 >= STARTS_IF_UNANIMOUS
+
+    def _agreeing(self, best: Maximum) -> frozenset[int]:
+        """The starts that reached the best. A subsample cannot rank maxima that part the rows alike."""
+        if not self.is_subsample or self.levels:
+            return best.starts
+        counts, most = np.sort(best.ascent.counts), ALIKE_SHARE * self.surface.sample.total
+        return best.starts.union(
+            *(
+                other.starts
+                for other in leaders(self.maxima, VARIED_MARGIN, ALIKE_MAXIMA)
+                if np.abs(np.sort(other.ascent.counts) - counts).max() < most
+            )
+        )
 
     def _rounds_agree(self) -> bool:
         """Whether most rounds were repaired to one maximum, on which no other start has gained much."""

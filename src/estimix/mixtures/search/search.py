@@ -144,7 +144,7 @@ class Search:
     def _explore(
         self, surface: Surface, seeder: Seeder, n_starts: int | None, seeded: np.random.Generator
     ) -> list[Maximum]:
-        explorer = Explorer(surface, seeder, self.threads)
+        explorer = Explorer(surface, seeder, self.threads, surface is not self.whole)
         maxima = explorer.run(n_starts, self.plan, seeded)
         self.tried, self.collapsed, self.settled = explorer.tried, explorer.collapsed, explorer.settled
         return maxima
