@@ -170,6 +170,8 @@ class Search:
         """A few steps on a subsample. On the whole data, steps until the needed height is met or hopeless."""
         for _ in range(MOST_TRIALS):
             ascent = surface.climb(theta, steps=TRIAL_STEPS)
+            if ascent.outcome == Outcome.COLLAPSED and surface is self.whole and ascent.value < self.needed:
+                break  # a spare component has emptied, which is no reason to search every row afresh
             if ascent.outcome != Outcome.UNFINISHED or (surface is self.whole and ascent.value > self.needed):
                 return ascent
             theta, rise = ascent.theta, ascent.value - ascent.history[0]
