@@ -331,3 +331,12 @@ def test_select_finds_the_family(true, others):
     chosen = ex.select("y ~ x", data, k=[1, 2], family=[*others, true], threads=1, progress=False)
     assert (chosen.best.k, chosen.best.family) == (1, true)
     assert_allclose(chosen.best.loglik, ex.mle("y ~ x", data, family=true).loglik, atol=1e-3)
+
+
+def test_a_likelihood_ratio_needs_the_same_trials():
+    rng = np.random.default_rng(0)
+    data = {"y": rng.binomial(8, 0.4, 100), "x": rng.normal(size=100), "n": np.full(100, 8)}
+    small = ex.mle("y ~ 1", data, family="binomial", trials=8)
+    assert small.lr_test(ex.mle("y ~ x", data, family="binomial", trials="n")).df == 1
+    with pytest.raises(ValueError, match="their trials differ"):
+        small.lr_test(ex.mle("y ~ x", data, family="binomial", trials=9))

@@ -263,7 +263,11 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         continuous = "density" if inside is None or inside.all() else "hurdle"
         shapes = (self._layout.parts[name] for name in ("skew", "df", "zero"))
         held = frozenset((part.name, part.held) for part in shapes if not part.free)
-        return Form(family.name, "probability" if family.discrete else continuous, family.kinds, held)
+        sample, measure = self.model.sample, "probability" if family.discrete else continuous
+        weights = None if sample.weights is None or sample.trials is None else sample.weights[: sample.rows]
+        return Form(
+            family.name, measure, family.kinds, held, float(np.average(sample.row_trials, weights=weights))
+        )
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None

@@ -36,6 +36,7 @@ class Form(NamedTuple):
     measure: str = "density"
     kinds: tuple[str, ...] = ("skew-t-normal",)
     held: frozenset[tuple[str, float]] = frozenset({("skew", 0.0), ("df", math.inf), ("zero", 0.0)})
+    mean_trials: float = 1.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -164,6 +165,8 @@ def _check_nested(smaller: Form | None, larger: Form | None) -> None:
         return
     if smaller.kinds[0] not in larger.kinds:
         why = f"the {smaller.family} family is no special case of the {larger.family}"
+    elif not math.isclose(smaller.mean_trials, larger.mean_trials, rel_tol=1e-12):
+        why = "their trials differ"
     elif lacking := larger.held - smaller.held:
         why = f"the one with more parameters cannot take the other's {min(lacking)[0]}"
     else:
