@@ -264,10 +264,8 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         shapes = (self._layout.parts[name] for name in ("skew", "df", "zero"))
         held = frozenset((part.name, part.held) for part in shapes if not part.free)
         sample, measure = self.model.sample, "probability" if family.discrete else continuous
-        weights = None if sample.weights is None or sample.trials is None else sample.weights[: sample.rows]
-        return Form(
-            family.name, measure, family.kinds, held, float(np.average(sample.row_trials, weights=weights))
-        )
+        trials = 1.0 if sample.trials is None else np.average(sample.row_trials, weights=sample.row_weights)
+        return Form(family.name, measure, family.kinds, held, float(trials))
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None

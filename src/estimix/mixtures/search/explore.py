@@ -154,9 +154,8 @@ class Explorer:
         if self.tried < LONG_SEARCH:
             if self._work > WORK_BEFORE_ROUNDS_COUNT and self._rounds_agree():
                 return True
-            if self.is_varied and share >= AGREED_SHARE > len(best.starts) / self.tried:
-                return self.tried * share**2 >= STARTS_IF_UNANIMOUS
-            is_crowded = len(leaders(self.maxima, CROWD_MARGIN, CROWD)) == CROWD
+            are_alike = share >= AGREED_SHARE > len(best.starts) / self.tried  # and so make no crowd
+            is_crowded = not are_alike and len(leaders(self.maxima, CROWD_MARGIN, CROWD)) == CROWD
             if is_crowded and self.tried * ROWS_FOR_EACH_START < self.surface.sample.rows:
                 return False
         return self.is_varied and self.tried * share**2 >= STARTS_IF_UNANIMOUS
