@@ -17,6 +17,8 @@ include "quadrature.pxi"
 include "tail_table.pxi"
 include "row_intervals.pxi"
 include "row_links.pxi"
+include "block.pxi"
+include "predictors.pxi"
 include "row_pass.pxi"
 
 cdef Kernel table

@@ -4,138 +4,6 @@
 # gradient of a_j, the first term has gradient r_j s_j and Hessian
 # [j = l] r_j (Hessian of a_j + s_j s_j') - (r_j s_j)(r_l s_l)'.
 
-# Scratch columns that each component keeps for a block.
-cdef enum:
-    SHARE  # the exponent of the density, and then the responsibility r
-    FACTOR
-    PRECISION
-    LOGIT  # and then the proportion
-    ZERO_CHANCE
-    NONZERO_SHARE
-    PREDICTED  # by part; the location's is the residual
-    FAMILY_COLUMNS = PREDICTED + PARTS
-    OWN = FAMILY_COLUMNS + KEPT
-
-# Scratch columns that the components use in turn.
-cdef enum:
-    ONES = 0
-    WEIGHT = 1
-    WORK = 2
-    SLOPES = 3  # by part: s
-    FIRST = SLOPES + PARTS  # by part: weight * r * s
-    PLAIN = FIRST + PARTS  # by part: -r * s
-    SECOND = PLAIN + PARTS  # by pair of parts
-    COMMON = SECOND + PARTS * (PARTS + 1) // 2
-
-cdef enum:
-    ORDINARY = LOCATION_AND_SCALE | 1 << GATE
-
-ctypedef struct Block:
-    const Problem* problem
-    const double* theta
-    Order order
-    Py_ssize_t start
-    Py_ssize_t n  # rows, padded
-    bint is_weighted  # false if every row, the padding included, has weight 1
-    Component* components
-    Intervals* intervals  # NULL if every row is exact
-    double* common
-    double* own
-    double* products  # `width` + 1 columns
-    double* scores  # `width` columns for each component but the last
-    Column* left
-    Column* right
-    Column* earlier  # the filled columns of `scores`
-    Py_ssize_t earlier_count
-
-
-cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
-    """In doubles, for a 64-byte aligned buffer of zeros."""
-    return round_up(block_size(problem)) + (problem.bounds != NULL) * intervals_size(problem.k)
-
-
-cdef Py_ssize_t block_size(const Problem* problem) noexcept nogil:
-    cdef Py_ssize_t k = problem.k, width = problem.width
-    return (k * (CONSTANTS * ROW_MULTIPLE + sizeof(Component) // sizeof(double))
-            + (COMMON + k * OWN + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1))
-
-
-cdef void lay_out(Block* block, double* scratch) noexcept nogil:
-    cdef Py_ssize_t j, k = block.problem.k, width = block.problem.width
-    block.common = scratch + k * CONSTANTS * ROW_MULTIPLE
-    block.own = block.common + COMMON * STRIDE
-    block.products = block.own + k * OWN * STRIDE
-    block.scores = block.products + (width + 1) * STRIDE
-    block.components = <Component*>(block.scores + (k - 1) * width * STRIDE)
-    block.left = <Column*>(block.components + k)
-    block.right = block.left + width + 1
-    block.earlier = block.right + width + 1
-    for j in range(k):
-        lay_out_component(block, j, scratch + j * CONSTANTS * ROW_MULTIPLE)
-
-
-cdef void lay_out_component(const Block* block, Py_ssize_t j, double* constants) noexcept nogil:
-    cdef Component* c = &block.components[j]
-    cdef const Predictor* predictor
-    cdef int a
-    c.order, c.is_first_block, c.is_factored, c.is_diagonal = block.order, True, False, False
-    c.residual, c.response_stride = own(block, j, PREDICTED + LOCATION), block.problem.stride
-    c.exponent, c.factor, c.precision = own(block, j, SHARE), own(block, j, FACTOR), own(block, j, PRECISION)
-    c.kept, c.constants = own(block, j, FAMILY_COLUMNS), constants
-    c.first, c.second = common(block, SLOPES), common(block, SECOND)
-    for a in range(PARTS):
-        predictor = &block.problem.parts[a]
-        c.values[a], c.masks[a] = own(block, j, PREDICTED + a), -<Py_ssize_t>(predictor.columns != NULL)
-        c.free[a] = predictor.free and not (a == GATE and j == 0)  # the first logit is the others' reference
-        c.wanted[a] = c.free[a] and not (predictor.bounded and block.order == EM_CURVATURE)
-        if predictor.columns == NULL and predictor.size:
-            fill(c.values[a], parameters(block, j, a)[0] + (a == SCALE) * block.problem.scale_offset,
-                 ROW_MULTIPLE)
-
-
-cdef inline double* common(const Block* block, Py_ssize_t column) noexcept nogil:
-    return block.common + column * STRIDE
-
-
-cdef inline double* own(const Block* block, Py_ssize_t j, Py_ssize_t column) noexcept nogil:
-    return block.own + (j * OWN + column) * STRIDE
-
-
-cdef inline const double* parameters(const Block* block, Py_ssize_t j, int part) noexcept nogil:
-    return block.theta + j * block.problem.width + block.problem.parts[part].offset
-
-
-cdef void predict(const Block* block, Py_ssize_t j, int a) noexcept nogil:
-    """Fills in a part that varies."""
-    cdef const Predictor* predictor = &block.problem.parts[a]
-    cdef const double* known = predictor.known
-    cdef double* out = block.components[j].values[a]
-    cdef lanes shift = splat((a == SCALE) * block.problem.scale_offset)
-    cdef Py_ssize_t i, n = block.n, start = block.start
-    combine(predictor.columns + start, block.problem.stride, parameters(block, j, a), predictor.size, n, out)
-    if known != NULL or first(shift) != 0:
-        for i from 0 <= i < n by WIDTH:
-            store(out + i, load(out + i) + (shift if known == NULL else shift + load(known + start + i)))
-    if predictor.link != 0:
-        apply_link(&block.components[j], a, predictor.link)
-
-
-cdef Py_ssize_t list_columns(const Block* block, Py_ssize_t j, int a, const double* factor, double* space,
-                             Column* out) noexcept nogil:
-    """Lists a part's columns, each times `factor` unless that is NULL. Products are written to `space`."""
-    cdef const Predictor* predictor = &block.problem.parts[a]
-    cdef Py_ssize_t c
-    for c in range(predictor.size):
-        out[c].index = j * block.problem.width + predictor.offset + c
-        if predictor.columns == NULL:
-            out[c].values = <const double*>common(block, ONES) if factor == NULL else factor
-            continue
-        out[c].values = predictor.columns + c * block.problem.stride + block.start
-        if factor != NULL:
-            multiply(out[c].values, factor, block.n, space + c * STRIDE)
-            out[c].values = space + c * STRIDE
-    return predictor.size
-
 
 cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
     """Leaves the family's density as exp(SHARE) * FACTOR."""
@@ -239,12 +107,6 @@ cdef double normalise(const Block* block, Py_ssize_t column, bint factored) noex
     return normalise_rows(block, block.problem.k, column, factored)
 
 
-cdef inline bint is_curved(Order order, bint is_diagonal, int a, int b) noexcept nogil:
-    """Whether a step uses the second derivative in parts a <= b."""
-    cdef bint in_m_step = a != GATE and b != GATE and (a == b or not is_diagonal)
-    return order == HESSIAN or order == EM_CURVATURE and in_m_step
-
-
 cdef inline void weigh_rows(const Block* block, Py_ssize_t j, int parts, Order order,
                             Sums* sums) noexcept nogil:
     """From the family's derivatives to FIRST, PLAIN and SECOND, which it scales in place.
@@ -317,17 +179,6 @@ cdef void weigh(const Block* block, Py_ssize_t j, bint is_plain, Sums* sums) noe
         weigh_parts(block, j, parts, GRADIENT, sums)
 
 
-cdef Py_ssize_t list_scores(const Block* block, Py_ssize_t j, Py_ssize_t source, double* space,
-                            Column* out) noexcept nogil:
-    """Lists every free column of a component, each times its part's column of FIRST or PLAIN."""
-    cdef Py_ssize_t count = 0
-    cdef int a
-    for a in range(PARTS):
-        if block.components[j].wanted[a]:
-            count += list_columns(block, j, a, common(block, source + a), space + count * STRIDE, out + count)
-    return count
-
-
 cdef void add_cross_terms(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
     """The Hessian between this component and the earlier ones."""
     cdef Py_ssize_t c, count, side = block.problem.k * block.problem.width
@@ -362,27 +213,12 @@ cdef void differentiate(const Block* block, Py_ssize_t j) noexcept nogil:
 
 
 cdef void add_component(Block* block, Py_ssize_t j, Sums* sums) noexcept nogil:
-    cdef const Component* component = &block.components[j]
-    cdef Py_ssize_t size, count, c, side = block.problem.k * block.problem.width
+    cdef Py_ssize_t c
     cdef bint is_plain = block.problem.k == 1 and not block.is_weighted  # every weight and share is 1
     cdef Py_ssize_t slopes = SLOPES if is_plain else FIRST
-    cdef Column first_column
-    cdef int a, b
     differentiate(block, j)
     weigh(block, j, is_plain, sums)
-    for a in range(PARTS):
-        if not component.wanted[a]:
-            continue
-        size = list_columns(block, j, a, NULL, NULL, block.left)
-        first_column.values, first_column.index = common(block, slopes + a), 0
-        add_products(&first_column, 1, block.left, size, False, block.n, sums.gradient, 1)
-        count = 0
-        for b in range(a, PARTS):
-            if component.wanted[b] and is_curved(block.order, component.is_diagonal, a, b):
-                count += list_columns(block, j, b, component.second + pair(a, b),
-                                      block.products + count * STRIDE, block.right + count)
-        if count:
-            add_products(block.left, size, block.right, count, True, block.n, sums.hessian, side)
+    add_own_terms(block, j, slopes, sums)
     if block.order == HESSIAN:
         add_cross_terms(block, j, sums)
     elif block.order == SCORES:
