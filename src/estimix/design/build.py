@@ -11,6 +11,7 @@ from estimix.design.categories import Coding
 from estimix.design.censoring import Limits, given_limits, read_observation, refuse_gaps_for_open_ends
 from estimix.design.design import Block, Design
 from estimix.design.encoder import INTERCEPT, MatrixEncoder
+from estimix.design.formula.bars import BarAdvice, refuse_bars
 from estimix.design.formula.binding import Formulas
 from estimix.design.formula.parser import Formula, parse_terms, split_formula
 from estimix.design.formula.terms import ones
@@ -42,6 +43,7 @@ def build_design(
     binary: bool = False,
     intervals: bool = False,
     discrete: bool = False,
+    bar_advice: BarAdvice | None = None,
 ) -> Design:
     """Check a regression's input and reduce it to float64 columns on the rows that are complete.
 
@@ -71,7 +73,11 @@ def build_design(
         Accept ``Surv()``, ``interval()`` or a y of two columns. The caller must then use ``observation``.
     discrete : bool
         The response is a count.
+    bar_advice : callable, optional
+        Says how the estimator spells R's ``y ~ x | g``.
     """
+    if isinstance(formula_or_y, str):
+        refuse_bars(formula_or_y, bar_advice)
     parts = dict(parts or ())
     if instrumental and parts.get("instruments") is None:
         parts.pop("instruments", None)

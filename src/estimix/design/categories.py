@@ -1,5 +1,6 @@
 """Finds the levels of a categorical variable and codes them as columns."""
 
+import re
 import unicodedata
 from typing import Any
 
@@ -42,8 +43,10 @@ class Coding:
         if is_bare_text:
             refuse_numbers_as_text(distinct, np.bincount(codes), name)
         if len(distinct) > MAX_LEVELS:
+            column = re.sub(r"^(?:C|factor)\(([^(),]+)(,.*)?\)$", r"\1", name)
             raise ValueError(
-                f"{name} has {len(distinct):,} levels, past the limit of {MAX_LEVELS:,}. Is it an identifier?"
+                f"{name} has {len(distinct):,} levels, past the limit of {MAX_LEVELS:,}. "
+                f"Is it an identifier? In ols and gmm, absorb={column!r} fits any number of fixed effects."
             )
         present = _as_list(distinct)
         if is_bare_text:

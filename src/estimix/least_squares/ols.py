@@ -3,6 +3,7 @@
 from typing import Any
 
 from estimix.design import build_design
+from estimix.design.formula.bars import absorb_advice
 from estimix.least_squares.fit import OLSFit
 from estimix.least_squares.model import LeastSquares
 from estimix.parallel.threads import heeding_threads
@@ -64,6 +65,8 @@ def ols(
     [2.4101, 0.0166]
     """
     errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
-    design = build_design(formula, data, weights=weights, freq_weights=freq_weights, cluster=cluster)
+    design = build_design(
+        formula, data, weights=weights, freq_weights=freq_weights, cluster=cluster, bar_advice=absorb_advice
+    )
     require_spare_rows(design)
     return LeastSquares(design.stacked(), errors).fit()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from estimix.design import build_design
+from estimix.design.formula.bars import absorb_advice
 from estimix.design.table import listed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_choice
@@ -91,7 +92,12 @@ def gmm(
         fit = NonlinearGMM(function, design, errors, options).fit(values)
     else:
         design = build_design(
-            formula, data, parts={"instruments": instruments}, instrumental=True, **row_options
+            formula,
+            data,
+            parts={"instruments": instruments},
+            instrumental=True,
+            bar_advice=absorb_advice,
+            **row_options,
         )
         require_spare_rows(design)
         moments = design.blocks["instruments"].names

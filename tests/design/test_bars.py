@@ -1,0 +1,35 @@
+import re
+
+import numpy as np
+import pytest
+
+import estimix as ex
+
+DATA = {
+    name: np.random.default_rng(0).permutation(2_500) * (at + 1) % 2_503 for at, name in enumerate("yxzg")
+}
+
+
+@pytest.mark.parametrize("estimator", [ex.ols, ex.gmm])
+@pytest.mark.parametrize(
+    ("formula", "spelling"),
+    [
+        ("y ~ x | firm", "ols('y ~ x', data, absorb='firm')"),
+        ("y ~ x|firm + sector^year", "ols('y ~ x', data, absorb='firm + sector:year')"),
+        ("y ~ w | firm | x ~ z", "gmm('y ~ w + [x ~ z]', data, absorb='firm')"),
+        ("y ~ w + [x ~ z] | firm", "gmm('y ~ w + [x ~ z]', data, absorb='firm')"),
+        ("y ~ w | x ~ z", "gmm('y ~ w + [x ~ z]', data)"),
+    ],
+)
+def test_a_bar_is_answered_with_our_spelling(estimator, formula, spelling):
+    with pytest.raises(ValueError, match=re.escape(spelling)):
+        estimator(formula, DATA)
+
+
+def test_a_bar_inside_code_is_or():
+    assert len(ex.ols("y ~ I((x > 2000) | (z > 2000))", DATA).names) == 2
+
+
+def test_a_factor_past_the_limit_is_pointed_to_absorb():
+    with pytest.raises(ValueError, match=r"past the limit of 2,000.*absorb='g'"):
+        ex.ols("y ~ x + C(g)", DATA)
