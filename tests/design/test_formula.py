@@ -89,7 +89,7 @@ def test_arithmetic_means_what_it_does_in_r(data, term, expected):
         ("y ~ x + x^2", r"I\(x\*\*2\)"),
         ("y ~ x + offset(z)", "offsets"),
         ("y ~ x | z", "Instruments"),
-        ("y ~ x + (1 | g)", "random effects"),
+        ("y ~ x + (1 | g)", r"re\(g\)"),
         ("y ~ x %in% g", "a/b"),
         ("y ~ 2:x", "number"),
         ("y + z ~ x", "one response"),

@@ -2,7 +2,7 @@
 
 from estimix.design.build import build_design
 from estimix.design.design import Block, Design
-from estimix.design.encoder import Encoder, new_offsets, new_response, new_rows
+from estimix.design.encoder import Encoder, new_offsets, new_response, new_rows, new_smooths
 from estimix.design.formula.scope import caller_names
 from estimix.design.observation import Observation
 from estimix.design.weights import new_trials
@@ -17,5 +17,6 @@ __all__ = [
     "new_offsets",
     "new_response",
     "new_rows",
+    "new_smooths",
     "new_trials",
 ]

@@ -40,6 +40,7 @@ def build_design(
     context: Mapping[str, Any] | None = None,
     instrumental: bool = False,
     offsets: bool = False,
+    smooths: bool = False,
     binary: bool = False,
     intervals: bool = False,
     discrete: bool = False,
@@ -67,6 +68,8 @@ def build_design(
         or such a part, the regressors are their own instruments.
     offsets : bool
         Accept ``offset()`` in the formula of any part. The caller must then use each block's ``offset``.
+    smooths : bool
+        Accept ``s()``, ``te()`` and ``re()``. The caller must then use each block's ``smooths``.
     binary : bool
         Accept a response of two levels, the second of which counts as 1.
     intervals : bool
@@ -87,7 +90,7 @@ def build_design(
         encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
         design = Design(formula_or_y, "y", {"location": Block(encoder, data_or_X)}, None, None)
     else:
-        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, binary)
+        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, smooths, binary)
         if inputs.kind != "value":
             inputs.check_two_ends(intervals)
         for part, given in parts.items():
@@ -141,9 +144,11 @@ class _Inputs:
         context: Mapping[str, Any] | None,
         instrumental: bool,
         offsets: bool,
+        smooths: bool,
         binary: bool,
     ) -> None:
         self.second, self.context, self.offsets, self.binary = second, context, offsets, binary
+        self.smooths = smooths
         self.formulas: Formulas | None = None
         self.matrices: dict[str, Matrix] = {}
         self.suspect: list[str] = []  # the matrices that hold a NaN or an infinity
@@ -163,7 +168,7 @@ class _Inputs:
             raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
         if formula.endogenous + formula.instruments and not instrumental:
             raise ValueError(f"The formula {text!r} has instruments, which only gmm takes.")
-        self.formulas = Formulas(NamedColumns(self.second, "data"), self.context, self.offsets)
+        self.formulas = Formulas(NamedColumns(self.second, "data"), self.context, self.offsets, self.smooths)
         self.rows = self.formulas.table.rows
         self.formulas.add_model(formula)
         self.parts = list(self.formulas.terms)
@@ -225,7 +230,7 @@ class _Inputs:
                     f"{part}={text!r} needs named columns, and X has none. Pass {part} as a matrix."
                 )
             self.formulas = Formulas(
-                NamedColumns(self.rows.match(self.second, "X"), "X"), self.context, self.offsets
+                NamedColumns(self.rows.match(self.second, "X"), "X"), self.context, self.offsets, self.smooths
             )
         self.formulas.add_part(part, formula.right)
 

@@ -50,7 +50,7 @@ class Coding:
             )
         present = _as_list(distinct)
         if is_bare_text:
-            _refuse_twins(name, present)
+            refuse_twins(name, present)
         if marked is not None and marked.levels is not None:
             order = list(dict.fromkeys(marked.levels))
         elif isinstance(values.dtype, pd.CategoricalDtype):
@@ -92,13 +92,13 @@ class Coding:
             raise ValueError(f"{self.name} has only the level {self.levels[0]!r} in the rows that are used.")
         if self.contrasts is None:
             mark = "T." if reduced else ""
-            return [f"{self.name}[{mark}{_label(level)}]" for level in self.levels[reduced:]]
+            return [f"{self.name}[{mark}{level_label(level)}]" for level in self.levels[reduced:]]
         try:
             fields = self._matrix(reduced).columns
         except (ValueError, TypeError, IndexError) as error:
             raise ValueError(f"The contrasts of {self.name} do not fit its levels: {error}") from error
         template = self.contrasts.get_factor_format(self.levels, reduced_rank=reduced)
-        return [template.format(name=self.name, field=_label(field)) for field in fields]
+        return [template.format(name=self.name, field=level_label(field)) for field in fields]
 
     def columns(self, codes: Ints, reduced: bool) -> list[Floats]:
         if self.contrasts is None:
@@ -120,12 +120,12 @@ def _sorted(levels: list[Any]) -> list[Any]:
         return sorted(levels, key=str)
 
 
-def _label(level: Any) -> str:
+def level_label(level: Any) -> str:
     """One missing value turns an integer column into floats, which should not rename its levels."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def _refuse_twins(name: str, levels: list[Any]) -> None:
+def refuse_twins(name: str, levels: list[Any]) -> None:
     """Refuse one level typed in two ways, such as "male" and "Male "."""
     seen: dict[str, str] = {}
     for level in levels:

@@ -9,6 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
 from estimix.design.observation import Observation
+from estimix.design.smooths.smooth import SmoothRows
 from estimix.inputs.weights import Weighting
 
 
@@ -16,12 +17,19 @@ class Block:
     """The columns of one linear predictor, held as a list or as a matrix and converted on demand.
 
     ``offset`` is added to the predictor with no coefficient. It is never the caller's memory.
+    ``smooths`` are the penalised terms, whose unpenalised parts are among the columns.
     """
 
-    __slots__ = ("_columns", "_matrix", "encoder", "names", "offset")
+    __slots__ = ("_columns", "_matrix", "encoder", "names", "offset", "smooths")
 
-    def __init__(self, encoder: Encoder, values: list[Floats] | Floats, offset: Floats | None = None) -> None:
-        self.encoder, self.names, self.offset = encoder, encoder.names, offset
+    def __init__(
+        self,
+        encoder: Encoder,
+        values: list[Floats] | Floats,
+        offset: Floats | None = None,
+        smooths: tuple[SmoothRows, ...] = (),
+    ) -> None:
+        self.encoder, self.names, self.offset, self.smooths = encoder, encoder.names, offset, smooths
         self._columns: list[Floats] | None = values if isinstance(values, list) else None
         self._matrix: Floats | None = None if isinstance(values, list) else values
 
@@ -47,12 +55,18 @@ class Block:
 
     def take(self, rows: Ints) -> "Block":
         offset = None if self.offset is None else self.offset[rows]
+        smooths = tuple(each.take(rows) for each in self.smooths)
         if self._columns is None:
-            return Block(self.encoder, _take_rows(self.matrix, rows), offset)
-        return Block(self.encoder, [_take(column, rows) for column in self._columns], offset)
+            return Block(self.encoder, _take_rows(self.matrix, rows), offset, smooths)
+        return Block(self.encoder, [_take(column, rows) for column in self._columns], offset, smooths)
+
+    def holding(self, values: list[Floats] | Floats) -> "Block":
+        """The same block, with its columns in other memory."""
+        return Block(self.encoder, values, self.offset, self.smooths)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.encoder, self._columns if self._matrix is None else self._matrix, self.offset)
+        values = self._columns if self._matrix is None else self._matrix
+        return Block, (self.encoder, values, self.offset, self.smooths)
 
 
 def _take_rows(matrix: Floats, rows: Ints) -> Floats:
@@ -196,11 +210,9 @@ class Design:
         has_matrix_variable = any(values.ndim == 2 for values in self.variables.values())
         for part, block in self.blocks.items():
             if isinstance(block.encoder, MatrixEncoder) or has_matrix_variable:
-                mine.blocks[part] = Block(block.encoder, own(block.matrix), block.offset)
+                mine.blocks[part] = block.holding(own(block.matrix))
             else:  # a formula's column is either one of the variables, or was made here
-                mine.blocks[part] = Block(
-                    block.encoder, [copies.get(id(each), each) for each in block.columns], block.offset
-                )
+                mine.blocks[part] = block.holding([copies.get(id(each), each) for each in block.columns])
         if (index := self._labels[0]) is not None:
             mine._labels = (index.copy(), self._labels[1])  # an index's values are fixed, but its name is not
         mine._is_owned = True
@@ -213,7 +225,7 @@ class Design:
         bare.blocks = {p: b for p, b in self.blocks.items() if isinstance(b.encoder, MatrixEncoder)}
         mine = bare.owned()
         mine.blocks = {
-            part: mine.blocks.get(part) or Block(block.encoder, np.array(block.columns).T, block.offset)
+            part: mine.blocks.get(part) or block.holding(np.array(block.columns).T)
             for part, block in self.blocks.items()
         }
         return mine

@@ -10,11 +10,13 @@ import pandas as pd
 
 from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
-from estimix.design.formula.feature import Feature
+from estimix.design.formula.feature import Evaluated, Feature
 from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import Product, build_columns
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
 from estimix.design.selection import FeatureRows, RowFilter
+from estimix.design.smooths.basis import SmoothTerm
+from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import missing_rows
 from estimix.memory import allocate
@@ -31,11 +33,14 @@ class Encoder:
         The data columns that its formula reads, outside any offset.
     offset : FormulaEncoder or None
         Makes the columns that add up to its offset.
+    smooths : tuple of SmoothTerm
+        Its penalised terms, whose unpenalised columns are the last of ``names``.
     """
 
     names: tuple[str, ...]
     variables: tuple[str, ...] = ()
     offset: "FormulaEncoder | None" = None
+    smooths: tuple[SmoothTerm, ...] = ()
 
 
 class FormulaEncoder(Encoder):
@@ -45,16 +50,26 @@ class FormulaEncoder(Encoder):
         products: tuple[Product, ...],
         features: dict[Atom, Feature],
         offset: "FormulaEncoder | None" = None,
+        smooths: tuple[SmoothTerm, ...] = (),
     ) -> None:
         self.names, self.products, self.features, self.offset = names, products, features, offset
+        self.smooths = smooths
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
-    def encode(self, table: NamedColumns) -> Floats:
+    def _rows(self, table: NamedColumns) -> FeatureRows:
         selection = RowFilter(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
         for feature in self.features.values():
             feature.conform(columns)
-        rows = FeatureRows(self.features, columns, table.rows, selection)
+        return FeatureRows(self.features, columns, table.rows, selection)
+
+    def _values(self, rows: FeatureRows) -> dict[Atom, Evaluated]:
+        rows.take()
+        return {atom: each.apply(rows.raw(each), rows.kept) for atom, each in self.features.items()}
+
+    def encode(self, table: NamedColumns) -> Floats:
+        rows = self._rows(table)
+        selection = rows.selection
         shape = len(self.names), table.rows.count
         matrix = allocate(
             shape, "The model's columns on the new rows", "Pass fewer at a time.", math.prod(shape)
@@ -62,14 +77,20 @@ class FormulaEncoder(Encoder):
         if selection.keep is not None:
             matrix.fill(np.nan)
         if selection.n_rows:
-            rows.take()
-            values = {atom: each.apply(rows.raw(each), rows.kept) for atom, each in self.features.items()}
+            values = self._values(rows)
             kept = slice(None) if selection.keep is None else selection.keep
-            for at, column in enumerate(
-                build_columns(self.products, self.features, values, selection.n_rows)
-            ):
+            columns = build_columns(self.products, self.features, values, selection.n_rows)
+            columns += [column for term in self.smooths for column in term.columns(values)]
+            for at, column in enumerate(columns):
                 matrix[kept, at] = column
         return matrix
+
+    def encode_smooths(self, table: NamedColumns, extrapolate: bool) -> tuple[SmoothRows, ...]:
+        rows = self._rows(table)
+        if not rows.selection.n_rows:
+            return tuple(SmoothRows.blank(term.smooth, table.rows.count) for term in self.smooths)
+        values = self._values(rows)
+        return tuple(term.rows(values, extrapolate).spread(rows.selection.keep) for term in self.smooths)
 
 
 class MatrixEncoder(Encoder):
@@ -140,6 +161,17 @@ def new_offsets(encoders: Mapping[str, Encoder], new: Any) -> dict[str, Floats]:
         part: encoder.offset.encode(new_table(new)).sum(axis=1)
         for part, encoder in encoders.items()
         if encoder.offset is not None
+    }
+
+
+def new_smooths(
+    encoders: Mapping[str, Encoder], new: Any, extrapolate: bool = False
+) -> dict[str, tuple[SmoothRows, ...]]:
+    """The smooths on new rows of each block that has any. A row with a missing value has weights of zero."""
+    return {
+        part: encoder.encode_smooths(new_table(new), extrapolate)
+        for part, encoder in encoders.items()
+        if isinstance(encoder, FormulaEncoder) and encoder.smooths
     }
 
 

@@ -46,7 +46,7 @@ class FeatureRows:
     ) -> None:
         self.selection, self.whole = selection, Frame(columns, rows.count, rows.index)
         self.kept = self.whole
-        self._early: dict[str, tuple[Raw, Mask | None]] = {}  # values, and the rows that they are for
+        self._early: dict[Feature, tuple[Raw, Mask | None]] = {}  # values, and the rows that they are for
         for name in dict.fromkeys(name for feature in features.values() for name in feature.required):
             selection.drop(missing_rows(columns[name]))
         for feature in features.values():
@@ -66,7 +66,7 @@ class FeatureRows:
             raw, seen = tried, None
         else:
             raw, seen = feature.raw(frame.take(complete)), complete
-        self._early[feature.name] = raw, seen
+        self._early[feature] = raw, seen
         if (missing := raw.missing()) is None:
             return
         lacking = np.zeros(frame.n_rows, dtype=bool)
@@ -98,16 +98,16 @@ class FeatureRows:
         if feature.is_local:
             expression.relearn(self.kept, None, self.selection.take(counts))
             return
-        frame, seen = self.whole.only(feature.variables), self._early[feature.name][1]
+        frame, seen = self.whole.only(feature.variables), self._early[feature][1]
         if seen is not None:
             frame, keep, counts = frame.take(seen), _at(keep, seen), _at(counts, seen)
         if expression.relearn(frame, keep, counts):
-            self._early[feature.name] = feature.raw(frame, keep), seen
+            self._early[feature] = feature.raw(frame, keep), seen
 
     def raw(self, feature: Feature) -> Raw:
         if feature.is_local:
             return feature.raw(self.kept).keep(None)
-        raw, seen = self._early[feature.name]
+        raw, seen = self._early[feature]
         return raw.keep(_at(self.selection.keep, seen))
 
 

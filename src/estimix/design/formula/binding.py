@@ -26,6 +26,11 @@ from estimix.design.formula.scope import caller_names
 from estimix.design.formula.terms import build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
 from estimix.design.selection import FeatureRows, RowFilter
+from estimix.design.smooths.basis import SmoothTerm
+from estimix.design.smooths.learn import Learner
+from estimix.design.smooths.levels import Grouping
+from estimix.design.smooths.smooth import SmoothRows
+from estimix.design.smooths.spec import Spec, read_spec, smooth_kind
 from estimix.design.table import NamedColumns, is_table, listed
 from estimix.design.totals import refuse_total_row
 from estimix.design.values import Values, as_floats, check_finite, kind_of, settle
@@ -34,8 +39,12 @@ from estimix.design.values import Values, as_floats, check_finite, kind_of, sett
 class Formulas:
     """Collects the features that a model's formulas use, so that each is read and evaluated once."""
 
-    def __init__(self, table: NamedColumns, context: Mapping[str, Any] | None, takes_offsets: bool) -> None:
-        self.table, self._context, self._takes_offsets = table, context, takes_offsets
+    def __init__(
+        self, table: NamedColumns, context: Mapping[str, Any] | None, takes_offsets: bool, takes_smooths: bool
+    ) -> None:
+        self.table, self._context = table, context
+        self._takes_offsets, self._takes_smooths = takes_offsets, takes_smooths
+        self.smooths: dict[str, tuple[Spec, ...]] = {}
         self.offsets: dict[str, tuple[Atom, ...]] = {}
         self.columns: dict[str, Values] = {}
         self.features: dict[Atom, Feature] = {}
@@ -60,6 +69,8 @@ class Formulas:
             self.add_part("location", formula.right)
             return
         endogenous, instruments = self._parse(formula.endogenous), self._parse(formula.instruments)
+        for term in self._parse(formula.right) + endogenous + instruments:
+            self._smooth(term)  # to refuse it by name
         inside = {name for term in endogenous + instruments for name in self._variables_of(term)}
         exogenous, endogenous, excluded = instrumental_terms(
             self._parse(formula.right, inside), endogenous, instruments
@@ -90,20 +101,44 @@ class Formulas:
             raise ValueError(f"The formula has {offsets[0].text}, but this model takes no offsets.{advice}")
         if len(terms) == len(offsets):
             raise ValueError(f"The {part} formula has no terms.")
+        specs = {term: spec for term in terms if (spec := self._smooth(term))}
         for term in terms:
-            for atom in term:
+            for atom in specs[term].atoms if term in specs else term:
                 if atom in self.response[-2:]:  # a time of entry may be a covariate
                     raise ValueError(f"The response {atom.text!r} is also a {part} term.")
                 self._add_feature(atom)
-        self.terms[part] = tuple(term for term in terms if not (term and term[0].is_offset))
-        self.offsets[part] = offsets
+        self.terms[part] = tuple(t for t in terms if t not in specs and not (t and t[0].is_offset))
+        self.offsets[part], self.smooths[part] = offsets, tuple(specs.values())
+
+    def _smooth(self, term: Term) -> Spec | None:
+        """The smooth that the term is. A column or a function of the caller's with that name comes first."""
+        for atom in term:
+            kind = smooth_kind(atom)
+            if kind is None or self.table.find(atom.text) is not None or callable(self._scope().get(kind)):
+                continue
+            if not self._takes_smooths:
+                raise ValueError(
+                    f"{atom.text} is a penalised term, which this model does not take. Use mle, as with "
+                    "family='normal', or fixed columns such as ns(x, df=4) and C(g)."
+                )
+            if len(term) > 1:
+                raise ValueError(
+                    f"{':'.join(each.text for each in term)} has a smooth inside an interaction. Write "
+                    "s(x, by=g) for a curve that depends on a factor or a number, or te(a, b) for a surface."
+                )
+            spec = read_spec(atom, kind, self._scope())
+            if kind == "re" and atom not in self.features:
+                self._register(atom, self._feature(spec.covariates[0], Grouping))
+            return spec
+        return None
 
     def _variables_of(self, term: Term) -> list[str]:
         return [name for atom in term for name in self._add_feature(atom).variables]
 
     def _add_feature(self, atom: Atom) -> Feature:
-        if atom in self.features:
-            return self.features[atom]
+        return self.features.get(atom) or self._register(atom, self._feature(atom, Feature))
+
+    def _feature(self, atom: Atom, kind: type[Feature]) -> Feature:
         expression = None
         # A column may be called "weight(kg)" or "log(x)"; the data's own name comes first.
         if (atom.is_code or self._is_attribute(atom.text)) and self.table.find(atom.text) is None:
@@ -112,7 +147,10 @@ class Formulas:
                 raise ValueError(f"{atom.text} uses no column of the data.")
         elif not self._is_variable(atom.text):
             raise self.table.no_such_column(atom.text)
-        self.features[atom] = feature = Feature(atom.text, expression)
+        return kind(atom.text, expression)
+
+    def _register(self, atom: Atom, feature: Feature) -> Feature:
+        self.features[atom] = feature
         for name in feature.variables:
             if name not in self.columns:
                 self.columns[name] = self._read(name)
@@ -156,17 +194,31 @@ class Formulas:
             numeric = atom.is_offset or (atom in self.response and not binary)
             self._values[atom] = feature.learn(raw, rows.kept, numeric)
         refuse_total_row(rows.whole.columns, rows.selection.keep)
+        self._learner = Learner(self.features, self._values, rows.selection.take(freq_weights))
 
     def block(self, part: str, selection: RowFilter) -> Block:
         features = {atom: self.features[atom] for term in self.terms[part] for atom in term}
         products = plan(self.terms[part], features)
         names = tuple(column_names(products, features, selection.n_rows))
-        refuse_repeated(names, f"The {part} formula")
         columns = build_columns(products, features, self._values, selection.n_rows)
-        if not (offsets := self.offsets[part]):
-            return Block(FormulaEncoder(names, products, features), columns)
-        offset = np.sum([self._values[atom][0] for atom in offsets], axis=0)
-        return Block(FormulaEncoder(names, products, features, self._encoder(offsets)), columns, offset)
+        smooths: list[SmoothRows] = []
+        if specs := self.smooths[part]:
+            smooths, added = self._learner.add_to(specs, columns)
+            features |= {atom: self.features[atom] for spec in specs for atom in spec.atoms}
+            names += tuple(each.name for rows in smooths for each in rows.smooth.straight)
+            columns += added
+            if not columns:
+                raise ValueError(
+                    f"The {part} formula needs an intercept, about which {specs[0].label} varies."
+                )
+        refuse_repeated(names, f"The {part} formula")
+        offsets = self.offsets[part]
+        terms = tuple(SmoothTerm(spec, rows.smooth) for spec, rows in zip(specs, smooths, strict=True))
+        encoder = FormulaEncoder(
+            names, products, features, self._encoder(offsets) if offsets else None, terms
+        )
+        offset = np.sum([self._values[atom][0] for atom in offsets], axis=0) if offsets else None
+        return Block(encoder, columns, offset, tuple(smooths))
 
     def _encoder(self, atoms: tuple[Atom, ...]) -> FormulaEncoder:
         """An encoder with one column for each of these atoms; for two levels, whether it is the second."""

@@ -29,6 +29,15 @@ _LOCAL = frozenset(
     for name in "C I factor offset log abs Treatment scale center standardize poly bs cr cs cc".split()  # noqa: SIM905
 )
 _NUMPY_FOR_R = {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "sd": "std", "ceiling": "ceil"}
+_ADVICE = {
+    "cbind": "For a binomial response, put the successes on the left, and give trials=.",
+    **dict.fromkeys(("s", "te", "re"), "A smooth is a term of its own on the right side, as in 'y ~ s(x)'."),
+    **dict.fromkeys(("pb", "pbz", "ps", "lo", "pspline"), "For a penalised spline, write s(x)."),
+    **dict.fromkeys(("pbc", "cy"), "For a cyclic smooth, write s(x, period=)."),
+    **dict.fromkeys(("ti", "t2"), "Write te(a, b). Beside s(a) and s(b), it is their interaction alone."),
+    "pvc": "For a varying coefficient, write s(x, by=z).",
+    "random": "For a random intercept, write re(g).",
+}
 _UNKNOWN = object()
 _RESERVED = ("C", "I", "offset")  # common names for other things, which must not hide the formula's own
 
@@ -247,10 +256,10 @@ class Expression:
                 raise table.no_such_column(name)
             known = _NUMPY_FOR_R.get(name, name)
             hint = suggestion(name, [*scope, *BUILT_IN])
-            if hasattr(np, known):
+            if name in _ADVICE:
+                hint = f" {_ADVICE[name]}"
+            elif hasattr(np, known):
                 hint = f" Did you mean np.{known}?"
-            elif name == "cbind":
-                hint = " For a binomial response, put the successes on the left, and give trials=."
             raise ValueError(f"The formula calls {name}(), which is not defined.{hint}")
 
     def evaluate(self, frame: Frame, used: Mask | None = None, counts: Floats | None = None) -> Any:

@@ -83,7 +83,8 @@ class Feature:
             self.expression.forget()
         return None
 
-    def learn(self, raw: "Raw", frame: Frame, numeric: bool = False) -> Evaluated:
+    def learn_inputs(self, raw: "Raw", frame: Frame) -> None:
+        """What the columns hold, and whether a row's value needs the other rows."""
         self.kinds = {name: kind_of(frame.columns[name]) for name in self.variables}
         for name, kind in self.kinds.items():
             if kind == "dates" and (zone := getattr(frame.columns[name].dtype, "tz", None)) is not None:
@@ -91,6 +92,9 @@ class Feature:
         if self.expression is not None and self.expression.may_mix_rows:
             reach = self.expression.reach
             self.is_row_wise = not reach.runs and (reach.looks_back or self._agrees_on_a_few_rows(raw, frame))
+
+    def learn(self, raw: "Raw", frame: Frame, numeric: bool = False) -> Evaluated:
+        self.learn_inputs(raw, frame)
         if numeric and raw.marked:
             raise ValueError(f"The response {self.name} must hold numbers, not categories.")
         if not numeric and raw.values.ndim == 1 and (raw.marked or kind_of(raw.values) == "labels"):
@@ -104,13 +108,16 @@ class Feature:
             self.redundant = raw.redundant
         return self._numbers(raw)
 
-    def apply(self, raw: "Raw", frame: Frame) -> Evaluated:
-        """The feature on new rows, coded as it was in fitting."""
+    def require_row_wise(self) -> None:
         if not self.is_row_wise:
             raise ValueError(
                 f"{self.name} depends on the other rows, so it cannot be worked out for new ones. "
                 "Use scale() or center(), or add it to the data as a column."
             )
+
+    def apply(self, raw: "Raw", frame: Frame) -> Evaluated:
+        """The feature on new rows, coded as it was in fitting."""
+        self.require_row_wise()
         if self.coding is not None:
             self._refuse_missing(raw)
             return self.coding.codes(raw.values)

@@ -102,12 +102,10 @@ def censored_response(response: Atom) -> tuple[str, tuple[Atom, ...]] | None:
     """The side that ``Surv(...)`` censors, or "interval" for ``interval(...)``; and the arguments."""
     if not response.is_code or not response.text.startswith(("Surv(", "interval(")):
         return None
-    hidden = re.sub(QUOTED, lambda m: _alias("x", m[0][1:-1]) if m[0][0] == "`" else m[0], response.text)
-    call = ast.parse(hidden, mode="eval").body
-    if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+    if (call := as_call(response)) is None:
         return None
     named = {keyword.arg: keyword.value for keyword in call.keywords}
-    if call.func.id == "interval":
+    if response.text.startswith("interval("):
         kind, order, usage = "interval", ["low", "high"], "interval(low, high)"
     else:
         kind = str(getattr(named.pop("type"), "value", "")) if "type" in named else "right"
@@ -116,11 +114,21 @@ def censored_response(response: Atom) -> tuple[str, tuple[Atom, ...]] | None:
     nodes = [*call.args, *(named.pop(name) for name in order[len(call.args) :] if name in named)]
     if named or len(nodes) not in {"right": (1, 2, 3), "left": (1, 2), "interval": (2,)}.get(kind, ()):
         raise ValueError(f"Cannot read the response {response.text}. Write {usage}.")
-    texts = [re.sub(_ALIAS, lambda m: f"`{_atom(m[0]).text}`", ast.unparse(node)) for node in nodes]
-    return kind, tuple(
-        Atom(text.strip("`"), False) if re.fullmatch(r"[\w.]+|`[^`]*`", text) else Atom(text, True)
-        for text in texts
-    )
+    return kind, tuple(map(argument_atom, nodes))
+
+
+@lru_cache(maxsize=512)
+def as_call(atom: Atom) -> ast.Call | None:
+    """The tree of code that is one call of a plain name."""
+    hidden = re.sub(QUOTED, lambda m: _alias("x", m[0][1:-1]) if m[0][0] == "`" else m[0], atom.text)
+    call = ast.parse(hidden, mode="eval").body
+    return call if isinstance(call, ast.Call) and isinstance(call.func, ast.Name) else None
+
+
+def argument_atom(node: ast.expr) -> Atom:
+    """An argument of `as_call`, as the atom that it would be in a formula."""
+    text = re.sub(_ALIAS, lambda m: f"`{_atom(m[0]).text}`", ast.unparse(node))
+    return Atom(text.strip("`"), False) if re.fullmatch(r"[\w.]+|`[^`]*`", text) else Atom(text, True)
 
 
 @lru_cache(maxsize=512)
@@ -251,7 +259,7 @@ def _refuse_traps(text: str, hidden: str) -> None:
     if "|" in hidden:
         raise ValueError(
             f"The formula {text.strip()!r} uses |, which has no meaning here. "
-            f"Instruments are written {_BRACKET_FORM}, and there are no random effects."
+            f"Instruments are written {_BRACKET_FORM}, and a random intercept is re(g)."
         )
     if f"% {_alias('x', 'in')} %" in hidden:
         raise ValueError("Write 'a/b' or 'a:b' in place of 'b %in% a'.")

@@ -1,0 +1,1 @@
+"""The penalised terms of a formula: ``s``, ``te`` and ``re``."""
