@@ -45,7 +45,7 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         layout: Layout = model.layout
         self.solution, self._layout, self._kept = solution, layout, {}
         self._table = user_table(solution.theta, layout, model.sample.coordinates)
-        jacobian = table_jacobian(self._table, layout, model.sample.coordinates)
+        jacobian = table_jacobian(solution.theta, self._table, layout, model.sample.coordinates)
         with np.errstate(over="ignore", invalid="ignore"):
             covariance = jacobian @ solution.covariance @ jacobian.T
         at_limit = np.isinf(self._table.ravel())

@@ -12,7 +12,7 @@ from libc.string cimport memset
 
 from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
-    BLOCK, EM_CURVATURE, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
+    ALL_PARTS, BLOCK, EM_CURVATURE, HESSIAN, LOCATION, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
     is_tabulated,
 )
 
@@ -54,7 +54,7 @@ cdef class Likelihood:
         cdef Problem* problem = &self.problem
         cdef Predictor* predictor
         cdef Py_ssize_t stride = len(sample.y), rows = sample.rows, a
-        if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != PARTS:
+        if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != ALL_PARTS:
             raise ValueError("The columns are not padded to their rows, or a part is missing.")
         self.kernel, self.sample, self.stop = current(), sample, stop
         self.share_out, self.shared = share_out, share_out is not None and rows > 4 * SLICE_ROWS
@@ -74,6 +74,9 @@ cdef class Likelihood:
             if part.varies:
                 if len(sample.columns[part.name]) != predictor.size:
                     raise ValueError(f"The {part.name} part and its columns differ in size.")
+                predictor.columns = block_address(sample.columns[part.name], stride)
+            if part.effects:
+                problem.effects = len(part.effects)
                 predictor.columns = block_address(sample.columns[part.name], stride)
             if a != LOCATION:  # whose offset is already out of y
                 predictor.known = address(sample.offsets.get(part.name), stride)

@@ -5,7 +5,7 @@ import numpy as np
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy, memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, HESSIAN, PARTS, Problem, Steps
+from estimix._core.kernel.interface cimport ALL_PARTS, EM_CURVATURE, HESSIAN, Problem, Steps
 
 cdef double LEAST_CURVATURE = 0.2  # of that expected along a step: Powell's value, which keeps BFGS positive
 
@@ -107,7 +107,7 @@ cdef class Stepper:
         for j in range(problem.k):
             count = point.counts[j] + 1e-3
             precision = (point.precisions[j] + 1e-100) / count
-            for part in range(PARTS):
+            for part in range(ALL_PARTS):
                 steps = &problem.parts[part].steps
                 information = steps.information * count * power(precision, steps.power)
                 for c in range(problem.parts[part].size):

@@ -15,6 +15,11 @@ cdef enum:
     TAIL  # 1 / df, in which the density is smooth through df = infinity
     PARTS
 
+# The Cholesky factor of the random effects' covariance comes last. No family sees it.
+cdef enum:
+    RANDOM = PARTS
+    ALL_PARTS
+
 cdef enum Order:
     VALUE
     GRADIENT
@@ -54,7 +59,8 @@ ctypedef struct Problem:
     Py_ssize_t stride  # between columns
     Py_ssize_t k
     Py_ssize_t width  # parameters in one component
-    Predictor parts[6]
+    Predictor parts[7]
+    Py_ssize_t effects  # how many columns the RANDOM part has
     double scale_offset  # added to every log sigma^2
     bint moments  # whether to fill Sums.moments
 

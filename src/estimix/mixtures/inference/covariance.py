@@ -67,7 +67,8 @@ def singularity(kind: str, covariance: Floats) -> str:
 def _contrasts(surface: Surface, theta: Floats) -> Floats:
     """The derivatives of the reported parameters in theta; 0 where they have none."""
     layout, coordinates = surface.layout, surface.sample.coordinates
-    jacobian = table_jacobian(user_table(theta, layout, coordinates), layout, coordinates)[layout.positions]
+    table = user_table(theta, layout, coordinates)
+    jacobian = table_jacobian(theta, table, layout, coordinates)[layout.positions]
     return np.where(np.isfinite(jacobian), jacobian, 0)
 
 

@@ -42,6 +42,8 @@ class Layout:
     parts : dict of Part
     span, columns : dict
         Each part's slice of a row of theta, and its columns' names.
+    effects : tuple of str
+        The columns that have random effects.
     tied : booleans
         The columns of theta that all components share.
     slots : k x width integers
@@ -62,6 +64,7 @@ class Layout:
             tied += sorted(is_shared)
         self.span = {name: part.span for name, part in self.parts.items()}
         self.columns = {name: part.columns for name, part in self.parts.items()}
+        self.effects = self.parts["random"].effects
         self.gated, self.estimates_df = self.parts["gate"].varies, self.parts["df"].free
         # Only a skew that is free and slants the density has a second maximum to look for.
         self.slanted = self.parts["skew"].free and self.family.slanted
@@ -129,6 +132,7 @@ class Layout:
         """The free parameters that are not on a boundary."""
         inside = np.ones(self.free, dtype=bool)
         inside[self.slots[self.bounded & (theta == 0)]] = False
+        inside[self.slots[0, self.span["random"]]] = theta[0, self.span["random"]] != 0
         return inside
 
     def tidy(self, theta: Floats) -> Floats:
@@ -193,6 +197,8 @@ class Layout:
     def ranges(self) -> Mapping[str, tuple[float, float]]:
         """The ends of each reported parameter whose range is restricted."""
         ends = {name: self.part_of(name).link.ends for name in self.names}
+        for at, name in enumerate(self.entry_names[0][self.span["random"]]):
+            ends[name] = (0.0, np.inf) if at < len(self.effects) else (-1.0, 1.0)
         return {name: own for name, own in ends.items() if own != (-np.inf, np.inf)}
 
 

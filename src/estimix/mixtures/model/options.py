@@ -13,6 +13,7 @@ from estimix.families.base import Family
 from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 from estimix.inputs.arguments import check_count, suggestion
+from estimix.mixtures.model.effects import entry_labels
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
 from estimix.mixtures.model.parts import INTERCEPT
 from estimix.mixtures.model.whitening import is_intercept
@@ -35,6 +36,7 @@ class Options(NamedTuple):
     censor: Any = None
     truncate: Any = None
     rounded: Any = None
+    random: Any = None
 
     def design(self, formula: Any, data: Any, families: Sequence[Family], **rows: Any) -> Design:
         """``rows`` holds the weights and clusters. An option that none of the families takes is an error."""
@@ -54,6 +56,8 @@ class Options(NamedTuple):
         parts |= {part: given for part in ("skew", "df") if _is_formula(given := getattr(self, part))}
         if self.zero is not None:
             parts["zero"] = self.zero
+        if self.random is not None:
+            parts["random"] = self.random
         binary = self.trials is None and any(each.has_trials for each in families)
         design = build_design(
             formula,
@@ -99,7 +103,7 @@ class Options(NamedTuple):
         _check_df(self.df)
         absent = {part for part, attribute in NEEDS.items() if not getattr(family, attribute)}
         absent |= {"gate"} if in_grid and k == 1 else set()
-        varying -= absent
+        varying -= {*absent, "random"}
         # A shape whose formula is an intercept alone is the constant that it would be by default.
         columns = {
             part: names
@@ -113,6 +117,7 @@ class Options(NamedTuple):
             if part not in absent and isinstance(value := getattr(self, part), Real)
         }
         always = [f"{part}:{name}" for part in ("zero", "df") for name in columns.get(part, ())]
+        always += [f"random:{label}" for label in entry_labels(columns.get("random", ()))]
         if (
             "df" not in varying
             and "df" not in held

@@ -16,12 +16,21 @@ from estimix.aliases import Floats
 from estimix.inputs.arguments import suggestion
 from estimix.inputs.parameters import numbers
 from estimix.mixtures.model.coordinates import Coordinates
+from estimix.mixtures.model.effects import (
+    correlation_matrix,
+    covariance_root,
+    factor_places,
+    from_spreads,
+    spreads_jacobian,
+    to_spreads,
+)
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.parts import IDENTITY, SHARES, Part
+from estimix.mixtures.model.parts import IDENTITY, SHARES, SPREADS, Part
 from estimix.mixtures.model.response import NO_MASS
 from estimix.mixtures.model.rows import Sample
 
 START_TAIL = 0.1  # 1 / df
+START_SPREAD = 0.5  # of all the random effects together, over that of the least-squares residuals
 
 
 def user_table(theta: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
@@ -32,6 +41,8 @@ def user_table(theta: Floats, layout: Layout, coordinates: Coordinates) -> Float
             own = theta[..., part.span]
             if part.varies or name == "location":
                 table[..., part.span] = coordinates.bases[name].to_user(own)
+            elif part.effects:
+                table[..., part.span] = to_spreads(own[..., :1, :], coordinates.bases[name])
             else:
                 table[..., part.span] = part.link.to_user(own) if part.free else part.held
     return table
@@ -43,11 +54,18 @@ def theta_of_table(table: Floats, layout: Layout, coordinates: Coordinates) -> F
     with np.errstate(divide="ignore"):
         for name, part in layout.parts.items():
             own = part.link.to_theta(table[..., part.span])
+            if part.effects:
+                own = from_spreads(own, coordinates.bases[name])
             theta[..., part.span] = coordinates.bases[name].to_whitened(own) if part.link is IDENTITY else own
     return theta
 
 
-def table_jacobian(table: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
+def effects_root(table: Floats, layout: Layout) -> Floats:
+    """R, where R R' is the random effects' covariance in the user's units, for a table or each of a stack."""
+    return covariance_root(table[..., 0, layout.span["random"]])
+
+
+def table_jacobian(theta: Floats, table: Floats, layout: Layout, coordinates: Coordinates) -> Floats:
     """Derivatives of the flattened table in the flattened theta. An infinite value gets a row of zeros."""
     k, width = table.shape
     out = np.zeros((k, width, k, width))
@@ -58,7 +76,11 @@ def table_jacobian(table: Floats, layout: Layout, coordinates: Coordinates) -> F
             out[each, part.span, each, part.span] = coordinates.bases[name].matrix
         elif part.link is SHARES:
             out[:, at, :, at] = np.diag(table[:, at]) - np.outer(table[:, at], table[:, at])
-        else:
+        elif part.effects:
+            out[each, part.span, each, part.span] = spreads_jacobian(
+                theta[0, part.span], coordinates.bases[name]
+            )
+        elif part.free:
             out[each, at, each, at] = part.link.slope(table[:, at])
     return out.reshape(k * width, k * width)
 
@@ -77,6 +99,8 @@ def plain_theta(layout: Layout, sample: Sample, *count: int) -> Floats:
     sample.set_log_variances(theta, layout, layout.family.start_scale(2 * np.log(sample.coordinates.spread)))
     if layout.estimates_df:
         layout.parts["df"].set_level(theta, START_TAIL, sample.means)
+    if q := len(layout.effects):
+        theta[..., layout.span["random"]] = np.equal(*factor_places(q)) * START_SPREAD / math.sqrt(q)
     if sample.mass is not None:
         share = np.average(sample.mass[: sample.rows] > NO_MASS, weights=sample.row_weights)
         # A count family gives some of the zeros itself.
@@ -135,6 +159,10 @@ def _checked(name: str, value: Any, part: Part | None = None) -> float:
     link = SHARES if part is None else part.link
     if link is SHARES:
         valid, rule = 0 < number <= 1, "lie between 0 and 1"
+    elif link is SPREADS and name.partition(":")[2].startswith("sd("):
+        valid, rule = 0 <= number < math.inf, "be finite, and not negative"
+    elif link is SPREADS:
+        valid, rule = abs(number) <= 1, "lie between -1 and 1"
     elif link.ends[0] == 0:
         valid, rule = number > 0, "be positive"
     else:
@@ -153,6 +181,10 @@ def theta_from_names(values: Mapping[str, Any], layout: Layout, sample: Sample) 
         raise ValueError(
             f"start has no value for {layout.entry_names[j][at]!r}. Give every location coefficient."
         )
+    if layout.effects:
+        span = layout.span["random"]
+        table[:, span] = _completed(table[0, span], theta[0, span], layout, sample)
+        missing[:, span] = False
     given = theta_of_table(np.where(missing, 0, table), layout, sample.coordinates)
     for name, part in layout.parts.items():
         is_given = ~missing[:, part.span].all(axis=1)
@@ -163,6 +195,18 @@ def theta_from_names(values: Mapping[str, Any], layout: Layout, sample: Sample) 
         elif part.free:
             theta[is_given, part.span] = given[is_given, part.span]
     return layout.tidy(theta)
+
+
+def _completed(spreads: Floats, plain: Floats, layout: Layout, sample: Sample) -> Floats:
+    """Standard deviations that are not given are those of the ``plain`` entries, and correlations are 0."""
+    usual = to_spreads(plain, sample.coordinates.bases["random"])
+    if np.isnan(spreads).all():
+        return usual
+    usual[len(layout.effects) :] = 0
+    spreads = np.where(np.isnan(spreads), usual, spreads)
+    if np.linalg.eigvalsh(correlation_matrix(spreads))[0] < -1e-3:  # allows for values that were rounded
+        raise ValueError("The correlations in start are impossible: no covariance matrix has them all.")
+    return spreads
 
 
 def _proportions(values: Mapping[str, Any], k: int) -> Floats:

@@ -1,6 +1,7 @@
 """The table of parts. A model's layout, names, Jacobians and step limits all follow from it.
 
 A part is one parameter of a family, or the gate. It is a constant, or it varies with a formula's columns.
+The last part is the covariance of any random effects.
 """
 
 import math
@@ -12,8 +13,9 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.families.base import Family
+from estimix.mixtures.model.effects import entry_labels
 
-PARTS = ("location", "scale", "gate", "zero", "skew", "df")  # in the order of theta, and of the kernel
+PARTS = ("location", "scale", "gate", "zero", "skew", "df", "random")  # as in theta, and in the kernel
 INTERCEPT = ("Intercept",)
 
 
@@ -52,6 +54,7 @@ IDENTITY = Link(np.asarray, np.asarray, np.ones_like)
 RECIPROCAL = Link(np.reciprocal, np.reciprocal, _reciprocal_slope, (0.0, math.inf), bounded=True)
 LOGARITHM = Link(np.log, np.exp, _logarithm_slope, bounded=True)
 SHARES = Link(_shares, np.log, np.ones_like, (0.0, 1.0))  # its slopes also run across the components
+SPREADS = Link(np.asarray, np.asarray, np.ones_like)  # effects.py converts all of its entries together
 
 
 class Steps(NamedTuple):
@@ -79,6 +82,7 @@ SLANT_STEPS = Steps(0.5, 0, 3, 1, 1)
 POWER_STEPS = Steps(3, -1, 0, 1, 1)
 TAIL_STEPS = Steps(1, 0, 2, 0.3, 1, limit=50)
 LOG_DF_STEPS = Steps(0.1, 0, 2, 1.5, limit=35)
+FACTOR_STEPS = Steps(0.2, 1, 0, 0.5, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,8 @@ class Part:
         The kernel is given exp(exponent * predictor), or the predictor itself if this is 0.
     span : slice
         Its entries in a row of theta.
+    effects : tuple of str
+        The columns that have random effects, whose standard deviations and correlations ``columns`` names.
     order : integers
         The user's columns in theta's order. Shared ones come last: whitening is triangular, so only there
         does tying whitened coefficients tie the user's.
@@ -116,6 +122,7 @@ class Part:
     link: Link = IDENTITY
     label: str = ""
     exponent: float = 0.0
+    effects: tuple[str, ...] = ()
     span: slice = field(default_factory=lambda: slice(0))
     order: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
 
@@ -164,4 +171,6 @@ def describe_parts(
         if part.name in held:
             part = replace(part, free=False, held=held[part.name])
         parts.append(replace(part, columns=columns.get(part.name, part.columns), varies=part.name in varying))
-    return parts
+    effects = columns.get("random", ())
+    random = Part("random", "random effects", FACTOR_STEPS, entry_labels(effects), link=SPREADS)
+    return [*parts, replace(random, free=bool(effects), effects=effects)]

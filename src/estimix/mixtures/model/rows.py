@@ -228,7 +228,9 @@ class Sample:
     def for_layout(self, layout: Layout) -> "Sample":
         """The same rows for a model in which some of their parts are constant."""
         dropped = [
-            name for name, part in layout.parts.items() if self.columns[name] is not None and not part.varies
+            name
+            for name, part in layout.parts.items()
+            if self.columns[name] is not None and not (part.varies or part.effects)
         ]
         if not dropped and layout.family is self.family:
             return self

@@ -37,6 +37,8 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     check_response(design, inner, layout, trials)
     whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads)
     order = {name: part.order for name, part in layout.parts.items() if part.varies or name == "location"}
+    if layout.effects:
+        order["random"] = np.arange(len(layout.effects))
     given = {part: [design.blocks[part].columns[at] for at in order[part]] for part in order}
     names = {part: [design.blocks[part].names[at] for at in order[part]] for part in order}
     offsets = {part: own for part in order if (own := design.blocks[part].offset) is not None}
@@ -80,6 +82,8 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
             explained = own @ (offsets[part] if weights is None else weights * offsets[part]) / whitener.total
             offsets[part] -= explained @ own
         bases[part] = _basis(parts[part].factor, order[part], None if explained is None else -explained)
+    if layout.effects:
+        bases["random"] = _basis(parts["random"].factor, order["random"], None, unit)
     resolution = _resolution(factor, spread, bases["location"].shift[order["location"]])
     if resolution > 0.05 * spread and not family.discrete:
         raise _exact_fit(design.response)
