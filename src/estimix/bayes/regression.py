@@ -19,6 +19,7 @@ from estimix.design.new_limits import split_limits
 from estimix.inputs.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate, require
 from estimix.parallel.threads import blas_threads
+from estimix.results.dropped import dropped_notes
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 
@@ -252,7 +253,7 @@ class RegressionPosterior(RowValues, Posterior):
         return [("Response", design.response), observations, *dropped_facts(design), *others]
 
     def _notes(self) -> list[str]:
-        return [] if self.model.weights is None else [sampling_weights.NOTE]
+        return dropped_notes(self._encoders()) + [sampling_weights.NOTE] * (self.model.weights is not None)
 
     def _own_cases(self) -> Cases:
         return Cases.of_design(self.model.design, self.model.weights)

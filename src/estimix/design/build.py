@@ -18,6 +18,7 @@ from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_COLUMNS
 from estimix.design.matrix import Matrix, default_names, index_of, read_matrix
 from estimix.design.observation import Scheme
+from estimix.design.redundancy import drop_redundant_dummies
 from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table, listed
 from estimix.design.totals import refuse_total_row
@@ -48,7 +49,8 @@ def build_design(
 ) -> Design:
     """Check a regression's input and reduce it to float64 columns on the rows that are complete.
 
-    Rank and the number of parameters are left to the estimator, since a prior can make up for both.
+    Redundant dummies are dropped. Otherwise rank and the number of parameters are left to the estimator,
+    since a prior can make up for both.
 
     Parameters
     ----------
@@ -99,6 +101,7 @@ def build_design(
         design = inputs.design(options, {} if is_exact else given_limits(censor, truncate, rounded), discrete)
     if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)
+    drop_redundant_dummies(design)
     if instrumental:
         design.blocks.setdefault("instruments", design.blocks["location"])
     return design

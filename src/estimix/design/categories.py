@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from formulaic.transforms.contrasts import Contrasts, CustomContrasts
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from estimix.aliases import Floats, Ints
 from estimix.design.formula.scope import Categories
@@ -99,6 +99,11 @@ class Coding:
             raise ValueError(f"The contrasts of {self.name} do not fit its levels: {error}") from error
         template = self.contrasts.get_factor_format(self.levels, reduced_rank=reduced)
         return [template.format(name=self.name, field=level_label(field)) for field in fields]
+
+    def named_baseline(self) -> int | None:
+        """The position of the level in ``Treatment(level)``."""
+        is_named = isinstance(self.contrasts, TreatmentContrasts) and self.contrasts.base in self.levels
+        return self.levels.index(self.contrasts.base) if is_named else None
 
     def columns(self, codes: Ints, reduced: bool) -> list[Floats]:
         if self.contrasts is None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.design.dropped import Dropped
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
 from estimix.design.observation import Observation
@@ -63,6 +64,15 @@ class Block:
     def holding(self, values: list[Floats] | Floats) -> "Block":
         """The same block, with its columns in other memory."""
         return Block(self.encoder, values, self.offset, self.smooths)
+
+    def without(self, dropped: Dropped | None) -> "Block":
+        if dropped is None:
+            return self
+        kept = dropped.kept
+        values = [self.columns[at] for at in kept] if self._matrix is None else self._matrix[:, kept]
+        encoder = self.encoder.without(dropped)
+        pairs = zip(self.smooths, encoder.smooths, strict=True)
+        return Block(encoder, values, self.offset, tuple(rows._replace(smooth=t.smooth) for rows, t in pairs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         values = self._columns if self._matrix is None else self._matrix

@@ -1,18 +1,21 @@
 """Builds for new rows the same columns that a fit was given."""
 
+import copy
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from estimix._core.linalg.columns import all_finite
 from estimix.aliases import Floats
+from estimix.caching import cached_property
+from estimix.design.dropped import Dropped
 from estimix.design.formula.feature import Evaluated, Feature
 from estimix.design.formula.parser import Atom
-from estimix.design.formula.terms import Product, build_columns
+from estimix.design.formula.terms import Origin, Product, build_columns, column_origins
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
 from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.smooths.basis import SmoothTerm
@@ -35,12 +38,35 @@ class Encoder:
         Makes the columns that add up to its offset.
     smooths : tuple of SmoothTerm
         Its penalised terms, whose unpenalised columns are the last of ``names``.
+    dropped : tuple of Dropped
+        What was left out of ``names``, step by step.
     """
 
     names: tuple[str, ...]
     variables: tuple[str, ...] = ()
     offset: "FormulaEncoder | None" = None
     smooths: tuple[SmoothTerm, ...] = ()
+    dropped: tuple[Dropped, ...] = ()
+
+    @property
+    def all_names(self) -> tuple[str, ...]:
+        """The columns before any were dropped."""
+        return self.dropped[0].among if self.dropped else self.names
+
+    @property
+    def origins(self) -> list[Origin]:
+        """One for each of ``names``."""
+        return list(map(Origin.of_variable, self.names))
+
+    def without(self, dropped: Dropped) -> Self:
+        other = copy.copy(self)
+        other.names, other.dropped = tuple(self.names[at] for at in dropped.kept), (*self.dropped, dropped)
+        return other
+
+    def _reduced(self, matrix: Floats) -> Floats:
+        for step in self.dropped:
+            matrix = step.reduce(matrix)
+        return matrix
 
 
 class FormulaEncoder(Encoder):
@@ -56,6 +82,21 @@ class FormulaEncoder(Encoder):
         self.smooths = smooths
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
+    @property
+    def origins(self) -> list[Origin]:
+        return [self._origin_by_name[name] for name in self.names]
+
+    @cached_property
+    def _origin_by_name(self) -> dict[str, Origin]:
+        origins = column_origins(self.products, self.features)
+        origins += map(Origin.of_variable, self.all_names[len(origins) :])  # the smooths' straight lines
+        return dict(zip(self.all_names, origins, strict=True))
+
+    def without(self, dropped: Dropped) -> Self:
+        other = super().without(dropped)
+        other.smooths = tuple(term._replace(smooth=term.smooth.among(dropped.kept)) for term in self.smooths)
+        return other
+
     def _rows(self, table: NamedColumns) -> FeatureRows:
         selection = RowFilter(table.rows.count)
         columns = {name: table.column(name) for name in self.variables}
@@ -70,7 +111,7 @@ class FormulaEncoder(Encoder):
     def encode(self, table: NamedColumns) -> Floats:
         rows = self._rows(table)
         selection = rows.selection
-        shape = len(self.names), table.rows.count
+        shape = len(self.all_names), table.rows.count
         matrix = allocate(
             shape, "The model's columns on the new rows", "Pass fewer at a time.", math.prod(shape)
         ).T
@@ -83,7 +124,7 @@ class FormulaEncoder(Encoder):
             columns += [column for term in self.smooths for column in term.columns(values)]
             for at, column in enumerate(columns):
                 matrix[kept, at] = column
-        return matrix
+        return self._reduced(matrix)
 
     def encode_smooths(self, table: NamedColumns, extrapolate: bool) -> tuple[SmoothRows, ...]:
         rows = self._rows(table)
@@ -98,22 +139,23 @@ class MatrixEncoder(Encoder):
         self.names, self.is_named = names, is_named
 
     def encode(self, given: Any, what: str) -> Floats:
-        if self.is_named and isinstance(given, pd.Series) and all(name in given.index for name in self.names):
+        names = self.all_names
+        if self.is_named and isinstance(given, pd.Series) and all(name in given.index for name in names):
             given = given.to_frame().T  # one row of a frame
         table = NamedColumns(given, what) if is_table(given) else None
         if table and self.is_named and table.has_text_names:
-            values = read_table(table, names=self.names).values
+            values = read_table(table, names=names).values
         else:
             values = read_matrix(given, what).values
-            if values.shape == (len(self.names), 1) and np.ndim(given) == 1:
+            if values.shape == (len(names), 1) and np.ndim(given) == 1:
                 values = values.T  # a vector as long as a row is one row
-        if values.shape[1] != len(self.names):
-            raise ValueError(f"{what} has {values.shape[1]} columns, but the model has {len(self.names)}.")
+        if values.shape[1] != len(names):
+            raise ValueError(f"{what} has {values.shape[1]} columns, but the model has {len(names)}.")
         if not all_finite(values):
             missing = missing_rows(values)
             present = values if missing is None else values[~missing]
-            Matrix(present, self.names, self.is_named).check_finite(what)
-        return values
+            Matrix(present, names, self.is_named).check_finite(what)
+        return self._reduced(values)
 
 
 INTERCEPT = FormulaEncoder(("Intercept",), ((),), {})

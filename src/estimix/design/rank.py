@@ -7,6 +7,8 @@ from scipy import linalg
 
 from estimix._core.linalg import qr
 from estimix.aliases import Floats
+from estimix.design.encoder import Encoder
+from estimix.design.formula.terms import Origin
 from estimix.design.magnitudes import out_of_range
 from estimix.design.table import listed
 
@@ -26,10 +28,17 @@ def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None = N
     return qr.triangular_factor(columns, sqrt_weights)
 
 
-def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Floats] = ()) -> None:
+def check_rank(
+    R: Floats,
+    names: Sequence[str],
+    what: str,
+    columns: Iterable[Floats] = (),
+    encoder: Encoder | None = None,
+) -> None:
     """Refuse collinear columns, naming them. Only the first ``len(names)`` columns of R are judged.
 
-    Given the ``columns`` themselves, those that hold float32 values are judged at that precision.
+    Given the ``columns`` themselves, those that hold float32 values are judged at that precision. Given
+    their ``encoder``, a numeric variable takes the blame before a dummy.
     """
     if qr.first_dependent(R, len(names), _SINGLE_ROUNDING) is None:
         return
@@ -37,6 +46,12 @@ def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Flo
     if found is None:
         _check_single_precision(R, names, what, list(columns))
         return
+    if encoder is not None:
+        origins = dict(zip(encoder.names, encoder.origins, strict=True))
+        order = np.argsort([_blame(origins[name]) for name in names], kind="stable")
+        sorted_R = triangular_factor([R[:, order]])
+        if again := qr.first_dependent(sorted_R, len(names), _TOLERANCE):
+            R, names, found = sorted_R, [names[at] for at in order], again
     column, shares = found
     name = names[column]
     if not R[:, column].any():
@@ -46,10 +61,16 @@ def check_rank(R: Floats, names: Sequence[str], what: str, columns: Iterable[Flo
     raise ValueError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
 
 
+def _blame(origin: Origin) -> int:
+    """Plain dummies are the last to be blamed, and the user's own columns the first."""
+    return 0 if not origin.numbers else 1 if origin.factors else 2
+
+
 def _relation(names: Sequence[str], column: int, shares: Floats, negligible: float) -> str:
     others = [names[at] for at in np.flatnonzero(np.abs(shares) > negligible * np.abs(shares).max()).tolist()]
     relation = "a multiple of" if len(others) == 1 else "a linear combination of"
-    return f"{names[column]!r} is {relation} {listed(others)}. Remove one of them."
+    advice = "Remove one of them." if len(others) < 3 else f"Remove {names[column]!r}, or what explains it."
+    return f"{names[column]!r} is {relation} {listed(others)}. {advice}"
 
 
 def _check_single_precision(R: Floats, names: Sequence[str], what: str, columns: list[Floats]) -> None:

@@ -74,7 +74,7 @@ class Rows:
 
 
 class NamedColumns:
-    """A frame seen as named columns. Only the columns that are asked for are read."""
+    """A frame seen as named columns, its index's levels among them. Only those asked for are read."""
 
     def __init__(self, data: Any, what: str) -> None:
         self.what, self._data = what, data
@@ -99,20 +99,28 @@ class NamedColumns:
         self.names = tuple(map(str, keys))
         self.has_text_names = any(isinstance(key, str) for key in keys)
         self._keys = dict(zip(self.names, keys, strict=True))
+        # A column comes before a level of the index that has its name.
+        levels = data.index.names if isinstance(data, pd.DataFrame) else ()
+        self.levels = tuple(name for name in levels if isinstance(name, str) and name not in self._keys)
 
     def find(self, name: str) -> str | None:
         """The column's name as the table spells it, or None. Unicode has several spellings of "é"."""
-        if name in self._keys:
+        if name in self._keys or name in self.levels:
             return name
-        if name.isascii() and all(map(str.isascii, self.names)):
+        known = self.names + self.levels
+        if name.isascii() and all(map(str.isascii, known)):
             return None
         wanted = unicodedata.normalize("NFKC", name)
-        return next((own for own in self.names if unicodedata.normalize("NFKC", own) == wanted), None)
+        return next((own for own in known if unicodedata.normalize("NFKC", own) == wanted), None)
 
     def column(self, name: str) -> Values:
         own = self.find(name)
         if own is None:
             raise self.no_such_column(name)
+        if own in self.levels:
+            if (count := self.levels.count(own)) > 1:
+                raise ValueError(f"The index of {self.what} has {count} levels named {own!r}.")
+            return as_values(pd.Series(self._data.index.get_level_values(own)), own)
         if len(self._keys) < len(self.names) and self.names.count(own) > 1:
             raise ValueError(f"{self.what} has {self.names.count(own)} columns named {own!r}.")
         source = self._get(self._keys[own])
@@ -132,7 +140,8 @@ class NamedColumns:
         return self._data.to_numpy() if set(self._data.dtypes.to_numpy()) == {np.dtype(np.float64)} else None
 
     def no_such_column(self, name: str) -> ValueError:
-        hint = suggestion(name, self.names) or f" Its columns are {listed(self.names)}."
+        index = f", and its index has {listed(self.levels)}" if self.levels else ""
+        hint = suggestion(name, self.names + self.levels) or f" Its columns are {listed(self.names)}{index}."
         if len(self.names) == 1 or "Unnamed: 1" in self.names:
             hint += " If it came from a file, check the separator, and for lines above the header."
         return ValueError(f"{self.what} has no column {name!r}.{hint}")

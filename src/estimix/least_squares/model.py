@@ -14,6 +14,7 @@ from estimix.least_squares.fit import OLSFit
 from estimix.results.calibration import MANY_UNITS, Calibration, calibrate
 from estimix.results.covariance import is_nearly_singular, meat, sandwich
 from estimix.results.errors import Errors
+from estimix.results.fit import Fit
 from estimix.results.leverage import borrow_variance, borrowing_caution, unit_rows
 from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, basis_rows, row_chunks
 
@@ -34,7 +35,7 @@ class LeastSquares(DesignModel):
         X, p = block.matrix, len(block.names)
         weighting = design.weighting()
         augmented = triangular_factor([X, design.y], weighting.roots())
-        check_rank(augmented, block.names, "the model", X.T)
+        check_rank(augmented, block.names, "the model", X.T, block.encoder)
         inverse, estimates, reach, cancellation, terms = solve_factor(augmented)
         R, response = augmented[:p, :p], augmented[:, p].tolist()
         check_magnitudes(design.response, math.hypot(*response), block.names, reach)
@@ -114,8 +115,9 @@ class LeastSquares(DesignModel):
         scores *= weighting.weigh(residuals)
         return self.errors.meat(scores.T, self.cluster, weighting.counts, algebra.bandwidth_basis(R, X))
 
-    def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> OLSFit:
-        return _classical_fit(self.resample(rows, counts))
+    def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> Fit:
+        design = self.identified_resample(rows, counts)
+        return self.as_whole(_classical_fit(design), design)
 
     def influence(self, fit: OLSFit) -> Floats:
         """What each observation adds to the error of each estimate, up to a factor."""

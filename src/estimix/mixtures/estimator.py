@@ -18,6 +18,7 @@ from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.narrowing import narrowed
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.rows import Sample
@@ -158,7 +159,18 @@ class MixtureModel:
         return replace(model, sample=model.sample.with_response(seen.y, seen))
 
     def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
-        return self.on_rows(rows, counts).estimate(0, given=[fit.solution.theta])
+        model = self.on_rows(rows, counts)
+        with blas_threads(1):
+            fewer = narrowed(model.sample, model.layout)
+        if fewer is None:
+            return model.estimate(0, given=[fit.solution.theta])
+        smaller = replace(model, sample=fewer.sample, layout=fewer.layout)
+        solution = smaller.estimate(0, given=[fit.solution.theta @ fewer.fold]).solution
+        theta = fewer.widened(solution.theta)
+        unknown = np.full((theta.size,) * 2, np.nan)
+        again = MixtureFit(model, replace(solution, theta=theta, covariance=unknown, rivals=()))
+        again._unidentified = fewer.unidentified
+        return again
 
     def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
         return self.simulated(fit.solution.theta, self.layout, rng).estimate(0, given=[fit.solution.theta])

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeGuard
 import numpy as np
 
 from estimix.aliases import Floats, Seed
+from estimix.design import Encoder
 from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
@@ -286,6 +287,9 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
     @property
     def _response_name(self) -> str:
         return self.model.source.response
+
+    def _encoders(self) -> Mapping[str, Encoder]:
+        return self.model.source.encoders
 
     def _title(self) -> str:
         return description.title(self._layout, self.model.source.response)

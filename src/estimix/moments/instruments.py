@@ -39,9 +39,9 @@ class Factors:
         self.regressors = whole[:, [positions[j] for j in range(len(X.names))]]
 
         Q, self.R = np.linalg.qr(self.regressors)
-        check_rank(self.R, X.names, "the model", X.matrix.T)
+        check_rank(self.R, X.names, "the model", X.matrix.T, X.encoder)
         try:
-            check_rank(whole, Z.names, "the instruments", Z.matrix.T)
+            check_rank(whole, Z.names, "the instruments", Z.matrix.T, Z.encoder)
         except ValueError as error:
             raise ValueError(f"The weight matrix is singular. {error}") from None
         self.inverse, self.correlations = algebra.invert_upper(self.R), Q[:q]

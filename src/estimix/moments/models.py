@@ -9,6 +9,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, algebra
+from estimix.design.dropped import Dropped
 from estimix.design.magnitudes import SMALLEST_LENGTH
 from estimix.design.table import listed
 from estimix.inputs.parameters import numbers
@@ -40,6 +41,14 @@ class Options(NamedTuple):
 
     method: str
     weight_root: Floats | None
+
+    def without(self, dropped: Dropped) -> "Options":
+        """The same criterion in fewer moments, of which the dropped ones are combinations."""
+        if self.weight_root is None and self.method != "one-step":
+            return self
+        root = np.eye(len(dropped.among)) if self.weight_root is None else self.weight_root
+        passed_on = 0 if dropped.relation is None else root[:, dropped.positions] @ dropped.relation.T
+        return self._replace(weight_root=root[:, dropped.kept] + passed_on)
 
 
 def weight_root(weight_matrix: Any, names: Sequence[str]) -> Floats | None:
@@ -179,20 +188,28 @@ class LinearGMM(_GMM):
 
     def refit(self, fit: IVFit, rows: Ints, counts: Floats | None = None) -> Fit:
         """Resampling reads only the estimates, so there is no covariance."""
-        p = len(fit.names)
+        design = self.identified_resample(rows, counts)
+        p, instruments = len(design.blocks["location"].names), design.blocks["instruments"].encoder
+        if len(instruments.names) < p:
+            raise ValueError("The model is not identified: the resample has too few instruments left.")
+        options = self.options
+        for step in instruments.dropped[len(self.design.blocks["instruments"].encoder.dropped) :]:
+            options = options.without(step)
+        model = LinearGMM(design, self.errors, options)
         with algebra.quiet_blas(len(rows), fit.n_moments):
-            conditions = LinearConditions(self.resample(rows, counts))
-            whitener = self._first_whitener(conditions)
-            found = locate(conditions, self._method(conditions), self.errors, whitener, np.zeros(p))[0]
-        return Fit(
+            conditions = LinearConditions(design)
+            whitener = model._first_whitener(conditions)
+            found = locate(conditions, model._method(conditions), self.errors, whitener, np.zeros(p))[0]
+        again = Fit(
             model=None,
-            names=fit.names,
+            names=conditions.names,
             estimates=conditions.coefficients(found.point),
             covariance=np.full((p, p), np.nan),
-            nobs=conditions.design.nobs,
+            nobs=design.nobs,
             converged=not found.fault,
             message=found.fault,
         )
+        return self.as_whole(again, design)
 
 
 class NonlinearGMM(_GMM):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints, Seed
+from estimix.design.table import listed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_choice, check_count, check_level
 from estimix.inputs.weights import repeated_rows
@@ -24,10 +25,10 @@ from estimix.results.replications import (
     Failure,
     Replications,
     check_storage,
-    column_deviations,
-    column_means,
     failure_of,
-    quantiles,
+    known_deviations,
+    known_means,
+    known_quantiles,
 )
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ if TYPE_CHECKING:
 
 METHODS = ("cases", "clusters", "blocks", "parametric")
 MAX_FAILED_SHARE = 0.1
+# A coefficient that rests on one row or cluster is missing from 37% of resamples, and one on two from 14%.
+# The resamples that hold a lone unit all hold the same one, so they cannot show its noise.
+MAX_UNIDENTIFIED_SHARE = 0.25
 # Up to this many observations are drawn one by one, as if the rows were repeated. More are drawn as counts.
 FEW_OBSERVATIONS = 10_000
 
@@ -83,7 +87,10 @@ def _refit(fit: Fit, resample: Resampler | None, rng: np.random.Generator) -> Fl
         )
     except (ValueError, ArithmeticError) as error:
         return Failure.raised(error)
-    return failure_of(again, again.estimates) or again.aligned(fit).estimates
+    if failure := failure_of(again, again.estimates):
+        return failure
+    estimates = again.aligned(fit).estimates
+    return estimates if again._unidentified is None else np.where(again._unidentified, np.nan, estimates)
 
 
 def _default_method(fit: Fit) -> str:
@@ -143,6 +150,22 @@ def _observations(model: Model, numbers: int) -> Ints:
     return repeated_rows(model.freq_weights, numbers, "A bootstrap")
 
 
+def _gap_notes(names: Sequence[str], gaps: Ints, is_lost: np.ndarray) -> list[str]:
+    """Sentences on the coefficients that some resamples do not identify, for lack of a level."""
+    notes, labels = [], np.array(names)
+    if (is_thinned := (gaps > 0) & ~is_lost).any():
+        notes.append(
+            f"Up to {gaps[is_thinned].max():,} resamples lack a level, so redundant dummies are dropped and "
+            f"they do not identify {listed(labels[is_thinned].tolist())}. Those figures rest on the others."
+        )
+    if is_lost.any():
+        notes.append(
+            f"There are no figures for {listed(labels[is_lost].tolist())}: over {MAX_UNIDENTIFIED_SHARE:.0%} "
+            "of the resamples lack a level that they need, and have its redundant dummy dropped."
+        )
+    return notes
+
+
 class Bootstrap(Replications):
     """The bootstrap distribution of a fit's estimates.
 
@@ -168,6 +191,10 @@ class Bootstrap(Replications):
         self._original = fit.estimates
         self._ranges = fit._ranges_by_position()
         self._cautions = list(fit._bootstrap_notes())
+        gaps = np.isnan(self._values).sum(axis=0)
+        is_lost = gaps > MAX_UNIDENTIFIED_SHARE * len(self._values)
+        self._usable = np.where(is_lost, np.nan, self._values) if is_lost.any() else self._values
+        self._cautions += _gap_notes(self.names, gaps, is_lost)
         if method != "clusters" and fit.model.cluster is not None:
             self._cautions.append(f"The fit has clusters, which method={method!r} ignores.")
         if method != "blocks" and _default_method(fit) == "blocks":
@@ -212,8 +239,10 @@ class Bootstrap(Replications):
     def cov(self) -> pd.DataFrame:
         """The covariance of the replications."""
         with np.errstate(all="ignore"):
-            centred = self._values - column_means(self._values)
-            covariance = centred.T @ centred / max(len(centred) - 1, 0)
+            is_known = ~np.isnan(self._usable)
+            centred = np.where(is_known, self._usable - known_means(self._usable), 0)
+            centred /= np.sqrt(np.maximum(is_known.sum(axis=0) - 1, 0))
+            covariance = centred.T @ centred if len(centred) else np.full((len(self.names),) * 2, np.nan)
             covariance *= np.outer(self._inflation, self._inflation)
         return pd.DataFrame(covariance, index=list(self.names), columns=list(self.names))
 
@@ -253,21 +282,21 @@ class Bootstrap(Replications):
 
     def _bias(self) -> Floats:
         with np.errstate(invalid="ignore"):
-            return column_means(self._values) - self._original
+            return known_means(self._usable) - self._original
 
     def _errors(self) -> Floats:
-        return column_deviations(self._values) * self._inflation
+        return known_deviations(self._usable) * self._inflation
 
     def _limits(self, level: float, method: str) -> Floats:
         tail = (1 - check_level(level)) / 2
         method = check_choice("method", method, ("percentile", "basic", "normal"))
-        limits = quantiles(self._values, [tail, 1 - tail]).T
+        limits = known_quantiles(self._usable, [tail, 1 - tail]).T
         with np.errstate(invalid="ignore"):
             if method == "basic":
                 limits = 2 * self._original[:, None] - limits[:, ::-1]
             elif method == "normal":
                 limits = intervals.wald_limits(
-                    self._original - self._bias(), column_deviations(self._values), level, np.inf
+                    self._original - self._bias(), known_deviations(self._usable), level, np.inf
                 )
             widths = self._widening.multiples(level) / intervals.critical_value(level)
             if (widths != 1).any():

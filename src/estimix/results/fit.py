@@ -17,12 +17,13 @@ from estimix.report.summary import Summarized, Summary, Table
 from estimix.report.table import Sections
 from estimix.results import hypothesis, intervals
 from estimix.results.calibration import Calibration
+from estimix.results.dropped import dropped_names, dropped_notes
 from estimix.results.hypothesis import HypothesisTest
 from estimix.results.restrictions import linear_system
 
 # These bring in SciPy's optimisers or the process pool, so the methods that need them import them.
 if TYPE_CHECKING:
-    from estimix.design import Observation
+    from estimix.design import Encoder, Observation
     from estimix.results.bootstrap import Bootstrap
     from estimix.results.profile import Profile
 
@@ -43,6 +44,8 @@ class Fit(Summarized):
     message : str
         Why not, if it cannot.
     """
+
+    _unidentified: np.ndarray | None = None  # in a refit, the parameters that its rows cannot tell
 
     def __init__(
         self,
@@ -112,6 +115,11 @@ class Fit(Summarized):
         """
         return self._series(self._pvalues(), "p")
 
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The columns that were left out, since the data cannot tell their coefficients."""
+        return dropped_names(self._encoders())
+
     def conf_int(self, level: float = 0.95, *, method: str = "auto") -> pd.DataFrame:
         """Confidence intervals.
 
@@ -159,7 +167,7 @@ class Fit(Summarized):
         )
         table = Table(self.names, columns, sections=self._sections())
         with blas_threads(1):
-            facts, notes = self._facts(), [*self._doubts(), *self._notes()]
+            facts, notes = self._facts(), [*self._doubts(), *dropped_notes(self._encoders()), *self._notes()]
         if own := self._interval_method():
             facts = [*facts, ("Intervals and p-values", "Wald" if wald else own)]
             notes += [] if wald else self._interval_notes()
@@ -269,6 +277,10 @@ class Fit(Summarized):
     def _notes(self) -> list[str]:
         """Sentences for the foot of the summary, which itself reports a failure to converge."""
         return []
+
+    def _encoders(self) -> Mapping[str, Encoder]:
+        """How each part's columns were made, if the model is a regression."""
+        return {}
 
     def _ranges(self) -> Mapping[str, tuple[float, float]]:
         """The ends of each restricted parameter's range. An open end is infinite."""

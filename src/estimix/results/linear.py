@@ -12,10 +12,12 @@ from estimix.caching import cached_property
 from estimix.design import Design, new_rows
 from estimix.design.algebra import constant_column, one_blas_thread
 from estimix.design.magnitudes import refusing_overflow
+from estimix.design.redundancy import drop_redundant_dummies
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.results.clusters import UnitRows
 from estimix.results.errors import Errors
+from estimix.results.fit import Fit
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.regression import RowValues
 
@@ -82,6 +84,31 @@ class DesignModel:
         if self.cluster is not None:
             design.cluster = resampled_clusters(self.cluster, rows)
         return design
+
+    def identified_resample(self, rows: Ints, counts: Floats | None = None) -> Design:
+        """`resample`, without the dummies that it makes redundant."""
+        design = self.resample(rows, counts)
+        drop_redundant_dummies(design, is_resample=True)
+        return design
+
+    def as_whole(self, again: Fit, design: Design) -> Fit:
+        """A refit to ``design`` with every coefficient of this model, marking those that it cannot tell."""
+        ours, theirs = self.design.blocks["location"].encoder, design.blocks["location"].encoder
+        if not (steps := theirs.dropped[len(ours.dropped) :]):
+            return again
+        lost = {name for step in steps for name in step.names + step.entangled}
+        found = dict(zip(again.names, again.estimates.tolist(), strict=True))
+        whole = Fit(
+            model=None,
+            names=ours.names,
+            estimates=np.array([found.get(name, 0.0) for name in ours.names]),
+            covariance=np.broadcast_to(np.nan, (len(ours.names),) * 2),
+            nobs=again.nobs,
+            converged=again.converged,
+            message=again.message,
+        )
+        whole._unidentified = np.array([name in lost for name in ours.names])
+        return whole
 
 
 class LinearPrediction(RowValues):

@@ -1,10 +1,12 @@
 """Values that a regression has for each row of its data."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.design import Encoder
 
 
 class RowValues:
@@ -28,6 +30,9 @@ class RowValues:
     @property
     def _response_name(self) -> str:
         return self.model.design.response
+
+    def _encoders(self) -> Mapping[str, Encoder]:
+        return self.model.design.encoders
 
     def _fitted(self) -> Floats:
         raise NotImplementedError

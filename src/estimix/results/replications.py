@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,26 @@ def column_deviations(values: Floats) -> Floats:
         squares = ((values - column_means(values)) ** 2).sum(axis=0)
         deviations = np.sqrt(squares / (len(values) - 1 if len(values) > 1 else np.nan))
     return np.where(np.isinf(values).any(axis=0) & np.isfinite(values).any(axis=0), np.inf, deviations)
+
+
+def known_means(values: Floats) -> Floats:
+    """`column_means` of the values that are not NaN."""
+    return _without_gaps(column_means, values)
+
+
+def known_deviations(values: Floats) -> Floats:
+    return _without_gaps(column_deviations, values)
+
+
+def known_quantiles(values: Floats, probabilities: Any) -> Floats:
+    return _without_gaps(lambda part: quantiles(part, probabilities), values)
+
+
+def _without_gaps(statistic: Callable[[Floats], Floats], values: Floats) -> Floats:
+    result, is_gap = statistic(values), np.isnan(values)
+    for j in np.flatnonzero(is_gap.any(axis=0)):
+        result[..., j] = statistic(values[~is_gap[:, j], j, None])[..., 0]
+    return result
 
 
 def quantiles(values: Floats, probabilities: Any) -> Floats:

@@ -209,7 +209,7 @@ class Expression:
         scope: Callable[[], Mapping[str, Any]],
     ) -> None:
         self.source = source
-        self.dotted = tuple(name for name in table.names if "." in name and name in source)
+        self.dotted = tuple(name for name in table.names + table.levels if "." in name and name in source)
         self.constants: dict[Slot, Any] = {}
         self.states: dict[int, dict[str, Any]] = {}
         self.summaries: dict[int, Any] = {}

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, reduce
+from typing import NamedTuple
 
 import formulaic
 import numpy as np
@@ -77,6 +78,37 @@ def column_names(products: Sequence[Product], features: Mapping[Atom, Feature], 
     if built:
         check_expansion("The expansion of the factors and interactions", n_rows, built)
     return names
+
+
+class Origin(NamedTuple):
+    """What a column is made of: the variables of its factors, and its numeric atoms.
+
+    ``is_baseline`` if it stands for a level that the formula names as the baseline.
+    """
+
+    product: Product
+    factors: frozenset[tuple[str, ...]] = frozenset()
+    numbers: frozenset[Atom] = frozenset()
+    is_baseline: bool = False
+
+    @classmethod
+    def of_variable(cls, name: str) -> "Origin":
+        atom = Atom(name, False)
+        return cls(((atom, False),), numbers=frozenset([atom]))
+
+
+def column_origins(products: Sequence[Product], features: Mapping[Atom, Feature]) -> list[Origin]:
+    origins = []
+    for product in products:
+        factors = frozenset(features[atom].variables for atom, _ in product if features[atom].coding)
+        numbers = frozenset(atom for atom, _ in product if not features[atom].coding)
+        marks = []
+        for atom, reduced in product:
+            coding = features[atom].coding
+            baseline = coding.named_baseline() if coding and not reduced else None
+            marks.append([at == baseline for at in range(len(features[atom].names(reduced)))])
+        origins += [Origin(product, factors, numbers, any(each)) for each in _crossed(marks)]
+    return origins
 
 
 def build_columns(

@@ -1,6 +1,6 @@
 """A penalised term as it was learnt, and its basis on some rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,6 +75,13 @@ class Smooth:
     @property
     def n_free(self) -> int:
         return self.penalties.shape[1]
+
+    def among(self, kept: Ints) -> "Smooth":
+        """The same term, in a block that has only these of its columns left."""
+        places = [tuple(np.searchsorted(kept, curve.columns).tolist()) for curve in self.curves]
+        return replace(
+            self, curves=tuple(c._replace(columns=at) for c, at in zip(self.curves, places, strict=True))
+        )
 
 
 class SmoothRows(NamedTuple):

@@ -9,7 +9,7 @@ from scipy.linalg.lapack import dpotrf
 
 from estimix._core.linalg.whitening import copy_rows, padded_columns, whiten
 from estimix.aliases import Floats, Ints
-from estimix.design import Design
+from estimix.design import Design, Encoder
 from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
@@ -35,7 +35,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     intervals = None if observation is None else find_intervals(family, observation, trials)
     inner = design.y if intervals is None else intervals.y
     check_response(design, inner, layout, trials)
-    whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads)
+    whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads, design.encoders)
     order = {name: part.order for name, part in layout.parts.items() if part.varies or name == "location"}
     if layout.effects:
         order["random"] = np.arange(len(layout.effects))
@@ -117,15 +117,18 @@ class _Whitened(NamedTuple):
 class _Whitener:
     """Works through fixed chunks of rows, so that threads change no bit of the result."""
 
-    def __init__(self, rows: int, total: float, weights: Floats | None, threads: int) -> None:
+    def __init__(
+        self, rows: int, total: float, weights: Floats | None, threads: int, encoders: dict[str, Encoder]
+    ) -> None:
         self.rows, self.total, self.weights, self.threads = rows, total, weights, threads
+        self.encoders = encoders
 
     def with_response(
         self, columns: list[Floats], out: Floats, names: list[str], response: str, standardise: bool
     ) -> tuple[_Whitened, float]:
         """The columns with the triangular factor of them and the response, and the residual's own spread."""
         factor = self._copy_and_factor(columns, out)
-        check_rank(factor, names, "the location model", columns)
+        check_rank(factor, names, "the location model", columns, self.encoders["location"])
         check_magnitudes(response, math.hypot(*factor[:, -1].tolist()), names, _reach(factor[:-1, :-1]))
         if factor[-1, -1] == 0:
             factor[-1, -1] = EPSILON * np.abs(factor[:, -1]).max()  # an exact fit, which the caller refuses
@@ -141,7 +144,7 @@ class _Whitener:
     def alone(self, columns: list[Floats], names: list[str], part: str) -> _Whitened:
         out = padded_columns(len(columns), self.rows)
         factor = self._copy_and_factor(columns, out)
-        check_rank(factor, names, f"the {part} model", columns)
+        check_rank(factor, names, f"the {part} model", columns, self.encoders[part])
         check_magnitudes(part, 1.0, names, _reach(factor))
         return _Whitened(out, self._whiten(out, factor), factor)
 

@@ -13,6 +13,7 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.selection.criteria import CRITERIA, criterion_value
 from estimix.mixtures.selection.nested_starts import has_likelihood
 from estimix.report.summary import Column, Summarized, Summary, Table
+from estimix.results.dropped import dropped_notes
 from estimix.results.linear import dropped_facts
 
 if TYPE_CHECKING:
@@ -137,6 +138,7 @@ class Selection(Summarized):
 
     def _notes(self) -> list[str]:
         notes = [self.message] if self.converged and self.message else []
+        notes += dropped_notes(self._first.model.source.encoders)
         notes.append(
             "Lower criteria are better. BICc is BIC corrected for small samples. Only a converged fit can be "
             "the best."
