@@ -34,6 +34,7 @@ def build_design(
     weights: Any = None,
     freq_weights: Any = None,
     cluster: Any = None,
+    group: Any = None,
     trials: Any = None,
     censor: Any = None,
     truncate: Any = None,
@@ -58,7 +59,7 @@ def build_design(
         A formula and a frame or dict, or a vector and a matrix. The right side is the block "location".
     parts : mapping, optional
         Other blocks by name: each a one-sided formula, a matrix, or None for an intercept.
-    weights, freq_weights, cluster : str or vector, optional
+    weights, freq_weights, cluster, group : str or vector, optional
     trials : number, str or vector, optional
     censor, truncate : pair, optional
         A lower and an upper limit, each None, a number, a column's name or a vector.
@@ -86,7 +87,7 @@ def build_design(
     parts = dict(parts or ())
     if instrumental and parts.get("instruments") is None:
         parts.pop("instruments", None)
-    no_options = weights is None and freq_weights is None and cluster is None and trials is None
+    no_options = weights is freq_weights is cluster is group is trials is None
     is_exact = censor is None and truncate is None and rounded is None
     if no_options and is_exact and not parts and _are_clean_arrays(formula_or_y, data_or_X):
         encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
@@ -98,6 +99,7 @@ def build_design(
         for part, given in parts.items():
             inputs.add_part(part, given)
         options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster, "trials": trials}
+        options["group"] = group
         design = inputs.design(options, {} if is_exact else given_limits(censor, truncate, rounded), discrete)
     if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)

@@ -16,10 +16,10 @@ from estimix.design.values import Values, is_text, refuse_numbers_as_text
 from estimix.inputs.arguments import suggestion
 
 
-def factorize(values: Values, what: str) -> tuple[Ints, Any]:
-    """A code for each row, and the distinct values in order of appearance."""
+def factorize(values: Values, what: str, sort: bool = False) -> tuple[Ints, Any]:
+    """A code for each row, and the distinct values in order of appearance, unless sorted."""
     try:
-        return pd.factorize(values)
+        return pd.factorize(values, sort=sort)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise TypeError(f"{what} must hold one number or label a row: {error}") from None
 
@@ -130,9 +130,10 @@ def level_label(level: Any) -> str:
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
-def refuse_twins(name: str, levels: list[Any]) -> None:
+def refuse_twins(name: str, levels: list[Any], remedy: str = "") -> None:
     """Refuse one level typed in two ways, such as "male" and "Male "."""
     seen: dict[str, str] = {}
+    remedy = remedy or f"write C({name})"
     for level in levels:
         if not isinstance(level, str):
             continue
@@ -140,5 +141,5 @@ def refuse_twins(name: str, levels: list[Any]) -> None:
         if (twin := seen.setdefault(plain, level)) != level:
             raise ValueError(
                 f"Column {name!r} has the levels {twin!a} and {level!a}, which differ only in spaces, case, "
-                f"a full stop or Unicode form. Spell them alike, or write C({name}) if they really differ."
+                f"a full stop or Unicode form. Spell them alike, or {remedy} if they really differ."
             )

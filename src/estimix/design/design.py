@@ -9,6 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.dropped import Dropped
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
+from estimix.design.groups import Groups
 from estimix.design.observation import Observation
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.inputs.weights import Weighting
@@ -112,6 +113,7 @@ class Design:
         What 0 and 1 stand for, where the response was boolean or had two levels.
     cluster : ndarray or None
         Codes from 0, with none skipped.
+    groups : Groups or None
     n_dropped, n_zero_weight : int
         The rows left out for a missing value, and for a weight of zero.
     endogenous : tuple of str
@@ -130,6 +132,7 @@ class Design:
     trials_source: str | float | None = None
     response_levels: tuple[Any, ...] | None = None
     cluster: Ints | None = None
+    groups: Groups | None = None
     n_dropped = 0
     n_zero_weight = 0
     endogenous: tuple[str, ...] = ()
@@ -193,6 +196,7 @@ class Design:
         taken.freq_weights = None if self.freq_weights is None else self.freq_weights[rows]
         taken.trials = None if self.trials is None else self.trials[rows]
         taken.cluster = None if self.cluster is None else pd.factorize(self.cluster[rows])[0]
+        taken.groups = None if self.groups is None else self.groups.take(rows)
         taken._labels = (self.index, rows)
         taken._is_owned = True
         return taken

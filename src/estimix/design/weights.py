@@ -1,4 +1,4 @@
-"""Reads and checks ``weights``, ``freq_weights``, ``cluster`` and ``trials``."""
+"""Reads and checks ``weights``, ``freq_weights``, ``cluster``, ``group`` and ``trials``."""
 
 from collections.abc import Sequence
 from numbers import Real
@@ -11,11 +11,13 @@ from estimix.aliases import Floats
 from estimix.design.categories import factorize
 from estimix.design.design import Design
 from estimix.design.encoder import new_table
+from estimix.design.groups import Groups
 from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import Values, as_floats, check_finite, missing_rows
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
+_LABELS = ("cluster", "group")
 
 
 class RowOptions:
@@ -26,6 +28,7 @@ class RowOptions:
         self._labels: dict[str, str] = {}
         trials: Any = options.get("trials")
         self._trials_source = trials if pd.api.types.is_scalar(trials) else None
+        self._group_name = group if isinstance(group := options.get("group"), str) else None
         for option, given in options.items():
             if given is None:
                 continue
@@ -39,7 +42,7 @@ class RowOptions:
             elif lists_names(given, rows.count) and table is not None:
                 _refuse_several_columns(option, given, table)
             values = rows.read_vector(given, what)
-            self.values[option] = values if option == "cluster" else as_floats(values, what)
+            self.values[option] = values if option in _LABELS else as_floats(values, what)
 
     def drop_missing(self, selection: RowFilter) -> None:
         for values in self.values.values():
@@ -48,7 +51,7 @@ class RowOptions:
     def drop_weightless(self, selection: RowFilter) -> None:
         """Check the weights. A row of zero weight is left out, as if it had never been there."""
         for option, values in self.values.items():
-            if option == "cluster":
+            if option in _LABELS:
                 continue
             used, what = selection.take(values), self._labels[option]
             check_finite(used, what)
@@ -67,6 +70,8 @@ class RowOptions:
         design.weights = selection.take(self.values.get("weights"))
         design.freq_weights = selection.take(self.values.get("freq_weights"))
         design.trials, design.trials_source = selection.take(self.values.get("trials")), self._trials_source
+        if "group" in self.values:
+            design.groups = Groups.read(selection.take(self.values["group"]), self._group_name)
         if "cluster" in self.values:
             what = self._labels["cluster"]
             design.cluster, distinct = factorize(selection.take(self.values["cluster"]), what)

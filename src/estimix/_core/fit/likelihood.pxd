@@ -1,9 +1,10 @@
-from estimix._core.kernel.interface cimport Kernel, Order, Problem, Sums
+from estimix._core.kernel.interface cimport Kernel, Order, Pass, Problem, Sums
 
 
 cdef class Likelihood:
     cdef const Kernel* kernel
-    cdef Problem problem, truncation
+    cdef Problem problem, truncation, groups
+    cdef Pass add  # by row, or by group
     cdef bint is_truncated
     cdef Sums sums  # filled by run()
     cdef readonly Py_ssize_t size  # of theta

@@ -12,8 +12,8 @@ from libc.string cimport memset
 
 from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
-    ALL_PARTS, BLOCK, EM_CURVATURE, HESSIAN, LOCATION, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor, Steps,
-    is_tabulated,
+    ALL_PARTS, BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor,
+    Steps, is_tabulated,
 )
 
 from estimix._core.linalg.whitening import padded_columns
@@ -42,6 +42,35 @@ cdef const double* block_address(const double[:, ::1] columns, Py_ssize_t stride
     return address(columns[0], stride)
 
 
+cdef void describe(Problem* problem, sample, str family, Py_ssize_t k, parts) except *:
+    cdef Predictor* predictor
+    cdef Py_ssize_t stride = len(sample.y), rows = sample.rows, a
+    if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != ALL_PARTS:
+        raise ValueError("The columns are not padded to their rows, or a part is missing.")
+    problem.family, problem.standardised = family_number(family), sample.family.standardised
+    problem.bounds = block_address(sample.bounds, stride)
+    problem.y, problem.weights = address(sample.y, stride), address(sample.weights, stride)
+    problem.response, problem.mass = block_address(sample.details, stride), address(sample.mass, stride)
+    problem.rows, problem.stride, problem.k, problem.width = rows, stride, k, 0
+    problem.scale_offset = sample.coordinates.scale_offset
+    for a, part in enumerate(parts):
+        predictor = &problem.parts[a]
+        predictor.size, predictor.offset = len(part.columns), problem.width
+        predictor.free, predictor.bounded, predictor.link = part.free, part.link.bounded, part.exponent
+        steps = part.steps
+        predictor.steps = Steps(steps[0], steps[1], steps[2], steps[3], steps[4], steps[5])
+        problem.width += predictor.size
+        if part.varies:
+            if len(sample.columns[part.name]) != predictor.size:
+                raise ValueError(f"The {part.name} part and its columns differ in size.")
+            predictor.columns = block_address(sample.columns[part.name], stride)
+        if part.effects:
+            problem.effects = len(part.effects)
+            predictor.columns = block_address(sample.columns[part.name], stride)
+        if a != LOCATION:  # whose offset is already out of y
+            predictor.known = address(sample.offsets.get(part.name), stride)
+
+
 cdef class Likelihood:
     """The log-likelihood of one model on one data set. An instance serves one thread at a time.
 
@@ -52,41 +81,25 @@ cdef class Likelihood:
 
     def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None):
         cdef Problem* problem = &self.problem
-        cdef Predictor* predictor
-        cdef Py_ssize_t stride = len(sample.y), rows = sample.rows, a
-        if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != ALL_PARTS:
-            raise ValueError("The columns are not padded to their rows, or a part is missing.")
+        cdef const Py_ssize_t[::1] bundles
+        cdef Py_ssize_t a
         self.kernel, self.sample, self.stop = current(), sample, stop
-        self.share_out, self.shared = share_out, share_out is not None and rows > 4 * SLICE_ROWS
-        problem.family, problem.standardised = family_number(family), sample.family.standardised
-        problem.bounds = block_address(sample.bounds, stride)
-        problem.y, problem.weights = address(sample.y, stride), address(sample.weights, stride)
-        problem.response, problem.mass = block_address(sample.details, stride), address(sample.mass, stride)
-        problem.rows, problem.stride, problem.k, problem.width = rows, stride, k, 0
-        problem.scale_offset = sample.coordinates.scale_offset
-        for a, part in enumerate(parts):
-            predictor = &problem.parts[a]
-            predictor.size, predictor.offset = len(part.columns), problem.width
-            predictor.free, predictor.bounded, predictor.link = part.free, part.link.bounded, part.exponent
-            steps = part.steps
-            predictor.steps = Steps(steps[0], steps[1], steps[2], steps[3], steps[4], steps[5])
-            problem.width += predictor.size
-            if part.varies:
-                if len(sample.columns[part.name]) != predictor.size:
-                    raise ValueError(f"The {part.name} part and its columns differ in size.")
-                predictor.columns = block_address(sample.columns[part.name], stride)
-            if part.effects:
-                problem.effects = len(part.effects)
-                predictor.columns = block_address(sample.columns[part.name], stride)
-            if a != LOCATION:  # whose offset is already out of y
-                predictor.known = address(sample.offsets.get(part.name), stride)
+        self.add = self.kernel.add_rows
+        if sample.groups is not None:
+            bundles = sample.groups.interleaving.starts
+            describe(&self.groups, sample.units, family, k, parts)
+            problem.groups, problem.bundles, self.add = &self.groups, &bundles[0], self.kernel.add_groups
+            sample = sample.interleaved
+        describe(problem, sample, family, k, parts)
+        problem.parts[GATE].steps.information *= self.sample.n_units / self.sample.total
+        self.share_out, self.shared = share_out, share_out is not None and problem.rows > 4 * SLICE_ROWS
         self.size = k * problem.width
         self.totals = np.empty(self.used(HESSIAN))
         self.partial = np.empty(self.used(HESSIAN))
         self.truncation, self.is_truncated = self.problem, sample.limits is not None
-        self.truncation.bounds = block_address(sample.limits, stride)
+        self.truncation.bounds = block_address(sample.limits, problem.stride)
         if self.is_truncated and problem.mass != NULL:
-            self.truncation.mass = address(sample.limits[2], stride)
+            self.truncation.mass = address(sample.limits[2], problem.stride)
         self.effort = 1 + ((problem.bounds != NULL) + 2 * self.is_truncated) * (
             TABLE_EFFORT if is_tabulated(problem) and not sample.family.discrete else QUADRATURE_EFFORT)
         a = max(self.kernel.scratch_size(problem), self.kernel.scratch_size(&self.truncation))
@@ -131,7 +144,7 @@ cdef class Likelihood:
         memset(buffer, 0, self.used(order) * sizeof(double))
         for start from index * length <= start < min(rows, (index + 1) * length) by step:
             stop = min(rows, (index + 1) * length, start + step)
-            self.kernel.add_rows(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
+            self.add(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
             if self.is_truncated:
                 self.subtract_truncation(theta, order, start, stop, scratch, &sums)
             self.spend(row_work * (stop - start))
@@ -144,7 +157,7 @@ cdef class Likelihood:
         cdef Sums seen = self.sums_in(buffer)
         cdef Py_ssize_t a
         memset(buffer, 0, self.used(order) * sizeof(double))
-        self.kernel.add_rows(&self.truncation, theta, order, start, stop, aligned(scratch), &seen)
+        self.add(&self.truncation, theta, order, start, stop, aligned(scratch), &seen)
         sums.value[0] -= seen.value[0]
         for a in range(self.size if order != VALUE else 0):
             sums.gradient[a] -= seen.gradient[a]
@@ -192,22 +205,26 @@ cdef class Likelihood:
         return tuple(out)
 
     def scores(self, const double[::1] theta, Py_ssize_t start, Py_ssize_t stop, bint of_truncation=False):
-        """Weighted gradients of rows start:stop, parameters by rows, without the normalising term.
+        """Weighted gradients of start:stop in `sample.units`, a column each, without the normalising term.
 
         That is the gate's, or under truncation what `of_truncation` gives.
         """
         check_size(self, theta)
-        if start % ROW_MULTIPLE or not 0 <= start < stop <= self.problem.rows:
-            raise ValueError("start must lie on the padding's boundaries, and stop within the rows.")
-        out = padded_columns(self.size, stop - start)
+        cdef Py_ssize_t count = stop - start
+        if start % ROW_MULTIPLE or not 0 <= start < stop <= self.sample.units.rows:
+            raise ValueError("start must lie on the padding's boundaries, and stop within the units.")
+        if self.problem.groups != NULL:
+            start = self.problem.bundles[start // ROW_MULTIPLE]
+            stop = self.problem.bundles[(stop - 1) // ROW_MULTIPLE + 1]
+        out = padded_columns(self.size, count)
         cdef double[:, ::1] columns = out
         cdef Sums sums = self.sums_in(&self.partial[0])
         sums.scores, sums.scores_stride = &columns[0, 0], columns.shape[1]
         self.partial[:] = 0
         with nogil:
-            self.kernel.add_rows(&self.truncation if of_truncation else &self.problem, &theta[0], SCORES,
-                                 start, stop, aligned(&self.scratch[0]), &sums)
-        return out[:, :stop - start]
+            self.add(&self.truncation if of_truncation else &self.problem, &theta[0], SCORES, start, stop,
+                     aligned(&self.scratch[0]), &sums)
+        return out[:, :count]
 
 
 cdef void check_size(Likelihood likelihood, const double[::1] theta) except *:

@@ -8,7 +8,7 @@ import numpy as np
 from libc.math cimport exp, log, log1p
 from libc.string cimport memset
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, SKEW, VALUE
+from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, SKEW, VALUE, is_gated
 
 
 cdef class Term:
@@ -180,7 +180,7 @@ cdef class Level(Term):
 
     cdef double subtract(self, const Evaluation* at) noexcept nogil:
         cdef Py_ssize_t j, a, b, k = at.problem.k, side = 2 * k
-        cdef bint gated = at.problem.parts[GATE].columns != NULL
+        cdef bint gated = is_gated(at.problem)
         cdef double one = 1, value = 0, odds = 0, own, gap, term, pull
         cdef double* levels = &self.scratch[0]
         cdef double* proportions = levels + k

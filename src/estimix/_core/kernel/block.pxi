@@ -45,11 +45,6 @@ ctypedef struct Block:
     Py_ssize_t earlier_count
 
 
-cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
-    """In doubles, for a 64-byte aligned buffer of zeros."""
-    return round_up(block_size(problem)) + (problem.bounds != NULL) * intervals_size(problem.k)
-
-
 cdef Py_ssize_t block_size(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t k = problem.k, width = problem.width
     return (k * (CONSTANTS * ROW_MULTIPLE + sizeof(Component) // sizeof(double))

@@ -63,6 +63,14 @@ ctypedef struct Problem:
     Py_ssize_t effects  # how many columns the RANDOM part has
     double scale_offset  # added to every log sigma^2
     bint moments  # whether to fill Sums.moments
+    # Under group=, the same problem with a row for each group, and otherwise NULL. The rows here are then
+    # interleaved in bundles of ROW_MULTIPLE groups, each of which starts at its entry of `bundles`.
+    const Problem* groups
+    const Py_ssize_t* bundles
+
+
+cdef inline bint is_gated(const Problem* problem) noexcept nogil:
+    return problem.parts[<int>GATE].columns != NULL
 
 
 cdef inline bint is_tabulated(const Problem* problem) noexcept nogil:
@@ -85,14 +93,17 @@ ctypedef struct Argument:
     const double* values
     bint varies
 
+ctypedef void (*Pass)(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
+                      Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil
+
 ctypedef struct Kernel:
     int (*find_family)(const char* name) noexcept nogil
     void (*log_densities)(int family, const Argument* arguments, Py_ssize_t count, Py_ssize_t n,
                           double* out) noexcept nogil
     void (*density)(const Argument* arguments, Py_ssize_t n, int order, double* out) noexcept nogil
     Py_ssize_t (*scratch_size)(const Problem* problem) noexcept nogil
-    void (*add_rows)(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
-                     Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil
+    Pass add_rows
+    Pass add_groups
     void (*combine)(const double* columns, Py_ssize_t stride, const double* coefficients, Py_ssize_t size,
                     Py_ssize_t n, double* out) noexcept nogil
     void (*cross_products)(const double* columns, Py_ssize_t stride, Py_ssize_t size, const double* weights,

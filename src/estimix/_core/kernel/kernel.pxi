@@ -1,11 +1,11 @@
 # The kernel's source. baseline.pyx, avx2.pyx and avx512.pyx compile it with their own flags.
 
 from cpython.pycapsule cimport PyCapsule_New
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, STRIDE,
-    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_tabulated,
+    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_gated, is_tabulated,
 )
 
 include "lanes.pxi"
@@ -20,6 +20,14 @@ include "row_links.pxi"
 include "block.pxi"
 include "predictors.pxi"
 include "row_pass.pxi"
+include "group_pass.pxi"
+
+
+cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
+    """In doubles, for a 64-byte aligned buffer of zeros."""
+    cdef Py_ssize_t size = round_up(block_size(problem)) + (problem.bounds != NULL) * intervals_size(problem.k)
+    return size if problem.groups == NULL else size + round_up(group_scratch_size(problem))
+
 
 cdef Kernel table
 table.find_family = find_family
@@ -27,6 +35,7 @@ table.log_densities = log_densities
 table.density = density
 table.scratch_size = scratch_size
 table.add_rows = add_rows
+table.add_groups = add_groups
 table.combine = combine
 table.cross_products = cross_products
 table.weighted_sum = weighted_sum

@@ -27,14 +27,27 @@ cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
     families[problem.family].density(c)
 
 
-cdef void complete_density(const Block* block, Py_ssize_t j) noexcept nogil:
-    """Allows for an extra zero, and multiplies by exp(logit)."""
+cdef void evaluate_densities(const Block* block) noexcept nogil:
+    """Each component's density, allowing for intervals and for an extra zero."""
+    cdef const Problem* problem = block.problem
+    cdef Py_ssize_t j
+    for j in range(problem.k):
+        component_density(block, j)
+    if block.intervals != NULL:
+        observe_intervals(block.intervals, problem, block.components, block.start)
+    for j in range(problem.k):
+        block.components[j].is_first_block = False
+        if problem.mass != NULL:
+            add_zero_mass(&block.components[j], problem, block.start, own(block, j, ZERO_CHANCE),
+                          own(block, j, NONZERO_SHARE))
+
+
+cdef void add_logit(const Block* block, Py_ssize_t j) noexcept nogil:
+    """Multiplies a component's density by exp(logit)."""
     cdef const Component* c = &block.components[j]
     cdef const double* values = c.values[GATE]
     cdef double* exponent = c.exponent
     cdef Py_ssize_t i, mask = c.masks[GATE], n = block.n
-    if block.problem.mass != NULL:
-        add_zero_mass(c, block.problem, block.start, own(block, j, ZERO_CHANCE), own(block, j, NONZERO_SHARE))
     if is_active(c, GATE):
         for i from 0 <= i < n by WIDTH:
             store(exponent + i, load(exponent + i) + load(values + (i & mask)))
@@ -269,6 +282,14 @@ cdef void add_gate_normaliser(const Block* block, Sums* sums) noexcept nogil:
                          k * block.problem.width)
 
 
+cdef void add_constant_normaliser(Block* block, double weight, Sums* sums) noexcept nogil:
+    """Where every row has the same proportions, one row with all the weight stands for them."""
+    block.n, block.is_weighted = ROW_MULTIPLE, True
+    fill(common(block, WEIGHT), 0, block.n)
+    common(block, WEIGHT)[0] = weight
+    add_gate_normaliser(block, sums)
+
+
 cdef double load_weights(Block* block, Py_ssize_t rows) noexcept nogil:
     """Padding gets weight zero. Returns the total."""
     cdef double* weight = common(block, WEIGHT)
@@ -296,32 +317,33 @@ cdef bint share_factors(const Block* block) noexcept nogil:
     return factored
 
 
+cdef void open_block(Block* block, Intervals* intervals, const Problem* problem, const double* theta,
+                     Order order, double* scratch) noexcept nogil:
+    """`intervals` is NULL for a block whose responses will not be read."""
+    block.problem, block.theta, block.order = problem, theta, order
+    lay_out(block, scratch)
+    block.intervals = NULL if problem.bounds == NULL else intervals
+    if block.intervals != NULL:
+        lay_out_intervals(intervals, problem, order, scratch + round_up(block_size(problem)))
+    fill(common(block, ONES), 1, BLOCK)
+
+
 cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_ssize_t start,
                    Py_ssize_t stop, double* scratch, Sums* sums) noexcept nogil:
     """Adds rows start:stop to `sums`. `start` is a multiple of ROW_MULTIPLE."""
     cdef Block block
     cdef Intervals intervals
     cdef Sums moving = sums[0]
-    cdef bint gated = problem.parts[GATE].columns != NULL
     cdef double weight = 0
     cdef Py_ssize_t j, rows, position
-    block.problem, block.theta, block.order = problem, theta, order
-    lay_out(&block, scratch)
-    block.intervals = NULL
-    if problem.bounds != NULL:
-        block.intervals = &intervals
-        lay_out_intervals(&intervals, problem, order, scratch + round_up(block_size(problem)))
-    fill(common(&block, ONES), 1, BLOCK)
+    open_block(&block, &intervals, problem, theta, order, scratch)
     for position from start <= position < stop by BLOCK:
         rows = min(<Py_ssize_t>BLOCK, stop - position)
         block.start, block.n, block.earlier_count = position, round_up(rows), 0
         weight += load_weights(&block, rows)
+        evaluate_densities(&block)
         for j in range(problem.k):
-            component_density(&block, j)
-        if block.intervals != NULL:
-            observe_intervals(&intervals, problem, block.components, position)
-        for j in range(problem.k):
-            complete_density(&block, j)
+            add_logit(&block, j)
         sums.value[0] += normalise(&block, SHARE, share_factors(&block))
         if order == SCORES:
             moving.scores = sums.scores + position - start
@@ -330,12 +352,7 @@ cdef void add_rows(const Problem* problem, const double* theta, Order order, Py_
                 add_component(&block, j, &moving)
             if problem.moments:
                 add_moments(&block, j, sums)
-            block.components[j].is_first_block = False
-        if gated:
+        if is_gated(problem):
             add_gate_normaliser(&block, sums)
-
-    if not gated:  # every row has the same proportions, so one row with all the weight stands for them
-        block.n, block.is_weighted = ROW_MULTIPLE, True
-        fill(common(&block, WEIGHT), 0, block.n)
-        common(&block, WEIGHT)[0] = weight
-        add_gate_normaliser(&block, sums)
+    if not is_gated(problem):
+        add_constant_normaliser(&block, weight, sums)

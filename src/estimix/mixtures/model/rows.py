@@ -11,8 +11,9 @@ from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.design.observation import Observation
 from estimix.families.base import Family, Working
-from estimix.inputs.weights import Weighting
+from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
+from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.intervals import (
     Intervals,
     find_intervals,
@@ -56,6 +57,8 @@ class Sample:
         How the rows were censored, rounded or truncated, in the user's units.
     bounds, limits : matrix or None
         The ends of each row's interval, and of its truncation range, for the kernel.
+    groups : Grouping or None
+        The rows that share a component. They stay in the user's order here.
     """
 
     family: Family
@@ -75,6 +78,44 @@ class Sample:
     observation: Observation | None = None
     bounds: Floats | None = None
     limits: Floats | None = None
+    groups: Grouping | None = None
+
+    @cached_property
+    def interleaved(self) -> "Sample":
+        """The rows as the pass by group reads them. Where a group has run out, a row has no weight."""
+        assert self.groups is not None
+        rows = self.groups.interleaving.rows
+        counts = (rows >= 0) * (1.0 if self.weights is None else self.row_weights[rows])  # type: ignore[index]
+        return replace(self, groups=None, observation=None).take(rows % self.rows, counts=counts)
+
+    @property
+    def unit_rows(self) -> slice | Ints:
+        """A row of each independent unit, in the order of their scores."""
+        return slice(None) if self.groups is None else self.groups.heads[self.groups.interleaving.order]
+
+    @property
+    def units(self) -> "Sample":
+        """Those rows, each with its unit's weight. They hold what belongs to a unit as a whole: its gate."""
+        return self if self.groups is None else self._group_heads
+
+    @cached_property
+    def _group_heads(self) -> "Sample":
+        assert self.groups is not None
+        order, weights = self.groups.interleaving.order, self.groups.weights
+        alone = replace(self, groups=None, observation=None)
+        return alone.take(self.groups.heads[order], counts=None if weights is None else weights[order])
+
+    @property
+    def n_units(self) -> float:
+        """The number of independent units: groups, or else observations."""
+        return self.total if self.groups is None else self.groups.count
+
+    @property
+    def within_weights(self) -> Floats | None:
+        """How often each row counts within its group."""
+        if self.groups is None or self.groups.weights is None or self.weights is None:
+            return self.row_weights
+        return self.weights[: self.rows] / self.groups.weights[self.groups.codes]
 
     @cached_property
     def loglik_offset(self) -> float:
@@ -152,9 +193,14 @@ class Sample:
             layout.parts["scale"].set_level(theta, level, self.means)
 
     def take(
-        self, rows: Ints, weights: Floats | None = None, threads: int = 1, counts: Floats | None = None
+        self, rows: Ints, weights: Floats | None = None, threads: int = 1, counts: Floats | None = None, codes: Ints | None = None
     ) -> "Sample":
-        """These rows in the same coordinates, with these relative and frequency weights."""
+        """These rows in the same coordinates, with these relative and frequency weights.
+
+        ``codes`` are their groups. By default each keeps its own, and a group that is taken twice becomes two.
+        """
+        if codes is None and self.groups is not None:
+            codes = resampled_clusters(self.groups.codes, rows)
         arrays = [
             self.y,
             self.details,
@@ -196,6 +242,7 @@ class Sample:
             },
             design_effect=weighting.design_effect(),
             constant=None,
+            groups=None if codes is None else Grouping.of(codes, weighting),
         )
 
     def with_response(self, response: Floats, observation: Observation | None = None) -> "Sample":

@@ -9,6 +9,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
+from estimix.design.groups import Groups
 
 MOST_SHOWN_ROWS = 5_000
 
@@ -42,6 +43,7 @@ class Source:
     weighted: bool
     freq_weights: Floats | None
     cluster: Ints | None
+    groups: Groups | None
     has_trials: bool
     trials_source: str | float | None
     response_levels: tuple[Any, ...] | None
@@ -61,6 +63,7 @@ class Source:
             weighted=design.weights is not None,
             freq_weights=None if design.freq_weights is None else np.array(design.freq_weights),
             cluster=design.cluster,
+            groups=design.groups,
             has_trials=design.trials is not None,
             trials_source=design.trials_source,
             response_levels=design.response_levels,
@@ -68,7 +71,8 @@ class Source:
             variables={name: values[shown].copy() for name, values in design.variables.items()},
         )
 
-    def resampled(self, count: int) -> "Source":
-        """For a refit on ``count`` rows, each counted once."""
+    def resampled(self, count: int, codes: Ints | None = None) -> "Source":
+        """For a refit on ``count`` rows, each counted once. ``codes`` are their groups."""
         index, shown = pd.RangeIndex(count), slice(MOST_SHOWN_ROWS)
-        return replace(self, index=index, freq_weights=None, cluster=None, shown=shown, variables={})
+        groups = None if codes is None else Groups.numbered(codes)
+        return replace(self, index=index, freq_weights=None, cluster=None, groups=groups, shown=shown, variables={})

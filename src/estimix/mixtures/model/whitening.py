@@ -14,6 +14,7 @@ from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
+from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
@@ -105,6 +106,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         },
         design_effect=weighting.design_effect(),
         constant=response.constant,
+        groups=None if design.groups is None else Grouping.of(design.groups.codes, weighting),
     ).observed_as(observation, intervals)
 
 

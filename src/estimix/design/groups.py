@@ -1,0 +1,45 @@
+"""The groups of ``group=``: sets of rows, such as one subject's, that share a component."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Ints
+from estimix.design.categories import factorize, refuse_twins
+from estimix.design.values import Values, is_text
+from estimix.inputs.weights import resampled_clusters
+
+
+class Groups(NamedTuple):
+    """``name`` is the column's, if one was named. ``codes`` has each row's place in the sorted ``labels``."""
+
+    name: str | None
+    labels: pd.Index
+    codes: Ints
+
+    @classmethod
+    def read(cls, values: Values, name: str | None) -> "Groups":
+        codes, distinct = factorize(values, "group", sort=True)
+        if is_text(values):
+            refuse_twins(name or "group", distinct.tolist(), "make the column categorical")
+        return cls(name, pd.Index(distinct, name=name), codes)
+
+    @classmethod
+    def numbered(cls, codes: Ints) -> "Groups":
+        return cls(None, pd.RangeIndex(codes.max() + 1), codes)
+
+    def take(self, rows: Ints) -> "Groups":
+        """The groups of these rows. One that is taken twice becomes two, with the same label."""
+        codes = resampled_clusters(self.codes, rows)
+        origins = np.empty(codes.max() + 1, np.intp)
+        origins[codes] = self.codes[rows]
+        return Groups(self.name, self.labels[origins], codes)
+
+    def first_varying(self, values: Values) -> object | None:
+        """The label of a group in which ``values`` are not all the same, or None."""
+        values = np.asarray(values)
+        seen = np.empty((len(self.labels), *values.shape[1:]), values.dtype)
+        seen[self.codes] = values
+        differs = (seen[self.codes] != values).reshape(len(values), -1).any(axis=1)
+        return self.labels[self.codes[[differs.argmax()]]].tolist()[0] if differs.any() else None
