@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Ints
+from estimix.aliases import Floats, Ints
 from estimix.design.categories import factorize, refuse_twins
 from estimix.design.values import Values, is_text
 from estimix.inputs.weights import resampled_clusters
@@ -36,10 +36,11 @@ class Groups(NamedTuple):
         origins[codes] = self.codes[rows]
         return Groups(self.name, self.labels[origins], codes)
 
-    def first_varying(self, values: Values) -> object | None:
-        """The label of a group in which ``values`` are not all the same, or None."""
-        values = np.asarray(values)
-        seen = np.empty((len(self.labels), *values.shape[1:]), values.dtype)
+    def first_varying(self, values: Floats | Ints, tolerance: float = 0) -> str:
+        """Names a group in which ``values`` are not all the same; '' if there is none."""
+        seen = np.empty(len(self.labels), values.dtype)
         seen[self.codes] = values
-        differs = (seen[self.codes] != values).reshape(len(values), -1).any(axis=1)
-        return self.labels[self.codes[[differs.argmax()]]].tolist()[0] if differs.any() else None
+        differs = np.abs(seen[self.codes] - values) > tolerance
+        return f"{self.name or 'group'} {self.labels[self.codes[differs.argmax()]]!s:.40}" * bool(
+            differs.any()
+        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.design import Observation
+from estimix.design.groups import Groups
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES
@@ -42,6 +43,23 @@ def title(layout: Layout, response: str) -> str:
 
 def outcome_facts(levels: tuple[Any, ...] | None) -> list[tuple[str, Any]]:
     return [] if levels is None else [("Counted as 1", f"{levels[1]} (against {levels[0]})")]
+
+
+def group_facts(groups: Groups | None) -> list[tuple[str, Any]]:
+    if groups is None:
+        return []
+    return [(f"Groups ({groups.name})" if groups.name else "Groups", len(groups.labels))]
+
+
+def group_notes(model: Any) -> list[str]:
+    if model.groups is not None:
+        return ["BIC and ICL take n as the number of groups."]
+    if model.cluster is None or model.layout.k == 1:
+        return []
+    return [
+        "Rows are classified one by one: cluster= changes only the standard errors. To put all the rows of a "
+        "subject in one component, use group=."
+    ]
 
 
 def observation_facts(seen: Observation | None, counts: Floats | None) -> list[tuple[str, Any]]:
@@ -102,6 +120,7 @@ def link_notes(layout: Layout) -> list[str]:
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     layout = model.layout
     listed: list[tuple[str, Any]] = [("Parameters", layout.free), *dropped_facts(model.source)]
+    listed += group_facts(model.source.groups)
     listed += observation_facts(model.sample.observation, model.freq_weights)
     listed += [*outcome_facts(model.source.response_levels), *fixed_shapes(layout)]
     listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
@@ -140,7 +159,7 @@ def sections(layout: Layout) -> Sections:
 def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
     layout, df = model.layout, model.layout.parts["df"]
     listed = link_notes(layout) + [AT_BOUND[name] for name in at_bounds(theta, layout)]
-    listed += observation_notes(model.sample.observation)
+    listed += [*observation_notes(model.sample.observation), *group_notes(model)]
     if layout.family.additive and not df.varies and (table[:, df.span] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
     if model.penalised:

@@ -61,6 +61,10 @@ class MixtureModel:
     def freq_weights(self) -> Floats | None:
         return self.source.freq_weights
 
+    @property
+    def groups(self) -> Ints | None:
+        return None if self.sample.groups is None else self.sample.groups.codes
+
     def estimate(
         self,
         n_starts: int | None = None,
@@ -85,7 +89,7 @@ class MixtureModel:
         if self.penalised and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
             loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0]
         logits = best.theta[:, layout.span["gate"].start]
-        shares = best.counts / sample.total if layout.gated else softmax(logits)
+        shares = surface.mean_memberships(best) if layout.gated else softmax(logits)
         order = np.argsort(-shares.round(9), kind="stable")
         matrix = renumbering(order, layout)
         theta = (matrix @ best.theta.ravel()).reshape(best.theta.shape)
@@ -132,16 +136,17 @@ class MixtureModel:
             surface = Surface(self.sample, self.layout, False)
             return errors.calibration(surface, theta, self.cluster, self.freq_weights, df)
 
-    def on_rows(self, rows: Ints, counts: Floats | None = None) -> "MixtureModel":
-        """The same model on these rows, with these frequency weights."""
+    def on_rows(self, rows: Ints, counts: Floats | None = None, codes: Ints | None = None) -> "MixtureModel":
+        """The same model on these rows, with these frequency weights. ``codes`` are as in `Sample.take`."""
         weights = None
         if self.source.weighted and self.sample.weights is not None:
             weights = self.sample.weights[rows] / (
                 1 if self.freq_weights is None else self.freq_weights[rows]
             )
-        source = replace(self.source.resampled(len(rows)), freq_weights=counts)
         cov = "sandwich" if self.cov == "cluster" else self.cov
-        sample = self.sample.take(rows, weights, counts=counts)
+        sample = self.sample.take(rows, weights, counts=counts, codes=codes)
+        codes = None if sample.groups is None else sample.groups.codes
+        source = replace(self.source.resampled(len(rows), codes), freq_weights=counts)
         # Resampling makes ties of its own, and those of the data were judged with the first fit.
         return replace(self, sample=sample, source=source, cov=cov, repeats=None)
 
@@ -150,7 +155,8 @@ class MixtureModel:
         model = replace(self, repeats=None)
         if self.freq_weights is not None:
             numbers = layout.width + 8 * layout.k + 10
-            model = self.on_rows(repeated_rows(self.freq_weights, numbers, "Drawing a response"))
+            rows = repeated_rows(self.freq_weights, numbers, "Drawing a response")
+            model = self.on_rows(rows, codes=None if self.groups is None else self.groups[rows])
         own = on_sample(theta, layout, model.sample, model.source.index)
         if own.observation is None:
             return replace(model, sample=model.sample.with_response(own.draw(rng)))

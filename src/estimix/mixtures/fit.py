@@ -268,6 +268,9 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         trials = 1.0 if sample.trials is None else np.average(sample.row_trials, weights=sample.row_weights)
         return Form(family.name, measure, family.kinds, held, float(trials))
 
+    def _n_units(self) -> float:
+        return round(self.model.sample.n_units)
+
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None
 
@@ -275,6 +278,10 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
         if getattr(smaller, "k", 1) != self.k:
             raise ValueError(
                 "The likelihood ratio between numbers of components is not chi-squared. Use components_test."
+            )
+        if self.k > 1 and not self.model.sample.has_units_of(smaller.model.sample):
+            raise ValueError(
+                "The fits do not put the rows in the same groups, so neither contains the other."
             )
         return description.lr_cautions(self.model, smaller.model)
 

@@ -29,6 +29,7 @@ def mixture(
     censor: Any = None,
     truncate: Any = None,
     rounded: Any = None,
+    group: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -76,6 +77,9 @@ def mixture(
         Limits, given in the same way, beyond which rows were never seen. They are inclusive.
     rounded : float, str or vector, optional
         The step that the response was rounded to: y stands for y - step / 2 to y + step / 2.
+    group : str or vector, optional
+        Labels rows that share one component, such as a subject's measurements. The group is then the unit:
+        the gate takes its covariates, and BIC counts groups.
     gate : str or matrix, optional
         Covariates of the proportions, through a multinomial logit. By default they are constant.
     shared : str or list of str, optional
@@ -120,6 +124,7 @@ def mixture(
         censor=censor,
         truncate=truncate,
         rounded=rounded,
+        group=group,
     )
     design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
     model = build_model(design, options, law, k, penalised, kind, threads)

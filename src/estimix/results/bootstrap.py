@@ -34,7 +34,7 @@ from estimix.results.replications import (
 if TYPE_CHECKING:
     from estimix.results.fit import Fit
 
-METHODS = ("cases", "clusters", "blocks", "parametric")
+METHODS = ("cases", "groups", "clusters", "blocks", "parametric")
 MAX_FAILED_SHARE = 0.1
 # A coefficient that rests on one row or cluster is missing from 37% of resamples, and one on two from 14%.
 # The resamples that hold a lone unit all hold the same one, so they cannot show its noise.
@@ -56,6 +56,11 @@ def bootstrap(
     if method is None:
         method = "blocks" if block_length is not None else _default_method(fit)
     method = check_choice("method", method, METHODS)
+    groups = getattr(fit.model, "groups", None)
+    if groups is not None and method in ("cases", "clusters"):  # no resample may split a group
+        method = "clusters" if method == "clusters" and fit.model.cluster is not None else "groups"
+    if groups is not None and method == "blocks":
+        raise ValueError("method='blocks' would split the groups. The default resamples them whole.")
     if block_length is not None and method != "blocks":
         raise ValueError(f"block_length is for method='blocks', not {method!r}.")
     if method != "parametric" and not fit.model.n_rows:
@@ -64,7 +69,7 @@ def bootstrap(
     if method == "blocks":
         resample, blocks = _runs_of_rows(fit, block_length)
     elif method != "parametric":
-        resample = _cases(fit.model) if method == "cases" else _whole_clusters(fit.model)
+        resample = _cases(fit.model) if method == "cases" else _whole_units(fit.model, method)
     streams = Streams(seed)
 
     def replicate(number: int) -> Floats | Failure:
@@ -112,11 +117,18 @@ def _cases(model: Model) -> Resampler:
     return by_counts
 
 
-def _whole_clusters(model: Model) -> Resampler:
-    if model.cluster is None:
-        raise ValueError("method='clusters' needs a fit made with cluster=.")
-    rows, counts = np.argsort(model.cluster, kind="stable"), model.freq_weights
-    _, starts, sizes = np.unique(model.cluster[rows], return_index=True, return_counts=True)
+def _unit_codes(model: Model, method: str) -> Ints:
+    """Each row's cluster or group."""
+    codes = model.cluster if method == "clusters" else getattr(model, "groups", None)
+    if codes is None:
+        raise ValueError(f"method={method!r} needs a fit made with {method[:-1]}=.")
+    return codes
+
+
+def _whole_units(model: Model, method: str) -> Resampler:
+    codes = _unit_codes(model, method)
+    rows, counts = np.argsort(codes, kind="stable"), model.freq_weights
+    _, starts, sizes = np.unique(codes[rows], return_index=True, return_counts=True)
 
     def draw(rng: np.random.Generator) -> tuple[Ints, Floats | None]:
         drawn = rng.integers(len(sizes), size=len(sizes))
@@ -172,7 +184,7 @@ class Bootstrap(Replications):
     Attributes
     ----------
     method : str
-        "cases", "clusters", "blocks" or "parametric".
+        "cases", "groups", "clusters", "blocks" or "parametric".
     block_length : int or None
     replications, n_failed : int
         How many refits were tried, and how many of them failed.
@@ -207,9 +219,12 @@ class Bootstrap(Replications):
             self._inflation = blocks.variance_shares() ** -0.5
             self._widening = Calibration(self._inflation, blocks.df)
             self._cautions.append("Errors and intervals are widened for the correlation lost between blocks.")
-        elif method == "clusters" and (df := int(fit.model.cluster.max())) < MANY_UNITS:
+        elif (
+            method in ("clusters", "groups")
+            and (df := int(_unit_codes(fit.model, method).max())) < MANY_UNITS
+        ):
             self._widening = Calibration(self._inflation * np.sqrt(1 + 1 / df), np.full(len(self.names), df))
-            self._cautions.append("The intervals are widened by t's quantiles, as there are few clusters.")
+            self._cautions.append(f"The intervals are widened by t's quantiles, as there are few {method}.")
         self.message = ""
         if not fit.converged:
             self.message = f"The fit being bootstrapped did not converge: {fit.message}"

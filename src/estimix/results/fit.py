@@ -423,10 +423,14 @@ class LikelihoodFit(Fit):
 
     @property
     def bic(self) -> float:
-        """The Bayesian information criterion. Lower is better."""
+        """The Bayesian information criterion. Lower is better. Under ``group=``, its n is that of groups."""
         if self.nobs is None:
             raise ValueError("BIC needs the number of observations. Pass nobs= when fitting.")
-        return math.log(self.nobs) * self.n_parameters - 2 * self.loglik
+        return math.log(self._n_units()) * self.n_parameters - 2 * self.loglik
+
+    def _n_units(self) -> float:
+        """The number of independent units."""
+        return self.nobs or math.nan
 
     def lr_test(self, other: LikelihoodFit) -> HypothesisTest:
         """The likelihood-ratio test between this fit and another to the same data.

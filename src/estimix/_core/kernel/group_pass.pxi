@@ -160,7 +160,7 @@ cdef void add_outer_products(const Run* run, Py_ssize_t j, Sums* sums) noexcept 
         if other >= j - 1:  # one factor serves for all the earlier components
             for i from 0 <= i < n by WIDTH:
                 share, inverse = load(own(groups, j, SHARE) + i), load(common(groups, WORK) + i)
-                store(factor + i, if_positive(share, inverse * (1 - share) / share) if other == j else -inverse)
+                store(factor + i, inverse * (if_positive(share, 1 / share - 1) if other == j else splat(-1)))
             for c in range(run.counts[j]):
                 multiply(listed[c].values, factor, n, groups.products + c * STRIDE)
                 groups.right[c] = Column(groups.products + c * STRIDE, listed[c].index)

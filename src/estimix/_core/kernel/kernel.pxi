@@ -25,7 +25,8 @@ include "group_pass.pxi"
 
 cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:
     """In doubles, for a 64-byte aligned buffer of zeros."""
-    cdef Py_ssize_t size = round_up(block_size(problem)) + (problem.bounds != NULL) * intervals_size(problem.k)
+    cdef Py_ssize_t size = round_up(block_size(problem))
+    size += (problem.bounds != NULL) * intervals_size(problem.k)
     return size if problem.groups == NULL else size + round_up(group_scratch_size(problem))
 
 

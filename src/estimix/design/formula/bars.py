@@ -8,10 +8,16 @@ from estimix.design.formula.parser import QUOTED
 # Given the formula up to its first bar, and the parts that follow, a sentence with the estimator's spelling.
 BarAdvice = Callable[[str, list[str]], str]
 
+_INSIDE = r"(?:[^()|]|\([^()|]*\))+"
+_RANDOM_TERM = rf"(?<![\w\])])\(({_INSIDE})\|\|?({_INSIDE})\)(?=\s*(?:\+|-|$))"
+
 
 def refuse_bars(formula: str, advice: BarAdvice | None) -> None:
-    """Only a bar outside all brackets is met here. The parser refuses any other, or all without advice."""
-    if advice is None or "|" not in formula:
+    """The parser refuses any bar that is not met here."""
+    if "|" not in formula:
+        return
+    _refuse_random_terms(formula)
+    if advice is None:
         return
     depth, cuts = 0, [-1]
     for match in re.finditer(rf"{QUOTED}|[|()\[\]{{}}]", formula):
@@ -32,3 +38,25 @@ def absorb_advice(model: str, rest: list[str]) -> str:
     if call == "gmm":
         return f"Write {spelt}."
     return f"For fixed effects, write {spelt}. Instruments are written 'y ~ w + [x ~ z1 + z2]', in gmm."
+
+
+def group_advice(model: str, rest: list[str]) -> str:
+    """For flexmix's ``y ~ x | id``. In pscl and betareg, what follows the bar is a second formula."""
+    return (
+        f"To put all the rows of a subject in one component, write {model!r} with group={rest[0]!r}. "
+        "Other parts have formulas of their own, such as scale= and zero=."
+    )
+
+
+def _refuse_random_terms(formula: str) -> None:
+    """lme4's ``(1 + t | id)``."""
+    terms = [(effects.strip(), group.strip()) for effects, group in re.findall(_RANDOM_TERM, formula)]
+    if not terms:
+        return
+    model = re.sub(r"~\s*\+", "~", re.sub(rf"\s*\+?\s*{_RANDOM_TERM}", "", formula)).strip()
+    model, (effects, group) = model + " 1" * model.endswith("~"), terms[0]
+    advice = f"write {model!r} with group={group!r} and random={'~ ' + effects!r}, in mle, mixture or gibbs"
+    raise ValueError(
+        f"The formula {formula!r} uses |, which has no meaning here. For random effects, {advice}. "
+        f"In any family, and for several factors, the term re({terms[-1][1]}) is a random intercept."
+    )

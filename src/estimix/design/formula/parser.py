@@ -259,7 +259,7 @@ def _refuse_traps(text: str, hidden: str) -> None:
     if "|" in hidden:
         raise ValueError(
             f"The formula {text.strip()!r} uses |, which has no meaning here. "
-            f"Instruments are written {_BRACKET_FORM}, and a random intercept is re(g)."
+            f"Instruments are written {_BRACKET_FORM}, subjects group=, and a random intercept re(g)."
         )
     if f"% {_alias('x', 'in')} %" in hidden:
         raise ValueError("Write 'a/b' or 'a:b' in place of 'b %in% a'.")

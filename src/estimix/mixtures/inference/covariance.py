@@ -37,8 +37,8 @@ def theta_covariance(
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
         contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
-    scores = UnitRows(partial(row_scores, surface, theta, spread), cluster, counts)
-    weights = None if kind == "hessian" else _relative_weights(surface, counts)
+    scores = _unit_scores(surface, theta, spread, cluster, counts)
+    weights = None if kind == "hessian" else _relative_weights(surface, scores.counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
     if covariance is None:
         return np.full((theta.size,) * 2, np.nan), ""
@@ -51,9 +51,9 @@ def calibration(
 ) -> Calibration:
     """That of the reported parameters, under a sandwich."""
     spread = surface.layout.spread[:, surface.layout.off_bounds(theta)]
-    scores = UnitRows(partial(row_scores, surface, theta, spread), cluster, counts)
+    scores = _unit_scores(surface, theta, spread, cluster, counts)
     return calibrate_scores(
-        scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, counts)
+        scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, scores.counts)
     )
 
 
@@ -72,8 +72,19 @@ def _contrasts(surface: Surface, theta: Floats) -> Floats:
     return np.where(np.isfinite(jacobian), jacobian, 0)
 
 
-def _relative_weights(surface: Surface, counts: Floats | None) -> Floats | None:
+def _unit_scores(
+    surface: Surface, theta: Floats, spread: Floats, cluster: Ints | None, counts: Floats | None
+) -> UnitRows:
+    """A frequency weight repeats a row within its group, and never the group."""
     sample = surface.sample
+    cluster = None if cluster is None else cluster[sample.unit_rows]
+    return UnitRows(
+        partial(row_scores, surface, theta, spread), cluster, counts if sample.groups is None else None
+    )
+
+
+def _relative_weights(surface: Surface, counts: Floats | None) -> Floats | None:
+    sample = surface.sample.units
     return (
         None if sample.weights is None else sample.weights[: sample.rows] / (1 if counts is None else counts)
     )
@@ -90,8 +101,8 @@ def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spr
 
 
 def row_scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
-    """Each row's unweighted gradient in the free parameters, a chunk at a time."""
-    sample, gate = surface.sample, surface.layout.span["gate"]
+    """Each unit's unweighted gradient in the free parameters, a chunk at a time."""
+    sample, gate = surface.sample.units, surface.layout.span["gate"]
     for start in range(0, sample.rows, CHUNK_ROWS):
         rows = slice(start, min(start + CHUNK_ROWS, sample.rows))
         scores = surface.likelihood.scores(theta.ravel(), rows.start, rows.stop)

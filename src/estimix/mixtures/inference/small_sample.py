@@ -47,7 +47,9 @@ def small_sample(model: Any, solution: Solution, df: float, at: int | None = Non
     if layout.family.discrete:  # t allows for an estimated scale, and here the mean all but sets it
         return SmallSample(ENDLESS_ROWS, ENDLESS_ROWS, df)
     rows, parameters = model.sample.total / model.sample.design_effect, layout.free
-    if at is not None:
+    if at is not None and model.groups is not None and layout.part_at[at % layout.width].name == "gate":
+        rows, parameters = model.sample.n_units / model.sample.design_effect, 1
+    elif at is not None:
         own = ~layout.tied_in_table & (layout.slots[0] >= 0)  # the first component's gate is held
         if own[at % layout.width]:
             share = float(solution.proportions[at // layout.width])

@@ -71,7 +71,7 @@ class Grouping:
         return np.reshape(sums, (*values.shape[:-1], self.count))
 
     def members(self, groups: Ints) -> tuple[Ints, Ints]:
-        """The rows of these groups, which may repeat, one group after another; and each row's place in them."""
+        """The rows of these groups, which may repeat, one group after another; and each row's place."""
         sizes = self.sizes[groups]
         places = np.repeat(np.arange(len(groups)), sizes)
         steps = np.arange(len(places)) - (sizes.cumsum() - sizes)[places]

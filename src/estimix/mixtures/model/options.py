@@ -7,13 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design import Design, build_design
+from estimix.design.formula.bars import group_advice
 from estimix.families.base import Family
 from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 from estimix.inputs.arguments import check_count, suggestion
 from estimix.mixtures.model.effects import entry_labels
+from estimix.mixtures.model.grouped_design import check_groups, require_groups
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
 from estimix.mixtures.model.parts import INTERCEPT
 from estimix.mixtures.model.whitening import is_intercept
@@ -37,6 +39,7 @@ class Options(NamedTuple):
     truncate: Any = None
     rounded: Any = None
     random: Any = None
+    group: Any = None
 
     def design(self, formula: Any, data: Any, families: Sequence[Family], **rows: Any) -> Design:
         """``rows`` holds the weights and clusters. An option that none of the families takes is an error."""
@@ -67,6 +70,8 @@ class Options(NamedTuple):
             censor=self.censor,
             truncate=self.truncate,
             rounded=self.rounded,
+            group=self.group,
+            bar_advice=group_advice,
             offsets=True,
             binary=binary,
             intervals=True,
@@ -75,6 +80,7 @@ class Options(NamedTuple):
         )
         if design.blocks["gate"].offset is not None:
             raise ValueError("gate takes no offset(), which would shift every component's log odds alike.")
+        check_groups(design)
         return design
 
     def layout(self, design: Design, family: Family, k: Any, *, in_grid: bool = False) -> Layout:
@@ -86,7 +92,9 @@ class Options(NamedTuple):
         )
         columns = {part: block.names for part, block in design.blocks.items()}
         layout = self.layout_for(columns, varying, family, k, in_grid)
-        check_identified(layout, design.trials)
+        require_groups(design.groups, layout.k)
+        codes = None if design.groups is None else design.groups.codes
+        check_identified(layout, design.trials, codes, design.freq_weights)
         return layout
 
     def layout_for(
@@ -203,17 +211,29 @@ def _entries(shared: Any) -> list[str]:
     return list(entries)
 
 
-def check_identified(layout: Layout, trials: Floats | None) -> None:
-    """A row of n trials has n free probabilities, and k binomials need 2k - 1 (Teicher 1963)."""
+def check_identified(
+    layout: Layout, trials: Floats | None, groups: Ints | None, counts: Floats | None
+) -> None:
+    """A row of n trials has n free probabilities, and k binomials need 2k - 1 (Teicher 1963).
+
+    The rows of a group pool their trials, but an extra zero shows only within a row.
+    """
     if not layout.family.has_trials:
         return
     most, has_zero = 1 if trials is None else int(trials.max()), layout.parts["zero"].free
     needed = 2 * layout.k - 1 + has_zero
+    if groups is not None and most > has_zero:
+        each = np.ones(len(groups)) * (1 if trials is None else trials) * (1 if counts is None else counts)
+        if (most := int(np.bincount(groups, each).max())) < needed:
+            raise ValueError(
+                f"A mixture of {layout.k} binomials is not identified: it needs groups of at least {needed} "
+                f"trials, and none has more than {most}. Fit fewer components."
+            )
     if most < needed:
         model = f"A mixture of {layout.k} binomials" if layout.k > 1 else "A binomial"
         given = "these are single Bernoulli trials" if most == 1 else f"no row has more than {most}"
         raise ValueError(
             f"{model}{' with zero=' * has_zero} is not identified: it needs rows of at least {needed} "
             f"trials, and {given}. Fit one component{' without zero=' * has_zero}, or count the successes "
-            "of each subject and give trials=."
+            f"of each subject and give trials={'' if has_zero else ', or name the subjects with group='}."
         )

@@ -33,10 +33,10 @@ def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
     terms: list[Term] = []
     if k > 1:
         terms.append(
-            Level(span, LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2 / sample.total, means, k)
+            Level(span, LEVEL_WEIGHT * (effect * layout.own_coefficients) ** 2 / sample.n_units, means, k)
         )
     if layout.parts["scale"].varies:
-        crowding = k * (p + q) * effect / sample.total if k > 1 else 0
+        crowding = k * (p + q) * effect / sample.n_units if k > 1 else 0
         # One tilt is left to the data unless rows are very few. Further ones give chance more to choose from.
         tilts = (q > 1) * min(1, CROWDED_ROWS * crowding) ** 2
         tilts += max(q - 2, 0) * min(1, ROWS_FOR_MANY_TILTS * crowding)

@@ -85,7 +85,7 @@ class Sample:
         """The rows as the pass by group reads them. Where a group has run out, a row has no weight."""
         assert self.groups is not None
         rows = self.groups.interleaving.rows
-        counts = (rows >= 0) * (1.0 if self.weights is None else self.row_weights[rows])  # type: ignore[index]
+        counts = np.where(rows < 0, 0.0, 1.0 if self.weights is None else self.weights[rows])
         return replace(self, groups=None, observation=None).take(rows % self.rows, counts=counts)
 
     @property
@@ -192,12 +192,29 @@ class Sample:
             level = np.exp(values) if layout.family.scale_vanishes else values - self.coordinates.scale_offset
             layout.parts["scale"].set_level(theta, level, self.means)
 
+    def has_units_of(self, other: "Sample") -> bool:
+        """Whether two samples of one response, whose rows may be in different orders, group them alike."""
+        if self.groups is None or other.groups is None:
+            return self.n_units == other.n_units
+        sums = []
+        for each, groups in (self, self.groups), (other, other.groups):
+            counts = each.within_weights
+            sums.append(np.sort(groups.sum(each.response() * (1 if counts is None else counts))))
+        return self.n_units == other.n_units and np.allclose(
+            sums[0], sums[1], atol=1e-8 * np.abs(sums[0]).max()
+        )
+
     def take(
-        self, rows: Ints, weights: Floats | None = None, threads: int = 1, counts: Floats | None = None, codes: Ints | None = None
+        self,
+        rows: Ints,
+        weights: Floats | None = None,
+        threads: int = 1,
+        counts: Floats | None = None,
+        codes: Ints | None = None,
     ) -> "Sample":
         """These rows in the same coordinates, with these relative and frequency weights.
 
-        ``codes`` are their groups. By default each keeps its own, and a group that is taken twice becomes two.
+        ``codes`` are their groups. By default each keeps its own, and a group taken twice becomes two.
         """
         if codes is None and self.groups is not None:
             codes = resampled_clusters(self.groups.codes, rows)

@@ -75,4 +75,6 @@ class Source:
         """For a refit on ``count`` rows, each counted once. ``codes`` are their groups."""
         index, shown = pd.RangeIndex(count), slice(MOST_SHOWN_ROWS)
         groups = None if codes is None else Groups.numbered(codes)
-        return replace(self, index=index, freq_weights=None, cluster=None, groups=groups, shown=shown, variables={})
+        return replace(
+            self, index=index, freq_weights=None, cluster=None, groups=groups, shown=shown, variables={}
+        )

@@ -13,6 +13,7 @@ import numpy as np
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats
 from estimix.caching import cached_property
+from estimix.mixtures.search.group_starts import subset_seeder_for
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import (
     RIVAL_MARGIN,
@@ -116,7 +117,7 @@ class Explorer:
 
     @cached_property
     def _subsets(self) -> SubsetSeeder:
-        return SubsetSeeder(self.seeder.thinner, self.layout, self.rng)
+        return subset_seeder_for(self.seeder.thinner, self.layout, self.rng)
 
     @property
     def _work(self) -> float:
@@ -145,7 +146,7 @@ class Explorer:
             return False
         share = len(self._agreeing(best)) / self.tried
         lead = best.ascent.merit - max([smaller, *(rival.ascent.merit for rival in self.maxima[1:2])])
-        rows = self.surface.sample.total / self.layout.free
+        rows = self.surface.sample.n_units / self.layout.free
         is_smooth = self.surface.ties is None and rows >= SMOOTH_ROWS
         if share >= AGREED_SHARE and lead > AGREED_LEAD and self.tried >= RANDOM_STARTS and is_smooth:
             return True
@@ -156,7 +157,7 @@ class Explorer:
                 return True
             are_alike = share >= AGREED_SHARE > len(best.starts) / self.tried  # and so make no crowd
             is_crowded = not are_alike and len(leaders(self.maxima, CROWD_MARGIN, CROWD)) == CROWD
-            if is_crowded and self.tried * ROWS_FOR_EACH_START < self.surface.sample.rows:
+            if is_crowded and self.tried * ROWS_FOR_EACH_START < self.surface.sample.units.rows:
                 return False
         return self.is_varied and self.tried * share**2 >= STARTS_IF_UNANIMOUS
 

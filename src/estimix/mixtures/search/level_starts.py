@@ -13,6 +13,7 @@ from estimix._core.linalg.whitening import padded_columns
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout, layout_of
 from estimix.mixtures.model.rows import Sample
+from estimix.mixtures.search.group_starts import draw_groups
 from estimix.mixtures.search.maxima import Maximum
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.starts import least_squares
@@ -41,7 +42,9 @@ def find_levels(sample: Sample, layout: Layout, probe: Floats) -> list[Level]:
     levels = []
     for rows in _marked_rows(sample, layout.parts["location"].order[:own], probe):
         weights = row_weights(sample, rows)
-        total = weights.sum()
+        total, marked = weights.sum(), rows
+        if not _fill_their_groups(sample, rows):
+            continue
         if total > MOST_ROWS:
             rows = rows[draw_evenly(sample, rows, weights, MOST_ROWS)]
             weights = np.full(MOST_ROWS, total / MOST_ROWS)
@@ -50,8 +53,21 @@ def find_levels(sample: Sample, layout: Layout, probe: Floats) -> list[Level]:
         if count := int((lengths**2 > CONFINED).sum()):
             directions = np.zeros((count, len(sample.means["location"])))
             directions[:, :own] = axes.T[:count]
-            levels.append(Level(sample.take(rows, weights), directions))
+            some = sample.take(rows, weights) if sample.groups is None else _their_groups(sample, marked)
+            levels.append(Level(some, directions))
     return levels
+
+
+def _fill_their_groups(sample: Sample, rows: Ints) -> bool:
+    """If not, as with the dummy of one occasion, the groups' other rows hold them to their components."""
+    groups = sample.groups
+    return groups is None or 2 * len(rows) >= groups.sizes[np.unique(groups.codes[rows])].sum()
+
+
+def _their_groups(sample: Sample, rows: Ints) -> Sample:
+    sizes = np.zeros(sample.rows)
+    sizes[rows] = row_weights(sample, rows)
+    return draw_groups(sample, sizes, MOST_ROWS)
 
 
 def _marked_rows(sample: Sample, columns: Ints, probe: Floats) -> list[Ints]:

@@ -91,13 +91,23 @@ class Surface:
 
     def memberships(self, theta: Floats) -> Floats:
         """Components by rows. A row's score for a component's logit is its weight times its membership."""
-        sample, k = self.sample, self.layout.k
+        sample, k = self.sample.units, self.layout.k
         scores = self.likelihood.scores(theta.ravel(), 0, sample.rows).reshape(k, -1, sample.rows)
         gate = sample.matrix("gate")
         sizes = (gate**2).sum(axis=0) * (1 if sample.weights is None else sample.weights[: sample.rows])
         shares = (scores[:, self.layout.span["gate"]] * gate).sum(axis=1) / (sizes + 1e-300)
         shares[0] = 1 - shares[1:].sum(axis=0)  # the first component's logit is held, and has no score
+        if (groups := self.sample.groups) is not None:
+            shares = shares[:, np.argsort(groups.interleaving.order)[groups.codes]]
         return np.nan_to_num(shares).clip(0, 1)
+
+    def mean_memberships(self, ascent: Ascent) -> Floats:
+        """Each component's share of the units."""
+        sample = self.sample
+        if sample.groups is None:
+            return ascent.counts / sample.total
+        shares = self.memberships(ascent.theta)[:, sample.groups.heads]
+        return np.average(shares, axis=1, weights=sample.groups.weights)
 
     def climb(
         self,

@@ -15,9 +15,13 @@ TAIL_START = 2.5  # in standard deviations of the least-squares residuals
 
 def remote_starts(sample: Sample, layout: Layout, best: Ascent, most_rows: int) -> list[Floats]:
     """``best`` with each component in turn moved onto rows that lie beyond a gap in the residuals."""
-    starts = []
+    starts, y, groups = [], sample.y[: sample.rows] / sample.coordinates.spread, sample.groups
+    if groups is not None:
+        y = groups.sum(y) / groups.sizes
+        y /= y.std() + 1e-300
     for side in (1, -1):
-        rows = _beyond_gap(sample.y[: sample.rows] / sample.coordinates.spread, side, most_rows)
+        rows = _beyond_gap(y, side, most_rows)
+        rows = rows if groups is None else groups.members(rows)[0]
         count = len(rows) if sample.weights is None else sample.weights[rows].sum()
         if count and not ((count / 2 < best.counts) & (best.counts < 2 * count)).any():
             starts += [_moved(sample, layout, best, j, rows, count) for j in range(layout.k)]

@@ -224,7 +224,7 @@ class Repeats:
 
     def _fitted(self, theta: Floats, sample: Sample, layout: Layout) -> tuple[Sample, Conditional]:
         """These rows and their distribution. A hurdle or truncation scales a cell and a density alike."""
-        taken = sample.take(self.rows).observed_as(None, None)
+        taken = replace(sample, groups=None).take(self.rows).observed_as(None, None)
         return taken, replace(on_sample(theta, layout, taken, pd.RangeIndex(taken.rows)), zero=None)
 
     # What to do instead.

@@ -17,6 +17,7 @@ from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.penalties import is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.explore import DOUBTFUL_SHARE, FEW_STARTS, RANDOM_STARTS, Explorer
+from estimix.mixtures.search.group_starts import rows_worth, seeder_for, thinner_for
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import RIVAL_MARGIN, Maximum, distinct, floor_under, heights, leaders
 from estimix.mixtures.search.objective import EM_STEPS, ROUGH_GAIN, Surface
@@ -24,7 +25,6 @@ from estimix.mixtures.search.outlier_starts import remote_starts
 from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
 from estimix.mixtures.search.starts import Seeder, single_starts
-from estimix.mixtures.search.subsample import Thinner
 
 BACKBONE = 0  # seeds the default's own starts
 MOST_GROWTH = 12  # of the subsample, from one round to the next
@@ -105,8 +105,8 @@ class Search:
             if ascent.outcome == Outcome.CONVERGED:
                 self.tried = 1
                 return [Maximum(ascent, frozenset([0]))]
-        thinner = Thinner(self.sample, rng, one_start)
-        seeder = Seeder(thinner, self.layout, rng)
+        thinner = thinner_for(self.sample, rng, one_start)
+        seeder = seeder_for(thinner, self.layout, rng)
         explore = partial(self._explore, seeder=seeder, n_starts=n_starts, seeded=seeded)
         maxima: list[Maximum] = []
         for subsample in thinner.subsamples(sizes, self.layout.k, self.threads):
@@ -127,6 +127,7 @@ class Search:
 
     def _subsample_sizes(self, one_start: bool) -> list[int]:
         smallest = max(min(600 * self.layout.k, 1200 + 100 * self.layout.k), 1000, 30 * self.layout.free)
+        smallest = rows_worth(self.sample, smallest)
         ratio = self.sample.rows / smallest
         rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
         if one_start:  # it has no rivals to weed out, and Newton's method doubles its digits at each step

@@ -11,10 +11,10 @@ import numpy as np
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.search.group_starts import draw_groups, seeder_for, thinner_for
 from estimix.mixtures.search.maxima import Maximum, is_usable
 from estimix.mixtures.search.objective import EM_STEPS, Surface
-from estimix.mixtures.search.starts import Seeder
-from estimix.mixtures.search.subsample import Thinner, draw_evenly, row_weights
+from estimix.mixtures.search.subsample import draw_evenly, row_weights
 
 LOCAL_ROWS = 150  # or, if more, this many for each coefficient:
 ROWS_FOR_EACH_COEFFICIENT = 10
@@ -87,8 +87,9 @@ def _starts(surface: Surface, theta: Floats, rng: np.random.Generator) -> list[F
 
 def _losses_if_dropped(surface: Surface, shares: Floats) -> Floats:
     """The fall in the log-likelihood without each component, when the others' proportions fill its place."""
-    weights = row_weights(surface.sample, np.arange(surface.sample.rows))
-    others = np.maximum(1 - shares, np.finfo(float).eps)
+    units = surface.sample.units
+    weights = row_weights(units, np.arange(units.rows))
+    others = np.maximum(1 - shares[:, surface.sample.unit_rows], np.finfo(float).eps)
     return weights.sum() * np.log(others @ weights / weights.sum()) - np.log(others) @ weights
 
 
@@ -111,7 +112,10 @@ class _Local:
         self.total = float(sizes.sum())
         count = max(LOCAL_ROWS, ROWS_FOR_EACH_COEFFICIENT * layout.own_coefficients)
         count = max(min(count, round(self.total)), 2)
-        self.sample = sample.take(rows[draw_evenly(sample, rows, sizes[rows], count)])
+        if sample.groups is None:
+            self.sample = sample.take(rows[draw_evenly(sample, rows, sizes[rows], count)])
+        else:
+            self.sample = draw_groups(sample, sizes, count)
         logits = self.theta[:, layout.span["gate"]] @ sample.means["gate"]
         self.gate = self.theta[logits.argmax(), layout.span["gate"]]
         self.gate = self.gate + (np.logaddexp.reduce(logits) - logits.max()) * sample.means["gate"]
@@ -123,7 +127,7 @@ class _Local:
     def in_two(self, rng: np.random.Generator) -> Edit:
         layout = self.whole.layout
         centre = self.theta[:, layout.span["location"]].mean(axis=0)
-        seeder = Seeder(Thinner(self.sample, rng), layout.with_components(2), rng, centre)
+        seeder = seeder_for(thinner_for(self.sample, rng), layout.with_components(2), rng, centre)
         return self._edit(self._best(seeder.starts(LOCAL_STARTS)))
 
     def _best(self, starts: Floats) -> Ascent:

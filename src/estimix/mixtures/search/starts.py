@@ -38,13 +38,21 @@ class Seeder:
         self, thinner: Thinner, layout: Layout, rng: np.random.Generator, centre: Floats | None = None
     ) -> None:
         self.thinner, self.sample, self.layout, self.rng = thinner, thinner.sample, layout, rng
-        wanted = max(200, 4 * layout.k * len(layout.columns["location"]))
-        rows = thinner.pool(wanted)
         self.centre = 0.0 if centre is None else centre
+        self._fill_pool(max(200, 4 * layout.k * len(layout.columns["location"])), centre)
+
+    def _fill_pool(self, wanted: int, centre: Floats | None) -> None:
+        """Sets the pool's residuals and columns, and the ``levels`` of its units in rising order."""
+        rows = self.thinner.pool(wanted)
         self.y, self.x = self.sample.y[rows], self.sample.matrix("location")[:, rows]
         if centre is not None:
             residuals = self.y - centre @ self.x
             self.y, self.x = np.sort(residuals), self.x[:, np.argsort(residuals)]
+        self.levels = self.y
+
+    def _unit_distances(self, distances: Floats) -> Floats:
+        """From each row's distance from a line, what decides which line is nearest."""
+        return distances
 
     def starts(self, count: int) -> Floats:
         layout, means, rng = self.layout, self.sample.means, self.rng
@@ -117,7 +125,7 @@ class Seeder:
         widths = self.rng.gamma(1.5, size=(count, self.layout.k))
         widths[0] = 1
         middles = (widths.cumsum(axis=1) - widths / 2) / widths.sum(axis=1, keepdims=True)
-        return self.y[(middles * (len(self.y) - 1)).astype(np.intp)]
+        return self.levels[(middles * (len(self.levels) - 1)).astype(np.intp)]
 
     def elemental_lines(self, remote: np.ndarray) -> Floats:
         """Lines through p rows each, which ``remote`` starts draw by squared distance from earlier lines."""
@@ -142,9 +150,12 @@ class Seeder:
         count, k, p = lines.shape
         distances = np.abs(self.y - lines.reshape(-1, p) @ self.x).reshape(count, k, -1)
         nearest = distances.min(axis=1, keepdims=True)
-        farther = distances > nearest
+        deciding = self._unit_distances(distances)
+        farther = deciding > deciding.min(axis=1, keepdims=True)
         held = len(self.y) - farther.sum(axis=2)
-        ranked = np.sort(distances + farther * nearest.max(), axis=2).reshape(count * k, -1)
+        ranked = np.sort(distances + farther * distances.max(where=~farther, initial=0), axis=2).reshape(
+            count * k, -1
+        )
         # Up to p rows lie on the line itself.
         middle = np.minimum((held.ravel() + p) // 2 + 1, len(self.y) - 1)
         spread = ranked[np.arange(count * k), middle].reshape(count, k) / NORMAL_MEDIAN

@@ -30,11 +30,7 @@ class Thinner:
         self.is_sorted = sample.rows <= most  # sorting more would cost more than the fit
         if not self.is_sorted:
             rows = self._one_from_each_run(max(most // 5, FEW_SORTED_ROWS // 2))
-        key = sample.y[rows].copy()
-        for number, part in enumerate(sample.columns):
-            if (values := sample.columns[part]) is not None:  # these break ties between different rows
-                key += 1e-3 * np.sin(np.arange(len(values)) + 1 + number / 3) @ values[:, rows]
-        order = np.argsort(key)
+        order = np.argsort(sort_keys(sample, rows))
         self.order = order if isinstance(rows, slice) else rows[order]
         self.cumulative = None
         if self.is_sorted and sample.weights is not None:
@@ -58,8 +54,8 @@ class Thinner:
 
     def rows(self, count: int) -> Ints:
         if self.cumulative is None:
-            return self.order[(_quantiles(count) * len(self.order)).astype(np.intp)]
-        return self.order[np.searchsorted(self.cumulative, _quantiles(count) * self.cumulative[-1])]
+            return self.order[(spaced_quantiles(count) * len(self.order)).astype(np.intp)]
+        return self.order[np.searchsorted(self.cumulative, spaced_quantiles(count) * self.cumulative[-1])]
 
     def pool(self, count: int) -> Ints:
         """About ``count`` rows to fit lines to, if there are so many."""
@@ -79,14 +75,14 @@ class Thinner:
             return []
         sample = self.sample
         least = counts[0] / (LEVEL_ROWS * k)
-        rare, leverages = np.empty(0, np.intp), np.empty(0)
+        rare, highest = np.empty(0, np.intp), np.empty(0)
         if not (self.one_start and _is_typical(sample, self.order, least)):
-            rare, leverages = _high_leverage(sample, least)
+            rare, highest = _high_leverage(sample, least)
         taken = []
         for count in counts:
             evenly = self.is_sorted or 2 * count < len(self.order)
             rows, weights = self.rows(count) if evenly else self._neighbours(count), None
-            boosts = leverages * (LEVEL_ROWS * k / count)
+            boosts = highest * (LEVEL_ROWS * k / count)
             if (boosts > 1).any():
                 rows, weights = _stratified(sample, rows, rare[boosts > 1], boosts[boosts > 1])
             # Heavy rows are drawn again and again, which adds no information.
@@ -95,18 +91,34 @@ class Thinner:
         return taken
 
 
+def sort_keys(sample: Sample, rows: slice | Ints) -> Floats:
+    """The residuals, with a little of the columns to break ties between different rows."""
+    keys = sample.y[rows].copy()
+    for number, values in enumerate(sample.columns.values()):
+        if values is not None:
+            keys += 1e-3 * np.sin(np.arange(len(values)) + 1 + number / 3) @ values[:, rows]
+    return keys
+
+
+def leverages(sample: Sample, rows: slice) -> Floats:
+    """Each row's highest leverage in any part, times the number of rows."""
+    blocks = {id(values): values[:, rows] for values in sample.columns.values() if values is not None}
+    lengths = [np.einsum("ij,ij->j", block, block) for block in blocks.values()]
+    return reduce(np.maximum, lengths) if lengths else np.ones(len(sample.y[rows]))
+
+
 def draw_evenly(sample: Sample, rows: Ints, sizes: Floats, count: int) -> Ints:
     """Places in ``rows``, each drawn in proportion to its size, evenly through the sorted responses."""
     order = np.argsort(sample.y[rows])
     cumulative = sizes[order].cumsum()
-    return order[np.searchsorted(cumulative, _quantiles(count) * cumulative[-1])]
+    return order[np.searchsorted(cumulative, spaced_quantiles(count) * cumulative[-1])]
 
 
 def row_weights(sample: Sample, rows: Ints) -> Floats:
     return np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
 
 
-def _quantiles(count: int) -> Floats:
+def spaced_quantiles(count: int) -> Floats:
     return (np.arange(count) + 0.5 + 1e-7) / count  # nudged off the boundaries between rows
 
 
@@ -123,15 +135,13 @@ def _is_typical(sample: Sample, rows: Ints, least: float) -> bool:
 
 def _high_leverage(sample: Sample, least: float) -> tuple[Ints, Floats]:
     """The rows whose leverage in some part, times the number of rows, is over ``least``; and that product."""
-    blocks = {id(values): values for values in sample.columns.values() if values is not None}
-    rows, leverages = [np.empty(0, np.intp)], [np.empty(0)]
-    for start in range(0, sample.rows if blocks else 0, CHUNK_ROWS):
-        chunks = [values[:, start : min(start + CHUNK_ROWS, sample.rows)] for values in blocks.values()]
-        lengths = reduce(np.maximum, (np.einsum("ij,ij->j", chunk, chunk) for chunk in chunks))
+    rows, highest = [], []
+    for start in range(0, sample.rows, CHUNK_ROWS):
+        lengths = leverages(sample, slice(start, min(start + CHUNK_ROWS, sample.rows)))
         high = np.flatnonzero(lengths > least)
         rows.append(start + high)
-        leverages.append(lengths[high])
-    return np.concatenate(rows), np.concatenate(leverages)
+        highest.append(lengths[high])
+    return np.concatenate(rows), np.concatenate(highest)
 
 
 def _stratified(sample: Sample, even: Ints, rare: Ints, boosts: Floats) -> tuple[Ints, Floats]:

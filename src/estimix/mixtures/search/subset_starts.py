@@ -5,7 +5,7 @@ A subset is a narrow band round a line, the rows past a cut in one variable or i
 
 import numpy as np
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.search.starts import least_squares, random_tails
@@ -22,7 +22,7 @@ class SubsetSeeder:
     def __init__(self, thinner: Thinner, layout: Layout, rng: np.random.Generator) -> None:
         self.sample, self.layout, self.rng = thinner.sample, layout, rng
         sample = self.sample
-        rows = thinner.pool(max(POOL_ROWS, 6 * layout.own_coefficients))
+        rows = self._pool(thinner, max(POOL_ROWS, 6 * layout.own_coefficients))
         self.y, self.x = sample.y[rows], sample.matrix("location")[:, rows]
         columns = [
             sample.coordinates.bases[part].inverse.T @ sample.matrix(part)[:, rows] for part in sample.columns
@@ -30,19 +30,31 @@ class SubsetSeeder:
         variables = np.vstack(
             [*columns, sample.coordinates.origin @ self.x + sample.coordinates.unit * self.y, self.y]
         )
+        variables = self._described(variables)
         variables /= np.abs(variables).max(axis=1, keepdims=True) + 1e-300
         is_kept = variables.std(axis=1) > 1e-12
         is_kept[-1] = True
         variables = variables[is_kept] - variables[is_kept].mean(axis=1, keepdims=True)
         self.variables = variables / (variables.std(axis=1, keepdims=True) + 1e-300)
 
+    def _pool(self, thinner: Thinner, wanted: int) -> Ints:
+        return thinner.pool(wanted)
+
+    def _described(self, variables: Floats) -> Floats:
+        """What regions are cut along. The response and the residual come last."""
+        return variables
+
+    def _by_unit(self, values: Floats) -> Floats:
+        """Gives the rows of a unit one value, so that a subset takes all of them or none."""
+        return values
+
     def bands(self, count: int) -> np.ndarray:
         """The rows nearest to random lines, each refitted to them as in least trimmed squares."""
         chosen = self.rng.integers(len(self.y), size=(count, len(self.x)))
         lines, sizes = least_squares(self.x.T[chosen], self.y[chosen], 1e-6), self._sizes(count)
         for _ in range(CONCENTRATION_STEPS - 1):
-            lines = self._fitted(_lowest(np.abs(self.y - lines @ self.x), sizes))[0]
-        return _lowest(np.abs(self.y - lines @ self.x), sizes)
+            lines = self._fitted(_lowest(self._by_unit(np.abs(self.y - lines @ self.x)), sizes))[0]
+        return _lowest(self._by_unit(np.abs(self.y - lines @ self.x)), sizes)
 
     def regions(self, count: int) -> np.ndarray:
         """In turn: past a cut in one variable, twice; past an oblique cut; and round one row."""

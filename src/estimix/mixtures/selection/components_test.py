@@ -12,6 +12,7 @@ from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_count
 from estimix.mixtures.estimator import MAX_STARTS, MixtureModel
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.model.grouped_design import require_groups
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import check_identified
 from estimix.mixtures.search.plan import Plan
@@ -59,7 +60,8 @@ def compare_counts(
 
 def _one_more(model: MixtureModel) -> Layout:
     new = model.layout.with_components(model.layout.k + 1)
-    check_identified(new, model.sample.row_trials)
+    check_identified(new, model.sample.row_trials, model.groups, model.freq_weights)
+    require_groups(model.source.groups, new.k)
     if new.free > model.sample.total:
         raise ValueError(
             f"With {new.k} components the model has more parameters than rows: {new.free:,} parameters "

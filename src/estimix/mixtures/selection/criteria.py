@@ -3,23 +3,26 @@
 import math
 
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.model.rows import Sample
 
 CRITERIA = ("bicc", "bic", "aic", "icl")
 
 
 def criterion_value(name: str, fit: MixtureFit) -> float:
     if name == "bicc":
-        return charge(name, fit.n_parameters, fit.nobs) - 2 * fit.loglik
+        return charge(name, fit.n_parameters, fit.model.sample) - 2 * fit.loglik
     return float(getattr(fit, name))
 
 
-def charge(name: str, parameters: int, rows: float) -> float:
+def charge(name: str, parameters: int, sample: Sample) -> float:
     """What a criterion adds to minus twice the log-likelihood; for ICL, the least that it adds.
 
     BICc inflates BIC's charge by the factor that turns AIC into AICc. With few rows for each parameter,
-    chance lines up enough of them to pay BIC's charge for a component.
+    chance lines up enough of them to pay BIC's charge for a component. Groups are BIC's units, but it is
+    still the rows that the parameters use up.
     """
     if name == "aic":
         return 2.0 * parameters
+    rows = sample.total
     spare = max(rows - parameters - 1, 0.5)  # kept positive, so that the largest models are still in order
-    return parameters * math.log(rows) * (rows / spare if name == "bicc" else 1)
+    return parameters * math.log(sample.n_units) * (rows / spare if name == "bicc" else 1)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from estimix.inputs.arguments import check_choice
+from estimix.mixtures.description import group_facts
 from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.selection.criteria import CRITERIA, criterion_value
 from estimix.mixtures.selection.nested_starts import has_likelihood
@@ -89,6 +90,7 @@ class Selection(Summarized):
             "converged": Column([row["converged"] for row in rows], "Converged"),
         }
         facts: list[tuple[str, Any]] = [("Observations", self._first.nobs), *dropped_facts(model.source)]
+        facts += group_facts(model.source.groups)
         if self.converged:
             for criterion in sorted(CRITERIA, key=lambda each: each != self.criterion):
                 facts.append((f"Best by {FIGURES[criterion]}", _label(rows[self._winner(criterion)])))

@@ -45,6 +45,7 @@ def select(
     censor: Any = None,
     truncate: Any = None,
     rounded: Any = None,
+    group: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -80,7 +81,7 @@ def select(
     scale, skew, df, zero, trials, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
         As for `mixture`, wherever they apply: a part to the families that have it, and ``gate`` and
         ``shared`` to two components or more.
-    censor, truncate, rounded
+    censor, truncate, rounded, group
         As for `mixture`.
     executor, threads, batch_size, progress
         As for `study`. A seed gives the same result on any executor and any number of cores.
@@ -109,6 +110,7 @@ def select(
         censor=censor,
         truncate=truncate,
         rounded=rounded,
+        group=group,
     )
     design = given.design(
         formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster
