@@ -39,6 +39,7 @@ MIXTURES = [
         ("mix.labels", f"{OWN_ROWS}.joint(y).argmax(axis=0)"),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
+        ("mix.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
         ("mix.simulate(seed=0)", f"{OWN_ROWS}.simulate(rng)", None),
         (
             "mix.aligned(mix.params.to_dict())",
@@ -66,6 +67,7 @@ MIXTURES = [
         ("law.median()", "rows.quantile(0.5)"),
         ("law.quantile(0.9)", "rows.quantile(0.9)"),
         ("law.interval()", "rows.interval()"),
+        ("mix.centiles(new, [2.5, 97.5], scale=new_scale)", f"{NEW_ROWS}.interval()"),
         rtol=1e-5,
         limit=NARROW,
         peer_limit=SHORT,

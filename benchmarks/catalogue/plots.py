@@ -21,6 +21,17 @@ PLOTS = [
             "lambda ax, v: ax.plot(np.sort(v)[some], '.')))",
         ),
         (
+            "drawn(mix.plot_centiles())",
+            f"(z := {OWN_ROWS}.cdf(y)), (r := fitted.Rows(mix, X[some], H[some])), "
+            "drawn(panels([X[some, 1]], "
+            "lambda ax, x: (ax.scatter(x, r.quantile(0.5) + z[some]), ax.plot(r.interval()[:250]))))",
+        ),
+        (
+            "drawn(mix.plot_worm())",
+            f"drawn(panels([special.ndtri({OWN_ROWS}.cdf(y))], "
+            "lambda ax, v: ax.plot(np.sort(v)[some], '.')))",
+        ),
+        (
             "drawn(post.plot_predictive())",
             "drawn(panels([draws.simulate(rng, X[:100_000], every=20)], "
             "lambda ax, sets: [ax.stairs(*np.histogram(each, 50)) for each in sets]))",

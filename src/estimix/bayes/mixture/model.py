@@ -24,7 +24,7 @@ from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_rows
 from estimix.mixtures.predict.conditional import Conditional
-from estimix.mixtures.predict.new_rows import read_new_rows
+from estimix.mixtures.predict.new_rows import NewRows, read_new_rows
 from estimix.mixtures.predict.observed import draw_observation
 from estimix.report.summary import Table
 
@@ -128,14 +128,17 @@ class BayesianMixture:
 
     def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
         rows = read_new_rows(self.layout, self.source, new, given)
-        return Rows(rows.matrices, rows.offsets, rows.trials), rows.labels
+        return self.as_rows(rows), rows.labels
+
+    def as_rows(self, rows: NewRows) -> Rows:
+        return Rows(rows.matrices, rows.offsets, rows.trials)
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
         """Understated, since each batch pays to set up its draws."""
-        return self.layout.k * (self._mixed_draws if noise else n_draws) // 16 + 1
+        return self.layout.k * (self.mixed_draws if noise else n_draws) // 16 + 1
 
     @property
-    def _mixed_draws(self) -> int:
+    def mixed_draws(self) -> int:
         """Enough to fix a typical row's quantile to a hundredth of sigma."""
         return int(np.clip(1e4 * self.layout.free / self.design.nobs, *MIXED_DRAWS))
 
@@ -155,7 +158,7 @@ class BayesianMixture:
     def response_limits(
         self, draws: Floats, tail: float, find: Callable[[Floats, Layout, Rows], Conditional]
     ) -> Limits:
-        tables = to_tables(spaced(draws, self._mixed_draws), self.layout)
+        tables = to_tables(spaced(draws, self.mixed_draws), self.layout)
 
         def of_response(rows: Rows) -> Floats:
             pooled = find(tables, self.layout, rows).pooled()

@@ -9,6 +9,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import Cases
 from estimix.bayes.chains import Samples
+from estimix.bayes.mixture.centiles import PosteriorCentiles
 from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.observed import ObservedMixture
 from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
@@ -29,7 +30,7 @@ AVERAGED_DRAWS = 400
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
-class MixturePosterior(RegressionPosterior):
+class MixturePosterior(PosteriorCentiles, RegressionPosterior):
     """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes

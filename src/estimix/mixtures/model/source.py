@@ -32,6 +32,7 @@ class Source:
     """Labels, encoders and row options. It shares no memory with the caller.
 
     ``variables`` holds the data columns that the formulas read, for plots, on the rows ``shown``.
+    ``smoothed`` holds those of the formulas that have a smooth, on every row.
     """
 
     response: str
@@ -49,10 +50,12 @@ class Source:
     response_levels: tuple[Any, ...] | None
     shown: slice | Ints
     variables: dict[str, Any]
+    smoothed: dict[str, Any]
 
     @classmethod
     def of(cls, design: Design) -> "Source":
         shown = spread_rows(design.n_rows, MOST_SHOWN_ROWS)
+        smoothed = {name for each in design.encoders.values() if each.smooths for name in each.variables}
         return cls(
             response=design.response,
             encoders=design.encoders,
@@ -69,6 +72,7 @@ class Source:
             response_levels=design.response_levels,
             shown=shown,
             variables={name: values[shown].copy() for name, values in design.variables.items()},
+            smoothed={name: design.variables[name].copy() for name in smoothed},
         )
 
     def resampled(self, count: int, codes: Ints | None = None) -> "Source":
@@ -76,5 +80,12 @@ class Source:
         index, shown = pd.RangeIndex(count), slice(MOST_SHOWN_ROWS)
         groups = None if codes is None else Groups.numbered(codes)
         return replace(
-            self, index=index, freq_weights=None, cluster=None, groups=groups, shown=shown, variables={}
+            self,
+            index=index,
+            freq_weights=None,
+            cluster=None,
+            groups=groups,
+            shown=shown,
+            variables={},
+            smoothed={},
         )

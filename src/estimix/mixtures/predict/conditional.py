@@ -233,15 +233,18 @@ class Conditional:
         found = self.family.mixed_quantile(rest, proportions, self.at)
         return np.where((p >= negative) & (p <= negative + zero), 0.0, found)
 
-    def normal_scores(self, y: Floats, rng: np.random.Generator | None = None) -> Floats:
+    def normal_scores(
+        self, y: Floats, rng: np.random.Generator | None = None, share: float | None = None
+    ) -> Floats:
         """The standard normal values with y's tail probabilities. The smaller tail's log never underflows.
 
-        Where y or its interval has a probability, a random share counts as below (Dunn and Smyth 1996).
+        Where y or its interval has a probability, a random share counts as below (Dunn and Smyth 1996),
+        unless that ``share`` is given.
         """
         seen = self.observation
         below, above = self._tails_within_limits(y if seen is None else y + seen.above)
         if self.is_randomised:
-            shares = 1 - (rng or np.random.default_rng(RESIDUAL_SEED)).random(len(self))
+            shares = share or 1 - (rng or np.random.default_rng(RESIDUAL_SEED)).random(len(self))
             before = self._tails_within_limits(self.beside(y if seen is None else y + seen.below, -1))
             with np.errstate(divide="ignore", invalid="ignore"):
                 below, above = (

@@ -1,5 +1,6 @@
 """A fit's covariates on the rows that it keeps for plots, and its distribution along one of them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design import new_rows
-from estimix.design.values import kind_of, settle
+from estimix.design.values import as_values, kind_of, settle
+from estimix.inputs.arguments import suggestion
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
+from estimix.mixtures.predict.new_rows import NewRows
 
 SAME_COLUMN = 1e-6  # of its spread
 KEPT_DIGITS = 9  # of a column rebuilt from its whitened form, so that equal values are equal again
@@ -62,18 +65,41 @@ class Covariates:
 
         So are the offsets, unless the location's ``offset`` is given.
         """
-        first = np.zeros(len(values), np.intp)
-        columns = {known: values if known == name else own[first] for known, own in self._typical.items()}
+        return on_new_rows(self.table, self.model.layout, *self.rows({name: values}, offset, trials))
+
+    def rows(
+        self, given: Mapping[Any, Any], offset: Floats | None = None, trials: Floats | None = None
+    ) -> NewRows:
+        """Rows with the ``given`` values of some covariates, and the others as `along` holds them."""
+        first = np.zeros(len(next(iter(given.values()))), np.intp)
+        columns = {name: given[name] if name in given else own[first] for name, own in self._typical.items()}
         matrices = {
             part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
         }
         if self._formulas:
             matrices |= new_rows(self._formulas, columns)[0]
-        offsets = {part: _typical(own) for part, own in self.offsets.items()}
+        offsets = {part: _typical(own)[first] for part, own in self.offsets.items()}
         offsets |= {} if offset is None else {"location": offset}
-        return on_new_rows(
-            self.table, self.model.layout, matrices, pd.RangeIndex(len(values)), offsets, trials
-        )
+        trials = None if trials is None else np.broadcast_to(trials, len(first))
+        return NewRows(matrices, pd.RangeIndex(len(first)), offsets, trials)
+
+    def hold(self, at: Mapping[str, Any]) -> None:
+        """Holds these covariates at the user's values."""
+        if not isinstance(at, Mapping):
+            raise TypeError(f"at must be a dict of covariates and their values, not {at!r:.80}.")
+        for name, value in at.items():
+            check_covariate("at", name, list(self.values))
+            if not pd.api.types.is_scalar(value) or pd.isna(value):
+                raise ValueError(f"at must hold one value for {name!r}, not {value!r:.80}.")
+            self._typical[name] = settle(as_values([value], "at"))
+
+    def held(self, name: str) -> str:
+        value = self._typical[name][0]
+        return f"{value:.4g}" if isinstance(value, float) else str(value)
+
+    def is_factor(self, name: str) -> bool:
+        values = self.values[name]
+        return name in self.factors or kind_of(values) == "labels" or values.dtype.kind == "b"
 
     def _user_offset(self, part: str) -> Floats:
         sample, shown = self.model.sample, self.model.source.shown
@@ -111,6 +137,15 @@ class Covariates:
         is_constant = spread <= 1e-13 * size
         self.values[name] = np.full_like(column, column[0]) if is_constant else np.round(column / step) * step
         return name
+
+
+def check_covariate(argument: str, name: Any, known: list[str], advice: str = "") -> str:
+    if not isinstance(name, str):
+        raise TypeError(f"{argument} must be a covariate's name, not {name!r:.80}.")
+    if name not in known:
+        hint = suggestion(name, known) or advice
+        raise ValueError(f"{argument}: {name!r} is not among the covariates, {known}.{hint}")
+    return name
 
 
 def _same(one: Floats, other: Floats) -> bool:

@@ -103,7 +103,7 @@ class PredictiveDistribution:
             raise ValueError(f"p must lie from 0 to 1, not {p!r:.80}.")
         if given.ndim == 0:
             return self._by_row(self._conditional.quantile(float(given)), "quantile")
-        out = _room("p", len(given), len(self._conditional))
+        out = room("p", len(given), len(self._conditional))
         for row, probability in zip(out, given, strict=True):
             row[:] = self._conditional.quantile(probability)
         return pd.DataFrame(out.T, self._index(), pd.Index(given, name="p", copy=True), copy=False)
@@ -228,7 +228,7 @@ def simulations(
     if together > 1:
         conditional = conditional.take(np.tile(np.arange(count), together))
     columns = draw(conditional)
-    out = _room("replications", replications * len(columns), count)
+    out = room("replications", replications * len(columns), count)
     for first in range(0, replications, together):
         for at, values in enumerate((draw(conditional) if first else columns).values()):
             block = out[at :: len(columns)][first : first + together]
@@ -237,7 +237,7 @@ def simulations(
     return pd.DataFrame(out.T, index, labels, copy=False)
 
 
-def _room(argument: str, columns: int, rows: int) -> Floats:
+def room(argument: str, columns: int, rows: int) -> Floats:
     what = f"{argument}: {columns:,} for each of {rows:,} rows"
     if columns * max(rows, 1) > MAX_VALUES:
         raise ValueError(f"{what} is past the limit of {MAX_VALUES:,}.")

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.design import new_offsets, new_rows, new_trials
+from estimix.design import Observation, new_offsets, new_response, new_rows, new_trials
+from estimix.design.new_limits import new_ends, new_observation
+from estimix.design.table import Rows
+from estimix.design.values import as_floats
 from estimix.inputs.arguments import suggestion
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS
@@ -30,6 +33,22 @@ def check_row_options(new: Any, given: Mapping[str, Any]) -> None:
             raise TypeError(f"There is no option {option}=.{suggestion(option, ROW_OPTIONS)}")
         if new is None and value is not None:
             raise ValueError(f"Options such as {option}= describe new rows, so they need new as well.")
+
+
+def read_response(
+    model: Any, own: Observation | None, new: Any, index: pd.Index, options: Mapping[str, Any], y: Any = None
+) -> Floats | Observation:
+    """What was seen on new rows: ``y``, or else the response in ``new``, under the fit's limits or others."""
+    if y is not None:
+        labels = index if isinstance(new, pd.DataFrame) else None
+        columns = [as_floats(Rows(len(index), labels, "new").read_vector(y, "y"), "y")]
+    elif (response := new_response(model.source.response_encoder, new)) is not None:
+        columns = [response]
+    elif not (columns := new_ends(own, new, ("left", "right", "interval")) or []):
+        raise ValueError(f"new does not hold the response, {model.source.response}. Add it, or pass y=.")
+    if own is None and not options:
+        return columns[0]
+    return new_observation(own, model.layout.family.discrete, new, index, options, columns)
 
 
 def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, Any]) -> NewRows:

@@ -44,7 +44,7 @@ class Panels:
             source = model.source.trials_source
             self.sizes, self.per = own.at.trials, source if isinstance(source, str) else "trials"
         elif "location" in offsets and self.family.has_log_link:
-            self.sizes, self.per = np.exp(offsets.pop("location")), _exposure_name(model)
+            self.sizes, self.per = np.exp(offsets.pop("location")), exposure_name(model)
         self.is_adjusted = len(self.covariates.values) > 1 or any(map(np.ptp, offsets.values()))
         self.classes = _classes(own, y)
         self.labels = self.classes[: model.layout.k].argmax(axis=0)
@@ -72,7 +72,7 @@ class Panels:
         values = (
             np.arange(self.model.n_rows)[self.model.source.shown] if name is None else covariates.values[name]
         )
-        x, levels = _positions(values, name in covariates.factors)
+        x, levels = positions(values, name in covariates.factors)
         sizes = np.ones(1) if self.sizes is None else self.sizes
         along = self._along(name, values, sizes) if self.is_adjusted else self.own
         shares = None
@@ -88,7 +88,7 @@ class Panels:
         family, size = self.family, np.array([self._typical_size()])
         grid, first = np.unique(x, return_index=True)
         if levels is None and len(grid) > MOST_ON_CURVE:
-            grid, first = (each[_spaced(grid)] for each in (grid, first))
+            grid, first = (each[spaced(grid)] for each in (grid, first))
         along = self._along(name, values[first], size)
         is_number = levels is None and kind_of(values) == "numbers"
         if is_number and not family.additive and len(grid) < FEWEST_ON_CURVE:  # the link bends between values
@@ -111,7 +111,7 @@ class Panels:
         return Curves(grid, lines, band, along.across(along.proportions), zero)
 
 
-def _exposure_name(model: Any) -> str:
+def exposure_name(model: Any) -> str:
     """``days`` for offset(log(days))."""
     offset = model.source.encoders["location"].offset
     text = " + ".join(offset.names).replace("np.", "")
@@ -171,13 +171,13 @@ def _group_means(x: Any, y: Floats, weights: Floats, is_factor: bool) -> tuple[A
     )
 
 
-def _spaced(grid: Any) -> Ints:
+def spaced(grid: Any) -> Ints:
     """Positions in a sorted grid: half of them evenly spaced in rank, and half in value."""
     steps, places = np.linspace(0, 1, MOST_ON_CURVE // 2), (grid - grid[0]) / (grid[-1] - grid[0])
     return np.union1d(np.searchsorted(places, steps), (steps * (len(grid) - 1)).astype(np.intp))
 
 
-def _positions(values: Any, is_factor: bool) -> tuple[Any, list[str] | None]:
+def positions(values: Any, is_factor: bool) -> tuple[Any, list[str] | None]:
     """Places on an axis, and the names of the levels if they are categories."""
     if is_factor or kind_of(values) == "labels" or values.dtype.kind == "b":
         codes, levels = pd.factorize(values, sort=True)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design import Observation
 from estimix.design.values import Mask
-from estimix.inputs.arguments import check_choice, check_count, check_level, suggestion
+from estimix.inputs.arguments import check_choice, check_count, check_level
 from estimix.mixtures.predict.conditional import Conditional, on_sample
+from estimix.mixtures.predict.covariates import check_covariate
 from estimix.mixtures.predict.observed import imputed
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
@@ -37,6 +38,7 @@ class MixturePlots:
     _table: Floats
     _conditional: Callable[[], Conditional]
     _response: Callable[[], Floats]
+    _weights: Callable[[], Floats | None]
 
     def plot(
         self,
@@ -165,10 +167,6 @@ class MixturePlots:
         y = self._response()
         return y if self.model.sample.observation is None else imputed(self._conditional(), y)
 
-    def _weights(self) -> Floats | None:
-        sample = self.model.sample
-        return None if sample.weights is None else sample.weights[: sample.rows]
-
     def _response_quantiles(self) -> Quantiles:
         from estimix.mixtures.predict.response_axis import response_axis
 
@@ -181,7 +179,7 @@ class MixturePlots:
             censored = None if censored is None else censored[inside]
         axis = response_axis(self.model, y, is_log)
         axis = axis._replace(name=axis.name + ", where not zero" * (inside is not None))
-        return _normal_quantiles(axis, y, weights, censored, is_standard=False)
+        return normal_quantiles(axis, y, weights, censored, is_standard=False)
 
     def _residual_quantiles(self) -> Quantiles:
         from estimix.report.plots.mixture import ResponseAxis
@@ -189,11 +187,11 @@ class MixturePlots:
         own, y, weights = self._conditional(), self._response(), self._weights()
         is_randomised, counts = own.is_randomised, self.model.source.freq_weights
         if is_randomised and counts is not None and weights is not None:
-            copies = np.ceil(counts / max(1, counts.sum() / MOST_COPIES)).astype(np.intp)
+            copies = copies_of(counts)
             rows = np.arange(len(y)).repeat(copies)
             own, y, weights = own.take(rows), y[rows], (weights / copies)[rows]
         axis = ResponseAxis("Randomised quantile residual" if is_randomised else "Quantile residual")
-        return _normal_quantiles(
+        return normal_quantiles(
             axis, own.normal_scores(y), weights, _censored(own.observation), is_standard=True
         )
 
@@ -209,13 +207,15 @@ def _chosen(x: Any, known: list[str], most: int) -> Sequence[str | None]:
     names = [x] if isinstance(x, str) else x
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise TypeError(f"x must be a covariate's name or a list of names, not {x!r:.80}.")
-    for name in names:
-        if name not in known:
-            raise ValueError(f"x: {name!r} is not among the covariates, {known}.{suggestion(name, known)}")
-    return names
+    return [check_covariate("x", name, known) for name in names]
 
 
-def _normal_quantiles(
+def copies_of(counts: Floats) -> Ints:
+    """How many randomised residuals each row gets, given its frequency weight."""
+    return np.ceil(counts / max(1, counts.sum() / MOST_COPIES)).astype(np.intp)
+
+
+def normal_quantiles(
     axis: ResponseAxis, values: Floats, weights: Floats | None, censored: Mask | None, is_standard: bool
 ) -> Quantiles:
     """Sorted values against normal quantiles. Of many, it keeps those evenly spaced on the normal axis."""

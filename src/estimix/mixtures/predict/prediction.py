@@ -1,7 +1,7 @@
 """What a fitted mixture says about its own rows and about new ones."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -17,18 +17,20 @@ from estimix.design.new_limits import new_ends, new_limits, new_observation, spl
 from estimix.design.recording import Recorder, recorded_columns
 from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
+from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
+from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
 from estimix.mixtures.predict.errors import RowErrors
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limit
-from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
+from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows
 from estimix.mixtures.predict.observed import Observed, draw_observation
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.intervals import critical_value, name_index
 
 
-class MixturePrediction:
+class MixturePrediction(CentileCharts):
     """The part of `MixtureFit` that has a value for each row. All of it keeps the data's index."""
 
     model: Any
@@ -231,6 +233,22 @@ class MixturePrediction:
             lambda some: recorded_columns(draw_observation(some, recorder, rng)),
             replications,
         )
+
+    def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
+        yield (
+            self._conditional().latent()
+            if rows is None
+            else on_new_rows(self._table, self.model.layout, *rows)
+        )
+
+    def _own_response(self) -> Floats | Observation:
+        return self._observation() or self._response()
+
+    def _covariates(self) -> Covariates:
+        return Covariates(self.model, self._table)
+
+    def _weights(self) -> Floats | None:
+        return self.model.sample.row_weights
 
     def _observation(self) -> Observation | None:
         return self.model.sample.observation

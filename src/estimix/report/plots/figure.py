@@ -3,7 +3,9 @@
 import math
 
 import matplotlib.pyplot as plt
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
@@ -20,6 +22,11 @@ def color(position: int) -> str:
 def plain(text: object) -> str:
     """``text`` as a label. Unescaped, a pair of dollar signs would be typeset as mathematics."""
     return str(text).replace("$", r"\$")
+
+
+def label_dates(axes: Axes, x: np.ndarray) -> None:
+    if x.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
 
 
 def new_figure(

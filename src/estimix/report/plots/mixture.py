@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from estimix.aliases import Floats
-from estimix.report.plots.figure import COLORS, GUIDE, color, new_figure, plain
+from estimix.report.plots.figure import COLORS, GUIDE, color, label_dates, new_figure, plain
 
 BAND_ALPHA = 0.15
 ABSENT = 0.005  # a component's line stops where its proportion is this far below its largest
@@ -115,15 +114,15 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
     if scatter.sizes is not None:
         size = size * np.sqrt(scatter.sizes / np.median(scatter.sizes)).clip(0.3, 6)
     for panel, drawn in zip(panels, axes, strict=True):
-        _scale(drawn, "y", axis)
+        scale_axis(drawn, "y", axis)
         x, y = _spread_points(panel, scatter, np.where(labels < k, _offset(labels, k), 0))
-        _draw_points(drawn, x, y, np.broadcast_to(size, count), colors, scatter.censored)
+        draw_points(drawn, x, y, np.broadcast_to(size, count), colors, scatter.censored)
         (_draw_lines if panel.levels is None else _draw_levels)(drawn, panel)
         if panel.shares is not None:
             drawn.plot(*panel.shares, **SHARE_MARKS)
         if panel.curves.zero is not None:
             _draw_zero_chance(drawn, panel)
-        _limit_to_points(drawn, y, panel.curves.band, axis)
+        limit_to_points(drawn, y, panel.curves.band, axis)
         drawn.set_xlabel(plain(panel.name))
     name = plain(axis.name) + ", adjusted" * (scatter.is_adjusted and axis.levels is None)
     if len(panels) == 1:
@@ -140,7 +139,7 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
     return figure
 
 
-def _draw_points(
+def draw_points(
     axes: Axes, x: Any, y: Floats, sizes: Floats, colors: Floats, censored: dict[str, Any]
 ) -> None:
     style: dict[str, Any] = {"alpha": 0.9 if len(y) < 1000 else 0.6, "zorder": 2}
@@ -214,7 +213,7 @@ def _legend_handles(scatter: Scatter) -> list[Any]:
     return handles
 
 
-def _scale(axes: Axes, side: str, axis: ResponseAxis) -> None:
+def scale_axis(axes: Axes, side: str, axis: ResponseAxis) -> None:
     """Sets up the x or y axis for a response."""
     ruler, set_scale = getattr(axes, f"{side}axis"), getattr(axes, f"set_{side}scale")
     if axis.levels is not None and side == "x":
@@ -250,8 +249,7 @@ def _draw_lines(axes: Axes, panel: Panel) -> None:
             lower, upper = (present * ends[j] for ends in band)
             axes.fill_between(grid, lower, upper, color=color(j), alpha=BAND_ALPHA, lw=0, zorder=1)
         axes.plot(grid, present * lines[j], color=color(j), lw=1.6, zorder=3)
-    if grid.dtype.kind == "M":
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    label_dates(axes, grid)
 
 
 def _draw_levels(axes: Axes, panel: Panel) -> None:
@@ -292,7 +290,7 @@ def _offset(component: Any, k: int) -> Any:
     return 0.8 * (component - (k - 1) / 2) / k
 
 
-def _limit_to_points(axes: Axes, y: Floats, band: tuple[Floats, Floats] | None, axis: ResponseAxis) -> None:
+def limit_to_points(axes: Axes, y: Floats, band: tuple[Floats, Floats] | None, axis: ResponseAxis) -> None:
     """Shows every point, and as much of the bands as does not squeeze them."""
     scale = axes.yaxis.get_transform()
     points = scale.transform(y[np.isfinite(y)])
@@ -307,7 +305,7 @@ def _limit_to_points(axes: Axes, y: Floats, band: tuple[Floats, Floats] | None, 
 def density_plot(histogram: Histogram, ax: Axes | None) -> Figure:
     figure, (panel,) = new_figure(ax=ax)
     axis, grid, fitted = histogram.axis, histogram.grid, histogram.fitted
-    _scale(panel, "x", axis)
+    scale_axis(panel, "x", axis)
     label = f"data ({histogram.outside:,} far out, not shown)" if histogram.outside else "data"
     handles = (_draw_bars if histogram.is_discrete else _draw_density)(panel, histogram, label)
     if histogram.censored is not None:
@@ -359,7 +357,7 @@ def _draw_density(axes: Axes, histogram: Histogram, label: str) -> list[Any]:
 def qq_plot(panels: Sequence[Quantiles], ax: Axes | None) -> Figure:
     figure, axes = new_figure(len(panels), size=(4.2, 4.0), ax=ax)
     for panel, drawn in zip(panels, axes, strict=True):
-        _scale(drawn, "y", panel.axis)
+        scale_axis(drawn, "y", panel.axis)
         rows = slice(None) if panel.censored is None else ~panel.censored
         drawn.plot(
             panel.normal[rows], panel.observed[rows], "o", color=color(0), markersize=3.5, markeredgewidth=0
