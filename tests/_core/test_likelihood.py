@@ -1,9 +1,11 @@
 """The pass and the penalty terms, for every registered family on every CPU level, by finite differences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
@@ -24,7 +26,7 @@ STN = FAMILIES["skew-t-normal"]
 class Problem:
     """Random data and parameters. ``sizes`` counts the columns of each part that varies."""
 
-    def __init__(self, family, k, sizes, weighted, n=301, share_out=None, observed=None):
+    def __init__(self, family, k, sizes, weighted, n=301, share_out=None, observed=None, group=None):
         rng = np.random.default_rng(k + sum(sizes.values()))
         y, trials = example_draws(family, n, rng)
         has = {"scale": family.scaled, "skew": family.skewed, "df": family.heavy_tailed}
@@ -33,11 +35,14 @@ class Problem:
             for part, size in {"location": 1, **sizes}.items()
             if has.get(part, True)
         }
+        if group is not None and "gate" in sizes:
+            self.matrices["gate"] = self.matrices["gate"][group]
         if "zero" in sizes:
             y[rng.random(n) < 0.3] = 0
         y, limits = (y, {}) if observed is None else observed(family, y, trials, rng)
         options = Options(
             trials=trials,
+            group=group,
             **limits,
             **{part: self.matrices[part] for part in self.matrices.keys() - {"location"}},
         )
@@ -240,3 +245,56 @@ def test_intervals(family, observed, k, sizes):
     assert_allclose(gradient[free], problem.slopes(lambda at: evaluate(at, 0)[0]), rtol=1e-6, atol=1e-6)
     want = problem.slopes(lambda at: evaluate(at, 1)[1][free])
     assert_allclose(hessian[np.ix_(free, free)], want, rtol=1e-6, atol=1e-6)
+
+
+def group_logliks(problem, theta, group):
+    """Each group's weighted log-likelihood, from the densities of its rows taken one by one."""
+    sample = replace(problem.sample, groups=None)
+    rows = on_sample(theta.reshape(problem.k, -1), problem.layout, sample, problem.model.source.index)
+    members = (group == np.unique(group)[:, None]) * problem.weights
+    weights = members.sum(axis=1) / (members > 0).sum(axis=1)
+    logs = np.log(np.broadcast_to(rows.proportions, (problem.k, len(group))))[:, members.argmax(axis=1)]
+
+    def mixed(densities):
+        return logsumexp(logs + densities @ members.T / weights, axis=0)
+
+    values = mixed(rows.component_log_densities(sample.response()))
+    if (seen := sample.observation) is not None and seen.floor is not None:
+        values -= mixed(rows._component_log_within(seen.floor, seen.ceiling, None))
+    return weights * values
+
+
+@each_family
+@pytest.mark.parametrize(
+    ("observed", "k", "sizes", "weighted", "lengths"),
+    [
+        (None, 1, {"location": 2, "scale": 2}, False, [1, 2, 3] * 5),
+        (None, 3, {"location": 3, "scale": 2, "gate": 2}, True, [1] * 20 + [3] * 40 + [2, 7, 70]),
+        (None, 2, {"skew": 2, "df": 2, "zero": 2}, False, [4] * 11 + [40]),
+        (truncated, 2, {"location": 2}, True, [1, 2, 4] * 3),
+    ],
+)
+def test_groups(family, observed, k, sizes, weighted, lengths):
+    group = np.random.default_rng(0).permutation(np.repeat(np.arange(len(lengths)), lengths))
+    problem = Problem(family, k, sizes, weighted, len(group), observed=observed, group=group)
+    free, evaluate = problem.free, problem.likelihood.evaluate
+    value, gradient, hessian = evaluate(problem.theta, 2)
+    want = group_logliks(problem, problem.theta, group).sum()
+    assert_allclose(
+        np.add([value, evaluate(problem.theta, 0)[0]], problem.sample.loglik_offset), want, rtol=1e-10
+    )
+    assert_allclose(gradient[free], problem.slopes(lambda at: evaluate(at, 0)[0]), rtol=1e-6, atol=1e-6)
+    want = problem.slopes(lambda at: evaluate(at, 1)[1][free])
+    assert_allclose(hessian[np.ix_(free, free)], want, rtol=1e-6, atol=1e-6)
+
+
+def test_threads_change_no_bit_of_a_pass_by_group():
+    group = np.append(np.arange(50_000) // 7, np.full(20_001, 9_000))
+    alone, shared = (
+        Problem(STN, 2, {"location": 2, "gate": 2}, True, len(group), how, group=group)
+        for how in (None, lambda function, items: thread_map(function, items, 3))
+    )
+    for ours, theirs in zip(
+        *(each.likelihood.evaluate(each.theta, 2) for each in (alone, shared)), strict=True
+    ):
+        assert_array_equal(ours, theirs)

@@ -11,6 +11,7 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.regression import RegressionPosterior
 from estimix.bayes.sampling_weights import widen
 from estimix.design import Design, build_design
+from estimix.design.formula.bars import group_advice
 from estimix.families.registry import find_family
 from estimix.inputs.arguments import check_count, check_flag
 from estimix.parallel.runner import Streams
@@ -125,7 +126,7 @@ def gibbs(
     parts |= {"censor": censor, "truncate": truncate, "rounded": rounded}
     design = None
     if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
-        design = build_design(formula, data, offsets=True, intervals=True, **rows)
+        design = build_design(formula, data, offsets=True, intervals=True, bar_advice=group_advice, **rows)
     if design is not None and design.observation is None:
         posterior = _sample_normal(design, prior, schedule, given, **run)
     else:

@@ -1,0 +1,83 @@
+"""Classes of subjects against flexmix; time and memory up to a million subjects; and coverage.
+
+Each time runs from the data frame to the standard errors, on the AVX2 kernel.
+"""
+
+from functools import partial
+
+import numpy as np
+
+import estimix as ex
+from benchmarks.group_data import trajectories, true_values
+from benchmarks.harness import Comparison, Figure, format_seconds, peak_bytes, timed, timed_r
+from estimix._core import dispatch
+
+SUBJECTS, ROWS = 5_000, 8
+# The family, k, subjects, rows of each, the gap between classes, and the gate's slope.
+COVERED = [
+    ("normal", 2, 50, 5, 1.0, 0),
+    ("normal", 3, 50, (1, 10), 1.5, 0),
+    ("normal", 2, 50, 5, 0.6, 1),
+    ("normal", 3, 1_000, 4, 0.6, 1),
+    ("skew-t-normal", 2, 50, 8, 1.0, 0),
+    ("poisson", 2, 50, 5, 0.4, 0),
+    ("negative-binomial", 3, 200, (2, 8), 0.6, 0),
+    ("gamma", 2, 100, 3, 0.4, 1),
+]
+REPLICATIONS = 200
+
+
+def run():
+    original = dispatch.level()
+    dispatch.use("avx2")
+    try:
+        yield against_flexmix()
+        yield from scaling("three classes", partial(trajectories, rows=ROWS, k=3), k=3)
+        yield from (coverage(*design) for design in COVERED)
+    finally:
+        dispatch.use(original)
+
+
+def fit_classes(data, **options):
+    return ex.mixture("y ~ t", data, group="id", threads=1, **{"family": "normal", **options})
+
+
+def against_flexmix():
+    data = trajectories(np.random.default_rng(0), SUBJECTS, ROWS, 3)
+    code = """
+        library(flexmix)
+        timed(function() {
+          set.seed(1)
+          stepFlexmix(y ~ t | id, data = d, k = 3, nrep = 10, verbose = FALSE)
+        }, logLik)
+    """
+    ours = timed(partial(fit_classes, data, k=3, n_starts=10, penalty=False), lambda fit: fit.loglik)
+    work = f"three classes, 10 starts, {SUBJECTS:,} subjects of {ROWS} rows"
+    return Comparison(work, ours, {"flexmix": timed_r(code, d=data)}, 100, rtol=1e-6)
+
+
+def scaling(work, simulate, **options):
+    for subjects in 10_000, 100_000, 1_000_000:
+        data = simulate(np.random.default_rng(0), subjects)
+        fit = partial(fit_classes, data, **options)
+        time, peak = timed(fit), peak_bytes(fit)
+        yield Figure(
+            f"{work}, the default search, {subjects:,} subjects",
+            f"{format_seconds(time.seconds)} and {peak / 1e6:,.0f} MB",
+            note=f"{1e9 * time.seconds / len(data):.0f} ns and {peak / len(data):.0f} bytes a row",
+            failure="" if time.answer.converged else "DID NOT CONVERGE",
+        )
+
+
+def coverage(family, k, subjects, rows, gap, gate, seed=1):
+    simulate = partial(trajectories, subjects=subjects, rows=rows, k=k, family=family, gap=gap, gate=gate)
+    fit = partial(fit_classes, k=k, family=family, gate="~ z" if gate else None)
+    truth = true_values(k, family, gap, gate)
+    study = ex.study(simulate, fit, truth, replications=REPLICATIONS, seed=seed, threads=1, progress=False)
+    lowest, bias = study.table["coverage"].min(), (study.table["bias"] / study.table["sd"]).abs().max()
+    return Figure(
+        f"{family}, k = {k}{', gated' * bool(gate)}, {subjects:,} subjects of {rows} rows",
+        f"lowest coverage {lowest:.1%}; largest bias {bias:.2f} sd; {study.n_failed} failed",
+        "90%",
+        lowest >= 0.9,
+    )
