@@ -65,7 +65,7 @@ def test_the_basis_is_scipys_and_the_penalty_is_diagonal(data):
     nodes, weights = np.polynomial.legendre.leggauss(2)
     widths = np.diff(margin.breaks)[:, None]
     curvature = spline((margin.breaks[:-1, None] + widths * (nodes + 1) / 2).ravel(), nu=2)
-    penalty = curvature.T * (widths**3 * weights).ravel() @ curvature
+    penalty = curvature.T * (widths**2 * weights).ravel() @ curvature
     np.testing.assert_allclose(penalty / penalty[0, 0], np.diag(rows.smooth.penalties[0]), atol=1e-7)
 
 

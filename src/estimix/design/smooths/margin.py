@@ -13,8 +13,7 @@ FEWEST_VALUES = 3  # two are joined by a straight line
 NEAR_RANGE = 0.1  # of the fitted range: how far past its ends a new row may be without asking
 _SAME_VALUE = 1e-10  # of the range: closer values differ by rounding
 # Knots at quantiles leave a long tail bare, and even ones miss detail where the rows are. This mixes them.
-_EVEN_SHARE = 0.25
-_SPACING_POWER = 2.0
+_EVEN_SHARE = 0.5
 _POWERS = np.arange(4)
 # The integrals over (0, 1) of products of 1, t, t^2 and t^3, and of products of their second derivatives.
 _PRODUCTS = 1 / (1 + _POWERS + _POWERS[:, None])
@@ -102,7 +101,8 @@ class Margin:
         wrap = np.eye(count)[np.arange(self.size) % count] if self.is_cyclic else np.eye(self.size)
         spread = wrap.T @ spread
         gram = (spread @ _PRODUCTS @ spread.mT).mean(axis=0)
-        penalty = np.tensordot(widths ** (_SPACING_POWER - 3), spread @ _CURVATURES @ spread.mT, 1)
+        # The integral of f''(x)^2 times the knots' spacing, so a curve may bend more where rows are dense.
+        penalty = np.tensordot(widths**-2.0, spread @ _CURVATURES @ spread.mT, 1)
         straight = np.ones((len(gram), self.n_straight))
         if not self.is_cyclic:
             knots = self._knots()
