@@ -1,0 +1,3 @@
+from estimix.aliases import Ints
+
+def dummy_rank(codes: Ints, n_levels: int, room: int, work: int) -> int | None: ...

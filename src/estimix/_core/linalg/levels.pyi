@@ -1,0 +1,13 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from estimix.aliases import Floats, Ints
+
+SWEEP_WIDTH: int
+
+def sweep(
+    columns: Floats, codes: Ints, weights: Floats | None, totals: Floats, step: Floats
+) -> tuple[Floats, Floats, Floats]: ...
+def connected_sets(first: Ints, second: Ints, n_levels: int) -> Ints: ...
+def find_singletons(codes: Ints, sizes: Ints) -> NDArray[np.bool_]: ...
+def is_nested(codes: Ints, n_levels: int, cluster: Ints) -> bool: ...

@@ -1,0 +1,93 @@
+"""Weighted least squares on the dummies of several factors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimix._core.linalg.levels import SWEEP_WIDTH, sweep
+from estimix.aliases import Floats, Ints
+from estimix.design.absorb.dummies import Dummies
+from estimix.design.absorb.schur import SchurSystem
+from estimix.design.limits import MAX_LEVERAGE_LEVELS
+
+# What the effects may still explain of a column, over its length: when iteration stops, and when the rows
+# themselves are checked.
+SOLVED, CHECKED = 1e-12, 1e-10
+# A diagonal preconditioner understates that share, by up to the root of the condition number.
+ITERATED_ERROR = 1e-8
+ROUNDING = 1e-15  # of a column's length; a remainder that is no longer cannot be improved on
+CANCELLED = 30  # a sweep that shortens a column by more leaves rounding error that the next one removes
+MAX_SWEEPS = 12
+CELLS_AT_ONCE = 4_000_000
+
+
+class Projected(NamedTuple):
+    """``effects`` has a row for each level and a column for each column.
+
+    ``lengths`` are the columns' as they were given, and ``errors`` bound what iteration may have left in them.
+    """
+
+    effects: Floats
+    lengths: Floats
+    errors: Floats
+    converged: bool
+
+
+class Projection:
+    """Takes from columns what the dummies explain. The first factor is taken exactly, as means."""
+
+    def __init__(self, dummies: Dummies, weights: Floats | None) -> None:
+        self.dummies = dummies
+        self.weights = None if weights is None else np.ascontiguousarray(weights)
+        self.totals = dummies.totals(self.weights)
+
+    def remove(self, columns: Floats) -> Projected:
+        """Leaves in each row of ``columns``, in place, its residuals."""
+        system = self._system()
+        parts = [self._remove(columns[at : at + SWEEP_WIDTH], system) for at in range(0, len(columns), SWEEP_WIDTH)]
+        effects, lengths, errors, converged = zip(*parts, strict=True)
+        return Projected(np.hstack(effects), np.hstack(lengths), np.hstack(errors), all(converged))
+
+    def _system(self) -> SchurSystem | None:
+        return SchurSystem(self.dummies, self.weights, self.totals) if len(self.dummies.spans) > 1 else None
+
+    def _remove(self, columns: Floats, system: SchurSystem | None) -> Projected:
+        """Each sweep ends by adding up what is left, so convergence is judged on the rows themselves."""
+        dummies = self.dummies
+        no_step = np.zeros((dummies.n_levels - dummies.spans[0].stop, len(columns)))
+        effects, sums, (lengths, after) = sweep(columns, dummies.codes, self.weights, self.totals, no_step)
+        before, can_improve = lengths, True
+        for _ in range(MAX_SWEEPS):
+            is_open, step = after > ROUNDING * lengths, no_step
+            if not (is_open & (before > CANCELLED * after)).any():
+                sums[:, ~is_open] = 0
+                if system is None or not (system.errors(sums) > CHECKED * after).any():
+                    is_exact = system is None or system.is_factorised
+                    return Projected(effects, lengths, after * (CHECKED if is_exact else ITERATED_ERROR), True)
+                if not can_improve:
+                    break
+                step, can_improve = system.solve(sums, SOLVED * after)
+            taken, sums, (before, after) = sweep(columns, dummies.codes, self.weights, self.totals, step)
+            effects += taken
+        return Projected(effects, lengths, after * ITERATED_ERROR, False)
+
+    def variances(self, codes: Ints, purpose: str) -> Floats:
+        """d' (D'WD)^- d for the dummies d of each of these rows: a fitted row's leverage over its weight."""
+        count = self.dummies.spans[0].stop
+        if (size := self.dummies.n_levels - count) > MAX_LEVERAGE_LEVELS:
+            raise ValueError(
+                f"{purpose} needs each row's leverage. The absorbed factors other than the largest have "
+                f"{size:,} levels, past the limit of {MAX_LEVERAGE_LEVELS:,} for that."
+            )
+        variances = 1 / self.totals[codes[0]]
+        if (system := self._system()) is None:
+            return variances
+        root, later = system.cholesky().inverse_root(), codes[1:] - count
+        width = max(CELLS_AT_ONCE // max(count, codes.shape[1]), 1)
+        for at in range(0, size, width):
+            part = np.ascontiguousarray(root[:, at : at + width])
+            rows = (system.table @ part / system.roots[:, None]).take(codes[0], axis=0)
+            for own in later:
+                rows -= part.take(own, axis=0)
+            variances += np.einsum("ij,ij->i", rows, rows)
+        return variances

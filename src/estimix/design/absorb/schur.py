@@ -1,0 +1,196 @@
+"""The normal equations of the later factors' effects, once the largest factor has been eliminated.
+
+With N the weights of the first factor's levels, C its cross-table with the others, and A their own
+cross-products, the matrix is the Schur complement S = A - C' N^-1 C. It is singular, and any solution serves.
+"""
+
+import math
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+from estimix import memory
+from estimix._core.linalg import envelope
+from estimix.aliases import Floats, Ints
+from estimix.design.absorb.dummies import Dummies
+from estimix.design.algebra import invert_upper
+
+MAX_ITERATIONS = 20_000
+MAX_ENTRIES = 50_000_000  # of S or of its factor; past this, only iteration is tried
+DENSE_CELLS = 4  # for each row of the data; a table with no more is quicker to fill than to sort
+NEGLIGIBLE_PIVOT = 1e-11  # of a level's weight
+RIDGE = 1e-14  # of a level's weight; it keeps rounding from sending a step far along the null space
+# Rough costs, in nanoseconds, which decide only how soon iteration gives way to a factorisation.
+CALL_COST, SPARSE_PRODUCT_COST, DENSE_PRODUCT_COST, ENTRY_COST, DOT_COST = 50_000, 4, 0.05, 20, 0.3
+FEWEST_ITERATIONS = 8  # that an unbalanced panel takes
+
+
+def cross_table(rows: Ints, columns: Ints, weights: Floats | None, shape: tuple[int, int]) -> Any:
+    """The summed weights in each cell, as an array or a sparse one. ``columns`` has a row for each factor."""
+    if shape[0] * shape[1] <= DENSE_CELLS * columns.size:
+        cells = (columns + rows * shape[1]).ravel()
+        repeated = np.ones(len(cells)) if weights is None else np.tile(weights, len(columns))
+        return np.bincount(cells, repeated, shape[0] * shape[1]).reshape(shape)
+    values = np.ones(columns.size) if weights is None else np.tile(weights, len(columns))
+    return sparse.csr_array((values, (np.tile(rows, len(columns)), columns.ravel())), shape)
+
+
+class Cholesky:
+    """The factor of S, in an order that keeps its rows short. Its cost is known before it is worked out."""
+
+    def __init__(self, matrix: Any, scales: Floats) -> None:
+        self.matrix, self.scales = matrix, scales
+        degrees = np.diff(matrix.indptr)
+        # A level that meets most others, as a year does, would make every later row long. So it goes last.
+        hubs = {int(np.sum(degrees > most)) for most in (10 * math.sqrt(len(scales)), 3 * np.median(degrees))}
+        plans = [self._plan(np.argsort(-degrees, kind="stable"), count) for count in sorted(hubs)]
+        self.cost, self.order, self.ends = min(plans, key=lambda plan: plan[0])
+        self.values: Floats | None = None
+
+    def _plan(self, by_degree: Ints, n_hubs: int) -> tuple[float, Ints, Ints]:
+        order = by_degree[::-1].copy()
+        if len(rest := np.sort(by_degree[n_hubs:])):
+            inner = self.matrix[rest][:, rest] if n_hubs else self.matrix
+            order[: len(rest)] = rest[reverse_cuthill_mckee(inner, symmetric_mode=True)]
+        places = np.argsort(order)
+        first = np.minimum.reduceat(places[self.matrix.indices], self.matrix.indptr[:-1])[order]
+        widths = np.arange(1, len(order) + 1) - first
+        ends = np.append(0, np.cumsum(widths))
+        products = np.minimum(widths**2 / 2, ends[1:] - ends[first]).sum()
+        cost = DOT_COST * products + ENTRY_COST * ends[-1] if ends[-1] <= MAX_ENTRIES else math.inf
+        return cost, order, ends
+
+    def factorise(self) -> Floats:
+        entries, places = self.matrix.tocoo(), np.argsort(self.order)
+        rows, columns = places[entries.row], places[entries.col]
+        is_lower = columns <= rows
+        values = np.zeros(self.ends[-1])
+        values[(self.ends[rows + 1] - 1 - rows + columns)[is_lower]] = entries.data[is_lower]
+        envelope.factorise(values, self.ends, self.scales[self.order], NEGLIGIBLE_PIVOT)
+        self.values = values
+        return values
+
+    def solve(self, sides: Floats) -> Floats:
+        assert self.values is not None
+        ordered, solution = np.ascontiguousarray(sides[self.order].T), np.empty(sides.shape)
+        envelope.substitute(self.values, self.ends, ordered)
+        solution[self.order] = ordered.T
+        return solution
+
+    def inverse_root(self) -> Floats:
+        """T such that T T' is a generalised inverse of S."""
+        size = len(self.order)
+        memory.require(4 * size**2, "The leverage of the absorbed effects", "Absorb fewer levels.")
+        lower, widths = np.zeros((size, size)), np.diff(self.ends)
+        lags = np.subtract.outer(np.arange(size), np.arange(size))
+        lower[(lags >= 0) & (lags < widths[:, None])] = self.factorise()
+        return invert_upper(lower.T)[np.argsort(self.order)]
+
+
+class SchurSystem:
+    """Solves S x = b by preconditioned conjugate gradients.
+
+    The preconditioner starts as the diagonal, which suits factors that mix well. Once iteration has cost as
+    much as a Cholesky factor would, that takes its place, so the time is within a few times the better's.
+    """
+
+    def __init__(self, dummies: Dummies, weights: Floats | None, totals: Floats) -> None:
+        count = dummies.spans[0].stop
+        first, later, size = dummies.codes[0], dummies.codes[1:] - count, dummies.n_levels - count
+        self.totals, self.roots = totals[count:], np.sqrt(totals[:count])
+        table = cross_table(first, later, weights, (count, size))
+        if sparse.issparse(table):
+            entries = np.diff(table.indptr)
+            table.data /= np.repeat(self.roots, entries)
+            squares = np.bincount(table.indices, table.data**2, size)
+            products = float(entries @ entries.astype(np.float64))
+            self._step_cost = 2 * table.nnz
+            self._forming_cost = (
+                SPARSE_PRODUCT_COST * products if min(products, size**2) <= MAX_ENTRIES else math.inf
+            )
+        else:
+            table /= self.roots[:, None]
+            squares = np.einsum("ij,ij->j", table, table)
+            self._step_cost, self._forming_cost = table.size // 2, DENSE_PRODUCT_COST * table.size * size
+        self.table = table  # N^-1/2 C
+        self.gram = sparse.diags_array(self.totals * (1 + RIDGE), format="csr")
+        for one, other in combinations(later, 2):
+            self.gram += _symmetric_table(one, other, weights, size)
+        diagonal = self.totals - squares
+        self._diagonal = np.where(diagonal > NEGLIGIBLE_PIVOT * self.totals, diagonal, self.totals)[:, None]
+        self._cholesky: Cholesky | None = None
+        self._spent = 0.0
+
+    def cholesky(self) -> Cholesky:
+        if self._cholesky is None:
+            matrix = self.gram - sparse.csr_array(self.table.T @ self.table)
+            # The sum drops zeros, and every row must keep its diagonal.
+            matrix += sparse.diags_array(np.where(matrix.diagonal() == 0, RIDGE * self.totals, 0))
+            self._cholesky = Cholesky(matrix, self.totals)
+        return self._cholesky
+
+    @property
+    def is_factorised(self) -> bool:
+        return self._cholesky is not None and self._cholesky.values is not None
+
+    def errors(self, sides: Floats) -> Floats:
+        """Roughly, the length of the part of each column that is still explained, given its sums by level."""
+        return np.sqrt(np.abs(_dots(sides, self._precondition(sides))))
+
+    def solve(self, sides: Floats, targets: Floats) -> tuple[Floats, bool]:
+        """A solution for each column, and whether its `errors` came down to ``targets``."""
+        cost = (self._step_cost + 10 * len(sides)) * len(targets) + CALL_COST
+        self._spend(FEWEST_ITERATIONS * cost)
+        solution, residual = np.zeros(sides.shape), sides.copy()
+        direction, last = np.zeros(sides.shape), np.full(len(targets), np.inf)
+        for _ in range(MAX_ITERATIONS):
+            step = self._precondition(residual)
+            squares = _dots(residual, step)
+            is_open = squares > targets**2
+            if not is_open.any():
+                return solution, True
+            direction *= squares / last
+            direction += step
+            image = self._times(direction)
+            curvature = _dots(direction, image)
+            is_open &= curvature > 0
+            if not is_open.any():
+                break
+            length = np.divide(squares, curvature, out=np.zeros(len(targets)), where=is_open)
+            solution += length * direction
+            residual -= length * image
+            last = np.where(is_open & (not self._spend(cost)), squares, np.inf)  # infinity restarts
+        return solution, False
+
+    def _spend(self, cost: float) -> bool:
+        """Counts the cost of iterating, and says whether that has just changed the preconditioner."""
+        self._spent += cost
+        if self.is_factorised or self._spent < self._forming_cost:
+            return False
+        if self._spent < self._forming_cost + self.cholesky().cost:
+            return False
+        self.cholesky().factorise()
+        return True
+
+    def _precondition(self, sides: Floats) -> Floats:
+        return self.cholesky().solve(sides) if self.is_factorised else sides / self._diagonal
+
+    def _times(self, vectors: Floats) -> Floats:
+        if self._cholesky is not None and self._cholesky.matrix.nnz < self._step_cost:
+            return self._cholesky.matrix @ vectors
+        return self.gram @ vectors - self.table.T @ (self.table @ vectors)
+
+
+def _symmetric_table(one: Ints, other: Ints, weights: Floats | None, size: int) -> Any:
+    """The cross-products of two factors' dummies, in both triangles of a matrix of this size."""
+    start, shape = other.min(), (int(one.max()) + 1, int(np.ptp(other)) + 1)
+    table = sparse.coo_array(cross_table(one, other[None] - start, weights, shape))
+    half = sparse.csr_array((table.data, (table.row, table.col + start)), (size, size))
+    return half + half.T
+
+
+def _dots(first: Floats, second: Floats) -> Floats:
+    return np.einsum("ij,ij->j", first, second)
