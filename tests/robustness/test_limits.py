@@ -16,7 +16,8 @@ design.limits:MAX_LEVELS design.limits:MAX_COLUMNS design.limits:MAX_BUILT_VALUE
 design.limits:MAX_EXPANDED_TERMS design.limits:MAX_BASIS
 design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS
 results.covariance:MAX_REPEATED_CELLS
-results.errors:MAX_LAGS moments.function:MAX_MOMENTS
+results.errors:MAX_LAGS design.limits:MAX_FACTORS design.limits:MAX_LEVERAGE_LEVELS
+moments.function:MAX_MOMENTS
 mixtures.model.options:MAX_COMPONENTS mixtures.model.layout:MAX_PARAMETERS
 mixtures.estimator:MAX_STARTS families.counts:LARGEST_COUNT design.censoring:LARGEST_COUNT_LIMIT
 mixtures.predict.distribution:MAX_VALUES

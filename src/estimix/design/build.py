@@ -7,6 +7,8 @@ import numpy as np
 
 from estimix._core.linalg.columns import all_finite, is_constant
 from estimix.aliases import Floats
+from estimix.design.absorb.reader import FactorReader
+from estimix.design.absorb.within import within
 from estimix.design.categories import Coding
 from estimix.design.censoring import Limits, given_limits, read_observation, refuse_gaps_for_open_ends
 from estimix.design.design import Block, Design
@@ -35,6 +37,7 @@ def build_design(
     freq_weights: Any = None,
     cluster: Any = None,
     group: Any = None,
+    absorb: Any = None,
     trials: Any = None,
     censor: Any = None,
     truncate: Any = None,
@@ -60,6 +63,8 @@ def build_design(
     parts : mapping, optional
         Other blocks by name: each a one-sided formula, a matrix, or None for an intercept.
     weights, freq_weights, cluster, group : str or vector, optional
+    absorb : str, list or vectors, optional
+        Factors whose effects are taken out. The caller must then allow for ``absorbed``.
     trials : number, str or vector, optional
     censor, truncate : pair, optional
         A lower and an upper limit, each None, a number, a column's name or a vector.
@@ -89,11 +94,18 @@ def build_design(
         parts.pop("instruments", None)
     no_options = weights is freq_weights is cluster is group is trials is None
     is_exact = censor is None and truncate is None and rounded is None
-    if no_options and is_exact and not parts and _are_clean_arrays(formula_or_y, data_or_X):
+    factors = None
+    if (
+        no_options
+        and is_exact
+        and not parts
+        and absorb is None
+        and _are_clean_arrays(formula_or_y, data_or_X)
+    ):
         encoder = MatrixEncoder(default_names(data_or_X.shape[1]), False)
         design = Design(formula_or_y, "y", {"location": Block(encoder, data_or_X)}, None, None)
     else:
-        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, smooths, binary)
+        inputs = _Inputs(formula_or_y, data_or_X, context, instrumental, offsets, smooths, binary, absorb)
         if inputs.kind != "value":
             inputs.check_two_ends(intervals)
         for part, given in parts.items():
@@ -101,12 +113,13 @@ def build_design(
         options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster, "trials": trials}
         options["group"] = group
         design = inputs.design(options, {} if is_exact else given_limits(censor, truncate, rounded), discrete)
+        factors = inputs.factors.learn() if inputs.factors else None
     if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)
     drop_redundant_dummies(design)
     if instrumental:
         design.blocks.setdefault("instruments", design.blocks["location"])
-    return design
+    return design if factors is None else within(design, factors)
 
 
 def _exposure_varies(design: Design) -> bool:
@@ -151,23 +164,26 @@ class _Inputs:
         offsets: bool,
         smooths: bool,
         binary: bool,
+        absorb: Any,
     ) -> None:
         self.second, self.context, self.offsets, self.binary = second, context, offsets, binary
         self.smooths = smooths
         self.formulas: Formulas | None = None
+        self.factors: FactorReader | None = None
         self.matrices: dict[str, Matrix] = {}
         self.suspect: list[str] = []  # the matrices that hold a NaN or an infinity
         self.parts = ["location"]
         self.y: Values | None = None
         self.kind = "value"  # as in `Scheme`
         if isinstance(first, str):
-            self._read_formula(first, instrumental)
+            self._read_formula(first, instrumental, absorb)
         else:
             self._read_arrays(first, second)
+            self.factors = None if absorb is None else FactorReader(absorb, self.rows, None, context)
         if self.rows.count == 0:
             raise ValueError(f"{self.rows.source} is empty: it has no rows.")
 
-    def _read_formula(self, text: str, instrumental: bool) -> None:
+    def _read_formula(self, text: str, instrumental: bool, absorb: Any) -> None:
         formula = split_formula(text)
         if formula.response is None:
             raise ValueError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
@@ -175,6 +191,9 @@ class _Inputs:
             raise ValueError(f"The formula {text!r} has instruments, which only gmm takes.")
         self.formulas = Formulas(NamedColumns(self.second, "data"), self.context, self.offsets, self.smooths)
         self.rows = self.formulas.table.rows
+        if absorb is not None:
+            self.factors = FactorReader(absorb, self.rows, self.formulas.table, self.context)
+            self.formulas.absorbed = set(self.factors.columns)
         self.formulas.add_model(formula)
         self.parts = list(self.formulas.terms)
         self.response, self.kind = self.formulas.response_name, self.formulas.response_kind
@@ -253,6 +272,8 @@ class _Inputs:
         for part in self.suspect:
             selection.drop(missing_rows(self.matrices[part].values))
         options.drop_missing(selection)
+        if self.factors:
+            self.factors.drop_missing(self.rows, selection)
         if limits:
             limits.columns.drop_missing(selection)
         if (n_complete := selection.n_rows) == 0:
@@ -332,6 +353,7 @@ class _Inputs:
     def _no_complete_row(self, options: dict[str, Values]) -> ValueError:
         inputs = {
             **(self.formulas.columns if self.formulas else {}),
+            **(self.factors.columns if self.factors else {}),
             **({} if self.y is None else {self.response: self.y}),
             **{_argument(part): matrix.values for part, matrix in self.matrices.items()},
             **options,

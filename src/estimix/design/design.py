@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.design.absorb.absorbed import Absorbed
 from estimix.design.dropped import Dropped
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
@@ -124,6 +125,8 @@ class Design:
         For `new_response`. None on arrays, and for ``Surv`` and ``interval``.
     observation : Observation or None
         Where the response is censored, truncated or rounded. Its ``y`` is the design's.
+    absorbed : Absorbed or None
+        Under ``absorb=``, the effects that have been taken out of ``y`` and of every block.
     """
 
     weights: Floats | None = None
@@ -138,6 +141,7 @@ class Design:
     endogenous: tuple[str, ...] = ()
     response_encoder: Encoder | None = None
     observation: Observation | None = None
+    absorbed: Absorbed | None = None
 
     def __init__(
         self, y: Floats, response: str, blocks: dict[str, Block], index: pd.Index | None, kept: Any
@@ -156,6 +160,28 @@ class Design:
     def nobs(self) -> int:
         """The number of observations, counting each row as often as ``freq_weights`` says."""
         return len(self.y) if self.freq_weights is None else int(self.freq_weights.sum())
+
+    @property
+    def df_absorbed(self) -> int:
+        """The degrees of freedom that absorbed effects take."""
+        return 0 if self.absorbed is None else self.absorbed.counts.rank
+
+    @property
+    def nobs_within(self) -> int:
+        """The observations' worth of variation that absorbed effects leave."""
+        return self.nobs - self.df_absorbed
+
+    @property
+    def df_charged(self) -> int:
+        """The absorbed effects that shrink a sandwich. Effects that are nested in the clusters do not."""
+        if self.absorbed is None or self.cluster is None:
+            return self.df_absorbed
+        return self.absorbed.counts.beyond_clusters
+
+    @property
+    def given_y(self) -> Floats:
+        """The response with any absorbed effects still in it."""
+        return self.y if self.absorbed is None else self.absorbed.y
 
     @property
     def encoders(self) -> dict[str, Encoder]:
@@ -234,8 +260,9 @@ class Design:
 
     def stacked(self) -> "Design":
         """An `owned` design of whole matrices and no ``variables``, which copies each column only once."""
-        bare = self._copy()
-        bare.variables = {}
+        if self.absorbed is not None:
+            return self
+        bare = self.without_columns()
         bare.blocks = {p: b for p, b in self.blocks.items() if isinstance(b.encoder, MatrixEncoder)}
         mine = bare.owned()
         mine.blocks = {
@@ -243,6 +270,11 @@ class Design:
             for part, block in self.blocks.items()
         }
         return mine
+
+    def without_columns(self) -> "Design":
+        bare = self._copy()
+        bare.variables, bare.blocks = {}, {}
+        return bare
 
     def with_response(self, y: Floats) -> "Design":
         """The same rows with another response, which is exactly observed, and is not copied."""
@@ -258,3 +290,19 @@ class Design:
         other = Design.__new__(Design)  # several times quicker than copy.copy
         vars(other).update(vars(self))
         return other
+
+
+def shared_columns(design: Design) -> dict[int, int]:
+    """For each regressor that is also an instrument, its place among the instruments."""
+    X, Z = design.blocks["location"], design.blocks["instruments"]
+    step = max(design.n_rows // 1000, 1)
+    candidates: dict[bytes, list[int]] = {}
+    for at, column in enumerate(Z.columns):
+        candidates.setdefault(column[::step].tobytes(), []).append(at)
+    shared = {}
+    for j, column in enumerate(X.columns):
+        for at in candidates.get(column[::step].tobytes(), ()):
+            if column is Z.columns[at] or np.array_equal(column, Z.columns[at]):
+                shared[j] = at
+                break
+    return shared

@@ -5,6 +5,7 @@ from estimix.memory import require
 MAX_LEVELS = 2_000
 MAX_COLUMNS = 5_000
 MAX_BASIS = 2_000  # of one s() or te(), over all the levels of its by=
+MAX_FACTORS = 100  # that are absorbed
 MAX_LEVERAGE_LEVELS = 5_000  # of the absorbed factors but the largest, whose equations are then inverted
 MAX_BUILT_VALUES = 1_000_000_000  # rows times the columns that factors, interactions or a basis expand to
 MAX_REPEATED_ROWS = 50_000_000  # the sum of freq_weights, where a transform has to learn from repeated rows

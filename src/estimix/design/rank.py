@@ -14,9 +14,9 @@ from estimix.design.table import listed
 
 # Rounding leaves an exactly dependent column about 1e-16 of the terms that cancel in it. NIST's Filip
 # polynomial, which is not collinear, leaves 3e-10, and a column shifted by 1e8 about 1e-8.
-_TOLERANCE = 1e-12
+TOLERANCE = 1e-12
 _NEAR_UNDERFLOW = 1e-280
-_SINGLE_ROUNDING = 2.0**-24  # the most that rounding to float32 changes a number, relatively
+SINGLE_ROUNDING = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 
 
 def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None = None) -> Floats:
@@ -40,9 +40,9 @@ def check_rank(
     Given the ``columns`` themselves, those that hold float32 values are judged at that precision. Given
     their ``encoder``, a numeric variable takes the blame before a dummy.
     """
-    if qr.first_dependent(R, len(names), _SINGLE_ROUNDING) is None:
+    if qr.first_dependent(R, len(names), SINGLE_ROUNDING) is None:
         return
-    found = qr.first_dependent(R, len(names), _TOLERANCE)
+    found = qr.first_dependent(R, len(names), TOLERANCE)
     if found is None:
         _check_single_precision(R, names, what, list(columns))
         return
@@ -50,7 +50,7 @@ def check_rank(
         origins = dict(zip(encoder.names, encoder.origins, strict=True))
         order = np.argsort([_blame(origins[name]) for name in names], kind="stable")
         sorted_R = triangular_factor([R[:, order]])
-        if again := qr.first_dependent(sorted_R, len(names), _TOLERANCE):
+        if again := qr.first_dependent(sorted_R, len(names), TOLERANCE):
             R, names, found = sorted_R, [names[at] for at in order], again
     column, shares = found
     name = names[column]
@@ -78,29 +78,39 @@ def _check_single_precision(R: Floats, names: Sequence[str], what: str, columns:
 
     The values tell, not their type, since stacking with a column of ones has often made them float64.
     """
-    with np.errstate(over="ignore"):
-        single = [at for at, column in enumerate(columns) if (column.astype(np.float32) == column).all()]
+    single = [at for at, column in enumerate(columns) if _holds_singles(column)]
     rounded = [not _holds_small_integers(columns[at]) for at in single]
     if not any(rounded):
         return
     part = triangular_factor([R[:, single]])
     shares = linalg.lapack.dtrtri(part / np.hypot.reduce(part, axis=0))[0]
-    noise = _SINGLE_ROUNDING * np.abs(shares[rounded]).sum(axis=0)  # over what is left of each column
+    noise = SINGLE_ROUNDING * np.abs(shares[rounded]).sum(axis=0)  # over what is left of each column
     if (noise >= 1).any():
         column = int((noise >= 1).argmax())
         relation = _relation([names[at] for at in single], column, shares[:column, column], 1e-4)
         raise ValueError(f"The columns of {what} are collinear, to the precision of float32: {relation}")
 
 
+def holds_rounded_singles(column: Floats) -> bool:
+    """Whether the values are float32's, and not exact. A few rows settle it for most columns."""
+    few = column[:: max(len(column) // 1000, 1)]
+    return _holds_singles(few) and not _holds_small_integers(few) and _holds_singles(column)
+
+
+def _holds_singles(column: Floats) -> bool:
+    with np.errstate(over="ignore"):
+        return bool((column.astype(np.float32) == column).all())
+
+
 def _holds_small_integers(column: Floats) -> bool:
-    return bool((column == column.round()).all() and np.abs(column).max() * _SINGLE_ROUNDING < 1)
+    return bool((column == column.round()).all() and np.abs(column).max() * SINGLE_ROUNDING < 1)
 
 
 def independent_columns(R: Floats, columns: Sequence[int]) -> list[int]:
     """These columns of R, less each one that those before it explain."""
     kept = list(columns)
     part = triangular_factor([R[:, kept]])
-    while found := qr.first_dependent(part, len(kept), _TOLERANCE):
+    while found := qr.first_dependent(part, len(kept), TOLERANCE):
         del kept[found[0]]
         # Without that column the factor is triangular but for one diagonal, which rotations remove.
         part = linalg.qr_delete(np.eye(len(part)), part, found[0], which="col")[1]

@@ -1,10 +1,11 @@
 """The result of least squares."""
 
+import dataclasses
 import math
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from estimix.aliases import Floats
 from estimix.report.numbers import format_p_value
@@ -29,14 +30,14 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     def __init__(self, solution: Solution, width: float | None, leverage: float, **fit: Any) -> None:
         """No row's leverage is above ``leverage``, which is 0 where leverage does not bias the errors."""
         loglik = _normal_loglik(solution, fit["nobs"])
-        super().__init__(loglik=loglik, n_parameters=len(solution.R) + 1, use_t=True, **fit)
+        super().__init__(loglik=loglik, n_parameters=fit["nobs"] - fit["df_resid"] + 1, use_t=True, **fit)
         self._solution, self._width, self._leverage = solution, width, leverage
         self.cov_type = self.model.errors.kind
 
     @property
     def r2_adjusted(self) -> float:
         """R-squared, adjusted for the number of coefficients."""
-        return 1 - (1 - self.r2) * (self.nobs - (self._intercept is not None)) / self.df_resid
+        return 1 - (1 - self.r2) * (self.nobs - self._has_constant) / self.df_resid
 
     def f_test(self) -> HypothesisTest:
         """The F test that every coefficient but the intercept is zero, under the fit's covariance.
@@ -66,6 +67,28 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
             "F test", statistic, count, self._test_df(), ("Hypothesis: every slope is zero",)
         )
 
+    def lr_test(self, other: LikelihoodFit) -> HypothesisTest:
+        """The likelihood-ratio test between this fit and another to the same data.
+
+        Parameters
+        ----------
+        other : fit
+            A larger or a smaller model. The one with fewer parameters must be a restriction of the other.
+
+        Returns
+        -------
+        HypothesisTest
+            With ``statistic``, ``df`` and ``pvalue``. With absorbed effects, whose number grows with the
+            rows, the statistic is not chi-squared, and ``pvalue`` is that of the equivalent F test.
+        """
+        test = super().lr_test(other)
+        if not (isinstance(other, OLSFit) and (self.absorbed or other.absorbed)):
+            return test
+        df_resid = min(self.df_resid, other.df_resid)
+        exact = special.fdtrc(test.df, df_resid, math.expm1(test.statistic / self.nobs) * df_resid / test.df)
+        note = f"The p-value is exact: that of the equivalent F test, on {test.df:,} and {df_resid:,} df."
+        return dataclasses.replace(test, exact_pvalue=float(exact), notes=(*test.notes, note))
+
     def _title(self) -> str:
         design = self.model.design
         return f"{'Least' if design.weights is None else 'Weighted least'} squares: {design.response}"
@@ -75,11 +98,13 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         return [
             observations,
             *dropped_facts(self.model.design),
+            *self._absorbed_facts(),
             self._errors_fact(),
             ("Residual sd", self.sigma),
             ("Residual df", self.df_resid),
             ("R-squared", f"{self.r2:.4f}"),
             ("Adjusted R-squared", f"{self.r2_adjusted:.4f}"),
+            *self._within_facts(),
             *self._f_facts(),
             *likelihood,
         ]
@@ -95,7 +120,8 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         ]
 
     def _notes(self) -> list[str]:
-        notes = [self.message] if self.message else []
+        notes = [self.message] if self.converged and self.message else []
+        notes += self._absorbed_notes()
         if self.model.cluster is not None:
             notes.append(f"Wald tests use t with {self._test_df()} degrees of freedom: clusters less one.")
         return notes
@@ -107,7 +133,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         return self.model.cluster is None
 
     def _response(self) -> Floats:
-        return self.model.design.y
+        return self.model.design.given_y
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         if self._solution.is_perfect:

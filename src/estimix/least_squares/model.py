@@ -6,7 +6,9 @@ import numpy as np
 
 from estimix._core.linalg.least_squares import precise_residuals, scale_by_leverage, solve_factor
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.design import Design, algebra
+from estimix.design.absorb.within import within_again
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.inputs.weights import Weighting, repeated_rows
@@ -16,11 +18,21 @@ from estimix.results.covariance import is_nearly_singular, meat, sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.leverage import borrow_variance, borrowing_caution, unit_rows
-from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, basis_rows, row_chunks
+from estimix.results.linear import (
+    PERFECT_FIT,
+    DesignModel,
+    Solution,
+    absorbed_fault,
+    basis_rows,
+    cluster_factor,
+    fitted_effects,
+    row_chunks,
+)
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, dividing each squared residual
 # QR loses about as many digits as its input's terms cancel. Past two, they are won back.
 REFINE_FROM = 100
+ABSORBED_LEVERAGE_ERROR = 1e-8  # it comes from normal equations, which lose twice the digits of QR
 
 
 class LeastSquares(DesignModel):
@@ -34,6 +46,8 @@ class LeastSquares(DesignModel):
         design, block = self.design, self.design.blocks["location"]
         X, p = block.matrix, len(block.names)
         weighting = design.weighting()
+        if p == 0:
+            return self._effects_alone(weighting)
         augmented = triangular_factor([X, design.y], weighting.roots())
         check_rank(augmented, block.names, "the model", X.T, block.encoder)
         inverse, estimates, reach, cancellation, terms = solve_factor(augmented)
@@ -46,8 +60,10 @@ class LeastSquares(DesignModel):
             residuals = design.y - X @ estimates
         rss = float(weighting.dot(residuals, residuals))
         is_perfect = algebra.is_rounding_error(math.sqrt(rss), terms)
+        if design.absorbed is not None:
+            is_perfect |= design.absorbed.is_rounding_error(math.sqrt(rss), estimates)
 
-        df_resid, width, leverage, message = design.nobs - p, None, 1.0, ""
+        df_resid, width, leverage, message = design.nobs_within - p, None, 1.0, ""
         kind, variance = self.errors.kind, rss / df_resid
         if kind == "classical":
             middle, leverage = np.eye(p) * variance, 0.0
@@ -55,7 +71,7 @@ class LeastSquares(DesignModel):
             middle, leverage = self._heteroscedastic(inverse, residuals, weighting, cancellation)
         else:
             middle, width = self._correlated(R, inverse, residuals, weighting)
-        middle *= _small_sample_factor(kind, design.nobs, df_resid)
+        middle *= _small_sample_factor(kind, design, df_resid)
         if leverage > 0.99 and not is_perfect and is_nearly_singular(middle, variance):
             rows = basis_rows(design, "location", inverse, weighting)
             middle, is_borrowed = borrow_variance(middle, rows, inverse, variance, weighting.relative)
@@ -70,7 +86,27 @@ class LeastSquares(DesignModel):
             covariance=sandwich(inverse, middle),
             nobs=design.nobs,
             df_resid=df_resid,
-            message=PERFECT_FIT if is_perfect else message,
+            converged=not absorbed_fault(design),
+            message=absorbed_fault(design) or (PERFECT_FIT if is_perfect else message),
+        )
+
+    def _effects_alone(self, weighting: Weighting) -> OLSFit:
+        """With no regressor but the absorbed effects, the residuals are already at hand."""
+        design, empty = self.design, np.empty((0, 0))
+        return OLSFit(
+            Solution(
+                weighting, empty, empty, empty, design.y, float(weighting.dot(design.y, design.y)), False
+            ),
+            None,
+            0.0,
+            model=self,
+            names=(),
+            estimates=np.empty(0),
+            covariance=empty,
+            nobs=design.nobs,
+            df_resid=design.nobs_within,
+            converged=not absorbed_fault(design),
+            message=absorbed_fault(design),
         )
 
     def calibration(self, fit: OLSFit) -> Calibration | None:
@@ -78,11 +114,23 @@ class LeastSquares(DesignModel):
             return None
         solution, kind = fit._solution, self.errors.kind
         rows = basis_rows(self.design, "location", solution.inverse, solution.weighting)
-        factor = _small_sample_factor(kind, fit.nobs, fit.df_resid)
+        factor = _small_sample_factor(kind, self.design, fit.df_resid)
         if self.cluster is not None:
             factor *= 1 + 1 / self.cluster.max()
         with algebra.quiet_blas(self.n_rows, len(fit.names)):
-            return calibrate(rows, solution.inverse, fit._test_df(), factor, LEVERAGE_POWERS.get(kind, 0))
+            leverages = 0.0 if self._absorbed_leverages is None else self._absorbed_leverages
+            effects = fitted_effects(self.design, solution.weighting, leverages)
+            return calibrate(
+                rows, solution.inverse, fit._test_df(), factor, LEVERAGE_POWERS.get(kind, 0), effects
+            )
+
+    @cached_property
+    def _absorbed_leverages(self) -> Floats | None:
+        """What absorbed effects add to each row's leverage, if the kind of errors needs that."""
+        absorbed, kind = self.design.absorbed, self.errors.kind
+        if absorbed is None or not LEVERAGE_POWERS.get(kind):
+            return None
+        return self.design.weighting().weigh(absorbed.projection.variances(absorbed.codes, f"cov={kind!r}"))
 
     def _heteroscedastic(
         self, inverse: Floats, residuals: Floats, weighting: Weighting, cancellation: float
@@ -91,11 +139,13 @@ class LeastSquares(DesignModel):
         X, kind = self.design.blocks["location"].matrix, self.errors.kind
         factors, power = weighting.weigh(residuals), LEVERAGE_POWERS[kind]
         nearly_one = 1 - max(1e-11, 100 * algebra.EPSILON * cancellation)
+        if (absorbed := self._absorbed_leverages) is not None:
+            nearly_one = min(nearly_one, 1 - ABSORBED_LEVERAGE_ERROR)
         total, most = np.zeros(inverse.shape), 0.0
         for rows in row_chunks(X):
             scores = inverse.T @ X[rows].T
             highest, leverage = scale_by_leverage(
-                scores, factors[rows], _part(weighting.relative, rows), power
+                scores, factors[rows], _part(weighting.relative, rows), power, _part(absorbed, rows)
             )
             if power and leverage > nearly_one:
                 raise ValueError(
@@ -134,14 +184,18 @@ class LeastSquares(DesignModel):
         noise = rng.normal(0, math.sqrt(solution.rss / fit.df_resid), design.n_rows)
         if solution.weighting.relative is not None:
             noise /= np.sqrt(solution.weighting.relative[rows])
-        return _classical_fit(design.with_response(fit._fitted()[rows] + noise))
+        if (absorbed := design.absorbed) is None:
+            return _classical_fit(design.with_response(fit._fitted()[rows] + noise))
+        design = design.with_response((self.design.y - solution.residuals)[rows] + noise)
+        return _classical_fit(within_again(design, absorbed, np.arange(self.n_rows)[rows]))
 
     def profile_point(self, fit: OLSFit, name: str, value: float, start: None) -> tuple[float, None, bool]:
         solution, j = fit._solution, fit.names.index(name)
         if solution.is_perfect:
             raise ValueError("A perfect fit has no profile likelihood.")
         distance = (value - fit._estimates[j]) / algebra.lengths(solution.inverse[j])
-        return fit.loglik - fit.nobs / 2 * math.log1p(distance**2 / solution.rss), None, True
+        # Absorbed effects are conditioned on: maximising over so many would understate the variance.
+        return fit.loglik - self.design.nobs_within / 2 * math.log1p(distance**2 / solution.rss), None, True
 
 
 def _part(values: Floats | None, rows: slice) -> Floats | None:
@@ -163,8 +217,8 @@ def _refine(
     return estimates + step, residuals - X @ step
 
 
-def _small_sample_factor(kind: str, nobs: int, df_resid: int) -> float:
+def _small_sample_factor(kind: str, design: Design, df_resid: int) -> float:
     """The factors of R's vcovHC, kernHAC and vcovCL."""
     if kind in ("HC1", "HAC"):
-        return nobs / df_resid
-    return (nobs - 1) / df_resid if kind == "cluster" else 1.0
+        return design.nobs / df_resid
+    return cluster_factor(design) if kind == "cluster" else 1.0

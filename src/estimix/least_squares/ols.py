@@ -4,6 +4,7 @@ from typing import Any
 
 from estimix.design import build_design
 from estimix.design.formula.bars import absorb_advice
+from estimix.exceptions import warn_unconverged
 from estimix.least_squares.fit import OLSFit
 from estimix.least_squares.model import LeastSquares
 from estimix.parallel.threads import heeding_threads
@@ -18,6 +19,7 @@ def ols(
     formula: Any,
     data: Any,
     *,
+    absorb: Any = None,
     cov: str = "classical",
     weights: Any = None,
     freq_weights: Any = None,
@@ -35,6 +37,9 @@ def ols(
         A formula such as ``"mpg ~ hp"``, or the response y.
     data : frame, dict or matrix
         The formula's columns, or X. No intercept is added to X.
+    absorb : str, list or vectors, optional
+        Factors whose fixed effects are fitted without any columns, as in ``"firm + sector:year"``.
+        With arrays, a vector of labels or a list of them. Rows that are alone in a level are left out.
     cov : {"classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC", "newey-west"}
         The covariance. The HC kinds allow for unequal variances, and the last two for autocorrelation as
         well, taking the rows to be in time order.
@@ -66,7 +71,16 @@ def ols(
     """
     errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
     design = build_design(
-        formula, data, weights=weights, freq_weights=freq_weights, cluster=cluster, bar_advice=absorb_advice
+        formula,
+        data,
+        weights=weights,
+        freq_weights=freq_weights,
+        cluster=cluster,
+        absorb=absorb,
+        bar_advice=absorb_advice,
     )
     require_spare_rows(design)
-    return LeastSquares(design.stacked(), errors).fit()
+    fit = LeastSquares(design.stacked(), errors).fit()
+    if not fit.converged:
+        warn_unconverged(fit.message)
+    return fit

@@ -49,10 +49,10 @@ def classical_f(factors: Factors, nobs: int) -> Floats:
 
 def robust_f(conditions: LinearConditions, errors: Errors) -> Floats:
     """The same tests under ``errors``, times (n - q) / n as for HC1. NaN where the covariance is singular."""
-    factors, nobs = conditions.factors, conditions.design.nobs
+    factors, design, nobs = conditions.factors, conditions.design, conditions.design.nobs
     if errors.kind == "iid":
-        return classical_f(factors, nobs)
-    excluded, (df, df_resid) = excluded_directions(factors), first_stage_df(factors, nobs)
+        return classical_f(factors, design.nobs_within)
+    excluded, (df, df_resid) = excluded_directions(factors), first_stage_df(factors, nobs - design.df_charged)
     statistics = np.full(len(factors.endogenous), np.nan)
     for at, j in enumerate(factors.endogenous):
         slopes = factors.regressors[: factors.q, j] / factors.lengths[j]
@@ -99,10 +99,9 @@ class FirstStage:
         inverse = invert_upper(triangular_factor([self.slopes[:, :m]]))
         noise = np.linalg.eigvalsh(inverse.T @ np.trace(covariance, axis1=1, axis2=3) @ inverse)[-1]
         # A sandwich is blind to an instrument that is one unit's dummy. The classical F is not.
-        is_blind = (
-            self.errors.kind != "iid" and noise * k * cragg_donald(self.factors, self.design.nobs) < 1e-6
-        )
-        return cragg_donald(self.factors, self.design.nobs) if is_blind or noise <= 0 else float(1 / noise)
+        classical = cragg_donald(self.factors, self.design.nobs_within)
+        is_blind = self.errors.kind != "iid" and noise * k * classical < 1e-6
+        return classical if is_blind or noise <= 0 else float(1 / noise)
 
     def tests(self, estimates: Floats, covariance: Floats, multiples: Floats) -> list[CoefficientTest]:
         """Each coefficient's test. The fit's other 95% intervals reach ``multiples`` of its errors."""
@@ -145,7 +144,7 @@ class FirstStage:
             return int(design.cluster.max()) + 1
         if errors.kind == "iid":
             return math.inf
-        return max(2, (design.nobs - len(self.factors.exogenous)) / max(1, errors.width or 0))
+        return max(2, (design.nobs_within - len(self.factors.exogenous)) / max(1, errors.width or 0))
 
     def _covariance(self, coefficients: Floats, spent: int) -> Floats:
         """That of the first columns' slopes, from their residuals about ``spent`` of these coefficients."""
@@ -153,7 +152,7 @@ class FirstStage:
         k, count = len(self.slopes), coefficients.shape[1]
         if self.errors.kind == "iid":
             root = self.residual_root[:, :count]
-            return np.einsum("ab,ij->aibj", root.T @ root / (design.nobs - factors.q), np.eye(k))
+            return np.einsum("ab,ij->aibj", root.T @ root / (design.nobs_within - factors.q), np.eye(k))
         X, Z = design.blocks["location"].matrix, design.blocks["instruments"].matrix
         columns = np.array([*(X[:, j] for j in factors.endogenous), design.y][:count])
         residuals = columns / self.lengths[:count, None] - (factors.to_basis @ coefficients).T @ Z.T
@@ -163,7 +162,7 @@ class FirstStage:
         middle = self._errors_for(count * k).meat(
             centred(scores, weighting.counts), design.cluster, weighting.counts, np.eye(count * k)
         )[0]
-        factor = design.nobs / (design.nobs - spent) if design.cluster is None else 1
+        factor = design.nobs / (design.nobs - design.df_charged - (spent if design.cluster is None else 0))
         return factor * middle.reshape(count, k, count, k)
 
     def _errors_for(self, columns: int) -> Errors:

@@ -77,7 +77,7 @@ class GMMFit(ErrorDetails, Fit):
         # The efficient errors leave out the noise in the weights, whose size J reveals.
         cluster = self.model.cluster
         units = (
-            max(self.nobs / max(ROWS_FOR_A_UNIT, self._width or 0) - 1, 1)
+            max(self.model.design.nobs_within / max(ROWS_FOR_A_UNIT, self._width or 0) - 1, 1)
             if cluster is None
             else int(cluster.max())
         )
@@ -198,13 +198,13 @@ class IVFit(LinearPrediction, GMMFit):
     def first_stage_f(self) -> pd.Series:
         """For each endogenous regressor, the classical F statistic of the excluded instruments."""
         names = tuple(self.names[j] for j in self._factors.endogenous)
-        values = first_stage.classical_f(self._factors, self.nobs)
+        values = first_stage.classical_f(self._factors, self.model.design.nobs_within)
         return pd.Series(values, index=name_index(names), name="F")
 
     @property
     def cragg_donald(self) -> float:
         """The first-stage F of the least well explained combination of the endogenous regressors."""
-        return first_stage.cragg_donald(self._factors, self.nobs)
+        return first_stage.cragg_donald(self._factors, self.model.design.nobs_within)
 
     def first_stage(self) -> pd.DataFrame:
         """Tests that the excluded instruments explain each endogenous regressor.
@@ -217,7 +217,7 @@ class IVFit(LinearPrediction, GMMFit):
             leave, and ``robust_F`` is the statistic under the fit's kind of covariance.
         """
         F = self.first_stage_f
-        df, df_resid = first_stage.first_stage_df(self._factors, self.nobs)
+        df, df_resid = first_stage.first_stage_df(self._factors, self.model.design.nobs_within)
         with np.errstate(divide="ignore"):
             partial_r2 = 1 / (1 + df_resid / (df * F.to_numpy()))
         with quiet_blas(self.model.n_rows, self.n_moments):
@@ -239,4 +239,8 @@ class IVFit(LinearPrediction, GMMFit):
         strength = [(f"First-stage F, {name}", value) for name, value in self.first_stage_f.items()]
         if strength:
             strength.append(("Effective F", self.effective_f))
-        return [*super()._facts(), ("Residual sd", self.sigma), ("R-squared", f"{self.r2:.4f}"), *strength]
+        fit = [("Residual sd", self.sigma), ("R-squared", f"{self.r2:.4f}"), *self._within_facts()]
+        return [*super()._facts(), *self._absorbed_facts(), *fit, *strength]
+
+    def _notes(self) -> list[str]:
+        return [*super()._notes(), *self._absorbed_notes()]

@@ -14,6 +14,7 @@ from estimix.moments.function import MomentFunction
 from estimix.moments.methods import METHODS
 from estimix.moments.models import LinearGMM, NonlinearGMM, Options, weight_root
 from estimix.parallel.threads import heeding_threads
+from estimix.results.dropped import dropped_notes
 from estimix.results.errors import choose_errors
 from estimix.results.linear import require_spare_rows
 
@@ -27,6 +28,7 @@ def gmm(
     *,
     start: Any = None,
     instruments: Any = None,
+    absorb: Any = None,
     method: str = "two-step",
     cov: str = "robust",
     weight_matrix: Any = None,
@@ -51,6 +53,8 @@ def gmm(
         For a moment function, the parameters to search from. A dict also names them.
     instruments : matrix or one-sided formula, optional
         Every instrument, the exogenous columns of X and any intercept included.
+    absorb : str, list or vectors, optional
+        For a linear model, as in `ols`. The moments' covariance then has fixest's small-sample factors.
     method : {"two-step", "2sls", "one-step", "iterated", "cue"}
         The first step of the efficient methods is "2sls" for a linear model, and has the identity as
         its weight matrix for a moment function.
@@ -83,6 +87,8 @@ def gmm(
     row_options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
     _check_options(callable(formula), method, start, instruments, weight_matrix)
     if callable(formula):
+        if absorb is not None:
+            raise ValueError("absorb is for a linear model. A moment function must remove its own effects.")
         names, values = parse_start(start)
         function = MomentFunction(formula, data, names, values)
         design = function.read_row_options(**row_options)
@@ -95,15 +101,19 @@ def gmm(
             formula,
             data,
             parts={"instruments": instruments},
+            absorb=absorb,
             instrumental=True,
             bar_advice=absorb_advice,
             **row_options,
         )
         require_spare_rows(design)
+        if not design.blocks["location"].names:
+            raise ValueError("The model has no regressor. For absorbed effects alone, use ols.")
         moments = design.blocks["instruments"].names
         advice = " instruments must hold the exogenous columns too." if instruments is not None else ""
         advice = f" Each endogenous regressor needs an instrument of its own.{advice}"
-        _check_counts(moments, design.blocks["location"].names, design.nobs, advice)
+        advice = " ".join([advice, *dropped_notes(design.encoders)])
+        _check_counts(moments, design.blocks["location"].names, design.nobs_within, advice)
         fit = LinearGMM(design.stacked(), errors, Options(method, weight_root(weight_matrix, moments))).fit()
     if not fit.converged:
         warn_unconverged(fit.message)

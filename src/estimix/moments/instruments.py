@@ -9,6 +9,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design import Design, algebra
+from estimix.design.design import shared_columns
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
@@ -17,6 +18,7 @@ from estimix.moments.conditions import Found, Local, Spread, spread_of_rows, wei
 from estimix.results.clusters import cluster_sums, count_clusters
 from estimix.results.covariance import SERIAL_KINDS, serial_meat_slopes
 from estimix.results.errors import Errors
+from estimix.results.linear import cluster_factor
 
 
 class Factors:
@@ -29,7 +31,7 @@ class Factors:
     def __init__(self, design: Design, weighting: Weighting) -> None:
         X, Z = design.blocks["location"], design.blocks["instruments"]
         self.q = q = len(Z.names)
-        shared = _shared_columns(design)
+        shared = shared_columns(design)
         self.endogenous = [j for j in range(len(X.names)) if j not in shared]
         self.exogenous = list(shared)
         positions = shared | {j: q + at for at, j in enumerate(self.endogenous)}
@@ -58,20 +60,15 @@ class Factors:
             )
 
 
-def _shared_columns(design: Design) -> dict[int, int]:
-    """For each regressor that is also an instrument, its place among the instruments."""
-    X, Z = design.blocks["location"], design.blocks["instruments"]
-    step = max(design.n_rows // 1000, 1)
-    candidates: dict[bytes, list[int]] = {}
-    for at, column in enumerate(Z.columns):
-        candidates.setdefault(column[::step].tobytes(), []).append(at)
-    shared = {}
-    for j, column in enumerate(X.columns):
-        for at in candidates.get(column[::step].tobytes(), ()):
-            if column is Z.columns[at] or np.array_equal(column, Z.columns[at]):
-                shared[j] = at
-                break
-    return shared
+def spread_factor(design: Design) -> float:
+    """What the moments' variance is multiplied by.
+
+    Absorbed effects take a share of it that does not vanish in large samples, so they bring fixest's factors.
+    """
+    if design.absorbed is None:
+        return 1.0
+    p = len(design.blocks["location"].names)
+    return design.nobs / (design.nobs_within - p) if design.cluster is None else cluster_factor(design)
 
 
 class LinearConditions:
@@ -91,10 +88,12 @@ class LinearConditions:
         self.origin = factors.inverse @ (bread @ factors.response[: factors.q])
         self.origin_residuals = design.y - self.X @ self.origin
         self.origin_total = self.weighting.dot(self.origin_residuals, self.basis)
-        self.is_perfect = algebra.is_rounding_error(
-            math.sqrt(self.weighting.dot(self.origin_residuals, self.origin_residuals)),
-            float(np.abs(self.origin) @ factors.lengths) / factors.weakest,
+        length = math.sqrt(self.weighting.dot(self.origin_residuals, self.origin_residuals))
+        terms = float(np.abs(self.origin) @ factors.lengths) / factors.weakest
+        self.is_perfect = algebra.is_rounding_error(length, terms) or (
+            design.absorbed is not None and design.absorbed.is_rounding_error(length, self.origin)
         )
+        self.factor = spread_factor(design)
 
     def coefficients(self, point: Floats) -> Floats:
         return self.origin + self.factors.inverse @ point
@@ -116,6 +115,7 @@ class LinearConditions:
 
     def spread(self, point: Floats, errors: Errors) -> Spread:
         residuals = self.residuals(point)
+        residuals *= math.sqrt(self.factor)
         if errors.kind != "iid":
             return self.spread_of(residuals, errors)
         sd = math.sqrt(self.weighting.squares_about_mean(residuals) / self.design.nobs)
@@ -143,7 +143,7 @@ class LinearConditions:
         if whitener is None:
             return np.full(len(point), np.nan)
         a = whitener.T @ (whitener @ self.total(point))
-        pull = self._variance_slopes(a, self.residuals(point), errors)
+        pull = self.factor * self._variance_slopes(a, self.residuals(point), errors)
         return 2 * (self.weighting.dot(pull, self.X) @ self.factors.inverse - a @ self.factors.correlations)
 
     def _variance_slopes(self, a: Floats, residuals: Floats, errors: Errors) -> Floats:

@@ -16,7 +16,7 @@ from estimix.inputs.parameters import numbers
 from estimix.inputs.weights import Weighting
 from estimix.moments.fit import GMMFit, IVFit
 from estimix.moments.function import MomentFunction
-from estimix.moments.instruments import Factors, LinearConditions
+from estimix.moments.instruments import Factors, LinearConditions, spread_factor
 from estimix.moments.methods import Estimate, estimate, locate, unit_frame
 from estimix.moments.nonlinear import NonlinearConditions
 from estimix.results.calibration import Calibration, calibrate, calibrate_scores
@@ -31,7 +31,14 @@ from estimix.results.leverage import (
     orthonormaliser,
     unit_rows,
 )
-from estimix.results.linear import PERFECT_FIT, DesignModel, Solution, basis_rows
+from estimix.results.linear import (
+    PERFECT_FIT,
+    DesignModel,
+    Solution,
+    absorbed_fault,
+    basis_rows,
+    fitted_effects,
+)
 
 LOST_SHARE = 1e-6  # of a parameter's variance; less may be only the error of the numerical Jacobian
 
@@ -104,9 +111,9 @@ class LinearGMM(_GMM):
         rss = float(weighting.dot(residuals, residuals))
         if method == "2sls":
             found = self._as_two_stage(conditions, found, rss, is_perfect)
-        caution = ""
+        caution, fault = "", absorbed_fault(design) or found.fault
         if self.errors.kind != "iid" and not is_perfect:
-            found, caution = self._with_borrowed_variance(conditions, found, rss / (design.nobs - p))
+            found, caution = self._with_borrowed_variance(conditions, found, rss / (design.nobs_within - p))
         return IVFit(
             Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
             factors,
@@ -116,9 +123,9 @@ class LinearGMM(_GMM):
             estimates=conditions.coefficients(found.point),
             covariance=sandwich(factors.inverse, found.middle),
             nobs=design.nobs,
-            df_resid=design.nobs - p,
-            converged=not found.fault,
-            message=PERFECT_FIT if is_perfect else f"{found.fault} {caution}".strip(),
+            df_resid=design.nobs_within - p,
+            converged=not fault,
+            message=PERFECT_FIT if is_perfect and not fault else f"{fault} {caution}".strip(),
         )
 
     def _with_borrowed_variance(
@@ -152,7 +159,10 @@ class LinearGMM(_GMM):
         with algebra.quiet_blas(self.n_rows, fit.n_moments):
             rows, R = self._projected(fit._factors, fit._solution.weighting)
             factor = 1.0 if self.cluster is None else 1 + 1 / self.cluster.max()
-            return calibrate(rows, fit._factors.inverse @ algebra.invert_upper(R), fit._test_df(), factor)
+            factor *= spread_factor(self.design)
+            contrasts = fit._factors.inverse @ algebra.invert_upper(R)
+            effects = fitted_effects(self.design, fit._solution.weighting)
+            return calibrate(rows, contrasts, fit._test_df(), factor, effects=effects)
 
     def influence(self, fit: IVFit) -> Floats:
         weighting = fit._solution.weighting
@@ -177,7 +187,7 @@ class LinearGMM(_GMM):
         self, conditions: LinearConditions, found: Estimate, rss: float, is_perfect: bool
     ) -> Estimate:
         """Two-stage least squares has conventions of its own: Sargan's test, and n - k under "iid"."""
-        nobs, p = self.design.nobs, len(found.point)
+        nobs, p = self.design.nobs_within, len(found.point)
         if self.errors.kind == "iid":
             root = unit_frame(conditions.linearise(found.point), np.eye(conditions.n_moments))
             found = found._replace(middle=root @ root.T * (rss / (nobs - p)))

@@ -5,7 +5,7 @@ b V chi2(df) / df for the true V, where b and df follow from the design alone (B
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,19 @@ MINOR_UNIT = 1e-3  # of the largest influence; a unit with less barely changes t
 # Errors that a cluster shares make its influence more uneven than independent ones do. To allow for that,
 # the bias is corrected twice, as by the jackknife, but the second time by no more than this factor.
 LARGEST_MARGIN = 1.25
+LEADING_UNIT = 0.1  # of a variance; what absorbed effects take from a unit with more is worked out exactly
+
+
+class Effects(NamedTuple):
+    """Absorbed effects, which are fitted too, but have no columns in the design.
+
+    ``explained`` projects each row of a matrix onto them. They take ``share`` of a typical unit's variance.
+    ``leverages`` is what they add to each row's, where the sandwich uses that.
+    """
+
+    explained: Callable[[Floats], Floats]
+    share: float
+    leverages: Floats | float
 
 
 class Calibration(NamedTuple):
@@ -70,7 +83,12 @@ def undercovers(scale: Floats | float, df: Floats | float, usual_df: float) -> n
 
 
 def calibrate(
-    design: UnitRows, contrasts: Floats, df: float, factor: float = 1.0, power: int = 0
+    design: UnitRows,
+    contrasts: Floats,
+    df: float,
+    factor: float = 1.0,
+    power: int = 0,
+    effects: Effects | None = None,
 ) -> Calibration:
     """The calibration of the coefficients that are the rows of ``contrasts``, whose usual t has ``df``.
 
@@ -91,9 +109,14 @@ def calibrate(
         contrasts = contrasts - contrasts @ unseen @ unseen.T
         doubtful &= np.sum(contrasts**2, axis=1) > 0.5
         contrasts = unit_rows(contrasts)
-    inflation = (1 - np.einsum("ij,ij->i", basis, basis)) ** (-power / 2) if power else 1.0
+    left = 1 if effects is None else 1 - effects.leverages
+    inflation = (left - np.einsum("ij,ij->i", basis, basis)) ** (-power / 2) if power else 1.0
     for j in np.flatnonzero(doubtful):
-        mean, variance = _moments(basis, basis @ contrasts[j] * inflation, design)
+        influence = basis @ contrasts[j] * inflation
+        if effects is None:
+            mean, variance = _moments(basis, influence, design)
+        else:
+            mean, variance = _moments_less_effects(basis, influence, design, effects)
         if mean > 0:
             scale, own_df = (mean * factor) ** -0.5, min(max(2 * mean**2 / variance, 1), df)
             if design.cluster is not None:
@@ -146,3 +169,31 @@ def _moments(basis: Floats, influence: Floats, units: UnitRows) -> tuple[float, 
     absorbed, cross = np.sum(Z**2, axis=1), Z @ Z.T if len(Z) < Z.shape[1] else Z.T @ Z
     squares = repeats @ c**2 - 2 * c[is_major] @ absorbed + np.sum(cross**2)
     return float(repeats @ c - absorbed.sum()), 2 * max(float(squares), 1e-300)
+
+
+def _moments_less_effects(
+    basis: Floats, influence: Floats, units: UnitRows, effects: Effects
+) -> tuple[float, float]:
+    """`_moments`, where the residuals lack the effects too. A lone treated state then has none to show.
+
+    The terms have covariance diag(c) - K. The columns of K are found for the leading units, and the
+    other units keep 1 - share of what they would have without the effects.
+    """
+    counts = np.ones(len(basis)) if units.counts is None else units.counts
+    if units.cluster is None:
+        unit, repeats, copies = np.arange(len(basis)), counts, np.ones(len(basis))
+    else:
+        unit, repeats, copies = units.cluster, np.ones(units.cluster.max() + 1), counts
+    c = np.bincount(unit, copies * influence**2)
+    is_leading = c > LEADING_UNIT * (repeats @ c)
+    mean, variance = _moments(basis, np.where(is_leading[unit], 0, influence), units)
+    mean, variance = mean * (1 - effects.share), variance * (1 - effects.share) ** 2
+    if not (leading := np.flatnonzero(is_leading)).size:
+        return mean, variance
+    own = (unit == leading[:, None]) * (influence * copies)
+    fitted = own @ basis @ basis.T + effects.explained(own / counts)
+    K = cluster_sums(fitted.T, unit, copies * influence)
+    diagonal, c = K[leading, np.arange(len(leading))], c[leading]
+    squares = (repeats * np.where(is_leading, 1, 2)) @ K**2 + c * (c - 2 * diagonal)
+    mean += float(repeats[leading] @ (c - diagonal))
+    return mean, variance + 2 * max(float(repeats[leading] @ squares), 0)

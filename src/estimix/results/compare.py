@@ -20,8 +20,10 @@ from estimix.results.restrictions import parameter_position
 
 # The attribute, its label, and how it is written.
 STATISTICS = (
+    ("_absorbed_label", "Absorbed", str),
     ("nobs", "Observations", format_value),
     ("r2", "R-squared", lambda value: format_fixed(value, 4)),
+    ("r2_within", "Within R-squared", lambda value: format_fixed(value, 4)),
     ("loglik", "Log-likelihood", lambda value: format_fixed(value, 2)),
     ("aic", "AIC", lambda value: format_fixed(value, 2)),
     ("bic", "BIC", lambda value: format_fixed(value, 2)),

@@ -19,6 +19,10 @@ class Errors(NamedTuple):
     width: float | None = None
     prewhite: bool = True
 
+    @property
+    def is_classical(self) -> bool:
+        return self.kind in ("classical", "iid")
+
     def meat(
         self, scores: Floats, cluster: Ints | None, freq_weights: Floats | None, basis: Floats
     ) -> tuple[Floats, float | None]:

@@ -61,10 +61,13 @@ class HypothesisTest(Summarized):
     df: int
     df_resid: float | None = None
     notes: tuple[str, ...] = ()
+    exact_pvalue: float | None = None
 
     @property
     def pvalue(self) -> float:
         """The probability of a statistic at least this large under the hypothesis."""
+        if self.exact_pvalue is not None:
+            return self.exact_pvalue
         if self.df_resid is None:
             return float(special.chdtrc(self.df, self.statistic))
         return float(special.fdtrc(self.df, self.df_resid, self.statistic))

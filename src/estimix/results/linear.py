@@ -10,11 +10,14 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.design import Design, new_rows
+from estimix.design.absorb.within import UNCONVERGED, within_again
 from estimix.design.algebra import constant_column, one_blas_thread
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.redundancy import drop_redundant_dummies
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
+from estimix.results.absorbed import AbsorbedEffects, within_new_rows
+from estimix.results.calibration import Effects
 from estimix.results.clusters import UnitRows
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
@@ -42,12 +45,17 @@ class Solution(NamedTuple):
 
 
 def row_chunks(matrix: Floats) -> list[slice]:
-    size = max(CELLS_PER_CHUNK // matrix.shape[1], 256)
+    size = max(CELLS_PER_CHUNK // max(matrix.shape[1], 1), 256)
     return [slice(start, start + size) for start in range(0, len(matrix), size)]
 
 
 def require_spare_rows(design: Design) -> None:
     p = len(design.blocks["location"].names)
+    if design.absorbed is not None and design.nobs_within <= p:
+        raise ValueError(
+            f"The model for {design.response!r} leaves no degrees of freedom: it has {p:,} coefficients and "
+            f"{design.df_absorbed:,} absorbed effects for {design.nobs:,} rows."
+        )
     design.require_rows(p)
     if design.nobs == p:
         raise ValueError(
@@ -70,6 +78,24 @@ def dropped_facts(design: Design) -> list[tuple[str, Any]]:
     return [(label, count) for label, count in counts if count]
 
 
+def absorbed_fault(design: Design) -> str:
+    return "" if design.absorbed is None or design.absorbed.converged else UNCONVERGED
+
+
+def cluster_factor(design: Design) -> float:
+    """(n - 1) / (n - K), which multiplies clustered errors' G / (G - 1)."""
+    return (design.nobs - 1) / (design.nobs - len(design.blocks["location"].names) - design.df_charged)
+
+
+def fitted_effects(design: Design, weighting: Weighting, leverages: Floats | float = 0.0) -> Effects | None:
+    """What `calibrate` needs to know of absorbed effects. Those nested in the clusters change nothing."""
+    if (absorbed := design.absorbed) is None or not absorbed.counts.unnested:
+        return None
+    roots = 1.0 if weighting.relative is None else np.sqrt(weighting.relative)
+    share = design.df_charged / design.nobs
+    return Effects(lambda columns: absorbed.explained(columns / roots) * roots, share, leverages)
+
+
 class DesignModel:
     """A design and a choice of errors: what ols and gmm share of `estimix.results.model.Model`."""
 
@@ -88,6 +114,8 @@ class DesignModel:
     def identified_resample(self, rows: Ints, counts: Floats | None = None) -> Design:
         """`resample`, without the dummies that it makes redundant."""
         design = self.resample(rows, counts)
+        if design.absorbed is not None:
+            return within_again(design, design.absorbed, rows)
         drop_redundant_dummies(design, is_resample=True)
         return design
 
@@ -111,7 +139,7 @@ class DesignModel:
         return whole
 
 
-class LinearPrediction(RowValues):
+class LinearPrediction(AbsorbedEffects, RowValues):
     """The part of a fit that follows from a `Solution`."""
 
     df_resid: Any
@@ -132,13 +160,19 @@ class LinearPrediction(RowValues):
     @property
     def r2(self) -> float:
         """The share of the response's variation that is explained: about zero, if no column is constant."""
-        y, weighting = self.model.design.y, self._solution.weighting
-        total = weighting.dot(y, y) if self._intercept is None else weighting.squares_about_mean(y)
+        y, weighting = self.model.design.given_y, self._solution.weighting
+        total = weighting.squares_about_mean(y) if self._has_constant else weighting.dot(y, y)
         return float(1 - self._solution.rss / total)
 
     @refusing_overflow
     def predict(
-        self, new: Any = None, *, interval: str | None = None, level: float = 0.95, weights: Any = None
+        self,
+        new: Any = None,
+        *,
+        interval: str | None = None,
+        level: float = 0.95,
+        weights: Any = None,
+        absorb: Any = None,
     ) -> pd.Series | pd.DataFrame:
         """The fitted line on new rows, with intervals if asked.
 
@@ -155,6 +189,8 @@ class LinearPrediction(RowValues):
         weights : float or vector, optional
             The new rows' weights, for a prediction interval. By default the fitted rows keep their own,
             and new rows have the mean of those.
+        absorb : vectors, optional
+            The new rows' levels, if the fit was given its absorbed factors as vectors.
 
         Returns
         -------
@@ -166,8 +202,20 @@ class LinearPrediction(RowValues):
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         if weights is not None and interval != "prediction":
             raise ValueError("weights is only for interval='prediction'.")
+        absorbed, rows = design.absorbed, None
+        if absorb is not None and (absorbed is None or new is None):
+            raise ValueError("absorb is only for new rows, in a model that has absorbed effects.")
+        if absorbed is not None and interval == "confidence" and not self.model.errors.is_classical:
+            raise ValueError(
+                f"Absorbed effects have no errors under cov={self.model.errors.kind!r}, as each rests on its "
+                "own few rows, so the line has no confidence interval. Fit with errors of one variance."
+            )
         if new is None:
             X, index, mean = design.blocks["location"].matrix, design.index.view(), self._fitted()
+        elif absorbed is not None:
+            rows = within_new_rows(design, absorbed, new, absorb)
+            with one_blas_thread(rows.X):
+                X, index, mean = rows.X, rows.index, rows.effects + rows.X @ self._estimates
         else:
             matrices, index = new_rows({"location": design.encoders["location"]}, new)
             X = matrices["location"]
@@ -178,6 +226,12 @@ class LinearPrediction(RowValues):
         multiple = critical_value(level, self._test_df())
         with one_blas_thread(X):
             variance = self._line_variance(X)
+            if absorbed is not None:
+                codes, known = (
+                    (absorbed.codes, slice(None)) if rows is None else (rows.codes, rows.is_complete)
+                )
+                shares = absorbed.projection.variances(codes, "An interval")
+                variance[known] += self._solution.rss / self.df_resid * shares
         if interval == "prediction":
             variance += self._solution.rss / self.df_resid / self._new_weights(weights, index, new is None)
         reach = multiple * np.sqrt(variance)
@@ -211,8 +265,12 @@ class LinearPrediction(RowValues):
     def _intercept(self) -> int | None:
         return constant_column(self.model.design.blocks["location"].matrix)
 
+    @property
+    def _has_constant(self) -> bool:
+        return self.model.design.absorbed is not None or self._intercept is not None
+
     def _fitted(self) -> Floats:
-        return self.model.design.y - self._solution.residuals
+        return self.model.design.given_y - self._solution.residuals
 
     def _residuals(self) -> Floats:
         return self._solution.residuals

@@ -5,6 +5,7 @@ other levels. The rank is the number that end up as forms. Taking next a row wit
 met, and solving for the level that was met last, keeps the forms short in any panel with some structure.
 """
 
+cimport cython
 from libc.stdint cimport uint32_t, uint64_t
 
 import numpy as np
@@ -26,7 +27,8 @@ cdef uint64_t reciprocal(uint64_t value) noexcept nogil:
     return result
 
 
-cdef class Forms:
+@cython.final
+cdef class _Forms:
     """Levels are numbered in the order in which they are met, so a form holds only lower ones."""
 
     cdef Py_ssize_t[::1] start, length, checked, terms, touched, stack
@@ -126,7 +128,7 @@ def dummy_rank(const Py_ssize_t[:, ::1] codes, Py_ssize_t n_levels, Py_ssize_t r
     ``codes`` has a row for each factor, largest first. All their levels are numbered in one sequence.
     """
     cdef Py_ssize_t factors = codes.shape[0], n = codes.shape[1], i, f, k, level, row, fewest, n_met = 0
-    cdef Forms forms = Forms(n_levels, room, work)
+    cdef _Forms forms = _Forms(n_levels, room, work)
     cdef Py_ssize_t[::1] ends = np.zeros(n_levels + 2, dtype=np.intp)
     cdef Py_ssize_t[::1] members = np.empty(factors * n, dtype=np.intp)
     cdef Py_ssize_t[::1] number = np.full(n_levels, -1, dtype=np.intp)

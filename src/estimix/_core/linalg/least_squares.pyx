@@ -46,21 +46,27 @@ def solve_factor(const double[::1, :] augmented):
     return inverse, coefficients, reach, cancellation, terms
 
 
-def scale_by_leverage(double[:, ::1] basis, const double[:] factors, const double[:] weights, int power):
+def scale_by_leverage(
+    double[:, ::1] basis, const double[:] factors, const double[:] weights, int power,
+    const double[:] absorbed,
+):
     """Turns orthonormalised rows (the columns of basis, in place) into scores.
 
     Each is multiplied by its factor over (1 - leverage) ** (power / 2), for a power of 0, 1 or 2.
+    ``absorbed`` is None, or what other columns add to the leverage.
     Returns the row of highest leverage, and that leverage.
     """
     cdef Py_ssize_t p = basis.shape[0], n = basis.shape[1], i, j, highest = 0
     if n == 0 or factors.shape[0] != n or (weights is not None and weights.shape[0] != n):
         raise ValueError("basis, factors and weights do not match in shape.")
+    if absorbed is not None and absorbed.shape[0] != n:
+        raise ValueError("basis and absorbed do not match in shape.")
     cdef cnp.npy_intp size = n
     cdef cnp.ndarray scratch = cnp.PyArray_ZEROS(1, &size, cnp.NPY_FLOAT64, 0)
     cdef double* h = <double*>cnp.PyArray_DATA(scratch)
     cdef double* column
     cdef double leverage, most = 0
-    cdef bint has_weights = weights is not None
+    cdef bint has_weights = weights is not None, has_effects = absorbed is not None
     with nogil:
         for j in range(p):
             column = &basis[j, 0]
@@ -68,6 +74,8 @@ def scale_by_leverage(double[:, ::1] basis, const double[:] factors, const doubl
                 h[i] += column[i] * column[i]
         for i in range(n):
             leverage = h[i] * weights[i] if has_weights else h[i]
+            if has_effects:
+                leverage += absorbed[i]
             if leverage > most:
                 highest, most = i, leverage
             h[i] = factors[i]

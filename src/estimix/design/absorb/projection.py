@@ -9,6 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.absorb.schur import SchurSystem
 from estimix.design.limits import MAX_LEVERAGE_LEVELS
+from estimix.design.values import Mask
 
 # What the effects may still explain of a column, over its length: when iteration stops, and when the rows
 # themselves are checked.
@@ -19,16 +20,20 @@ ROUNDING = 1e-15  # of a column's length; a remainder that is no longer cannot b
 CANCELLED = 30  # a sweep that shortens a column by more leaves rounding error that the next one removes
 MAX_SWEEPS = 12
 CELLS_AT_ONCE = 4_000_000
+# A sum of effects moves along a random free direction by the error of iteration, or else by about one.
+PROBES, FIXED = 3, 1e-5
 
 
 class Projected(NamedTuple):
     """``effects`` has a row for each level and a column for each column.
 
-    ``lengths`` are the columns' as they were given, and ``errors`` bound what iteration may have left in them.
+    ``lengths`` are the columns' as they were given, and ``remainders`` as they are left. ``errors`` bound
+    what iteration may have left in them.
     """
 
     effects: Floats
     lengths: Floats
+    remainders: Floats
     errors: Floats
     converged: bool
 
@@ -36,17 +41,20 @@ class Projected(NamedTuple):
 class Projection:
     """Takes from columns what the dummies explain. The first factor is taken exactly, as means."""
 
-    def __init__(self, dummies: Dummies, weights: Floats | None) -> None:
-        self.dummies = dummies
-        self.weights = None if weights is None else np.ascontiguousarray(weights)
-        self.totals = dummies.totals(self.weights)
+    def __init__(self, dummies: Dummies, weights: Floats | None, totals: Floats) -> None:
+        """``totals`` is the weight of each level."""
+        self.dummies, self.totals = dummies, totals
+        self.weights = None if weights is None else np.array(weights)
 
     def remove(self, columns: Floats) -> Projected:
         """Leaves in each row of ``columns``, in place, its residuals."""
         system = self._system()
-        parts = [self._remove(columns[at : at + SWEEP_WIDTH], system) for at in range(0, len(columns), SWEEP_WIDTH)]
-        effects, lengths, errors, converged = zip(*parts, strict=True)
-        return Projected(np.hstack(effects), np.hstack(lengths), np.hstack(errors), all(converged))
+        parts = [
+            self._remove(columns[at : at + SWEEP_WIDTH], system) for at in range(0, len(columns), SWEEP_WIDTH)
+        ]
+        *arrays, converged = zip(*parts, strict=True)
+        effects, lengths, remainders, errors = map(np.hstack, arrays)
+        return Projected(effects, lengths, remainders, errors, all(converged))
 
     def _system(self) -> SchurSystem | None:
         return SchurSystem(self.dummies, self.weights, self.totals) if len(self.dummies.spans) > 1 else None
@@ -62,14 +70,24 @@ class Projection:
             if not (is_open & (before > CANCELLED * after)).any():
                 sums[:, ~is_open] = 0
                 if system is None or not (system.errors(sums) > CHECKED * after).any():
-                    is_exact = system is None or system.is_factorised
-                    return Projected(effects, lengths, after * (CHECKED if is_exact else ITERATED_ERROR), True)
+                    error = 0 if system is None else CHECKED if system.is_factorised else ITERATED_ERROR
+                    return Projected(effects, lengths, after, after * error, True)
                 if not can_improve:
                     break
                 step, can_improve = system.solve(sums, SOLVED * after)
             taken, sums, (before, after) = sweep(columns, dummies.codes, self.weights, self.totals, step)
             effects += taken
-        return Projected(effects, lengths, after * ITERATED_ERROR, False)
+        return Projected(effects, lengths, after, after * ITERATED_ERROR, False)
+
+    def identifies(self, codes: Ints) -> Mask:
+        """Whether the data fix the sum of each of these rows' effects.
+
+        Random effects and their least-squares fit differ by a direction that the data leave free.
+        """
+        effects = np.random.default_rng(0).normal(size=(PROBES, self.dummies.n_levels))
+        columns = np.ascontiguousarray(sum(effects.take(own, axis=1) for own in self.dummies.codes))
+        free = effects - self.remove(columns).effects.T
+        return np.abs(sum(free.take(own, axis=1) for own in codes)).max(axis=0) < FIXED
 
     def variances(self, codes: Ints, purpose: str) -> Floats:
         """d' (D'WD)^- d for the dummies d of each of these rows: a fitted row's leverage over its weight."""

@@ -116,18 +116,19 @@ class SchurSystem:
             squares = np.einsum("ij,ij->j", table, table)
             self._step_cost, self._forming_cost = table.size // 2, DENSE_PRODUCT_COST * table.size * size
         self.table = table  # N^-1/2 C
-        self.gram = sparse.diags_array(self.totals * (1 + RIDGE), format="csr")
+        self.gram = sparse.diags_array(self.totals, format="csr")
         for one, other in combinations(later, 2):
             self.gram += _symmetric_table(one, other, weights, size)
         diagonal = self.totals - squares
         self._diagonal = np.where(diagonal > NEGLIGIBLE_PIVOT * self.totals, diagonal, self.totals)[:, None]
+        self._ridge = RIDGE * self.totals[:, None]
         self._cholesky: Cholesky | None = None
         self._spent = 0.0
 
     def cholesky(self) -> Cholesky:
         if self._cholesky is None:
             matrix = self.gram - sparse.csr_array(self.table.T @ self.table)
-            # The sum drops zeros, and every row must keep its diagonal.
+            # A sparse difference drops zeros, and every row must keep its diagonal.
             matrix += sparse.diags_array(np.where(matrix.diagonal() == 0, RIDGE * self.totals, 0))
             self._cholesky = Cholesky(matrix, self.totals)
         return self._cholesky
@@ -154,7 +155,7 @@ class SchurSystem:
                 return solution, True
             direction *= squares / last
             direction += step
-            image = self._times(direction)
+            image = self._times(direction) + self._ridge * direction
             curvature = _dots(direction, image)
             is_open &= curvature > 0
             if not is_open.any():

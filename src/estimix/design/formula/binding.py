@@ -23,7 +23,7 @@ from estimix.design.formula.parser import (
     parse_terms,
 )
 from estimix.design.formula.scope import caller_names
-from estimix.design.formula.terms import build_columns, column_names, plan
+from estimix.design.formula.terms import Product, build_columns, column_names, plan
 from estimix.design.matrix import refuse_repeated
 from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.smooths.basis import SmoothTerm
@@ -51,6 +51,7 @@ class Formulas:
         self.terms: dict[str, tuple[Term, ...]] = {}
         self.response: tuple[Atom, ...] = ()  # one atom, or the arguments of Surv or interval
         self.response_name, self.response_kind = "", "value"
+        self.absorbed: set[str] = set()  # the columns of absorbed factors, which stand in for the intercept
         self._n_exogenous: int | None = None
         self._values: dict[Atom, Evaluated] = {}
 
@@ -86,7 +87,7 @@ class Formulas:
     def _parse(self, text: str, not_in_dot: set[str] | None = None) -> tuple[Term, ...]:
         dot: tuple[str, ...] = ()
         if has_dot(text):
-            used = {*(not_in_dot or ()), *self._variables_of(self.response)}
+            used = {*(not_in_dot or ()), *self._variables_of(self.response), *self.absorbed}
             dot = tuple(name for name in self.table.names if name not in used)
         terms, mentioned = parse_terms(text, dot)
         for name in mentioned:
@@ -198,7 +199,7 @@ class Formulas:
 
     def block(self, part: str, selection: RowFilter) -> Block:
         features = {atom: self.features[atom] for term in self.terms[part] for atom in term}
-        products = plan(self.terms[part], features)
+        products = self._plan(self.terms[part])
         names = tuple(column_names(products, features, selection.n_rows))
         columns = build_columns(products, features, self._values, selection.n_rows)
         smooths: list[SmoothRows] = []
@@ -219,6 +220,10 @@ class Formulas:
         )
         offset = np.sum([self._values[atom][0] for atom in offsets], axis=0) if offsets else None
         return Block(encoder, columns, offset, tuple(smooths))
+
+    def _plan(self, terms: tuple[Term, ...]) -> tuple[Product, ...]:
+        products = plan(terms, self.features)
+        return tuple(filter(None, products)) if self.absorbed else products
 
     def _encoder(self, atoms: tuple[Atom, ...]) -> FormulaEncoder:
         """An encoder with one column for each of these atoms; for two levels, whether it is the second."""
@@ -241,7 +246,7 @@ class Formulas:
         """The names of the location columns that come from inside the bracket."""
         if self._n_exogenous is None:
             return ()
-        exogenous = plan(self.terms["location"][: self._n_exogenous], self.features)
+        exogenous = self._plan(self.terms["location"][: self._n_exogenous])
         return location.names[len(column_names(exogenous, self.features, 0)) :]
 
 

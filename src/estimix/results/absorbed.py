@@ -1,0 +1,174 @@
+"""What a linear fit says of its absorbed effects, and how they enter its predictions."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.design import Design, new_rows
+from estimix.design.absorb.absorbed import Absorbed
+from estimix.design.dropped import Dropped
+from estimix.design.table import listed
+from estimix.design.values import Mask
+from estimix.inputs.arguments import check_choice
+
+AGREEMENT = 1e-7  # of a dropped regressor's size: a new value that differs by more from its effects is new
+
+
+class NewRows(NamedTuple):
+    """The regressors less their effects, the response's effects, and the codes of the rows with no gap."""
+
+    X: Floats
+    index: pd.Index
+    effects: Floats
+    codes: Ints
+    is_complete: Mask
+
+
+def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) -> NewRows:
+    """Refuses a row whose prediction is not identified. A row with a missing value holds NaN."""
+    matrices, index = new_rows({"location": absorbed.encoder}, new)
+    given = matrices["location"]
+    codes, selection = absorbed.factors.on_new_rows(new, vectors, index)
+    is_complete = np.ones(len(index), dtype=bool) if selection.keep is None else selection.keep
+    _refuse_unlinked(absorbed, codes, is_complete)
+    effects = np.full((len(index), absorbed.effects.shape[1]), np.nan)
+    effects[is_complete] = sum(absorbed.effects.take(own, axis=0) for own in codes)
+    X = given - effects[:, :-1]
+    for step in design.blocks["location"].encoder.dropped[len(absorbed.encoder.dropped) :]:
+        if step.relation is None:
+            _refuse_departures(step, X[:, step.positions], absorbed.effects[:, step.positions])
+        X = step.reduce(X)
+    return NewRows(X, index, effects[:, -1], codes, is_complete)
+
+
+def _refuse_unlinked(absorbed: Absorbed, codes: Ints, is_complete: Mask) -> None:
+    dummies, counts = absorbed.projection.dummies, absorbed.counts
+    n_free = dummies.n_levels - absorbed.n_singletons - counts.rank
+    if not codes.size or (counts.is_exact and n_free == len(dummies.spans) - 1):
+        return  # a constant can move from one factor to another, and nothing else
+    if not (is_fixed := absorbed.projection.identifies(codes)).all():
+        raise ValueError(
+            f"The prediction is not identified for the new rows at positions "
+            f"{listed(np.flatnonzero(is_complete)[~is_fixed].tolist())}: their levels of "
+            f"{listed(term.name for term in absorbed.factors.terms)} are in different connected sets, so the "
+            "fitted rows do not fix the sum of those effects."
+        )
+
+
+def _refuse_departures(step: Dropped, within: Floats, effects: Floats) -> None:
+    departs = np.abs(within) > AGREEMENT * np.abs(effects).max(axis=0)
+    if departs.any():
+        names = [step.names[at] for at in np.flatnonzero(departs.any(axis=0))]
+        raise ValueError(
+            "The prediction is not identified for the new rows at positions "
+            f"{listed(np.flatnonzero(departs.any(axis=1)).tolist())}: {listed(names)}, dropped as "
+            f"{step.reason}, differs there from what those levels had in fitting."
+        )
+
+
+class AbsorbedEffects:
+    """The part of a linear fit that describes what ``absorb=`` took out."""
+
+    model: Any
+    _solution: Any
+    _estimates: Floats
+
+    @property
+    def absorbed(self) -> tuple[str, ...]:
+        """The names of the absorbed factors."""
+        absorbed = self.model.design.absorbed
+        return () if absorbed is None else tuple(term.name for term in absorbed.factors.terms)
+
+    @property
+    def df_absorbed(self) -> int:
+        """The number of independent absorbed effects, which ``df_resid`` allows for."""
+        return self.model.design.df_absorbed
+
+    @property
+    def n_singletons(self) -> int:
+        """The rows left out because an absorbed effect fits them exactly, as each is alone in a level."""
+        absorbed = self.model.design.absorbed
+        return 0 if absorbed is None else absorbed.n_singletons
+
+    @property
+    def r2_within(self) -> float | None:
+        """The share that the regressors explain of what the absorbed effects leave. None without them."""
+        if self.model.design.absorbed is None:
+            return None
+        y = self.model.design.y
+        return float(1 - self._solution.rss / self._solution.weighting.dot(y, y))
+
+    @property
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """For each absorbed factor, the effect of each level. The first factor's include the intercept."""
+        design = self.model.design
+        if (absorbed := design.absorbed) is None:
+            return {}
+        slopes = dict(zip(design.blocks["location"].names, self._estimates.tolist(), strict=True))
+        return absorbed.by_factor(
+            absorbed.effects @ [*(-slopes.get(name, 0) for name in absorbed.encoder.names), 1]
+        )
+
+    def connected_sets(self, first: str, second: str) -> dict[str, pd.Series]:
+        """Which levels of two absorbed factors a chain of rows links. Only their effects can be compared.
+
+        Parameters
+        ----------
+        first, second : str
+            Two of ``absorbed``, such as workers and firms.
+
+        Returns
+        -------
+        dict
+            For each of the two, the set of each level. Sets are numbered from 0, by their rows, most first.
+        """
+        if len(self.absorbed) < 2 or first == second:
+            raise ValueError("Connected sets need two different absorbed factors.")
+        factors = self.model.design.absorbed.factors
+        chosen = [
+            self.absorbed.index(check_choice(what, name, self.absorbed))
+            for what, name in (("first", first), ("second", second))
+        ]
+        dummies = factors.dummies
+        places = [dummies.order.index(at) for at in chosen]
+        sets = dummies.connected_sets(*places)
+        sizes = np.bincount(sets[dummies.codes[places[0]]], minlength=dummies.n_levels)
+        numbers = np.argsort(np.argsort(-sizes, kind="stable"))[sets]
+        return {
+            factors.terms[at].name: pd.Series(
+                numbers[dummies.spans[place]], factors.terms[at].levels.copy(deep=True), name="set"
+            )
+            for at, place in zip(chosen, places, strict=True)
+        }
+
+    @property
+    def _absorbed_label(self) -> str | None:
+        return ", ".join(self.absorbed) or None
+
+    def _absorbed_facts(self) -> list[tuple[str, Any]]:
+        if (absorbed := self.model.design.absorbed) is None:
+            return []
+        sizes = zip(self.absorbed, absorbed.counts.levels, strict=True)
+        facts = [(f"Absorbed: {name}", f"{size:,} level{'s' * (size > 1)}") for name, size in sizes]
+        return [("Dropped (singleton)", self.n_singletons), *facts] if self.n_singletons else facts
+
+    def _within_facts(self) -> list[tuple[str, Any]]:
+        return [] if self.r2_within is None else [("Within R-squared", f"{self.r2_within:.4f}")]
+
+    def _absorbed_notes(self) -> list[str]:
+        if (absorbed := self.model.design.absorbed) is None:
+            return []
+        counts, notes = absorbed.counts, []
+        if counts.rank < sum(counts.levels) - len(counts.levels) + 1:
+            notes.append(
+                f"The absorbed factors overlap, or are not all connected, so their {sum(counts.levels):,} "
+                f"levels take {counts.rank:,} degrees of freedom."
+            )
+        if not counts.is_exact:
+            notes.append(
+                "Redundant effects were counted for pairs of factors only, so there may be a few more "
+                "residual degrees of freedom than are used."
+            )
+        return notes
