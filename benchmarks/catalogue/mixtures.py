@@ -116,6 +116,23 @@ MIXTURES = [
     ),
 ]
 
+MEMBERSHIP = "by_hand.membership(classes, visits)"
+SUBJECTS = each(
+    ("classes.group_membership", MEMBERSHIP),
+    ("classes.classify(visits)", MEMBERSHIP),
+    ("classes.group_labels", f"{MEMBERSHIP}.argmax(axis=1)"),
+    ("classes.class_sizes", f"np.bincount({MEMBERSHIP}.argmax(axis=1))"),
+    ("classes.classification", f"pd.DataFrame(m := {MEMBERSHIP}).groupby(m.argmax(axis=1)).mean()"),
+    ("classes.entropy", f"1 - stats.entropy({MEMBERSHIP}, axis=1).mean() / np.log(2)"),
+    ("classes.group_loglik(visits)", "special.logsumexp(by_hand.log_joint(classes, visits), axis=1)"),
+    (
+        "classes.predict(visits, given=visits)",
+        f"(by_hand.lines(classes, visits) * {MEMBERSHIP}[visits['id']]).sum(axis=1)",
+    ),
+    ("growth.random_effects", "by_hand.intercepts(growth, visits)[0]"),
+    ("growth.random_effects_sd", "by_hand.intercepts(growth, visits)[1]"),
+)
+
 DISTRIBUTION = [
     *each(
         ("ex.skewtnorm.logpdf(x, 4, 1.5)", "standard.logpdf(x)"),

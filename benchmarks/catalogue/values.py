@@ -15,8 +15,8 @@ from statsmodels.iolib.summary2 import summary_col
 from statsmodels.tsa.stattools import acf
 
 import estimix as ex
-from benchmarks import gibbs, mixture_data
-from benchmarks.peers import numpy_density, numpy_em, numpy_fitted, python_jobs
+from benchmarks import gibbs, group_data, mixture_data
+from benchmarks.peers import numpy_density, numpy_em, numpy_fitted, numpy_subjects, python_jobs
 from estimix.sklearn import MixtureRegressor, log_score
 
 
@@ -65,6 +65,7 @@ TOOLS = {
     **{"ex": ex, "np": np, "pd": pd, "az": az, "optimize": optimize, "special": special, "stats": stats},
     **{"jobs": python_jobs, "em": numpy_em, "density": numpy_density, "fitted": numpy_fitted},
     **{"gibbs": gibbs, "data": mixture_data, "MixtureRegressor": MixtureRegressor},
+    **{"group_data": group_data, "by_hand": numpy_subjects},
     "panels": python_jobs.panels,
     "data_files": sorted(Path(ex.datasets.__file__).parent.glob("*.csv")),
     "ONE": {"threads": 1, "progress": False, "seed": 0},
@@ -135,6 +136,10 @@ VALUES = {
     "more": "mix.components_test(1, n_starts=2, **ONE)",
     "regressor": "MixtureRegressor(df=4, threads=1).fit(features, y)",
     "regression": "regressor.result_",
+    # Subjects of five rows, in two classes
+    "visits": "group_data.trajectories(np.random.default_rng(5), n // 5, 5, 2)",
+    "classes": "ex.mixture('y ~ t', visits, k=2, family='normal', group='id', threads=1)",
+    "growth": "ex.mle('y ~ t', visits, group='id', random='~ 1', threads=1)",
     # Posteriors. Methods that give a number for each draw and row use two draws of each chain.
     "post": "ex.gibbs(*given, prior=gibbs.PRIOR, draws=250, warmup=50, check=False, **ONE)",
     "draws": "fitted.Draws(post)",

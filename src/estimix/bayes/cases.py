@@ -12,9 +12,12 @@ MIN_BATCH_ROWS = 8
 
 
 class Batch(NamedTuple):
-    span: slice
+    """``units`` are the independent units, rows or else groups, to which the ``weights`` belong."""
+
+    span: slice | Ints
     rows: Rows
     weights: Floats | None
+    units: slice
 
 
 class Cases:
@@ -22,6 +25,7 @@ class Cases:
 
     def __init__(self, count: int, read: Callable[[Any], Rows], weights: Floats | None = None) -> None:
         self.count, self.read, self.weights = count, read, weights
+        self.n_units = count
 
     @classmethod
     def of_rows(cls, rows: Rows) -> "Cases":
@@ -64,7 +68,7 @@ class Cases:
         step = max(MIN_BATCH_ROWS, BATCH_VALUES // row_cost)
         for first in range(0, self.count, step):
             span = slice(first, first + step)
-            yield Batch(span, self.read(span), _some(self.weights, span))
+            yield Batch(span, self.read(span), _some(self.weights, span), span)
 
 
 def _some(values: Floats | None, which: Any) -> Floats | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from estimix.aliases import Seed
+from estimix.bayes.cases import Cases
 from estimix.bayes.chains import Schedule, list_starts, plan, reserve, run_chains
 from estimix.bayes.linear.chain import NormalChain, read_start
 from estimix.bayes.linear.model import NormalLinear
@@ -35,6 +36,7 @@ def gibbs(
     truncate: Any = None,
     rounded: Any = None,
     gate: Any = None,
+    group: Any = None,
     shared: str | Sequence[str] | None = None,
     prior: Prior | None = None,
     weights: Any = None,
@@ -68,6 +70,9 @@ def gibbs(
     skew, df, zero, trials, gate, shared : optional
         As in ``mixture``: formulas or fixed values for the shapes, an extra mass at zero, the binomial's
         trials, covariates of the proportions, and what the components have in common.
+    group : str or vector, optional
+        As in ``mixture``: the rows of a group share a component. The group is then the unit of
+        ``log_likelihood``, and so of WAIC and LOO.
     censor, truncate, rounded : optional
         As in ``mixture``, as are the responses ``Surv(time, event)`` and ``interval(low, high)``.
     prior : Prior, optional
@@ -123,7 +128,7 @@ def gibbs(
     k, law = check_count("k", k), find_family(family)
     run: dict[str, Any] = {"seed": seed, "threads": threads, "progress": progress}
     parts = {"scale": scale, "gate": gate, "zero": zero, "skew": skew, "df": df, "trials": trials}
-    parts |= {"censor": censor, "truncate": truncate, "rounded": rounded}
+    parts |= {"censor": censor, "truncate": truncate, "rounded": rounded, "group": group}
     design = None
     if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
         design = build_design(formula, data, offsets=True, intervals=True, bar_advice=group_advice, **rows)
@@ -161,5 +166,5 @@ def _sample_normal(
         progress=progress,
     )
     with blas_threads(1):
-        widen(model, samples.draws)
+        widen(model, Cases.of_design(model.design, model.weights), samples.draws)
     return RegressionPosterior(model, samples, design.nobs)

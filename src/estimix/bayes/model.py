@@ -10,9 +10,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design import Design, Observation
 from estimix.report.summary import Table
+
+
+class RowGroups(NamedTuple):
+    """Each row's group among ``size``, and its weight there. ``given`` is their other rows and responses."""
+
+    codes: Ints
+    size: int
+    repeats: Floats | None
+    given: "tuple[Rows, Floats] | None"
 
 
 class Rows(NamedTuple):
@@ -22,6 +31,7 @@ class Rows(NamedTuple):
     offsets: Mapping[str, Floats]
     trials: Floats | None = None
     observation: Observation | None = None
+    groups: RowGroups | None = None
 
 
 Limits = Callable[[Rows], Floats]  # gives rows x 2
@@ -90,4 +100,4 @@ class Regression(SampledModel, Predictor, Protocol):
         """A new response, as draws x rows, recorded as the rows' ``observation`` says."""
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
-        """The log-density of ``y``, as draws x rows."""
+        """The log-density of ``y``, as draws x rows; or as draws x groups, if the rows have any."""

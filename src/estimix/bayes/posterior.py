@@ -134,7 +134,8 @@ class Posterior(Fit):
             "rhat": Column(checks.rhat, "R-hat", 3),
         }
         verdict = [] if self.converged else [f"Not converged: {self.message}"]
-        tables = [Table(self.names, columns, sections=self._sections()), *self.model.tables()]
+        tables = [Table(self.names, columns, sections=self._sections()), *self._more_tables()]
+        tables += self.model.tables()
         return Summary(self.model.title, self._facts(), tables, verdict + self.model.notes() + self._notes())
 
     def to_frame(self) -> pd.DataFrame:

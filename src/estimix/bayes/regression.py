@@ -74,6 +74,7 @@ class RegressionPosterior(RowValues, Posterior):
         self,
         new: Any = None,
         *,
+        given: Any = None,
         interval: str | None = None,
         level: float = 0.95,
         observed: bool = False,
@@ -87,6 +88,9 @@ class RegressionPosterior(RowValues, Posterior):
         ----------
         new : data frame, dict or matrix, optional
             New rows, in the form used for fitting. By default the rows that were fitted.
+        given : frame, vector or "fitted", optional
+            Under ``group=``, what has been measured of the groups in ``new``, as for a `MixtureFit`. It tells
+            of their components and random effects under each draw, and does not change the draws.
         interval : {"credible", "prediction"}, optional
             An equal-tailed interval for the mean response ("confidence" is a synonym), or for a new
             observation.
@@ -107,7 +111,7 @@ class RegressionPosterior(RowValues, Posterior):
         tail = (1 - check_level(level)) / 2
         if interval is not None:
             interval = check_choice("interval", interval, ("credible", "confidence", "prediction"))
-        cases, index, predictor = self._to_predict(new, matrices, observed)
+        cases, index, predictor = self._to_predict(new, {**matrices, "given": given}, observed)
         mean, name = self._average_centre(cases, predictor), self.model.centre
         if interval is None:
             return pd.Series(mean, index=index, name=name, copy=False)
@@ -127,7 +131,7 @@ class RegressionPosterior(RowValues, Posterior):
         Parameters
         ----------
         new, observed, **matrices
-            As for ``predict``.
+            As for ``predict``, and so is ``given``.
         draws : int, optional
             How many of each chain's draws to use, evenly spaced. By default all.
 
@@ -150,7 +154,7 @@ class RegressionPosterior(RowValues, Posterior):
         Parameters
         ----------
         new, **matrices
-            As for ``predict``.
+            As for ``predict``, and so is ``given``.
         draws : int, optional
             How many of each chain's draws to use, evenly spaced. By default all.
         seed : optional
@@ -168,6 +172,8 @@ class RegressionPosterior(RowValues, Posterior):
     def log_likelihood(self, *, draws: int | None = None) -> Floats:
         """The log-density of each fitted row under each draw. A row counts once, whatever its frequency.
 
+        Under ``group=`` it is that of each group, so that WAIC and LOO leave out whole groups.
+
         Parameters
         ----------
         draws : int, optional
@@ -176,7 +182,7 @@ class RegressionPosterior(RowValues, Posterior):
         Returns
         -------
         numpy.ndarray
-            Chains x draws x rows.
+            Chains x draws x rows, or groups.
         """
         return self._log_likelihood(self._own_cases(), self.model.design.y, draws)
 
@@ -258,8 +264,10 @@ class RegressionPosterior(RowValues, Posterior):
     def _own_cases(self) -> Cases:
         return Cases.of_design(self.model.design, self.model.weights)
 
-    def _cases(self, new: Any, matrices: dict[str, Any]) -> tuple[Cases, pd.Index]:
+    def _cases(self, new: Any, matrices: dict[str, Any], by_group: bool = True) -> tuple[Cases, pd.Index]:
         design = self.model.design
+        if matrices.pop("given", None) is not None:
+            raise ValueError("given= is for a model that was sampled with group=.")
         if unknown := matrices.keys() - design.blocks.keys() - {"trials"}:
             raise TypeError(f"{unknown.pop()!r} is not an option here, nor one of this model's matrices.")
         if new is not None:
@@ -273,11 +281,15 @@ class RegressionPosterior(RowValues, Posterior):
         self, new: Any, matrices: dict[str, Any], observed: bool
     ) -> tuple[Cases, pd.Index, Predictor]:
         options = split_limits(matrices, check_flag("observed", observed))
-        cases, index = self._cases(new, matrices)
+        cases, index = self._cases(new, matrices, observed and self._ties_rows(options))
         if not observed or (self.model.design.observation is None and not options):
             return cases, index, self.model
         cases, predictor = self._observed(cases, new, index, options)
         return cases, index, predictor
+
+    def _ties_rows(self, limits: dict[str, Any]) -> bool:
+        """Whether what is seen of a row, under these limits, depends on the rest of its group."""
+        return False
 
     def _observed(
         self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]
@@ -314,22 +326,32 @@ class RegressionPosterior(RowValues, Posterior):
             values = self.model.log_density(chosen, batch.rows, y[batch.span])
             return values if batch.weights is None else values * batch.weights
 
-        return self._by_draw(cases, draws, log_density)
+        return self._by_draw(cases, draws, log_density, by_unit=True)
 
-    def _by_draw(self, cases: Cases, draws: int | None, compute: Callable[[Floats, Batch], Floats]) -> Floats:
-        """``compute`` over tiles of draws and rows, as chains x draws x rows."""
+    def _by_draw(
+        self,
+        cases: Cases,
+        draws: int | None,
+        compute: Callable[[Floats, Batch], Floats],
+        by_unit: bool = False,
+    ) -> Floats:
+        """``compute`` over tiles of draws and rows, as chains x draws x rows, or independent units."""
         size, chains, kept = self._draws.shape
         count = kept if draws is None else check_count("draws", draws, maximum=kept)
         spaced = self._draws if count == kept else self._draws[..., np.arange(count) * kept // count]
         chosen = spaced.reshape(size, -1)
-        what = f"{chains * count:,} draws for each of {cases.count:,} rows"
-        out = allocate((chains * count, cases.count), what, "Pass a smaller number as draws.")
+        width = cases.n_units if by_unit else cases.count
+        what = (
+            f"{chains * count:,} draws for each of {width:,} {'rows' if width == cases.count else 'groups'}"
+        )
+        out = allocate((chains * count, width), what, "Pass a smaller number as draws.")
         tile = min(len(out), BATCH_VALUES // min(max(cases.count, 1), 1024))
         with blas_threads(1):
             for batch in cases.batches(tile):
+                places = batch.units if by_unit else batch.span
                 for first in range(0, len(out), tile):
-                    out[first : first + tile, batch.span] = compute(chosen[:, first : first + tile], batch)
-        return out.reshape(chains, count, cases.count)
+                    out[first : first + tile, places] = compute(chosen[:, first : first + tile], batch)
+        return out.reshape(chains, count, width)
 
 
 def _takes_no_limits(options: dict[str, Any]) -> ValueError:

@@ -27,10 +27,11 @@ FEWEST_DF = 3  # t with fewer has no variance
 
 
 @np.errstate(all="ignore")
-def widen(model: Regression, draws: Floats) -> None:
-    """Works in place, on parameters x chains x draws. Equal weights change nothing."""
-    weights, design = model.weights, model.design
-    if weights is None or draws[0].size < 2 or np.ptp(weights) == 0:
+def widen(model: Regression, cases: Cases, draws: Floats) -> None:
+    """Works in place, on parameters x chains x draws. ``cases`` are the fitted rows, with their weights."""
+    weights, design = cases.weights, model.design
+    counts = design.freq_weights if design.groups is None else None  # a group holds its own repeats
+    if weights is None or draws[0].size < 2 or np.ptp(weights) < 1e-12:
         return
     coordinates = _Coordinates(model)
     points = coordinates.free(draws.reshape(len(draws), -1))
@@ -47,7 +48,7 @@ def widen(model: Regression, draws: Floats) -> None:
     for at in np.arange(count) * points.shape[1] // count:
         point = centre + axes @ whitened[:, [at]]
         nearby = coordinates.own(np.hstack([point, point + STEP * axes]))
-        scores = UnitRows(partial(_scores, model, nearby), None, design.freq_weights)
+        scores = UnitRows(partial(_scores, model, cases, nearby), None, counts)
         information += scores.scaled(np.sqrt(weights)).gram() / count
         variance += scores.scaled(weights).gram() / count
         squares = scores.times(directions.T).mapped(lambda _, part: part**2)
@@ -76,11 +77,11 @@ def _stretch(information: Floats, variance: Floats) -> Floats:
     return (vectors * np.sqrt(1 + np.maximum(values, 0))) @ vectors.T
 
 
-def _scores(model: Regression, nearby: Floats) -> Chunks:
-    """The slopes of the rows' log-densities, from the first of these parameter vectors to each other."""
-    for batch in Cases.of_design(model.design, None).batches(nearby.shape[1]):
+def _scores(model: Regression, cases: Cases, nearby: Floats) -> Chunks:
+    """The slopes of the units' log-densities, from the first of these parameter vectors to each other."""
+    for batch in cases.batches(nearby.shape[1]):
         values = model.log_density(nearby, batch.rows, model.design.y[batch.span])
-        yield batch.span, (values[1:] - values[0]).T / STEP
+        yield batch.units, (values[1:] - values[0]).T / STEP
 
 
 class _Coordinates:

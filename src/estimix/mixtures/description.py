@@ -25,6 +25,7 @@ ERRORS = {
     "sandwich": "sandwich",
     "cluster": "clustered sandwich",
 }
+GROUP_PREDICTION = "predict() and fitted are for a new group; predict(given='fitted') uses each group's rows."
 AT_BOUND = {
     "df": "df is infinite (normal tails), so it has no standard error; the other errors take it as known.",
     "scale": "Sigma is zero (Poisson counts), so its log has no standard error; the others take it as known.",
@@ -53,7 +54,7 @@ def group_facts(groups: Groups | None) -> list[tuple[str, Any]]:
 
 def group_notes(model: Any) -> list[str]:
     if model.groups is not None:
-        return ["BIC and ICL take n as the number of groups."]
+        return ["BIC and ICL take n as the number of groups.", GROUP_PREDICTION]
     if model.cluster is None or model.layout.k == 1:
         return []
     return [

@@ -16,11 +16,12 @@ from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
-from estimix.report.table import Sections
+from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
 from estimix.results.hypothesis import Form
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from estimix.mixtures.selection.components_test import ComponentsTest
 
 
-class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
+class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
     """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
 
     Attributes
@@ -76,14 +77,17 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     @property
     def icl(self) -> float:
-        """BIC plus a charge for overlap: minus twice the log-probability of ``labels``. Lower is better."""
+        """BIC plus a charge for overlap: minus twice the log-probability of ``labels``. Lower is better.
+
+        Under ``group=``, each group is charged once.
+        """
         if self.k == 1:
             return self.bic
-        sample = self.model.sample
-        certainty = np.log(self._conditional().membership(self._response()).max(axis=0))
-        if sample.weights is not None:
-            certainty *= sample.weights[: sample.rows]
-        return self.bic - 2 * float(certainty.sum())
+        sample, weights = self.model.sample, self._unit_weights()
+        is_grouped = sample.groups is not None
+        shares = self._unit_membership() if is_grouped else self._conditional().membership(self._response())
+        certainty = np.log(shares.max(axis=0))
+        return self.bic - 2 * float((certainty if weights is None else certainty * weights).sum())
 
     @property
     def history(self) -> Floats:
@@ -303,6 +307,9 @@ class MixtureFit(MixturePrediction, MixturePlots, LikelihoodFit):
 
     def _facts(self) -> list[tuple[str, Any]]:
         return [*super()._facts(), *description.facts(self.model, self.solution)]
+
+    def _more_tables(self) -> list[Table]:
+        return self._class_tables()
 
     def _sections(self) -> Sections:
         return description.sections(self._layout)

@@ -171,7 +171,7 @@ class Fit(Summarized):
         if own := self._interval_method():
             facts = [*facts, ("Intervals and p-values", "Wald" if wald else own)]
             notes += [] if wald else self._interval_notes()
-        return Summary(self._title(), facts, [table], notes)
+        return Summary(self._title(), facts, [table, *self._more_tables()], notes)
 
     def wald_test(self, restrictions: Any, values: Any = None) -> HypothesisTest:
         """Test linear restrictions jointly: by F where the fit has t statistics, otherwise by chi-squared.
@@ -289,6 +289,10 @@ class Fit(Summarized):
     def _untested(self) -> Collection[str]:
         """Parameters for which a test against zero means nothing."""
         return ()
+
+    def _more_tables(self) -> list[Table]:
+        """Those that a summary shows below the estimates."""
+        return []
 
     def _sections(self) -> Sections:
         """Groups of rows in the summary, as (heading, [(label, name), ...])."""

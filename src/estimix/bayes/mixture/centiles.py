@@ -1,11 +1,11 @@
 """A posterior's centiles and z-scores, which are those of its predictive distribution."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from estimix.aliases import Floats
 from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.model import BayesianMixture
-from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
+from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.design import Observation
 from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional
@@ -26,12 +26,11 @@ class DesignCovariates(Covariates):
 class PosteriorCentiles(CentileCharts):
     model: BayesianMixture
     _pooled: Floats
-    _own_cases: Callable[[], Cases]
 
     def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
         model = self.model
         tables = to_tables(spaced(self._pooled, model.mixed_draws), model.layout)
-        cases = self._own_cases() if rows is None else Cases.of_rows(model.as_rows(rows))
+        cases = Cases.of_design(model.design, None) if rows is None else Cases.of_rows(as_rows(rows))
         for batch in cases.batches(model.row_cost(len(tables), True)):
             yield on_rows(tables, model.layout, batch.rows).pooled()
 

@@ -62,7 +62,7 @@ class Centres:
         return conditional.mixed(means if conditional.zero is None else (1 - conditional.zero) * means)
 
     def average(self, rows: Rows) -> Floats:
-        if self._line is not None:
+        if self._line is not None and rows.groups is None:
             return rows.matrices["location"] @ self._line[0] + self._line[1] + rows.offsets.get("location", 0)
         values, meanless = self._checked(rows)
         return values.mean(axis=0) if meanless is None else values.mean(axis=0, where=~meanless)

@@ -10,7 +10,7 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.centres import Centres
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.separation import Separation
-from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
+from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
 from estimix.caching import cached_property
 from estimix.design import Design
@@ -22,10 +22,11 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values
 from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.model.source import spread_groups
 from estimix.mixtures.predict.conditional import Conditional
-from estimix.mixtures.predict.new_rows import NewRows, read_new_rows
+from estimix.mixtures.predict.new_rows import read_new_rows
 from estimix.mixtures.predict.observed import draw_observation
+from estimix.mixtures.predict.subjects import group_logliks
 from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
@@ -53,7 +54,7 @@ class BayesianMixture:
         self.design, self.weights = design.owned(), design.weighting().relative
         self.layout = layout = likelihood.layout
         self.sample, self.source = _thinned(likelihood.sample), likelihood.source
-        self.prior, self.survey = prior, survey
+        self.prior, self.survey, self.n_units = prior, survey, likelihood.sample.n_units
         self.names, self.n_coefficients, self.centre = layout.names, layout.free, layout.family.centre
         self.shares = tuple(name for name in self.names if layout.part_of(name).link is SHARES)
         title = description.title(layout, design.response)
@@ -62,6 +63,7 @@ class BayesianMixture:
     def facts(self) -> list[tuple[str, object]]:
         design = self.design
         facts = description.observation_facts(design.observation, design.freq_weights)
+        facts = description.group_facts(design.groups) + facts
         return (
             facts + description.outcome_facts(design.response_levels) + description.fixed_shapes(self.layout)
         )
@@ -72,6 +74,7 @@ class BayesianMixture:
     def notes(self) -> list[str]:
         notes = [*self.prior.notes, *description.link_notes(self.layout)]
         notes += description.observation_notes(self.design.observation)
+        notes += [description.GROUP_PREDICTION] * (self.design.groups is not None)
         if (separation := self.survey.separation) and separation.is_restrained:
             notes.append(separation.text)
         shares = self.survey.visits.sum(axis=0) / self.survey.visits.sum()
@@ -128,10 +131,7 @@ class BayesianMixture:
 
     def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
         rows = read_new_rows(self.layout, self.source, new, given)
-        return self.as_rows(rows), rows.labels
-
-    def as_rows(self, rows: NewRows) -> Rows:
-        return Rows(rows.matrices, rows.offsets, rows.trials)
+        return as_rows(rows), rows.labels
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
         """Understated, since each batch pays to set up its draws."""
@@ -140,7 +140,7 @@ class BayesianMixture:
     @property
     def mixed_draws(self) -> int:
         """Enough to fix a typical row's quantile to a hundredth of sigma."""
-        return int(np.clip(1e4 * self.layout.free / self.design.nobs, *MIXED_DRAWS))
+        return int(np.clip(1e4 * self.layout.free / self.n_units, *MIXED_DRAWS))
 
     def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
         return Centres.for_summary(draws, self.layout).average
@@ -184,11 +184,12 @@ class BayesianMixture:
         )
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
-        return on_rows(to_tables(draws, self.layout), self.layout, rows).log_density(y)
+        own = on_rows(to_tables(draws, self.layout), self.layout, rows)
+        return own.log_density(y) if rows.groups is None else group_logliks(own, y)
 
 
 def _thinned(sample: Sample) -> Sample:
-    rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
+    rows = spread_groups(sample.rows, sample.groups, MOST_MATCHED_ROWS)
     if isinstance(rows, slice):
         return sample
     return sample.take(rows, None if sample.weights is None else sample.weights[rows])

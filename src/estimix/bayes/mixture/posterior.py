@@ -21,16 +21,20 @@ from estimix.design.observation import Scheme
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order
 from estimix.mixtures.model.parameters import theta_from_names
+from estimix.mixtures.predict.classes import ClassReports
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.new_groups import GroupReader
+from estimix.mixtures.predict.subjects import own_sigma
 from estimix.parallel.threads import blas_threads
-from estimix.report.table import Sections
+from estimix.report.table import Sections, Table
 from estimix.results.fit import Fit
 
 AVERAGED_DRAWS = 400
+FEW_GROUPS = 4
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
-class MixturePosterior(PosteriorCentiles, RegressionPosterior):
+class MixturePosterior(ClassReports, PosteriorCentiles, RegressionPosterior):
     """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes
@@ -60,14 +64,14 @@ class MixturePosterior(PosteriorCentiles, RegressionPosterior):
         """The posterior mean of each component's proportion. Under a gate, its mean membership."""
         if not self.model.layout.gated:
             return self._block("proportions")
-        return np.average(self._membership, axis=0, weights=self.model.design.weighting().total)
+        return np.average(self._unit_membership(), axis=1, weights=self._unit_weights())
 
     @property
     def sigma(self) -> pd.DataFrame:
         """The posterior mean of each component's scale on each row, n x k."""
         if not self.model.layout.family.scaled:
             raise AttributeError(f"The {self.family} family has no sigma.")
-        sigma = self._averaged(lambda conditional, _: conditional.at.sigma)
+        sigma = self._averaged(lambda conditional, _: own_sigma(conditional))
         return pd.DataFrame(sigma, index=self.model.design.index.view())
 
     @property
@@ -111,13 +115,22 @@ class MixturePosterior(PosteriorCentiles, RegressionPosterior):
     def _membership(self) -> Floats:
         return self._averaged(Conditional.membership)
 
+    def _unit_membership(self) -> Floats:
+        return self._membership.T
+
+    def _unit_weights(self) -> Floats | None:
+        return self.model.design.weighting().total
+
+    def _reader(self) -> GroupReader:
+        return GroupReader(self.model.layout, self.model.source, self.model.design.observation)
+
     def _averaged(self, compute: Callable[[Conditional, Floats], Floats]) -> Floats:
         """The mean over draws of something that each component has on each fitted row, n x k."""
         design, out = self.model.design, np.empty((self.model.design.n_rows, self.k))
         count = min(AVERAGED_DRAWS, max(20, MOST_AVERAGED_VALUES // out.size))
         tables = to_tables(spaced(self._pooled, count), self.model.layout)
         with blas_threads(1):
-            for batch in self._own_cases().batches(count * self.k // 4):
+            for batch in Cases.of_design(design, None).batches(count * self.k // 4):
                 conditional = on_rows(tables, self.model.layout, batch.rows)
                 out[batch.span] = compute(conditional, design.y[batch.span]).mean(axis=0).T
         return out
@@ -143,7 +156,12 @@ class MixturePosterior(PosteriorCentiles, RegressionPosterior):
             causes.append(
                 f"A component holds only about {rows:.0f} rows: try fewer components or covariates."
             )
+        elif self.k > 1 and (groups := self.proportions.min() * self.model.n_units) < FEW_GROUPS:
+            causes.append(f"A component holds only about {groups:.0f} groups: try fewer components.")
         return causes
+
+    def _more_tables(self) -> list[Table]:
+        return self._class_tables()
 
     def _sections(self) -> Sections:
         return description.sections(self.model.layout)

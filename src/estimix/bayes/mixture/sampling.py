@@ -11,6 +11,7 @@ from estimix.aliases import Floats, Seed
 from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
 from estimix.bayes.mixture.chain import MixtureChain, Sampler
 from estimix.bayes.mixture.coordinates import Space
+from estimix.bayes.mixture.group_posterior import GroupPosterior
 from estimix.bayes.mixture.labels import Labeller
 from estimix.bayes.mixture.model import BayesianMixture, Survey
 from estimix.bayes.mixture.modes import find_modes
@@ -66,11 +67,12 @@ def sample_mixture(
         visits = np.array([chain.visits for chain in chains])
         collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(likelihood, top)
         survey = Survey(sampler.masses, visits, collapsed, separation, *ties)
-        posterior = MixturePosterior(BayesianMixture(design, likelihood, numbers, survey), samples)
+        kind = MixturePosterior if design.groups is None else GroupPosterior
+        posterior = kind(BayesianMixture(design, likelihood, numbers, survey), samples)
         if layout.k > 1:
             reference = user_table(top, layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
-        widen(posterior.model, samples.draws)
+        widen(posterior.model, posterior._own_cases(), samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)
 
 
@@ -93,6 +95,6 @@ def _start_point(space: Space, start: Any) -> Floats:
 def _in_descending_order(posterior: MixturePosterior) -> MixturePosterior:
     """Proportions that only Monte Carlo error tells apart keep their order, so that seeds agree on it."""
     shares = posterior.proportions
-    spread = math.sqrt(1 / (posterior.k * posterior.nobs))
+    spread = math.sqrt(1 / (posterior.k * posterior.model.n_units))
     handicaps = TIED_PROPORTIONS * spread * np.arange(posterior.k)
     return posterior._renumbered(np.argsort(handicaps - shares, kind="stable"))

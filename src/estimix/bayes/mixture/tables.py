@@ -9,6 +9,8 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
+from estimix.mixtures.predict.new_rows import NewRows
+from estimix.mixtures.predict.subjects import given_rows, grouped
 
 
 def to_tables(draws: Floats, layout: Layout) -> Floats:
@@ -23,7 +25,17 @@ def to_tables(draws: Floats, layout: Layout) -> Floats:
 def on_rows(tables: Floats, layout: Layout, rows: Rows) -> Conditional:
     """The response's distribution under one table, or under each of a stack."""
     index = pd.RangeIndex(len(rows.matrices["location"]))
-    return on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials, rows.observation)
+    own = on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials, rows.observation)
+    if (groups := rows.groups) is None:
+        return own
+    own = grouped(own, groups.codes, groups.size, groups.repeats)
+    if groups.given is None:
+        return own
+    return given_rows(own, on_rows(tables, layout, groups.given[0]), groups.given[1])
+
+
+def as_rows(rows: NewRows) -> Rows:
+    return Rows(rows.matrices, rows.offsets, rows.trials)
 
 
 def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], batch: int = 1024) -> None:

@@ -14,7 +14,7 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import table_from_names, theta_of_table, user_table
 from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.model.source import spread_rows
+from estimix.mixtures.model.source import spread_groups
 from estimix.mixtures.predict.conditional import on_sample
 from estimix.mixtures.solution import Solution
 
@@ -95,13 +95,16 @@ def _order_by_value(own: Floats, variances: Floats, wanted: Floats) -> Ints:
 
 def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sample) -> Ints:
     """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
-    rows = spread_rows(sample.rows, MOST_MATCHED_ROWS)
+    rows = spread_groups(sample.rows, sample.groups, MOST_MATCHED_ROWS)
     with np.errstate(all="ignore"):
         y = sample.response(rows)
         theirs, ours = on_sample(
             np.array([other, theta]), layout, sample, pd.RangeIndex(len(y)), rows
         ).membership(y)
-    if sample.weights is not None:
+    if (groups := sample.groups) is not None:  # each has one vote, however many its rows
+        codes = groups.codes[rows]
+        ours *= (1 if groups.weights is None else groups.weights[codes]) / np.bincount(codes)[codes]
+    elif sample.weights is not None:
         ours *= sample.weights[: sample.rows][rows]
     agreement = theirs @ ours.T
     if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing

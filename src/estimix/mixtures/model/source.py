@@ -10,8 +10,10 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 from estimix.design.groups import Groups
+from estimix.mixtures.model.groups import Grouping
 
 MOST_SHOWN_ROWS = 5_000
+FEWEST_GROUPS = 50  # that thinning leaves, if there are so many
 
 
 def spread_rows(rows: int, most: int) -> slice | Ints:
@@ -20,6 +22,18 @@ def spread_rows(rows: int, most: int) -> slice | Ints:
         return slice(None)
     edges = np.arange(most + 1) * rows // most
     return edges[:-1] + (_places(most) * np.diff(edges)).astype(np.intp)
+
+
+def spread_groups(rows: int, groups: Groups | Grouping | None, most: int) -> slice | Ints:
+    """As `spread_rows`, but about ``most`` rows in whole groups. Only a very long group is thinned."""
+    if groups is None or rows <= most:
+        return spread_rows(rows, most)
+    sizes = np.bincount(groups.codes)
+    lengths = np.minimum(sizes, most // min(len(sizes), FEWEST_GROUPS))
+    shares, chosen = np.zeros(len(sizes)), spread_rows(len(sizes), most * len(sizes) // lengths.sum())
+    shares[chosen] = (lengths / sizes)[chosen]
+    kept = np.flatnonzero((shares > 0)[groups.codes])
+    return kept[np.random.default_rng(0).random(len(kept)) < shares[groups.codes[kept]]]
 
 
 @cache
@@ -54,7 +68,7 @@ class Source:
 
     @classmethod
     def of(cls, design: Design) -> "Source":
-        shown = spread_rows(design.n_rows, MOST_SHOWN_ROWS)
+        shown = spread_groups(design.n_rows, design.groups, MOST_SHOWN_ROWS)
         smoothed = {name for each in design.encoders.values() if each.smooths for name in each.variables}
         return cls(
             response=design.response,

@@ -19,6 +19,7 @@ from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.predict.distribution import room
 from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows, read_response
+from estimix.mixtures.predict.subjects import in_turn
 from estimix.parallel.threads import blas_threads
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class CentileCharts:
 
     def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
         """The latent distribution on runs of these rows, or of the fitted ones, in order."""
+        raise NotImplementedError
+
+    def _in_groups(self, new: Any, parts: dict[str, Any]) -> Conditional:
+        """The latent distribution on all these rows, with their groups, at the estimates."""
         raise NotImplementedError
 
     def _own_response(self) -> Floats | Observation:
@@ -186,8 +191,13 @@ class CentileCharts:
                 start += len(own)
         return table
 
-    def _seen(self, new: Any, parts: dict[str, Any]) -> tuple[pd.Index, Iterator[tuple[Conditional, Floats]]]:
-        """The rows' labels, and for each run of them its distribution and what was seen."""
+    def _seen(
+        self, new: Any, parts: dict[str, Any], independent: bool = False
+    ) -> tuple[pd.Index, Iterator[tuple[Conditional, Floats]]]:
+        """The rows' labels, and for each run of them its distribution and what was seen.
+
+        Rows are made ``independent`` by taking each given the earlier ones of its group.
+        """
         options, y = split_limits(parts, True), parts.pop("y", None)
         rows, source = self._read(new, parts), self.model.source
         if rows is None and y is not None:
@@ -197,6 +207,9 @@ class CentileCharts:
         if rows is not None or options:
             given = y if rows is not None else getattr(response, "y", response)
             response = read_response(self.model, self._observation(), new, index, options, given)
+        if independent and source.groups is not None:
+            runs = _paired(iter([self._in_groups(new, parts)]), response)
+            return index, ((in_turn(own, y), y) for own, y in runs)
         return index, _paired(self._references(rows), response)
 
 

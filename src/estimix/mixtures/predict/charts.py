@@ -198,7 +198,7 @@ def worms(
 ) -> tuple[list[Worm], str]:
     """The panels, and a note if they leave rows out."""
     source = fit.model.source
-    index, runs = fit._seen(new, parts)
+    index, runs = fit._seen(new, parts, independent=True)
     if not len(index):
         raise ValueError("new has no rows.")
     weights, counts = (fit._weights(), source.freq_weights) if new is None else (None, None)

@@ -12,11 +12,12 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Observation
 from estimix.families.base import Family, Values, from_smaller_tail, log_mixture, on_rows, take_rows
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.parameters import user_table
+from estimix.mixtures.model.parameters import effects_root, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.predict.ranges import log_within
+from estimix.mixtures.predict.subjects import Subjects, grouped, realised, row_membership, with_random_effects
 
 CHUNK_ROWS = 16_384  # whose temporaries stay in cache
 # Not a seed that users choose, or the randomised residuals of simulated data could follow a covariate.
@@ -32,6 +33,8 @@ class Conditional:
 
     With an ``observation``, the ``y`` of densities, membership and normal scores must be its own, and stands
     for what was seen. Moments, tails, quantiles and draws are always those of the latent response.
+
+    With ``subjects``, membership and draws go by group. All else is of each row alone.
     """
 
     family: Family
@@ -40,6 +43,7 @@ class Conditional:
     zero: Floats | None
     index: pd.Index
     observation: Observation | None = None
+    subjects: Subjects | None = None
 
     def __len__(self) -> int:
         return self.at.location.shape[-1]
@@ -64,12 +68,13 @@ class Conditional:
             zero=None if self.zero is None else take_rows(self.zero, rows),
             index=self.index[rows],
             observation=None if self.observation is None else self.observation.take(rows),
+            subjects=None if self.subjects is None else self.subjects.take(rows),
         )
 
     def repeated(self, index: pd.Index) -> Self:
         """One row's distribution, once for each entry of ``index``."""
         location = np.broadcast_to(self.at.location, (*self.at.location.shape[:-1], len(index)))
-        return replace(self, at=self.at._replace(location=location), index=index)
+        return replace(self, at=self.at._replace(location=location), index=index, subjects=None)
 
     def pooled(self) -> "Conditional":
         """The average over the draws, as one mixture with a component for each draw's each."""
@@ -138,14 +143,12 @@ class Conditional:
             return self._exact_log_densities(y)
         out, rows = np.empty(self.at.location.shape), np.flatnonzero(~exact)
         below, above = seen.below[rows], seen.above[rows]
-        out[..., rows] = self.take(rows)._component_log_within(
-            y[rows] + below, y[rows] + above, above - below
-        )
+        out[..., rows] = self.take(rows).component_log_within(y[rows] + below, y[rows] + above, above - below)
         if len(rows := np.flatnonzero(exact)):
             out[..., rows] = self.take(rows)._exact_log_densities(y[rows])
         return out
 
-    def _component_log_within(self, low: Floats, high: Floats, width: Floats | None) -> Floats:
+    def component_log_within(self, low: Floats, high: Floats, width: Floats | None) -> Floats:
         values = log_within(self.family, self.at, low, high, width)
         if self.zero is None:
             return values
@@ -154,7 +157,7 @@ class Conditional:
 
     def log_within(self, low: Floats, high: Floats, width: Floats | None = None) -> Floats:
         """log P(low <= Y <= high), of the latent response."""
-        return log_mixture(self.proportions, self._component_log_within(low, high, width))
+        return log_mixture(self.proportions, self.component_log_within(low, high, width))
 
     def beside(self, y: Floats, side: int) -> Floats:
         """The end of a range that stops just short of y, below it or above. Only a mass at y needs a step."""
@@ -177,7 +180,7 @@ class Conditional:
             return self.component_log_densities(y) + np.log(self.proportions)
 
     def log_density(self, y: Floats) -> Floats:
-        return self._by_chunks(lambda some, y: some._log_density(y), y)
+        return self.by_chunks(lambda some, y: some._log_density(y), y)
 
     def _log_density(self, y: Floats) -> Floats:
         """The mixture is truncated as a whole, so its proportions are those of the population."""
@@ -188,10 +191,12 @@ class Conditional:
 
     def membership(self, y: Floats) -> Floats:
         """Each component's probability given the response. NaN where no component can give it."""
+        if self.subjects is not None:
+            return row_membership(self, y)
         with np.errstate(invalid="ignore"):
-            return self._by_chunks(lambda some, y: softmax(some.log_joint(y), axis=-2), y)
+            return self.by_chunks(lambda some, y: softmax(some.log_joint(y), axis=-2), y)
 
-    def _by_chunks(self, compute: Callable[[Self, Floats], Floats], y: Floats) -> Floats:
+    def by_chunks(self, compute: Callable[[Self, Floats], Floats], y: Floats) -> Floats:
         if len(self) <= CHUNK_ROWS:
             return compute(self, y)
         return np.concatenate([compute(self.take(rows), y[rows]) for rows in self._chunks()], axis=-1)
@@ -274,23 +279,29 @@ class Conditional:
             return from_smaller_tail(below - whole, above - whole)
 
     def draw(self, rng: np.random.Generator) -> Floats:
-        return self._by_chunks(lambda some, _: some._draw(rng), np.broadcast_to(0.0, len(self)))
+        if self.subjects is not None:
+            return realised(self, rng).draw(rng)
+        return self.by_chunks(lambda some, _: some._draw(rng), np.broadcast_to(0.0, len(self)))
+
+    def of_components(self, at: Values, chosen: Ints) -> tuple[Values, Floats | None]:
+        """``at`` and the chance of an extra zero, in the one component that is chosen for each row."""
+        n = len(self)
+
+        def of_chosen(values: Floats) -> Floats:
+            if values.shape[-1] == 1 and (values == values[..., :1, :]).all():
+                return values[..., :1, :]
+            if chosen.ndim == 2:  # flat places are several times quicker
+                return values.take(chosen if values.shape[1] == 1 else chosen * n + np.arange(n))
+            return np.take_along_axis(values, chosen, axis=-2)
+
+        return at.map_parts(of_chosen), None if self.zero is None else of_chosen(self.zero)
 
     def _draw(self, rng: np.random.Generator) -> Floats:
         *draws, k, n = self.at.location.shape
         at, zero, shape = self.at, self.zero, (*draws, 1, n)
         if k > 1:
             bounds = self.proportions[..., :-1, :].cumsum(axis=-2)
-            chosen = (rng.random(shape) > bounds).sum(axis=-2, keepdims=True)
-
-            def of_chosen(values: Floats) -> Floats:
-                if values.shape[-1] == 1 and (values == values[..., :1, :]).all():
-                    return values[..., :1, :]
-                if not draws:  # flat places are several times quicker
-                    return values.take(chosen if values.shape[1] == 1 else chosen * n + np.arange(n))
-                return np.take_along_axis(values, chosen, axis=-2)
-
-            at, zero = at.map_parts(of_chosen), None if zero is None else of_chosen(zero)
+            at, zero = self.of_components(at, (rng.random(shape) > bounds).sum(axis=-2, keepdims=True))
         missing = np.isnan(at.location)
         if missing.any():  # generators refuse a NaN
             at = Values(*(np.where(np.isnan(values), 1.0, values) for values in at))
@@ -310,7 +321,16 @@ def on_sample(
         ONE_TRIAL if sample.trials is None else sample.row_trials[rows],
         sample.observation,
     )
-    return _from_predictors(linear, layout, trials, index, None if seen is None else seen.take(rows))
+    own = _from_predictors(linear, layout, trials, index, None if seen is None else seen.take(rows))
+    if (groups := sample.groups) is None:
+        return own
+    if layout.effects:
+        restore = sample.coordinates.unit * sample.coordinates.bases["random"].inverse.T
+        own = with_random_effects(
+            own, restore @ sample.matrix("random")[:, rows], effects_root(table, layout)
+        )
+    repeats = sample.within_weights
+    return grouped(own, groups.codes[rows], groups.count, None if repeats is None else repeats[rows])
 
 
 def predictor_on_sample(
@@ -351,12 +371,17 @@ def on_new_rows(
             if offsets and name in offsets:
                 linear[name] += offsets[name]
             missing = missing | np.isnan(linear[name].reshape(-1, len(index) or 1)[:1]).any(axis=0)
+    if layout.effects:
+        missing = missing | np.isnan(matrices["random"]).any(axis=1)
     if missing.any():
         linear = {
             name: np.where(missing, np.nan, values) if name in ("location", "scale", "gate") else values
             for name, values in linear.items()
         }
-    return _from_predictors(linear, layout, trials, index, observation)
+    own = _from_predictors(linear, layout, trials, index, observation)
+    if not layout.effects:
+        return own
+    return with_random_effects(own, matrices["random"].T, effects_root(table, layout))
 
 
 def _times(coefficients: Floats, columns: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Covariates:
         self._formulas: dict[str, Any] = {}
         self._matrices: dict[str, list[str]] = {}
         for part, encoder in model.source.encoders.items():
-            if part != "location" and model.sample.columns[part] is None:
+            if part not in ("location", "random") and model.sample.columns[part] is None:
                 continue
             matrix = self._user_columns(part)
             if self._follows_from_variables(part, matrix):
@@ -110,7 +110,7 @@ class Covariates:
     def _user_columns(self, part: str) -> Floats:
         sample = self.model.sample
         inverse = sample.coordinates.bases[part].inverse * (
-            sample.coordinates.unit if part == "location" else 1
+            sample.coordinates.unit if part in ("location", "random") else 1
         )
         return inverse.T @ sample.matrix(part)[:, self.model.source.shown]
 

@@ -14,6 +14,7 @@ from estimix.design.values import as_floats
 from estimix.inputs.arguments import check_count, check_level, random_generator
 from estimix.memory import allocate
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
+from estimix.mixtures.predict.subjects import in_turn, log_densities_in_turn
 
 MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
 
@@ -27,6 +28,10 @@ class PredictiveDistribution:
 
     A row's own response stands for what was seen of it. So by default ``logpdf``, ``membership`` and
     ``quantile_residuals`` allow for censoring, rounding and truncation, as the likelihood does.
+
+    Under ``group=``, the rows of a group are not independent. ``membership`` and ``simulate`` go by group,
+    and ``logpdf``, ``pdf`` and ``quantile_residuals`` take each row given the earlier rows of its group.
+    Everything else is of each row alone, as is a ``y`` that is one number.
 
     All of it is on the scale of the formula's left side, such as ``np.log(y)``.
     """
@@ -124,7 +129,7 @@ class PredictiveDistribution:
     def logpdf(self, y: Any = None) -> pd.Series:
         """The log of the density at ``y``. On held-out rows, its sum is their log-likelihood."""
         conditional, values = self._seen(y) if y is None else self._at(y)
-        return _series(conditional, conditional.log_density(values), "logpdf")
+        return _series(conditional, log_densities_in_turn(conditional, values), "logpdf")
 
     def pdf(self, y: Any = None) -> pd.Series:
         """The density at ``y``; for a count, an extra zero or a censoring limit, its probability."""
@@ -159,9 +164,8 @@ class PredictiveDistribution:
         Those of counts, extra zeros and intervals are randomised within their step, by draws from ``seed``.
         """
         conditional, values = self._seen(y)
-        return _series(
-            conditional, conditional.normal_scores(values, random_generator(seed)), "quantile_residual"
-        )
+        scores = in_turn(conditional, values).normal_scores(values, random_generator(seed))
+        return _series(conditional, scores, "quantile_residual")
 
     def simulate(self, replications: int | None = None, *, seed: Seed = None) -> pd.Series | pd.DataFrame:
         """Draws a response for each row.
@@ -198,7 +202,9 @@ class PredictiveDistribution:
                 f"of {self._transform}, call distribution(..., transformed=True)."
             )
         if np.ndim(y) == 0:
-            return conditional, np.broadcast_to(as_floats(np.array([y]), "y"), len(index))
+            return replace(conditional, subjects=None), np.broadcast_to(
+                as_floats(np.array([y]), "y"), len(index)
+            )
         if len(index) == 1 and len(y) != 1:
             values = as_floats(Rows(len(y), None, "y").read_vector(y, "y"), "y")
             return conditional.repeated(pd.Index(values, name="y", copy=True)), values
@@ -225,6 +231,8 @@ def simulations(
         return drawn.iloc[:, 0] if drawn.shape[1] == 1 else drawn
     replications = check_count("replications", replications)
     together = max(1, 10_000 // max(count, 1))  # few rows are drawn many times at once
+    if conditional.subjects is not None:  # copies of a group's rows would share one draw
+        together = 1
     if together > 1:
         conditional = conditional.take(np.tile(np.arange(count), together))
     columns = draw(conditional)
@@ -250,6 +258,8 @@ def defined_membership(conditional: Conditional, y: Floats) -> Floats:
         outside = conditional.family.outside(y, conditional.at.trials)
         if (seen := conditional.observation) is not None:
             y = np.where(seen.below <= seen.above, y, np.nan)
+        if outside is not None and (subjects := conditional.subjects) is not None:
+            outside = subjects.on_rows(subjects.sum(outside.astype(float))) > 0
         conditional.require_defined(
             membership[0], "membership", y if outside is None else np.where(outside, np.nan, y)
         )

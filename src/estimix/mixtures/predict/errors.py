@@ -8,9 +8,12 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.slopes import Slopes, cdf_slopes, mean_slopes
 
 CELLS_PER_CHUNK = 65_536
+STEP = 1e-5  # in standard errors
+NO_VARIANCE = 1e-12  # an eigenvalue of a correlation matrix that is only rounding, as between tied entries
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,49 @@ class RowErrors:
             free = gradient.reshape(layout.slots.size, -1)[used]
             np.einsum("an,an->n", covariance @ free, free, out=out[rows])
         return np.sqrt(np.maximum(out, 0, out=out), out=out)
+
+
+@dataclass(frozen=True)
+class DifferenceErrors:
+    """The same errors where a row's distribution depends on other rows, or on random effects.
+
+    ``under(theta)`` gives the latent distribution, which is differenced along each axis of the covariance.
+    """
+
+    conditional: Conditional
+    layout: Layout
+    covariance: Floats
+    theta: Floats
+    under: Callable[[Floats], Conditional]
+
+    def of_mean(self) -> Floats:
+        return self._errors(lambda own: own.mean())
+
+    def of_location(self) -> Floats:
+        return self._errors(lambda own: own.at.location[0])
+
+    def of_cdf(self, y: Floats) -> Floats:
+        return self._errors(lambda own: np.exp(own.log_tails(y)[0]))
+
+    def _errors(self, function: Callable[[Conditional], Floats]) -> Floats:
+        centre, bounded = function(self.conditional), self.layout.bounded
+        if not np.isfinite(self.covariance).all():
+            return np.full(centre.shape, np.nan)
+        squares = 0 * centre
+        for axis in _axes(self.covariance):
+            theta = self.theta + STEP * axis.reshape(self.theta.shape)
+            theta[:, bounded] = np.maximum(theta[:, bounded], 0)
+            moved = self.under(theta)
+            if isinstance(self.conditional, Observed):
+                moved = Observed.of(moved, self.conditional.bounds._asdict())
+            squares += (function(moved) - centre) ** 2
+        return np.sqrt(squares) / STEP
+
+
+def _axes(covariance: Floats) -> Floats:
+    """Rows whose outer products add up to the covariance."""
+    errors = np.sqrt(covariance.diagonal().clip(0))
+    units = np.where(errors > 0, errors, 1)
+    values, vectors = np.linalg.eigh(covariance / np.outer(units, units))
+    kept = values > NO_VARIANCE
+    return (vectors[:, kept] * np.sqrt(values[kept])).T * errors

@@ -12,14 +12,14 @@ from scipy import special
 
 from estimix.aliases import Floats
 from estimix.mixtures.predict.conditional import Conditional
-from estimix.mixtures.predict.errors import RowErrors
+from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
 from estimix.mixtures.predict.observed import Observed
 
 LARGEST_SCORE = 8.0  # the probability below a larger one rounds to 1
 
 
 def confidence_limits(
-    errors: RowErrors, values: Floats, probability: float | None, multiple: float
+    errors: RowErrors | DifferenceErrors, values: Floats, probability: float | None, multiple: float
 ) -> tuple[Floats, Floats]:
     """For the mean, or for the quantile of this probability. They stay within the response's range."""
     conditional = errors.conditional
@@ -49,7 +49,7 @@ def confidence_limits(
     return family.inverse_link(linked - reach, trials), family.inverse_link(linked + reach, trials)
 
 
-def prediction_limit(errors: RowErrors, score: float) -> Floats:
+def prediction_limit(errors: RowErrors | DifferenceErrors, score: float) -> Floats:
     """The limit on each row. ``score`` is signed, and already allows for the degrees of freedom."""
     conditional, score = errors.conditional, min(max(score, -LARGEST_SCORE), LARGEST_SCORE)
     quantile = conditional.quantile(special.ndtr(score))

@@ -15,7 +15,7 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS
 from estimix.mixtures.model.source import Source
 
-ROW_OPTIONS = (*PARTS[1:], "trials")
+ROW_OPTIONS = (*PARTS[1:], "trials", "group")
 
 
 class NewRows(NamedTuple):
@@ -39,26 +39,23 @@ def read_response(
     model: Any, own: Observation | None, new: Any, index: pd.Index, options: Mapping[str, Any], y: Any = None
 ) -> Floats | Observation:
     """What was seen on new rows: ``y``, or else the response in ``new``, under the fit's limits or others."""
-    if y is not None:
-        labels = index if isinstance(new, pd.DataFrame) else None
-        columns = [as_floats(Rows(len(index), labels, "new").read_vector(y, "y"), "y")]
-    elif (response := new_response(model.source.response_encoder, new)) is not None:
-        columns = [response]
-    elif not (columns := new_ends(own, new, ("left", "right", "interval")) or []):
+    labels, discrete = index if isinstance(new, pd.DataFrame) else None, model.layout.family.discrete
+    columns = None if y is None else [as_floats(Rows(len(index), labels, "new").read_vector(y, "y"), "y")]
+    if (seen := read_new_response(model.source, own, discrete, new, index, options, columns)) is None:
         raise ValueError(f"new does not hold the response, {model.source.response}. Add it, or pass y=.")
-    if own is None and not options:
-        return columns[0]
-    return new_observation(own, model.layout.family.discrete, new, index, options, columns)
+    return seen
 
 
 def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, Any]) -> NewRows:
     """``given`` holds the matrices of parts that had no formula, and perhaps the trials."""
-    parts = {part: matrix for part, matrix in given.items() if part != "trials" and matrix is not None}
+    parts = {part: matrix for part, matrix in given.items() if part in PARTS and matrix is not None}
+    if given.get("group") is not None and source.groups is None:
+        raise ValueError("group= is only for a model that was fitted with groups.")
     # A model that was chosen from among larger ones accepts their parts' rows, but does not need them.
     needed = {
         part: encoder
         for part, encoder in source.encoders.items()
-        if part == "location" or layout.parts[part].varies or part in parts
+        if part in ("location", "random") or layout.parts[part].varies or part in parts
     }
     matrices, index = new_rows(needed, new, **parts)
     trials = given.get("trials")
@@ -72,3 +69,21 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
                 f"New rows need their numbers of trials: give {column}trials=. One gives probabilities."
             )
     return NewRows(matrices, index.view(), new_offsets(needed, new), trials)
+
+
+def read_new_response(
+    source: Source,
+    fitted: Observation | None,
+    discrete: bool,
+    new: Any,
+    index: pd.Index,
+    limits: Mapping[str, Any],
+    columns: list[Floats] | None = None,
+) -> Floats | Observation | None:
+    """What was seen of the response, which is in ``columns`` or in ``new``. None if it is in neither."""
+    if columns is None:
+        y = new_response(source.response_encoder, new)
+        columns = new_ends(fitted, new, ("left", "right", "interval")) if y is None else [y]
+    if columns and (fitted is not None or limits):
+        return new_observation(fitted, discrete, new, index, limits, columns)
+    return columns[0] if columns else None

@@ -14,6 +14,7 @@ from estimix.design.recording import Recorder
 from estimix.families.base import Values, log_mixture
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
 from estimix.mixtures.predict.ranges import cells, log_within, moments_within
+from estimix.mixtures.predict.subjects import among_seen, informed, log_masses, realised, weigh
 
 REDRAWS = 8  # before a truncated draw is found from its quantile
 # With less probability than this inside the truncation limits, a latent quantile has too few digits.
@@ -51,13 +52,15 @@ class Observed(Conditional):
         bounds = Bounds(*(np.broadcast_to(end, len(latent)) for end in ends))
         if (missing := np.isnan(bounds).any(axis=0)).any():
             at = at._replace(location=np.where(missing, np.nan, at.location))
-        return cls(latent.family, at, latent.proportions, latent.zero, latent.index, bounds=bounds)
+        own = among_seen(replace(latent.latent(), at=at), bounds.floor, bounds.ceiling)
+        return cls(own.family, at, own.proportions, own.zero, own.index, None, own.subjects, bounds=bounds)
 
     def latent(self) -> Conditional:
-        return Conditional(self.family, self.at, self.proportions, self.zero, self.index)
+        return Conditional(self.family, self.at, self.proportions, self.zero, self.index, None, self.subjects)
 
     def uncensored(self) -> "Observed":
-        return Observed.of(self, {"floor": self.bounds.floor, "ceiling": self.bounds.ceiling})
+        least, most = (np.broadcast_to(end, len(self)) for end in (-np.inf, np.inf))
+        return replace(self, bounds=self.bounds._replace(censor_low=least, censor_high=most))
 
     def censored(self, y: Floats) -> Floats:
         return np.clip(y, self.bounds.censor_low, self.bounds.censor_high)
@@ -70,7 +73,7 @@ class Observed(Conditional):
         return replace(super().take(rows), bounds=Bounds(*(each[rows] for each in self.bounds)))
 
     def repeated(self, index: pd.Index) -> Self:
-        return replace(self.take(np.zeros(len(index), np.intp)), index=index)
+        return replace(self.take(np.zeros(len(index), np.intp)), index=index, subjects=None)
 
     def pooled(self) -> "Observed":
         """Each draw is truncated before they are averaged, which weights it by one over its mass."""
@@ -140,10 +143,10 @@ class Observed(Conditional):
         return bool((~np.isfinite(values) & ~np.isnan(self.at.location[..., 0, :])).any())
 
     def mean(self) -> Floats:
-        return self._checked(self._by_chunks(lambda some, _: some.moments(1)[0], self.bounds.floor))
+        return self._checked(self.by_chunks(lambda some, _: some.moments(1)[0], self.bounds.floor))
 
     def variance(self) -> Floats:
-        mean, variance = self._by_chunks(lambda some, _: np.array(some.moments(2)), self.bounds.floor)
+        mean, variance = self.by_chunks(lambda some, _: np.array(some.moments(2)), self.bounds.floor)
         self._checked(mean)
         return variance
 
@@ -192,6 +195,8 @@ class Observed(Conditional):
         return _unranked(high)
 
     def draw(self, rng: np.random.Generator) -> Floats:
+        if self.subjects is not None:
+            return realised(self, rng, log_masses(self, self.bounds.floor, self.bounds.ceiling)).draw(rng)
         y = self.latent().draw(rng)
         if (is_outside := self._is_outside(y)).any():
             rows, flat = np.flatnonzero(is_outside), y.reshape(-1)
@@ -225,7 +230,10 @@ def imputed(own: Conditional, y: Floats) -> Floats:
     if seen is None or not len(rows := np.flatnonzero(~seen.exact)):
         return y
     ends, out = {"floor": (y + seen.below)[rows], "ceiling": (y + seen.above)[rows]}, y.copy()
-    out[rows] = Observed.of(own.take(rows), ends).draw(np.random.default_rng(RESIDUAL_SEED))
+    rng = np.random.default_rng(RESIDUAL_SEED)
+    if own.subjects is not None:
+        own = realised(informed(own, weigh(own, y)), rng)
+    out[rows] = Observed.of(own.take(rows), ends).draw(rng)
     return out
 
 

@@ -24,6 +24,8 @@ ROWS_IN_GROUP, MOST_GROUPS = 25, 12  # for the observed shares of a binary respo
 class Panels:
     """``own`` is the fitted distribution on the rows that are shown, and ``y`` is their response.
 
+    ``shares`` is their membership, which for a group rests on all of its rows.
+
     Attributes
     ----------
     sizes : ndarray or None
@@ -33,7 +35,7 @@ class Panels:
     """
 
     def __init__(
-        self, model: Any, table: Floats, own: Conditional, y: Floats, weights: Floats | None
+        self, model: Any, table: Floats, own: Conditional, y: Floats, weights: Floats | None, shares: Floats
     ) -> None:
         self.model, self.own, self.y, self.family = model, own, y, own.family
         self.weights = np.ones(len(y)) if weights is None else weights
@@ -46,7 +48,7 @@ class Panels:
         elif "location" in offsets and self.family.has_log_link:
             self.sizes, self.per = np.exp(offsets.pop("location")), exposure_name(model)
         self.is_adjusted = len(self.covariates.values) > 1 or any(map(np.ptp, offsets.values()))
-        self.classes = _classes(own, y)
+        self.classes = _classes(own, y, shares)
         self.labels = self.classes[: model.layout.k].argmax(axis=0)
 
     def scatter(self, names: Sequence[str | None], level: float, log: bool | None) -> Scatter:
@@ -82,7 +84,17 @@ class Panels:
             is_extra = self.classes.argmax(axis=0) == self.model.layout.k
             before, after = (_of_component(each, self.labels) for each in (self.own, along))
             y = np.where(is_extra, 0.0, _moved(self.family, y, before, after))
-        return Panel(name or "Row", x, y / sizes, levels, self._curves(name, values, x, levels, tail), shares)
+        curves, paths = self._curves(name, values, x, levels, tail), self._paths(x)
+        return Panel(name or "Row", x, y / sizes, levels, curves, shares, paths)
+
+    def _paths(self, x: Any) -> list[Ints]:
+        """The rows of each group along which x moves, in its order. A binary response's would only zigzag."""
+        if self.model.source.groups is None or self.is_binary:
+            return []
+        codes = self.model.source.groups.codes[self.model.source.shown]
+        order = np.lexsort((x, codes))
+        paths = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1)
+        return [rows for rows in paths if x[rows[0]] != x[rows[-1]]]
 
     def _curves(self, name: str | None, values: Any, x: Any, levels: Any, tail: float) -> Curves:
         family, size = self.family, np.array([self._typical_size()])
@@ -118,9 +130,8 @@ def exposure_name(model: Any) -> str:
     return next((name for name in offset.variables if text == f"offset(log({name}))"), "exposure")
 
 
-def _classes(own: Conditional, y: Floats) -> Floats:
-    membership = own.membership(y)
-    if own.zero is None:
+def _classes(own: Conditional, y: Floats, membership: Floats) -> Floats:
+    if own.zero is None or own.subjects is not None:  # an extra zero keeps the colour of its group
         return membership
     seen = own.observation
     holds_zero = y == 0 if seen is None else (y + seen.below <= 0) & (y + seen.above >= 0)

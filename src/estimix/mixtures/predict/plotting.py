@@ -15,6 +15,7 @@ from estimix.inputs.arguments import check_choice, check_count, check_level
 from estimix.mixtures.predict.conditional import Conditional, on_sample
 from estimix.mixtures.predict.covariates import check_covariate
 from estimix.mixtures.predict.observed import imputed
+from estimix.mixtures.predict.subjects import among_seen, in_turn
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 
@@ -39,6 +40,7 @@ class MixturePlots:
     _conditional: Callable[[], Conditional]
     _response: Callable[[], Floats]
     _weights: Callable[[], Floats | None]
+    _unit_membership: Callable[[], Floats]
 
     def plot(
         self,
@@ -55,6 +57,9 @@ class MixturePlots:
 
         With several covariates, each panel holds the others at their medians or commonest levels, and
         moves every point there too, keeping its quantile residual. Large data are thinned to 5,000 rows.
+
+        Under ``group=``, each group's rows are joined in a path, and thinning keeps whole groups. A band
+        includes any random effects.
 
         Parameters
         ----------
@@ -77,7 +82,9 @@ class MixturePlots:
         level, shown, weights = check_level(level), self.model.source.shown, self._weights()
         with blas_threads(1), np.errstate(all="ignore"):
             y, weights = self._response()[shown], None if weights is None else weights[shown]
-            panels = Panels(self.model, self._table, self._shown_rows(), y, weights)
+            own, groups = self._shown_rows(), self.model.sample.groups
+            shares = own.membership(y) if groups is None else self._unit_membership()[:, groups.codes[shown]]
+            panels = Panels(self.model, self._table, own, y, weights, shares)
             chosen = _chosen(x, list(panels.covariates.values), MOST_DEFAULT_PANELS if ax is None else 1)
             scatter = panels.scatter(chosen, level, log)
         return components_plot(scatter, ax)
@@ -161,7 +168,8 @@ class MixturePlots:
 
     def _shown_rows(self) -> Conditional:
         model, shown = self.model, self.model.source.shown
-        return on_sample(self.solution.theta, model.layout, model.sample, model.source.index[shown], shown)
+        own = on_sample(self.solution.theta, model.layout, model.sample, model.source.index[shown], shown)
+        return own if (seen := own.observation) is None else among_seen(own, seen.floor, seen.ceiling)
 
     def _imputed(self) -> Floats:
         y = self._response()
@@ -184,7 +192,8 @@ class MixturePlots:
     def _residual_quantiles(self) -> Quantiles:
         from estimix.report.plots.mixture import ResponseAxis
 
-        own, y, weights = self._conditional(), self._response(), self._weights()
+        y, weights = self._response(), self._weights()
+        own = in_turn(self._conditional(), y)
         is_randomised, counts = own.is_randomised, self.model.source.freq_weights
         if is_randomised and counts is not None and weights is not None:
             copies = copies_of(counts)

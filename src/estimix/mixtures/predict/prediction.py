@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Seed
-from estimix.design import Observation, new_response
+from estimix.design import Observation
 from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
-from estimix.design.new_limits import new_ends, new_limits, new_observation, split_limits, to_simulate
+from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
 from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
@@ -21,10 +21,12 @@ from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
-from estimix.mixtures.predict.errors import RowErrors
+from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
+from estimix.mixtures.predict.group_query import GroupQuery
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limit
-from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows
+from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_response, read_new_rows
 from estimix.mixtures.predict.observed import Observed, draw_observation
+from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.intervals import critical_value, name_index
@@ -38,6 +40,7 @@ class MixturePrediction(CentileCharts):
     _table: Floats
     _kept: dict[str, Any]
     _test_df: Callable[[], float]
+    _unit_membership: Callable[[], Floats]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_kept": {}}
@@ -49,13 +52,18 @@ class MixturePrediction(CentileCharts):
 
     @property
     def membership(self) -> pd.DataFrame:
-        """The probability that each row belongs to each component, given its response, n x k."""
+        """The probability that each row belongs to each component, given its response, n x k.
+
+        Under ``group=``, each row has the probabilities of its group.
+        """
         return self._by_component(self._membership())
 
     @property
     def labels(self) -> pd.Series:
         """Each row's most probable component."""
-        return self._by_row("component", lambda: self._membership().argmax(axis=0))
+        groups = self.model.sample.groups
+        rows = slice(None) if groups is None else groups.codes
+        return self._by_row("component", lambda: self._unit_membership().argmax(axis=0)[rows])
 
     @property
     def fitted(self) -> pd.Series:
@@ -72,14 +80,16 @@ class MixturePrediction(CentileCharts):
         """Each response's fitted cdf, as a normal quantile. Under the model these are standard normal.
 
         Those of counts, extra zeros and intervals are randomised within their step, by fixed draws.
+        Under ``group=``, the cdf is given the earlier rows of the same group, so that they are independent.
         """
-        return self._by_row("quantile_residual", lambda: self._conditional().normal_scores(self._response()))
+        return self._by_row("quantile_residual", self._normal_scores)
 
     @refusing_overflow
     def predict(
         self,
         new: Any = None,
         *,
+        given: Any = None,
         of: str | float | None = None,
         interval: str | None = None,
         level: float = 0.95,
@@ -95,6 +105,10 @@ class MixturePrediction(CentileCharts):
         new : frame, dict or matrix, optional
             The columns that the formulas use, or X. By default, the rows that were fitted. A row with a
             missing value gives NaN.
+        given : frame, vector or "fitted", optional
+            Under ``group=``, what has been measured of the groups in ``new``, which tells of their components
+            and random effects: a frame like the data; a response for each row of ``new``, NaN where there is
+            none; or the rows that were fitted. By default nothing, so that every group is a new one.
         of : {"mean", "median"} or float, optional
             What to predict; a number is a quantile's probability. By default the mean, but the median for
             "log-t", "log-skew-t-normal" and "box-cox-t", which often have no mean.
@@ -110,7 +124,7 @@ class MixturePrediction(CentileCharts):
         **parts
             ``scale``, ``gate``, ``zero``, ``skew`` or ``df``: the new rows of a part that the model was given
             as a matrix. ``trials``: a binomial's, by default read as the fit's were. With ``observed``,
-            ``censor`` and ``truncate``, likewise.
+            ``censor`` and ``truncate``, likewise. ``group``: the rows' labels, if no column holds them.
 
         Returns
         -------
@@ -122,7 +136,7 @@ class MixturePrediction(CentileCharts):
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         name, probability = _read_target(self.model.layout.family.centre if of is None else of)
         options = split_limits(parts, check_flag("observed", observed))
-        conditional, matrices = self._rows(new, parts)
+        conditional, matrices, query = self._rows(new, parts, given, by_group=observed)
         seen = None
         if observed:
             conditional = seen = self._observed(conditional, new, options)
@@ -138,7 +152,7 @@ class MixturePrediction(CentileCharts):
         if seen is not None and (probability is not None or interval == "prediction"):
             conditional = seen.uncensored()  # censoring only moves a quantile, and its limits, to the ends
             estimates = values if probability is None else conditional.quantile(probability)
-        errors = self._row_errors(conditional, matrices)
+        errors = self._row_errors(conditional, matrices, query)
         with blas_threads(1):
             if interval == "confidence":
                 limits = confidence_limits(errors, estimates, probability, multiple)
@@ -154,13 +168,19 @@ class MixturePrediction(CentileCharts):
 
     @refusing_overflow
     def distribution(
-        self, new: Any = None, *, transformed: bool = False, observed: bool = False, **parts: Any
+        self,
+        new: Any = None,
+        *,
+        given: Any = None,
+        transformed: bool = False,
+        observed: bool = False,
+        **parts: Any,
     ) -> PredictiveDistribution:
         """The whole distribution of the response on each row.
 
         Parameters
         ----------
-        new, observed, **parts
+        new, given, observed, **parts
             As for `predict`. If ``new`` holds the response, the result's methods use it by default.
         transformed : bool
             If the formula transforms the response, as ``np.log(y)`` does, the distribution is of the
@@ -173,20 +193,21 @@ class MixturePrediction(CentileCharts):
             and more; and each component's ``location``, ``sigma`` and ``proportions``.
         """
         options = split_limits(parts, check_flag("observed", observed))
-        conditional, own = self._rows(new, parts)[0], self._observation()
+        conditional, own = self._rows(new, parts, given)[0], self._observation()
         encoder = self.model.source.response_encoder
         unsettled = None if check_flag("transformed", transformed) else response_transform(encoder)
         if own is not None and own.scheme.kind != "value" and not transformed:
             unsettled = response_transform(own.scheme.encoder)
-        response: Any = self._response() if new is None else new_response(encoder, new)
-        columns = new_ends(own, new, ("left", "right", "interval")) if response is None else [response]
-        if columns and (own is not None or options):
-            try:
-                response = new_observation(
-                    own, conditional.family.discrete, new, conditional.index, options, columns
-                )
-            except ValueError as error:  # limits that only the rows' own response needs may be absent
-                response = str(error)
+        discrete, columns = conditional.family.discrete, [self._response()] if new is None else None
+        response: Floats | Observation | str | None
+        try:
+            response = read_new_response(
+                self.model.source, own, discrete, new, conditional.index, options, columns
+            )
+        except ValueError as error:  # limits that only the rows' own response needs may be absent
+            if own is None and not options:
+                raise
+            response = str(error)
         if observed:
             conditional = self._observed(conditional, new, options)
         is_labelled = new is None or isinstance(new, pd.DataFrame | pd.Series)
@@ -197,6 +218,7 @@ class MixturePrediction(CentileCharts):
         self,
         new: Any = None,
         *,
+        given: Any = None,
         replications: int | None = None,
         seed: Seed = None,
         **parts: Any,
@@ -204,11 +226,11 @@ class MixturePrediction(CentileCharts):
         """Draws a response from the fitted model for each row, whatever its weight.
 
         It is truncated, censored and rounded as the data were. For the latent response, use the ``simulate``
-        of `distribution`.
+        of `distribution`. Under ``group=``, each group draws one component, and one set of random effects.
 
         Parameters
         ----------
-        new, **parts
+        new, given, **parts
             As for `predict`, and ``censor``, ``truncate`` or ``rounded`` in place of the fit's.
         replications : int, optional
             If given, the result is a frame with this many independent columns.
@@ -222,7 +244,7 @@ class MixturePrediction(CentileCharts):
             named as in the formula. With ``replications``, ``result[i]`` is one such frame.
         """
         options = split_limits(parts, True)
-        conditional, own = self._rows(new, parts)[0], self._observation()
+        conditional, own = self._rows(new, parts, given)[0], self._observation()
         if own is None and not options:
             return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
         seen = to_simulate(own, conditional.family.discrete, new, conditional.index, options)
@@ -240,6 +262,9 @@ class MixturePrediction(CentileCharts):
             if rows is None
             else on_new_rows(self._table, self.model.layout, *rows)
         )
+
+    def _in_groups(self, new: Any, parts: dict[str, Any]) -> Conditional:
+        return self._rows(new, parts)[0]
 
     def _own_response(self) -> Floats | Observation:
         return self._observation() or self._response()
@@ -259,14 +284,20 @@ class MixturePrediction(CentileCharts):
         )
         return Observed.of(latent, limits)
 
-    def _rows(self, new: Any, parts: dict[str, Any]) -> tuple[Conditional, dict[str, Floats] | None]:
-        """The latent distribution on these rows, and their matrices if they are new."""
+    def _rows(
+        self, new: Any, parts: dict[str, Any], given: Any = None, by_group: bool = True
+    ) -> tuple[Conditional, dict[str, Floats] | None, GroupQuery | None]:
+        """The latent distribution on these rows, their matrices if they are new, and any groups."""
         check_row_options(new, parts)
-        if new is None:
-            return self._conditional().latent(), None
-        rows = read_new_rows(self.model.layout, self.model.source, new, parts)
+        rows = None if new is None else read_new_rows(self.model.layout, self.model.source, new, parts)
+        matrices = None if rows is None else rows.matrices
         with blas_threads(1):
-            return on_new_rows(self._table, self.model.layout, *rows), rows.matrices
+            if self.model.sample.groups is not None or given is not None:
+                query = GroupQuery(self.model, new, rows, parts.get("group"), given, by_group)
+                return query.under(self.solution.theta), matrices, query
+            if rows is None:
+                return self._conditional().latent(), None, None
+            return on_new_rows(self._table, self.model.layout, *rows), matrices, None
 
     def _conditional(self) -> Conditional:
         model = self.model
@@ -276,6 +307,10 @@ class MixturePrediction(CentileCharts):
     def _centre(self) -> Floats:
         conditional = self._conditional()
         return conditional.mean() if conditional.family.centre == "mean" else conditional.quantile(0.5)
+
+    def _normal_scores(self) -> Floats:
+        y = self._response()
+        return in_turn(self._conditional(), y).normal_scores(y)
 
     def _sigma(self) -> Floats:
         layout, sample = self.model.layout, self.model.sample
@@ -290,10 +325,17 @@ class MixturePrediction(CentileCharts):
             return self.model.sample.response()
 
     def _membership(self) -> Floats:
+        if (groups := self.model.sample.groups) is not None:
+            return self._unit_membership().take(groups.codes, axis=1)
         return self._once("membership", lambda: defined_membership(self._conditional(), self._response()))
 
-    def _row_errors(self, conditional: Conditional, matrices: dict[str, Floats] | None) -> RowErrors:
+    def _row_errors(
+        self, conditional: Conditional, matrices: dict[str, Floats] | None, query: GroupQuery | None
+    ) -> RowErrors | DifferenceErrors:
         sample = self.model.sample
+        if query is not None and not query.is_plain(conditional):
+            theta, covariance = self.solution.theta, self.solution.covariance
+            return DifferenceErrors(conditional, self.model.layout, covariance, theta, query.under)
 
         def columns(part: str, rows: slice) -> Floats:
             if matrices is not None and sample.columns[part] is not None:

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.patheffects import withStroke
 from matplotlib.ticker import MaxNLocator
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.report.plots.figure import COLORS, GUIDE, color, label_dates, new_figure, plain
 
 BAND_ALPHA = 0.15
@@ -24,6 +26,7 @@ BARS, ZEROS = "#D5D5D5", "#555555"
 # A triangle points to where the true value lies.
 CENSORED_MARKS = {"left": "v", "right": "^", "interval": "d"}
 SHADED = "#9A9A9A"
+AMONG_PATHS = {"lw": 2.4, "path_effects": [withStroke(linewidth=4.4, foreground="white")]}
 SHARE_MARKS: dict[str, Any] = {"marker": "D", "ls": "", "ms": 4.5, "color": "black", "zorder": 4}
 
 
@@ -51,7 +54,10 @@ class Curves(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Points (``x``, ``y``), and a binary response's ``shares``. ``levels`` names a factor's codes."""
+    """Points (``x``, ``y``), and a binary response's ``shares``. ``levels`` names a factor's codes.
+
+    ``paths`` holds the points to join for each group.
+    """
 
     name: str
     x: Any
@@ -59,6 +65,7 @@ class Panel(NamedTuple):
     levels: list[str] | None
     curves: Curves
     shares: tuple[Any, Floats] | None
+    paths: Sequence[Ints]
 
 
 class Scatter(NamedTuple):
@@ -116,7 +123,10 @@ def components_plot(scatter: Scatter, ax: Axes | None) -> Figure:
     for panel, drawn in zip(panels, axes, strict=True):
         scale_axis(drawn, "y", axis)
         x, y = _spread_points(panel, scatter, np.where(labels < k, _offset(labels, k), 0))
-        draw_points(drawn, x, y, np.broadcast_to(size, count), colors, scatter.censored)
+        marks = np.broadcast_to(size * (0.4 if panel.paths else 1), count)
+        draw_points(drawn, x, y, marks, colors, scatter.censored)
+        if panel.paths:
+            _draw_paths(drawn, x, y, panel.paths, colors)
         (_draw_lines if panel.levels is None else _draw_levels)(drawn, panel)
         if panel.shares is not None:
             drawn.plot(*panel.shares, **SHARE_MARKS)
@@ -155,6 +165,13 @@ def draw_points(
             edgecolors=colors[rows],
             **style,
         )
+
+
+def _draw_paths(axes: Axes, x: Any, y: Floats, paths: Sequence[Ints], colors: Floats) -> None:
+    points = np.column_stack([axes.convert_xunits(x), y])
+    alpha, shades = np.clip(5 / np.sqrt(len(paths)), 0.15, 0.6), colors[[rows[0] for rows in paths]]
+    lines = LineCollection([points[rows] for rows in paths], colors=shades, linewidths=0.7, alpha=alpha)
+    axes.add_collection(lines, autolim=False).set_zorder(1.5)
 
 
 def _point_colors(membership: Floats, k: int) -> Floats:
@@ -248,7 +265,8 @@ def _draw_lines(axes: Axes, panel: Panel) -> None:
         if band is not None:
             lower, upper = (present * ends[j] for ends in band)
             axes.fill_between(grid, lower, upper, color=color(j), alpha=BAND_ALPHA, lw=0, zorder=1)
-        axes.plot(grid, present * lines[j], color=color(j), lw=1.6, zorder=3)
+        style: dict[str, Any] = AMONG_PATHS if panel.paths else {"lw": 1.6}
+        axes.plot(grid, present * lines[j], color=color(j), zorder=3, **style)
     label_dates(axes, grid)
 
 

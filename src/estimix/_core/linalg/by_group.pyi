@@ -1,0 +1,6 @@
+from ...aliases import Floats, Ints
+
+def accumulate(values: Floats, codes: Ints, totals: Floats, before: Floats | None = None) -> None: ...
+def filter_effects(
+    residuals: Floats, variances: Floats, columns: Floats, codes: Ints, means: Floats, roots: Floats
+) -> Floats: ...
