@@ -30,6 +30,7 @@ def mixture(
     truncate: Any = None,
     rounded: Any = None,
     group: Any = None,
+    random: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -80,6 +81,9 @@ def mixture(
     group : str or vector, optional
         Labels rows that share one component, such as a subject's measurements. The group is then the unit:
         the gate takes its covariates, and BIC counts groups.
+    random : str or matrix, optional
+        Columns on which each group has normal random effects, such as ``"~ 1 + Time"``, for the families
+        "normal" and "log-normal". Their covariance is unstructured, and common to the components.
     gate : str or matrix, optional
         Covariates of the proportions, through a multinomial logit. By default they are constant.
     shared : str or list of str, optional
@@ -125,6 +129,7 @@ def mixture(
         truncate=truncate,
         rounded=rounded,
         group=group,
+        random=random,
     )
     design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
     model = build_model(design, options, law, k, penalised, kind, threads)

@@ -18,8 +18,8 @@ def mle(formula: Any, data: Any = None, **options: Any) -> Any:
     **options
         For a regression, those of `mixture` that make sense for one component: ``scale``, ``family``
         (by default "normal"), ``skew``, ``df``, ``zero``, ``trials``, ``censor``, ``truncate``, ``rounded``,
-        ``group``, ``weights``, ``freq_weights``, ``cov``, ``cluster``, ``start``, ``n_starts``, ``penalty``
-        (by default False), ``seed`` and ``threads``.
+        ``group``, ``random``, ``weights``, ``freq_weights``, ``cov``, ``cluster``, ``start``, ``n_starts``,
+        ``penalty`` (by default False), ``seed`` and ``threads``.
         For a function, those of `mle_function`.
 
     Returns

@@ -13,12 +13,19 @@ ctypedef struct Run:
     double* scores  # `width` columns for each component: each group's gradient, times its weight and share
     Column* listed  # those that are in use
     Py_ssize_t* counts  # of them, for each component
+    double* effects  # the scratch of effects.pxi
 
 
 cdef Py_ssize_t group_scratch_size(const Problem* problem) noexcept nogil:
     """What a pass by group needs beyond one by row."""
     cdef Py_ssize_t size = problem.k * problem.width
-    return round_up(block_size(problem.groups)) + size * (STRIDE + 2) + problem.k
+    return (round_up(block_size(problem.groups)) + effects_size(problem)
+            + size * (STRIDE + 2) + problem.k)
+
+
+cdef inline bint is_long(const Run* run) noexcept nogil:
+    """Whether each sweep must visit the rows again."""
+    return run.starts[run.bundles] - run.starts[0] > BLOCK
 
 
 cdef inline void add_by_group(const Run* run, const double* values, const double* weights,
@@ -119,22 +126,28 @@ cdef void sum_scores(const Run* run, Py_ssize_t j) noexcept nogil:
         add_by_group(run, block.right[c].values, NULL, out)
 
 
+cdef void add_shared_rows(const Run* run, Py_ssize_t j, Sums* sums) noexcept nogil:
+    """Adds the derivatives of the block's rows. To them a group's share is only a weight, as in an M-step."""
+    cdef Block* block = run.rows
+    spread_by_group(run, own(run.groups, j, SHARE), block.problem.weights + block.start,
+                    common(block, WEIGHT))
+    fill(own(block, j, SHARE), 1, block.n)
+    weigh(block, j, False, sums)
+    add_own_terms(block, j, FIRST, sums)
+    if needs_group_scores(block):
+        sum_scores(run, j)
+
+
 cdef void sum_derivatives(const Run* run, Sums* sums) noexcept nogil:
-    """The second sweep. To its rows a group's share is only a weight, as in an M-step."""
+    """The second sweep."""
     cdef Block* block = run.rows
     cdef Py_ssize_t position, j
     for position from run.starts[0] <= position < run.starts[run.bundles] by BLOCK:
-        if run.starts[run.bundles] - run.starts[0] > BLOCK:  # or else the densities are still there
+        if is_long(run):
             visit_rows(run, position)
         for j in range(block.problem.k):
-            spread_by_group(run, own(run.groups, j, SHARE), block.problem.weights + position,
-                            common(block, WEIGHT))
-            fill(own(block, j, SHARE), 1, block.n)
             differentiate(block, j)
-            weigh(block, j, False, sums)
-            add_own_terms(block, j, FIRST, sums)
-            if needs_group_scores(block):
-                sum_scores(run, j)
+            add_shared_rows(run, j, sums)
 
 
 cdef void add_gate_scores(const Run* run, Py_ssize_t j, Sums* sums) noexcept nogil:
@@ -184,12 +197,18 @@ cdef void add_run(const Run* run, Sums* sums) noexcept nogil:
     cdef const Block* groups = run.groups
     cdef const Column* column
     cdef Py_ssize_t j, c, k = groups.problem.k
-    sum_densities(run, sums)
+    if groups.problem.effects:
+        sum_marginal_densities(run, sums)
+    else:
+        sum_densities(run, sums)
     share_groups(run, sums)
     if groups.order == VALUE:
         return
     memset(run.counts, 0, k * sizeof(Py_ssize_t))
-    sum_derivatives(run, sums)
+    if groups.problem.effects:
+        sum_marginal_derivatives(run, sums)
+    else:
+        sum_derivatives(run, sums)
     for j in range(k):
         if groups.components[j].wanted[GATE]:
             add_gate_scores(run, j, sums)
@@ -224,7 +243,8 @@ cdef void add_groups(const Problem* problem, const double* theta, Order order, P
     cdef Py_ssize_t bundle = lowest
     cdef double weight = 0
     open_block(&groups, NULL, problem.groups, theta, order, scratch)
-    run.rows, run.groups, run.scores = &rows, &groups, scratch + round_up(block_size(problem.groups))
+    run.rows, run.groups, run.effects = &rows, &groups, scratch + round_up(block_size(problem.groups))
+    run.scores = run.effects + effects_size(problem)
     run.listed = <Column*>(run.scores + size * STRIDE)
     run.counts = <Py_ssize_t*>(run.listed + size)
     open_block(&rows, &intervals, problem, theta, order, scratch + round_up(group_scratch_size(problem)))

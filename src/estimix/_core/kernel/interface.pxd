@@ -19,6 +19,7 @@ cdef enum:
 cdef enum:
     RANDOM = PARTS
     ALL_PARTS
+    MOST_EFFECTS = 10
 
 cdef enum Order:
     VALUE

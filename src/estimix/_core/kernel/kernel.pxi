@@ -4,8 +4,9 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.string cimport memcpy, memset
 
 from estimix._core.kernel.interface cimport (
-    BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, PARTS, ROW_MULTIPLE, SCALE, SCORES, SKEW, STRIDE,
-    TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_gated, is_tabulated,
+    BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, MOST_EFFECTS, PARTS, RANDOM, ROW_MULTIPLE, SCALE,
+    SCORES, SKEW, STRIDE, TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_gated,
+    is_tabulated,
 )
 
 include "lanes.pxi"
@@ -21,6 +22,8 @@ include "block.pxi"
 include "predictors.pxi"
 include "row_pass.pxi"
 include "group_pass.pxi"
+include "effects.pxi"
+include "effect_derivatives.pxi"
 
 
 cdef Py_ssize_t scratch_size(const Problem* problem) noexcept nogil:

@@ -5,8 +5,8 @@
 # [j = l] r_j (Hessian of a_j + s_j s_j') - (r_j s_j)(r_l s_l)'.
 
 
-cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
-    """Leaves the family's density as exp(SHARE) * FACTOR."""
+cdef void predict_component(const Block* block, Py_ssize_t j) noexcept nogil:
+    """Fills in every part that varies, and the residual."""
     cdef const Problem* problem = block.problem
     cdef Component* c = &block.components[j]
     cdef const double* y = problem.y + block.start
@@ -24,7 +24,6 @@ cdef void component_density(const Block* block, Py_ssize_t j) noexcept nogil:
     values = c.values[LOCATION]
     for i from 0 <= i < n by WIDTH:
         store(values + i, load(y + i) - (load(values + i) if varying else constant))
-    families[problem.family].density(c)
 
 
 cdef void evaluate_densities(const Block* block) noexcept nogil:
@@ -32,7 +31,8 @@ cdef void evaluate_densities(const Block* block) noexcept nogil:
     cdef const Problem* problem = block.problem
     cdef Py_ssize_t j
     for j in range(problem.k):
-        component_density(block, j)
+        predict_component(block, j)
+        families[problem.family].density(&block.components[j])  # as exp(SHARE) * FACTOR
     if block.intervals != NULL:
         observe_intervals(block.intervals, problem, block.components, block.start)
     for j in range(problem.k):

@@ -15,6 +15,7 @@ from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 from estimix.inputs.arguments import check_count, suggestion
 from estimix.mixtures.model.effects import entry_labels
+from estimix.mixtures.model.effects_design import check_effects, check_effects_family
 from estimix.mixtures.model.grouped_design import check_groups, require_groups
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
 from estimix.mixtures.model.parts import INTERCEPT
@@ -81,6 +82,7 @@ class Options(NamedTuple):
         if design.blocks["gate"].offset is not None:
             raise ValueError("gate takes no offset(), which would shift every component's log odds alike.")
         check_groups(design)
+        check_effects(design)
         return design
 
     def layout(self, design: Design, family: Family, k: Any, *, in_grid: bool = False) -> Layout:
@@ -109,6 +111,8 @@ class Options(NamedTuple):
         k = check_count("k", k, maximum=MAX_COMPONENTS)
         _check_skew(self.skew)
         _check_df(self.df)
+        if "random" in given:
+            check_effects_family(family)
         absent = {part for part, attribute in NEEDS.items() if not getattr(family, attribute)}
         absent |= {"gate"} if in_grid and k == 1 else set()
         varying -= {*absent, "random"}

@@ -14,6 +14,7 @@ from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
+from estimix.mixtures.model.effects_design import check_determined
 from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
@@ -88,7 +89,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     resolution = _resolution(factor, spread, bases["location"].shift[order["location"]])
     if resolution > 0.05 * spread and not family.discrete:
         raise _exact_fit(design.response)
-    return Sample(
+    sample = Sample(
         family=family,
         coordinates=Coordinates(bases, origin, unit, spread / unit, resolution / unit),
         rows=design.n_rows,
@@ -108,6 +109,9 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         constant=response.constant,
         groups=None if design.groups is None else Grouping.of(design.groups.codes, weighting),
     ).observed_as(observation, intervals)
+    if layout.effects:
+        check_determined(sample, layout.effects)
+    return sample
 
 
 class _Whitened(NamedTuple):
