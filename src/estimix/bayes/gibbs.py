@@ -140,6 +140,8 @@ def gibbs(
 
         options = Options(**parts, shared=shared)
         design = options.design(formula, data, [law], **rows)
+        if any(block.smooths for block in design.blocks.values()):
+            raise ValueError("gibbs does not take s(), te() or re(). Use mle or mixture.")
         posterior = sample_mixture(design, options, law, k, prior, schedule, given, **run)
     return posterior.checked() if check else posterior
 

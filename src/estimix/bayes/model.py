@@ -27,7 +27,7 @@ class RowGroups(NamedTuple):
 class Rows(NamedTuple):
     """The matrix of each block of the design, such as "location", and the offset of each that has one."""
 
-    matrices: Mapping[str, Floats]
+    matrices: Mapping[str, Any]
     offsets: Mapping[str, Floats]
     trials: Floats | None = None
     observation: Observation | None = None

@@ -120,7 +120,10 @@ def link_notes(layout: Layout) -> list[str]:
 
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     layout = model.layout
-    listed: list[tuple[str, Any]] = [("Parameters", layout.free), *dropped_facts(model.source)]
+    listed: list[tuple[str, Any]] = [
+        ("Parameters", round(solution.n_parameters(layout), 2)),
+        *dropped_facts(model.source),
+    ]
     listed += group_facts(model.source.groups)
     listed += observation_facts(model.sample.observation, model.freq_weights)
     listed += [*outcome_facts(model.source.response_levels), *fixed_shapes(layout)]

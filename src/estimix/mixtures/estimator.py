@@ -32,6 +32,9 @@ from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties
+from estimix.mixtures.smoothing.search import UNSETTLED, search_smooth
+from estimix.mixtures.smoothing.selection import Choice
+from estimix.mixtures.smoothing.uncertainty import added_covariance, smoothness_of
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.calibration import Calibration
@@ -75,18 +78,22 @@ class MixtureModel:
     ) -> MixtureFit:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
+            if self.layout.is_smooth:
+                problem = self.sample, self.layout, self.penalised, threads, plan
+                found, choice = search_smooth(*problem, n_starts, random_generator(seed), given)
+                return MixtureFit(self, self._solution(found, choice.surface, choice))
             search = Search(self.sample, self.layout, self.penalised, threads, plan)
             found = search.run(n_starts, random_generator(seed), given)
             return MixtureFit(self, self._solution(found, search.whole))
 
-    def _solution(self, found: Found, surface: Surface) -> Solution:
+    def _solution(self, found: Found, surface: Surface, choice: Choice | None = None) -> Solution:
         """The best maximum with its covariance and verdict, and its components in descending proportion."""
         sample, layout, winner = self.sample, self.layout, found.maxima[0]
         best, offset = winner.ascent, sample.loglik_offset
         # The last step is too small to change the objective. It shifts the two parts by up to about 1e-7,
         # which is worth a pass only where that is within the log-likelihood's first twelve digits.
-        loglik = best.loglik if self.penalised else best.value
-        if self.penalised and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
+        loglik = best.loglik if surface.has_penalty else best.value
+        if surface.has_penalty and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
             loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0]
         logits = best.theta[:, layout.span["gate"].start]
         shares = surface.mean_memberships(best) if layout.gated else softmax(logits)
@@ -100,7 +107,12 @@ class MixtureModel:
             covariance, doubt = errors.theta_covariance(
                 surface, best.theta, best.information, matrix, self.cov, self.cluster, self.freq_weights
             )
-        fault = ""
+        fault, smoothness = "", None
+        if choice is not None:
+            smoothness = smoothness_of(choice, covariance).renumbered(order, matrix)
+            smoothness = replace(smoothness, conditional=covariance)
+            covariance = covariance + matrix @ added_covariance(choice) @ matrix.T
+            fault = UNSETTLED * (best.outcome == Outcome.CONVERGED and not choice.settled)
         if divergence := find_divergence(best, layout, sample):
             number = order.tolist().index(divergence.component)
             fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
@@ -127,7 +139,14 @@ class MixtureModel:
             cut_short=found.cut_short,
             abandoned=best.outcome == Outcome.ABANDONED,
             rests_on_ties=bool(refusal),
+            smoothness=smoothness,
         )
+
+    def smoothed_as(self, solution: Solution) -> "MixtureModel":
+        """With the smoothing parameters held where a fit chose them, as its profiles hold them."""
+        if solution.smoothness is None:
+            return self
+        return replace(self, sample=replace(self.sample, ridge=solution.smoothness.ridge))
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:
         if self.cov not in ("sandwich", "cluster"):
@@ -189,7 +208,7 @@ class MixtureModel:
     def inverse_information(self, solution: Solution) -> Floats:
         """The covariance of theta that ``cov="hessian"`` gives."""
         if self.cov == "hessian":
-            return solution.covariance
+            return solution.covariance if solution.smoothness is None else solution.smoothness.conditional
         surface = Surface(self.sample, self.layout, self.penalised)
         information = surface.objective.derivatives(solution.theta.ravel())[2]
         same_order = np.eye(solution.theta.size)
@@ -203,7 +222,7 @@ def build_model(
 ) -> MixtureModel:
     """Makes the model's own whitened copy of the design."""
     layout = options.layout(design, family, k)
-    design.require_rows(layout.free)
+    design.require_rows(layout.unpenalised)
     if design.cluster is not None:
         count_clusters(design.cluster)
     with blas_threads(1):

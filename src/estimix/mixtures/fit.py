@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Self, TypeGuard
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats, Seed
 from estimix.design import Encoder
@@ -19,6 +20,7 @@ from estimix.mixtures.model.parameters import part_values, table_jacobian, user_
 from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
+from estimix.mixtures.smoothing.fitted import FittedSmooth, fitted_smooths
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
@@ -45,6 +47,7 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
 
     def __init__(self, model: Any, solution: Solution) -> None:
         layout: Layout = model.layout
+        model, n_parameters = model.smoothed_as(solution), solution.n_parameters(layout)
         self.solution, self._layout, self._kept = solution, layout, {}
         self._table = user_table(solution.theta, layout, model.sample.coordinates)
         jacobian = table_jacobian(solution.theta, self._table, layout, model.sample.coordinates)
@@ -62,9 +65,9 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
             nobs=nobs,
             converged=solution.converged,
             message=solution.message,
-            df_resid=nobs - layout.free,
+            df_resid=nobs - n_parameters,
             loglik=solution.loglik,
-            n_parameters=layout.free,
+            n_parameters=n_parameters,
         )
         self.k, self.family, self.objective = layout.k, layout.family.name, solution.objective
         self.n_starts, self.starts_reached = solution.n_starts, solution.starts_reached
@@ -97,7 +100,7 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
     @property
     def location(self) -> Floats:
         """The location coefficients, k x p."""
-        return self._table[:, self._layout.span["location"]].copy()
+        return part_values(self._table, self._layout, "location")
 
     @property
     def scale(self) -> Floats:
@@ -129,7 +132,27 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
         """Coefficients of each component's log odds against the first, whose row is zeros."""
         return self.model.sample.coordinates.bases["gate"].to_user(
             self.solution.theta[:, self._layout.span["gate"]]
-        )
+        )[:, self._layout.parts["gate"].plain]
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each smooth term's effective degrees of freedom. A straight line has 1."""
+        return pd.Series({term.name: term.edf for term in self._terms()}, name="edf", dtype=float)
+
+    def _terms(self) -> list[FittedSmooth]:
+        with blas_threads(1):
+            return self._once("terms", lambda: list(fitted_smooths(self.model, self.solution)))
+
+    def _by_entry(self) -> dict[str, float]:
+        """The parameters, and the coefficients of the smooths, by name."""
+        layout, entries = self._layout, self._table.tolist()
+        hidden = {
+            layout.entry_names[j][at]: entries[j][at]
+            for part in layout.parts.values()
+            for at in {*range(part.span.start, part.span.stop)} - {part.span.start + at for at in part.plain}
+            for j in range(self.k)
+        }
+        return {**hidden, **self.params}
 
     @property
     def location_se(self) -> Floats:

@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from estimix.aliases import Floats
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.smoothing.smoothness import Smoothness
 
 
 @dataclass(frozen=True)
@@ -32,3 +36,13 @@ class Solution:
     cut_short: bool
     abandoned: bool
     rests_on_ties: bool
+    smoothness: Smoothness | None = None
+
+    @property
+    def edf(self) -> Floats:
+        """What each entry of theta counts for: 1, unless it is a smooth's and is shrunk."""
+        return np.ones(self.theta.shape) if self.smoothness is None else self.smoothness.edf
+
+    def n_parameters(self, layout: Layout) -> float:
+        """The free parameters; with smooths, the effective degrees of freedom."""
+        return layout.free if self.smoothness is None else self.smoothness.n_parameters

@@ -411,11 +411,11 @@ class LikelihoodFit(Fit):
     ----------
     loglik : float
         The log-likelihood at the estimates, without any penalty.
-    n_parameters : int
-        The number of free parameters.
+    n_parameters : int or float
+        The number of free parameters. A smooth term counts for its effective degrees of freedom.
     """
 
-    def __init__(self, *, loglik: float, n_parameters: int, **fit: Any) -> None:
+    def __init__(self, *, loglik: float, n_parameters: float, **fit: Any) -> None:
         super().__init__(**fit)
         self.loglik = loglik
         self.n_parameters = n_parameters

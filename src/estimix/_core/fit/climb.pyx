@@ -90,6 +90,8 @@ cdef class Climber:
         self.gradient_work = rows * (COMPONENT_WORK * problem.k + PARAMETER_WORK * objective.free)
         self.hessian_work = self.gradient_work + rows * objective.free * (objective.free / 2.0 + 10)
         self.secant = normal is None and self.hessian_work > COSTLY_HESSIAN * self.gradient_work
+        for part in range(PARTS):  # a smooth's Hessian is cheap, and BFGS's first guess lacks its penalty
+            self.secant = self.secant and not problem.parts[part].sparse
 
     def climb(self, const double[::1] theta, int em_steps, int most_steps, double tolerance,
               const double[::1] known=None, double floor=-INFINITY):

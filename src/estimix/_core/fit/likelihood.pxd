@@ -8,7 +8,7 @@ cdef class Likelihood:
     cdef bint is_truncated
     cdef Sums sums  # filled by run()
     cdef readonly Py_ssize_t size  # of theta
-    cdef object sample, share_out, stop
+    cdef object sample, share_out, stop, bands
     cdef bint shared
     cdef double[::1] totals, partial, scratch
     cdef double work

@@ -12,8 +12,8 @@ from libc.string cimport memset
 
 from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
-    ALL_PARTS, BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, ROW_MULTIPLE, SCALE, SCORES, VALUE, Predictor,
-    Steps, is_tabulated,
+    ALL_PARTS, BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, ROW_MULTIPLE, RUN, SCALE, SCORES, VALUE, Band,
+    Predictor, Steps, is_tabulated,
 )
 
 from estimix._core.linalg.whitening import padded_columns
@@ -42,7 +42,34 @@ cdef const double* block_address(const double[:, ::1] columns, Py_ssize_t stride
     return address(columns[0], stride)
 
 
-cdef void describe(Problem* problem, sample, str family, Py_ssize_t k, parts) except *:
+cdef double ONE = 1
+
+
+cdef bytearray describe_bands(Predictor* predictor, terms, Py_ssize_t dense, Py_ssize_t rows):
+    """Puts the terms' raw bases after a part's dense columns. Returns the memory of the bands."""
+    cdef bytearray memory = bytearray(sum(len(term.smooth.pattern) for term in terms) * sizeof(Band))
+    cdef Band* band = <Band*><char*>memory
+    cdef const int[::1] first
+    cdef const double[:, ::1] values
+    predictor.bands, predictor.band_count, predictor.size = band, 0, dense
+    for term in terms:
+        pattern, first, values = term.smooth.pattern.tolist(), term.first, term.values
+        if len(first) != rows or values is not None and term.values.shape != (rows, len(pattern)):
+            raise ValueError("A smooth's basis must have an index and its weights for each row.")
+        for at in range(0, len(pattern), RUN):
+            band.first, band.values, band.step, band.length = &first[0], &ONE, 0, min(len(pattern), RUN)
+            if values is not None:
+                band.values, band.step = &values[0, at], len(pattern)
+            band.offset, band.places = predictor.size + pattern[at], term.smooth.size - max(pattern)
+            band += 1
+            predictor.band_count += 1
+        predictor.size += term.smooth.size
+    predictor.sparse = predictor.size - dense
+    return memory
+
+
+cdef void describe(Problem* problem, sample, str family, Py_ssize_t k, parts, list bands) except *:
+    """`bands` takes memory that must last as long as the problem."""
     cdef Predictor* predictor
     cdef Py_ssize_t stride = len(sample.y), rows = sample.rows, a
     if stride % ROW_MULTIPLE or not 0 < rows <= stride or len(parts) != ALL_PARTS:
@@ -59,9 +86,11 @@ cdef void describe(Problem* problem, sample, str family, Py_ssize_t k, parts) ex
         predictor.free, predictor.bounded, predictor.link = part.free, part.link.bounded, part.exponent
         steps = part.steps
         predictor.steps = Steps(steps[0], steps[1], steps[2], steps[3], steps[4], steps[5])
+        if part.curves:
+            bands.append(describe_bands(predictor, sample.smooths[part.name], part.n_dense, rows))
         problem.width += predictor.size
         if part.varies:
-            if len(sample.columns[part.name]) != predictor.size:
+            if len(sample.columns[part.name]) != predictor.size - predictor.sparse:
                 raise ValueError(f"The {part.name} part and its columns differ in size.")
             predictor.columns = block_address(sample.columns[part.name], stride)
         if part.effects:
@@ -76,21 +105,21 @@ cdef class Likelihood:
 
     `sample` is a mixtures.model.rows.Sample, whose arrays come from `padded_columns`, and `parts` are those
     of mixtures.model.parts, in order. `share_out(function, items)` maps over threads, and `stop` is an event
-    that ends the work early.
+    that ends the work early. A smooth's coefficients are those of its raw basis: see smooth_likelihood.pyx.
     """
 
     def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None):
         cdef Problem* problem = &self.problem
         cdef const Py_ssize_t[::1] bundles
         cdef Py_ssize_t a
-        self.kernel, self.sample, self.stop = current(), sample, stop
+        self.kernel, self.sample, self.stop, self.bands = current(), sample, stop, []
         self.add = self.kernel.add_rows
         if sample.groups is not None:
             bundles = sample.groups.interleaving.starts
-            describe(&self.groups, sample.units, family, k, parts)
+            describe(&self.groups, sample.units, family, k, parts, self.bands)
             problem.groups, problem.bundles, self.add = &self.groups, &bundles[0], self.kernel.add_groups
             sample = sample.interleaved
-        describe(problem, sample, family, k, parts)
+        describe(problem, sample, family, k, parts, self.bands)
         problem.parts[GATE].steps.information *= self.sample.n_units / self.sample.total
         self.share_out, self.shared = share_out, share_out is not None and problem.rows > 4 * SLICE_ROWS
         self.size = k * problem.width

@@ -20,3 +20,6 @@ class Level(Term):
 
 class Spread(Term):
     def __init__(self, span: slice, weight: float, means: Floats, width: float) -> None: ...
+
+class Ridge(Term):
+    def __init__(self, precisions: Floats) -> None: ...

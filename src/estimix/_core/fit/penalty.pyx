@@ -273,3 +273,32 @@ cdef class Spread(Term):
                 subtract_entry(at, rival.start + a, rival.start + b, entry)
                 subtract_entry(at, own.start + a, rival.start + b, -entry)
         return weight * log1p(variance / unit)
+
+
+cdef class Ridge(Term):
+    """The sum of precisions * theta^2 / 2, for a k x width array that its owner may change between climbs.
+
+    The gate's entries are measured from their mean over the components, so that none is the reference.
+    """
+
+    cdef const double[:, ::1] precisions
+
+    def __init__(self, precisions):
+        Term.__init__(self, slice(0, precisions.shape[1]), 1, precisions[0])
+        self.precisions = precisions
+
+    cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
+        cdef Py_ssize_t a, other, k = at.problem.k, width = self.size, gate = at.problem.parts[GATE].offset
+        cdef const double* precisions = &self.precisions[j % self.precisions.shape[0], 0]
+        cdef double value = 0, gap
+        for a in range(width):
+            if precisions[a] == 0:
+                continue
+            gap = at.theta[j * width + a]
+            for other in range(k if gate <= a < gate + at.problem.parts[GATE].size else 0):
+                gap -= at.theta[other * width + a] / k
+                subtract_entry(at, j * width + a, other * width + a, -precisions[a] / k)
+            subtract_entry(at, j * width + a, j * width + a, precisions[a])
+            at.sums.gradient[j * width + a] -= precisions[a] * gap
+            value += 0.5 * precisions[a] * gap * gap
+        return value

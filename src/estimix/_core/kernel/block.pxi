@@ -39,6 +39,8 @@ ctypedef struct Block:
     double* own
     double* products  # `width` + 1 columns
     double* scores  # `width` columns for each component but the last
+    double* expanded  # a column for each sparse coefficient, and then space for a band's sums
+    double* cells
     Column* left
     Column* right
     Column* earlier  # the filled columns of `scores`
@@ -48,7 +50,16 @@ ctypedef struct Block:
 cdef Py_ssize_t block_size(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t k = problem.k, width = problem.width
     return (k * (CONSTANTS * ROW_MULTIPLE + sizeof(Component) // sizeof(double))
-            + (COMMON + k * OWN + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1))
+            + (COMMON + k * OWN + k * width + 1) * STRIDE + 2 * (k + 2) * (width + 1)
+            + sparse_before(problem, PARTS) * (STRIDE + RUN * RUN))
+
+
+cdef inline Py_ssize_t sparse_before(const Problem* problem, int part) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    cdef int a
+    for a in range(part):
+        count += problem.parts[a].sparse
+    return count
 
 
 cdef void lay_out(Block* block, double* scratch) noexcept nogil:
@@ -57,7 +68,9 @@ cdef void lay_out(Block* block, double* scratch) noexcept nogil:
     block.own = block.common + COMMON * STRIDE
     block.products = block.own + k * OWN * STRIDE
     block.scores = block.products + (width + 1) * STRIDE
-    block.components = <Component*>(block.scores + (k - 1) * width * STRIDE)
+    block.expanded = block.scores + (k - 1) * width * STRIDE
+    block.cells = block.expanded + sparse_before(block.problem, PARTS) * STRIDE
+    block.components = <Component*>(block.cells + sparse_before(block.problem, PARTS) * RUN * RUN)
     block.left = <Column*>(block.components + k)
     block.right = block.left + width + 1
     block.earlier = block.right + width + 1

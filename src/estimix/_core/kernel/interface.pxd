@@ -37,8 +37,24 @@ ctypedef struct Steps:
     double growth
     double limit
 
+cdef enum:
+    RUN = 4  # the non-zeros in a row of a cubic spline's basis
+
+# Some of a sparse basis: row i has `length` values, from `values + i * step`, for its part's coefficients
+# from `offset + first[i]`. A spline is one band, a tensor is several, and a random effect's has length 1.
+ctypedef struct Band:
+    const int* first
+    const double* values
+    Py_ssize_t step
+    Py_ssize_t offset
+    Py_ssize_t places  # `first` is below this
+    int length  # 1 or RUN
+
 ctypedef struct Predictor:
     const double* columns  # column-major; NULL for a constant
+    const Band* bands  # in the order of their coefficients
+    Py_ssize_t band_count
+    Py_ssize_t sparse  # the last of the `size` coefficients, which belong to the bands
     const double* known  # the formula's offset, or NULL
     Py_ssize_t size
     Py_ssize_t offset  # among a component's parameters

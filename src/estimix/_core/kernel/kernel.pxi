@@ -4,9 +4,9 @@ from cpython.pycapsule cimport PyCapsule_New
 from libc.string cimport memcpy, memset
 
 from estimix._core.kernel.interface cimport (
-    BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, MOST_EFFECTS, PARTS, RANDOM, ROW_MULTIPLE, SCALE,
-    SCORES, SKEW, STRIDE, TAIL, VALUE, ZERO, Argument, Kernel, Order, Predictor, Problem, Sums, is_gated,
-    is_tabulated,
+    BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, MOST_EFFECTS, PARTS, RANDOM, ROW_MULTIPLE, RUN,
+    SCALE, SCORES, SKEW, STRIDE, TAIL, VALUE, ZERO, Argument, Band, Kernel, Order, Predictor, Problem, Sums,
+    is_gated, is_tabulated,
 )
 
 include "lanes.pxi"
@@ -19,6 +19,7 @@ include "tail_table.pxi"
 include "row_intervals.pxi"
 include "row_links.pxi"
 include "block.pxi"
+include "bands.pxi"
 include "predictors.pxi"
 include "row_pass.pxi"
 include "group_pass.pxi"

@@ -37,8 +37,10 @@ def absence_deviances(region: Region) -> Floats:
         if sample.columns[part] is None:
             continue
         basis, span = sample.coordinates.bases[part], layout.span[part]
+        p = len(sample.dense(part))
         for rows, values in _rare_columns(sample, part):
-            direction = sample.matrix(part)[:, rows] @ (weights[rows] * values) / sample.total
+            direction = np.zeros(len(basis.shift))
+            direction[:p] = sample.dense(part)[:, rows] @ (weights[rows] * values) / sample.total
             sizes = np.abs(basis.matrix @ direction) * np.abs(basis.inverse).max(axis=0)
             moved = span.start + np.flatnonzero(sizes > ROUNDING * sizes.max())
             in_span = direction @ direction * sample.total > (1 - ROUNDING) * (weights[rows] @ values**2)
@@ -67,7 +69,8 @@ def _on_rows(region: Region, theta: Floats, rows: slice | Ints) -> Conditional:
 
 def _rare_columns(sample: Sample, part: str) -> Iterator[tuple[Ints, Floats]]:
     """The rows on which a column leaves its usual value, and by how much; likewise a factor's first level."""
-    whitened, restore = sample.matrix(part), sample.coordinates.bases[part].inverse.T
+    whitened = sample.dense(part)
+    restore = sample.coordinates.bases[part].inverse.T[: len(whitened), : len(whitened)]
     restore = restore / np.abs(restore).max(axis=1, keepdims=True)
     screened = restore @ whitened[:, spread_rows(sample.rows, SCREENED_ROWS)]
     usual = np.median(screened, axis=1)

@@ -32,7 +32,7 @@ def theta_covariance(
     layout, sample, inside = surface.layout, surface.sample, surface.layout.off_bounds(theta)
     spread, information = layout.spread[:, inside], information[inside][:, inside]
     penalty, contrasts = None, np.empty((0, len(information)))
-    if kind != "hessian" and surface.penalised:
+    if kind != "hessian" and surface.has_penalty:
         effect = 1.0 if kind == "opg" else sample.design_effect
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
@@ -111,7 +111,7 @@ def row_scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
         if sample.weights is not None:
             scores /= sample.weights[rows]
         if sample.limits is None:
-            columns = sample.matrix("gate")[:, rows]
+            columns = sample.matrix("gate", rows)
             proportions = softmax(theta[:, gate] @ columns, axis=0)
             for j in range(1, len(theta)):
                 scores[j * theta.shape[1] :][gate] -= proportions[j] * columns

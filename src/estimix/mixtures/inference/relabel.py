@@ -158,4 +158,5 @@ def renumbered(solution: Solution, order: Ints, layout: Layout) -> Solution:
         theta=(matrix @ solution.theta.ravel()).reshape(solution.theta.shape),
         covariance=matrix @ solution.covariance @ matrix.T,
         proportions=solution.proportions[order],
+        smoothness=solution.smoothness and solution.smoothness.renumbered(order, matrix),
     )

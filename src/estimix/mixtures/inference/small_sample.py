@@ -46,14 +46,15 @@ def small_sample(model: Any, solution: Solution, df: float, at: int | None = Non
     layout = model.layout
     if layout.family.discrete:  # t allows for an estimated scale, and here the mean all but sets it
         return SmallSample(ENDLESS_ROWS, ENDLESS_ROWS, df)
-    rows, parameters = model.sample.total / model.sample.design_effect, layout.free
+    rows, parameters = model.sample.total / model.sample.design_effect, solution.n_parameters(layout)
     if at is not None and model.groups is not None and layout.part_at[at % layout.width].name == "gate":
         rows, parameters = model.sample.n_units / model.sample.design_effect, 1
     elif at is not None:
         own = ~layout.tied_in_table & (layout.slots[0] >= 0)  # the first component's gate is held
         if own[at % layout.width]:
             share = float(solution.proportions[at // layout.width])
-            rows, parameters = rows * share, own.sum() + share * (layout.tied & (layout.slots[0] >= 0)).sum()
+            used = solution.edf[at // layout.width] * (layout.slots[0] >= 0)
+            rows, parameters = rows * share, used @ np.where(layout.tied, share, 1)
     spare = max(rows - parameters + 1, 1.0)  # a constant scale costs no degree of freedom
     return SmallSample(max(rows, spare), spare, min(spare, df))
 
@@ -65,7 +66,8 @@ def scale_bias(model: Any, solution: Solution) -> Floats:
         return bias
     rows, span = solution.proportions * sample.total / sample.design_effect, layout.span["scale"]
     tied = layout.tied[layout.span["location"]]
-    used = (~tied).sum() + solution.proportions * tied.sum()
+    edf = solution.edf[:, layout.span["location"]]
+    used = edf @ ~tied + solution.proportions * (edf @ tied)
     if layout.tied[span].all():
         rows, used = rows.sum(keepdims=True), used.sum(keepdims=True)
     bias[:, span] = np.log(np.maximum(rows - used, 1) / np.maximum(rows, 1))[:, None] * sample.means["scale"]

@@ -1,7 +1,7 @@
 """The change of units between the core's coefficients and the user's. It holds no rows."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,6 +23,19 @@ class Basis:
         return (coefficients - self.shift) @ self.inverse.T
 
 
+@dataclass(frozen=True)
+class Expansion:
+    """For a part with smooths. ``matrix`` takes its whitened coefficients to those that the kernel reads.
+
+    Those are for the dense whitened columns, and then for each term's raw basis. Each curve has a
+    ``roughness``, the diagonals of its penalties, and a ``gram``, the mean products of the user's columns.
+    """
+
+    matrix: Floats
+    roughness: tuple[Floats, ...]
+    grams: tuple[Floats, ...]
+
+
 CONSTANT = Basis(np.ones((1, 1)), np.ones((1, 1)), np.zeros(1))
 ABSENT = Basis(np.ones((0, 0)), np.ones((0, 0)), np.zeros(0))
 
@@ -41,6 +54,8 @@ class Coordinates:
         The residuals' root mean square if the family is standardised, and otherwise 1.
     spread, resolution : float
         That root mean square, and a bound on a residual's rounding error, both over ``unit``.
+    expansions : dict
+        One for each part that has smooths.
     """
 
     bases: dict[str, Basis]
@@ -48,6 +63,7 @@ class Coordinates:
     unit: float
     spread: float
     resolution: float
+    expansions: dict[str, Expansion] = field(default_factory=dict)
 
     @property
     def scale_offset(self) -> float:

@@ -1,5 +1,7 @@
 """Checks that a model's gate, clusters and number of components make sense for its groups."""
 
+import numpy as np
+
 from estimix.design import Design
 from estimix.design.groups import Groups
 
@@ -10,7 +12,8 @@ def check_groups(design: Design) -> None:
     if (groups := design.groups) is None:
         return
     gate = design.blocks["gate"]
-    for name, column in zip(gate.names, gate.columns, strict=True):
+    smooths = [(term.smooth.label, term.times(np.ones(term.smooth.n_free).cumsum())) for term in gate.smooths]
+    for name, column in [*smooths, *zip(gate.names, gate.columns, strict=True)]:
         if column.strides != (0,) and (where := groups.first_varying(column, ROUNDING * abs(column).max())):
             raise ValueError(
                 f"gate has {name!r}, which varies within a group ({where}). All the rows of a group share "

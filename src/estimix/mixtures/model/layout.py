@@ -13,7 +13,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.families.base import Family
-from estimix.mixtures.model.parts import Part, describe_parts
+from estimix.mixtures.model.parts import NOMINAL_EDF, CurveColumns, Part, describe_parts
 
 MAX_PARAMETERS = 1_000
 
@@ -23,7 +23,7 @@ class Structure(NamedTuple):
 
     ``columns`` pairs each part that has a formula with its columns' names, and ``varying`` lists those that
     are more than an intercept. ``held`` pairs fixed shapes with their values. ``shared`` has names such as
-    'location:hp' and 'df'.
+    'location:hp' and 'df'. ``curves`` pairs each part that has smooths with them.
     """
 
     k: int
@@ -32,6 +32,7 @@ class Structure(NamedTuple):
     varying: frozenset[str]
     held: tuple[tuple[str, float], ...]
     shared: frozenset[str]
+    curves: tuple[tuple[str, tuple[CurveColumns, ...]], ...] = ()
 
 
 class Layout:
@@ -55,13 +56,17 @@ class Layout:
         self.shared = structure.shared
         self.parts: dict[str, Part] = {}
         tied: list[bool] = []
+        curves = dict(structure.curves)
         for part in describe_parts(
             self.family, dict(structure.columns), structure.varying, dict(structure.held)
         ):
             is_shared = [name in self.shared for name in _plain_names(part)]
             span = slice(len(tied), len(tied) + len(is_shared))
-            self.parts[part.name] = replace(part, span=span, order=np.argsort(is_shared, kind="stable"))
-            tied += sorted(is_shared)
+            part = replace(part, span=span, curves=curves.get(part.name, ()))
+            dense = np.argsort(is_shared[: part.n_dense], kind="stable")
+            order = np.append(dense, np.arange(part.n_dense, len(is_shared)))
+            self.parts[part.name] = replace(part, order=order)
+            tied += [is_shared[at] for at in order]
         self.span = {name: part.span for name, part in self.parts.items()}
         self.columns = {name: part.columns for name, part in self.parts.items()}
         self.effects = self.parts["random"].effects
@@ -74,7 +79,13 @@ class Layout:
         if self.free > MAX_PARAMETERS:
             raise ValueError(f"The model has {self.free:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
         own = ~self.tied & (self.slots[0] >= 0)
-        self.own_coefficients = int(own[: self.span["scale"].stop].sum())
+        self.is_smooth = bool(curves)
+        # What each entry counts for, in rules of thumb that come before smoothness is chosen.
+        nominal = np.ones(self.width)
+        for part in self.parts.values():
+            for span in part.curve_spans:
+                nominal[span] = NOMINAL_EDF * (np.arange(span.stop - span.start) == 0)
+        self.own_coefficients = int((own * nominal)[: self.span["scale"].stop].sum())
         # A component with fewer rows than this can pass through nearly all of them.
         self.fewest_rows = self.own_coefficients + 0.5 if self.k > 1 else 0
 
@@ -128,6 +139,12 @@ class Layout:
         """Thetas of zeros, but for what is held."""
         return np.zeros((*count, self.k, 1)) + self._held_row
 
+    @cached_property
+    def unpenalised(self) -> int:
+        """The number of free parameters that no smoothing penalty holds."""
+        spans = [span for part in self.parts.values() for span in part.curve_spans]
+        return self.free - sum(len(set(self.slots[:, span].ravel().tolist()) - {-1}) for span in spans)
+
     def off_bounds(self, theta: Floats) -> np.ndarray:
         """The free parameters that are not on a boundary."""
         inside = np.ones(self.free, dtype=bool)
@@ -173,6 +190,8 @@ class Layout:
         shown = self.slots >= 0
         gate = self.span["gate"]
         shown[0, gate] = self.k > 1 and not self.gated
+        for part in self.parts.values():
+            shown[:, part.span] &= np.isin(np.arange(len(part.columns)), part.plain)
         tied = self.tied_in_table
         own = ~tied
         own[gate] = False
@@ -187,7 +206,7 @@ class Layout:
 
     @cached_property
     def positions(self) -> Ints:
-        return np.array(list(self.reported.values()))
+        return np.array(list(self.reported.values()), dtype=np.intp)
 
     def part_of(self, name: str) -> Part:
         """The part that a reported parameter belongs to."""

@@ -18,7 +18,8 @@ from estimix.mixtures.model.effects import entry_labels
 from estimix.mixtures.model.effects_design import check_effects, check_effects_family
 from estimix.mixtures.model.grouped_design import check_groups, require_groups
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
-from estimix.mixtures.model.parts import INTERCEPT
+from estimix.mixtures.model.parts import INTERCEPT, CurveColumns
+from estimix.mixtures.model.smooth_columns import curve_columns
 from estimix.mixtures.model.whitening import is_intercept
 
 MAX_COMPONENTS = 50
@@ -76,6 +77,7 @@ class Options(NamedTuple):
             offsets=True,
             binary=binary,
             intervals=True,
+            smooths=True,
             discrete=families[0].discrete,
             **rows,
         )
@@ -90,10 +92,15 @@ class Options(NamedTuple):
         varying = frozenset(
             part
             for part, block in design.blocks.items()
-            if not is_intercept(block.columns) or (part != "location" and block.offset is not None)
+            if block.smooths
+            or not is_intercept(block.columns)
+            or (part != "location" and block.offset is not None)
         )
         columns = {part: block.names for part, block in design.blocks.items()}
-        layout = self.layout_for(columns, varying, family, k, in_grid)
+        curves = {
+            part: curve_columns(block.smooths) for part, block in design.blocks.items() if block.smooths
+        }
+        layout = self.layout_for(columns, varying, family, k, in_grid, curves)
         require_groups(design.groups, layout.k)
         codes = None if design.groups is None else design.groups.codes
         check_identified(layout, design.trials, codes, design.freq_weights)
@@ -106,6 +113,7 @@ class Options(NamedTuple):
         family: Family,
         k: Any,
         in_grid: bool = False,
+        curves: Mapping[str, tuple[CurveColumns, ...]] | None = None,
     ) -> Layout:
         """``given`` names the columns of each part's formula, of which ``varying`` are not a constant."""
         k = check_count("k", k, maximum=MAX_COMPONENTS)
@@ -117,8 +125,9 @@ class Options(NamedTuple):
         absent |= {"gate"} if in_grid and k == 1 else set()
         varying -= {*absent, "random"}
         # A shape whose formula is an intercept alone is the constant that it would be by default.
+        curves = {part: own for part, own in (curves or {}).items() if part in varying}
         columns = {
-            part: names
+            part: (*names, *(name for curve in curves.get(part, ()) for name in curve.names))
             for part, names in given.items()
             if part in varying or part not in {"skew", "df", *absent}
         }
@@ -137,12 +146,19 @@ class Options(NamedTuple):
         ):
             always.append("df")
         meanings = _shareable({"scale": INTERCEPT, **columns}, varying, absent | set(held))
+        meanings = _with_curves_whole(meanings, columns, curves)
         entries = _entries(self.shared) if k > 1 else []
         shared = _read_shared(
             [each for each in entries if not (in_grid and each.partition(":")[0] in absent)], meanings
         )
         structure = Structure(
-            k, family, tuple(columns.items()), varying, tuple(held.items()), shared | set(always)
+            k,
+            family,
+            tuple(columns.items()),
+            varying,
+            tuple(held.items()),
+            shared | set(always),
+            tuple(curves.items()),
         )
         if k == 1 and "gate" in varying:
             raise ValueError("gate needs at least two components, and k is 1.")
@@ -197,13 +213,31 @@ def _shareable(
     return meanings | {name: [name] for names in meanings.values() for name in names}
 
 
+def _with_curves_whole(
+    meanings: dict[str, list[str]],
+    columns: Mapping[str, Sequence[str]],
+    curves: Mapping[str, tuple[CurveColumns, ...]],
+) -> dict[str, list[str]]:
+    """A smooth is shared as a term, or a level of one at a time, and never by its single columns."""
+    for part in curves.keys() & meanings.keys():
+        for curve in curves[part]:
+            names = [
+                f"{part}:{name}" for name in (*(columns[part][at] for at in curve.straight), *curve.names)
+            ]
+            meanings = {entry: own for entry, own in meanings.items() if entry not in names}
+            for label in dict.fromkeys([curve.term, curve.label]):
+                meanings.setdefault(f"{part}:{label}", []).extend(names)
+    return meanings
+
+
 def _read_shared(entries: list[str], meanings: dict[str, list[str]]) -> frozenset[str]:
     for entry in entries:
         if entry not in meanings:
+            example = [name for name in meanings if name.startswith("location:")][-1]
             parts = ", ".join(repr(name) for name in meanings if ":" not in name)
             raise ValueError(
                 f"shared has {entry!r}, which is not {parts}, or a coefficient such as "
-                f"{meanings['location'][-1]!r}.{suggestion(entry, meanings)}"
+                f"{example!r}.{suggestion(entry, meanings)}"
             )
     return frozenset(name for entry in entries for name in meanings[entry])
 

@@ -90,7 +90,7 @@ def part_values(table: Floats, layout: Layout, name: str) -> Floats:
     part = layout.parts[name]
     if part.label:
         return table[:, part.span.start].copy()
-    return table[:, part.span if part.free else slice(0)].copy()
+    return table[:, part.span][:, part.plain if part.free else []]
 
 
 def plain_theta(layout: Layout, sample: Sample, *count: int) -> Floats:
@@ -111,7 +111,7 @@ def plain_theta(layout: Layout, sample: Sample, *count: int) -> Floats:
 
 def read_start(start: Any, layout: Layout, sample: Sample) -> Floats:
     """The theta for a user's start: an earlier fit, values by name, or a vector ordered as ``params``."""
-    start = getattr(start, "params", start)
+    start = start._by_entry() if hasattr(start, "_by_entry") else getattr(start, "params", start)
     if not isinstance(start, Mapping | pd.Series):
         values = numbers("start", start)
         if values.shape != (len(layout.names),):
@@ -176,8 +176,10 @@ def theta_from_names(values: Mapping[str, Any], layout: Layout, sample: Sample) 
     """Location coefficients must all be given. The rest default to a symmetric, evenly shared mixture."""
     table, theta = table_from_names(values, layout), plain_theta(layout, sample)
     missing = np.isnan(table)
-    if missing[:, layout.span["location"]].any():
-        j, at = np.argwhere(missing[:, layout.span["location"]])[0]
+    plain = layout.parts["location"].plain
+    if missing[:, plain].any():
+        j, at = np.argwhere(missing[:, plain])[0]
+        at = plain[at]
         raise ValueError(
             f"start has no value for {layout.entry_names[j][at]!r}. Give every location coefficient."
         )

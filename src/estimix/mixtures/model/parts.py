@@ -7,6 +7,7 @@ The last part is the covariance of any random effects.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from estimix.mixtures.model.effects import entry_labels
 
 PARTS = ("location", "scale", "gate", "zero", "skew", "df", "random")  # as in theta, and in the kernel
 INTERCEPT = ("Intercept",)
+NOMINAL_EDF = 2
 
 
 class Link(NamedTuple):
@@ -85,6 +87,20 @@ LOG_DF_STEPS = Steps(0.1, 0, 2, 1.5, limit=35)
 FACTOR_STEPS = Steps(0.2, 1, 0, 0.5, 1)
 
 
+class CurveColumns(NamedTuple):
+    """A smooth ``term``, or one level of it: ``size`` penalised columns, and the ``straight`` dense ones."""
+
+    label: str
+    term: str
+    kind: str
+    size: int
+    straight: tuple[int, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.label}.{at + 1}" for at in range(self.size)]
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """One part of one model.
@@ -94,7 +110,7 @@ class Part:
     heading : str
         Above its rows in a summary.
     columns : tuple of str
-        The names of its columns, in the user's order.
+        The names of its columns, in the user's order. The penalised ones of its ``curves`` come last.
     varies : bool
         False for a constant.
     free : bool
@@ -125,6 +141,28 @@ class Part:
     effects: tuple[str, ...] = ()
     span: slice = field(default_factory=lambda: slice(0))
     order: Ints = field(default_factory=lambda: np.zeros(0, np.intp))
+    curves: tuple[CurveColumns, ...] = ()
+
+    @property
+    def n_dense(self) -> int:
+        return len(self.columns) - sum(curve.size for curve in self.curves)
+
+    @property
+    def nominal_size(self) -> int:
+        """About how many parameters it spends, for rules of thumb that come before smoothness is chosen."""
+        return self.n_dense + NOMINAL_EDF * len(self.curves)
+
+    @property
+    def curve_spans(self) -> list[slice]:
+        """Each curve's penalised entries in a row of theta."""
+        edges = accumulate((curve.size for curve in self.curves), initial=self.span.start + self.n_dense)
+        return [slice(*ends) for ends in pairwise(edges)]
+
+    @property
+    def plain(self) -> list[int]:
+        """The user's columns that belong to no curve."""
+        straight = {at for curve in self.curves for at in curve.straight}
+        return [at for at in range(self.n_dense) if at not in straight]
 
     def level(self, theta: Floats, means: Mapping[str, Floats]) -> Floats:
         """Each component's value at the columns' means, as the kernel takes it."""

@@ -29,7 +29,7 @@ def default_penalty(sample: Sample, layout: Layout) -> list[Term]:
 def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
     """A density grows without limit as its scale shrinks onto a few rows. A probability cannot."""
     k, effect, span, means = layout.k, sample.design_effect, layout.span["scale"], sample.means["scale"]
-    p, q = len(layout.columns["location"]), len(means)
+    p, q = layout.parts["location"].nominal_size, layout.parts["scale"].nominal_size
     terms: list[Term] = []
     if k > 1:
         terms.append(
@@ -59,7 +59,11 @@ def is_cut_off(theta: Floats, sample: Sample, layout: Layout) -> bool:
 
 def _shape_terms(sample: Sample, layout: Layout) -> list[Term]:
     k, effect, skew, df = layout.k, sample.design_effect, layout.parts["skew"], layout.parts["df"]
-    p, q, rows = len(layout.columns["location"]), len(layout.columns["scale"]), sample.total / effect
+    p, q, rows = (
+        layout.parts["location"].nominal_size,
+        layout.parts["scale"].nominal_size,
+        sample.total / effect,
+    )
     terms: list[Term] = []
     if skew.free:
         weight, centre = effect / repeats(layout, "skew"), np.zeros(len(skew.columns))

@@ -1,7 +1,7 @@
 """The data as the core sees it: whitened columns, so that units and collinearity cannot matter."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from estimix._core.linalg.whitening import padded_columns
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.design.observation import Observation
+from estimix.design.smooths.smooth import SmoothRows
 from estimix.families.base import Family, Working
 from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
@@ -23,6 +24,7 @@ from estimix.mixtures.model.intervals import (
 )
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import NO_MASS, ONE_TRIAL, read_response
+from estimix.mixtures.model.smooth_columns import add_smooths, take_smooths
 from estimix.parallel.threads import thread_map
 
 
@@ -42,7 +44,11 @@ class Sample:
     mass : ndarray or None
         Under ``zero=``, the log of 1[y = 0] in the kernel's units.
     columns : dict
-        Each part's columns, orthogonal with mean square 1; None for a constant.
+        Each part's columns, orthogonal with mean square 1; None for a constant. They leave out the smooths'.
+    smooths : dict
+        The sparse bases of each part that has any. Their whitened columns follow the others in theta.
+    ridge : matrix or None
+        The prior precisions that smoothness has been given, in theta's shape.
     offsets : dict
         The location's offset, and what the columns leave of any other part's.
     weights : ndarray or None
@@ -79,6 +85,8 @@ class Sample:
     bounds: Floats | None = None
     limits: Floats | None = None
     groups: Grouping | None = None
+    smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
+    ridge: Floats | None = None
 
     @cached_property
     def interleaved(self) -> "Sample":
@@ -157,8 +165,25 @@ class Sample:
         """The rows that are neither censored nor rounded; None if that is all of them."""
         return None if self.bounds is None else self.bounds[0, : self.rows] == self.bounds[1, : self.rows]
 
-    def matrix(self, part: str) -> Floats:
-        """A part's columns without their padding, an intercept included."""
+    def matrix(self, part: str, rows: slice | Ints = slice(None)) -> Floats:
+        """A part's columns without their padding, an intercept included. Smooths are written out in full."""
+        if part in self.smooths:
+            return self.times(part, np.eye(len(self.means[part])), rows)
+        return self.dense(part)[:, rows]
+
+    def times(self, part: str, coefficients: Floats, rows: slice | Ints = slice(None)) -> Floats:
+        """``coefficients @ matrix(part, rows)``, without writing out any smooth."""
+        dense, flat = self.dense(part)[:, rows], coefficients.reshape(-1, coefficients.shape[-1])
+        if part in self.smooths:
+            flat = flat @ self.coordinates.expansions[part].matrix.T
+            out = flat[:, : len(dense)] @ dense
+            add_smooths(self.smooths[part], flat[:, len(dense) :], rows, out)
+        else:
+            out = flat @ dense
+        return out.reshape(*coefficients.shape[:-1], dense.shape[1])
+
+    def dense(self, part: str) -> Floats:
+        """The columns that are no smooth's penalised ones."""
         values = self.columns[part]
         if values is None:
             return np.broadcast_to(1.0, (len(self.means[part]), self.rows))
@@ -166,7 +191,8 @@ class Sample:
 
     def baseline(self, rows: slice | Ints = slice(None)) -> Floats:
         """The least-squares fit, with any offset, on the scale of the working response."""
-        fit = self.coordinates.origin @ self.matrix("location")[:, rows]
+        dense = self.dense("location")
+        fit = self.coordinates.origin[: len(dense)] @ dense[:, rows]
         return fit + self.offsets["location"][: self.rows][rows] if "location" in self.offsets else fit
 
     def response(self, rows: slice | Ints = slice(None)) -> Floats:
@@ -251,10 +277,13 @@ class Sample:
             bounds=taken(self.bounds),
             limits=taken(self.limits),
             columns=columns,
+            smooths=take_smooths(self.smooths, rows),
             offsets={part: taken(values) for part, values in self.offsets.items()},
             weights=weights,
             means={
-                part: self.means[part] if values is None else _sums(values, weights) / total
+                part: self.means[part]
+                if values is None
+                else _means(values, weights, total, len(self.means[part]))
                 for part, values in columns.items()
             },
             design_effect=weighting.design_effect(),
@@ -307,13 +336,17 @@ class Sample:
             family=layout.family,
             coordinates=replace(self.coordinates, bases=bases) if dropped else self.coordinates,
             columns={**self.columns, **dict.fromkeys(dropped)},
+            smooths={name: terms for name, terms in self.smooths.items() if name not in dropped},
             offsets={name: values for name, values in self.offsets.items() if name not in dropped},
             means={**self.means, **{name: np.ones(len(layout.columns[name])) for name in dropped}},
         )
 
 
-def _sums(columns: Floats, weights: Floats | None) -> Floats:
-    return columns.sum(axis=1) if weights is None else columns @ weights
+def _means(columns: Floats, weights: Floats | None, total: float, size: int) -> Floats:
+    """A smooth's columns count as centred."""
+    means = np.zeros(size)
+    means[: len(columns)] = (columns.sum(axis=1) if weights is None else columns @ weights) / total
+    return means
 
 
 def padded(values: Floats) -> Floats:

@@ -20,6 +20,7 @@ from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
 from estimix.mixtures.model.rows import Sample, padded
+from estimix.mixtures.model.smooth_columns import whiten_smooths
 from estimix.parallel.threads import thread_map
 
 CHUNK_ROWS = 32_768
@@ -38,7 +39,12 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     inner = design.y if intervals is None else intervals.y
     check_response(design, inner, layout, trials)
     whitener = _Whitener(design.n_rows, float(design.nobs), weights, threads, design.encoders)
-    order = {name: part.order for name, part in layout.parts.items() if part.varies or name == "location"}
+    order = {
+        name: part.order[: part.n_dense]
+        for name, part in layout.parts.items()
+        if part.varies or name == "location"
+    }
+    smooths = {part: terms for part in order if (terms := design.blocks[part].smooths)}
     if layout.effects:
         order["random"] = np.arange(len(layout.effects))
     given = {part: [design.blocks[part].columns[at] for at in order[part]] for part in order}
@@ -62,6 +68,9 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     )
     factor = location.factor
     origin, unit = factor[:-1, -1], float(factor[-1, -1])
+    if location.columns is None and "location" in smooths:
+        block[0, : design.n_rows] = 1
+        location = location._replace(columns=block[:1])
     parts = {"location": location._replace(factor=factor[:-1, :-1])}
     for part in list(order)[1:]:
         twin = next(
@@ -89,9 +98,23 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     resolution = _resolution(factor, spread, bases["location"].shift[order["location"]])
     if resolution > 0.05 * spread and not family.discrete:
         raise _exact_fit(design.response)
+    means = {
+        name: parts[name].means if name in parts else np.ones(len(own))
+        for name, own in layout.columns.items()
+    }
+    expansions = {}
+    for name, terms in smooths.items():
+        tied, own_unit = layout.tied[layout.span[name]], unit if name == "location" else 1.0
+        dense = parts[name].columns
+        assert dense is not None
+        bases[name], expansions[name] = whiten_smooths(
+            terms, dense, bases[name], tied, weights, whitener.total, own_unit
+        )
+        means[name] = np.append(means[name], np.zeros(len(tied) - len(means[name])))
+    origin = np.append(origin, np.zeros(len(means["location"]) - len(origin)))
     sample = Sample(
         family=family,
-        coordinates=Coordinates(bases, origin, unit, spread / unit, resolution / unit),
+        coordinates=Coordinates(bases, origin, unit, spread / unit, resolution / unit, expansions),
         rows=design.n_rows,
         total=whitener.total,
         y=block[-1],
@@ -101,10 +124,8 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         columns={name: parts[name].columns if name in parts else None for name in layout.parts},
         offsets=offsets,
         weights=weights,
-        means={
-            name: parts[name].means if name in parts else np.ones(len(own))
-            for name, own in layout.columns.items()
-        },
+        means=means,
+        smooths=smooths,
         design_effect=weighting.design_effect(),
         constant=response.constant,
         groups=None if design.groups is None else Grouping.of(design.groups.codes, weighting),

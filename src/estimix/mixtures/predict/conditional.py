@@ -16,6 +16,7 @@ from estimix.mixtures.model.parameters import effects_root, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.rows import Sample
+from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix
 from estimix.mixtures.predict.ranges import log_within
 from estimix.mixtures.predict.subjects import Subjects, grouped, realised, row_membership, with_random_effects
 
@@ -341,18 +342,16 @@ def predictor_on_sample(
     if not part.varies:
         linear = table[..., part.span]
     elif name == "location":
-        linear = _times(
-            coordinates.origin + coordinates.unit * theta[..., part.span], sample.matrix(name)[:, rows]
-        )
+        linear = sample.times(name, coordinates.origin + coordinates.unit * theta[..., part.span], rows)
     else:
-        linear = _times(theta[..., part.span], sample.matrix(name)[:, rows])
+        linear = sample.times(name, theta[..., part.span], rows)
     return linear + sample.offsets[name][: sample.rows][rows] if name in sample.offsets else linear
 
 
 def on_new_rows(
     table: Floats,
     layout: Layout,
-    matrices: Mapping[str, Floats],
+    matrices: Mapping[str, Matrix],
     index: pd.Index,
     offsets: Mapping[str, Floats] | None = None,
     trials: Floats | None = None,
@@ -367,12 +366,12 @@ def on_new_rows(
     for name, part in layout.parts.items():
         linear[name] = table[..., part.span]
         if part.varies or name == "location":
-            linear[name] = _times(linear[name], matrices[name].T)
+            linear[name] = _times(linear[name], matrices[name])
             if offsets and name in offsets:
                 linear[name] += offsets[name]
             missing = missing | np.isnan(linear[name].reshape(-1, len(index) or 1)[:1]).any(axis=0)
     if layout.effects:
-        missing = missing | np.isnan(matrices["random"]).any(axis=1)
+        missing = missing | np.isnan(matrices["random"][:]).any(axis=1)
     if missing.any():
         linear = {
             name: np.where(missing, np.nan, values) if name in ("location", "scale", "gate") else values
@@ -381,13 +380,14 @@ def on_new_rows(
     own = _from_predictors(linear, layout, trials, index, observation)
     if not layout.effects:
         return own
-    return with_random_effects(own, matrices["random"].T, effects_root(table, layout))
+    return with_random_effects(own, matrices["random"][:].T, effects_root(table, layout))
 
 
-def _times(coefficients: Floats, columns: Floats) -> Floats:
+def _times(coefficients: Floats, matrix: Matrix) -> Floats:
     """One product for all the draws and components."""
-    flat = coefficients.reshape(-1, coefficients.shape[-1]) @ columns
-    return flat.reshape(*coefficients.shape[:-1], columns.shape[1])
+    flat = coefficients.reshape(-1, coefficients.shape[-1])
+    flat = matrix.times(flat) if isinstance(matrix, SmoothMatrix) else flat @ matrix.T
+    return flat.reshape(*coefficients.shape[:-1], len(matrix))
 
 
 def _from_predictors(

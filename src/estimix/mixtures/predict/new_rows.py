@@ -6,22 +6,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from estimix.aliases import Floats
-from estimix.design import Observation, new_offsets, new_response, new_rows, new_trials
+from estimix.design import Encoder, Observation, new_offsets, new_response, new_rows, new_smooths, new_trials
 from estimix.design.new_limits import new_ends, new_observation
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
-from estimix.inputs.arguments import suggestion
+from estimix.inputs.arguments import check_flag, suggestion
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS
+from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix
 from estimix.mixtures.model.source import Source
 
-ROW_OPTIONS = (*PARTS[1:], "trials", "group")
+ROW_OPTIONS = (*PARTS[1:], "trials", "group", "extrapolate")
 
 
 class NewRows(NamedTuple):
     """In the user's own columns, as ``conditional.on_new_rows`` takes them."""
 
-    matrices: dict[str, Floats]
+    matrices: Mapping[str, Matrix]
     labels: pd.Index
     offsets: dict[str, Floats]
     trials: Floats | None
@@ -31,8 +32,16 @@ def check_row_options(new: Any, given: Mapping[str, Any]) -> None:
     for option, value in given.items():
         if option not in ROW_OPTIONS:
             raise TypeError(f"There is no option {option}=.{suggestion(option, ROW_OPTIONS)}")
-        if new is None and value is not None:
+        if new is None and value is not None and option != "extrapolate":
             raise ValueError(f"Options such as {option}= describe new rows, so they need new as well.")
+
+
+def with_smooths(
+    dense: Mapping[str, Floats], encoders: Mapping[str, Encoder], new: Any, extrapolate: bool
+) -> dict[str, Matrix]:
+    """Joins each part's smooths on the new rows to its ``dense`` columns there."""
+    smooths = new_smooths(encoders, new, extrapolate)
+    return {part: SmoothMatrix(own, smooths[part]) if part in smooths else own for part, own in dense.items()}
 
 
 def read_response(
@@ -57,7 +66,8 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
         for part, encoder in source.encoders.items()
         if part in ("location", "random") or layout.parts[part].varies or part in parts
     }
-    matrices, index = new_rows(needed, new, **parts)
+    dense, index = new_rows(needed, new, **parts)
+    matrices = with_smooths(dense, needed, new, check_flag("extrapolate", given.get("extrapolate", False)))
     trials = given.get("trials")
     if trials is not None and not layout.family.has_trials:
         raise ValueError(f"trials is not for the {layout.family.name!r} family.")

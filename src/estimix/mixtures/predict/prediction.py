@@ -1,7 +1,7 @@
 """What a fitted mixture says about its own rows and about new ones."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -17,6 +17,7 @@ from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
 from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
+from estimix.mixtures.model.smooth_columns import Matrix
 from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.covariates import Covariates
@@ -125,6 +126,7 @@ class MixturePrediction(CentileCharts):
             ``scale``, ``gate``, ``zero``, ``skew`` or ``df``: the new rows of a part that the model was given
             as a matrix. ``trials``: a binomial's, by default read as the fit's were. With ``observed``,
             ``censor`` and ``truncate``, likewise. ``group``: the rows' labels, if no column holds them.
+            ``extrapolate=True`` extends smooths far past their fitted range.
 
         Returns
         -------
@@ -286,7 +288,7 @@ class MixturePrediction(CentileCharts):
 
     def _rows(
         self, new: Any, parts: dict[str, Any], given: Any = None, by_group: bool = True
-    ) -> tuple[Conditional, dict[str, Floats] | None, GroupQuery | None]:
+    ) -> tuple[Conditional, Mapping[str, Matrix] | None, GroupQuery | None]:
         """The latent distribution on these rows, their matrices if they are new, and any groups."""
         check_row_options(new, parts)
         rows = None if new is None else read_new_rows(self.model.layout, self.model.source, new, parts)
@@ -330,7 +332,7 @@ class MixturePrediction(CentileCharts):
         return self._once("membership", lambda: defined_membership(self._conditional(), self._response()))
 
     def _row_errors(
-        self, conditional: Conditional, matrices: dict[str, Floats] | None, query: GroupQuery | None
+        self, conditional: Conditional, matrices: Mapping[str, Matrix] | None, query: GroupQuery | None
     ) -> RowErrors | DifferenceErrors:
         sample = self.model.sample
         if query is not None and not query.is_plain(conditional):
@@ -340,7 +342,7 @@ class MixturePrediction(CentileCharts):
         def columns(part: str, rows: slice) -> Floats:
             if matrices is not None and sample.columns[part] is not None:
                 return (matrices[part][rows] @ sample.coordinates.bases[part].matrix).T
-            own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part)[:, rows]
+            own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part, rows)
             return sample.coordinates.unit * own if part == "location" else own
 
         return RowErrors(conditional, self.model.layout, self.solution.covariance, columns)

@@ -79,7 +79,7 @@ def _moved_by(
         # A whitened row is no longer than the root of the number of rows, so small steps need no pass.
         if not lengths[j] * math.sqrt(sample.total * sample.design_effect) > far:
             continue
-        moves = own[j] @ sample.matrix(name)
+        moves = sample.times(name, own[j])
         if len(rows := np.flatnonzero(np.abs(moves) > far)):
             basis = sample.coordinates.bases[name]
             shares = np.abs(basis.matrix @ own[j]) * np.hypot.reduce(basis.inverse, axis=0)

@@ -1,17 +1,21 @@
 """One model's objective on one sample: how to climb it, and how to tell a collapse from a maximum."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Event
+from typing import Any
 
 import numpy as np
 
 from estimix._core.fit.climb import Ascent, Climber, Outcome
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
+from estimix._core.fit.penalty import Ridge
+from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.penalties import default_penalty, is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.maxima import SAME_MAXIMUM, Maximum, heights, is_usable
@@ -32,6 +36,19 @@ SLIVER_SHARE, SLIVER_RATIO = 1 / 3, 0.2  # of the largest component's rows, and 
 SUSPECT_RATIO = 0.01
 TIED_RATIO = 0.2  # the same, where responses are tied
 ROWS_FOR_EACH_COEFFICIENT = 5
+
+
+def likelihood_of(
+    sample: Sample, layout: Layout, parts: Sequence[Part], share_out: Any = None, stop: Event | None = None
+) -> Likelihood:
+    """As a function of theta."""
+    raw = Likelihood(sample, layout.family.kernel, layout.k, parts, share_out, stop)
+    if not layout.is_smooth:
+        return raw
+    expansions = sample.coordinates.expansions
+    return SmoothLikelihood(
+        raw, [expansions[part.name].matrix if part.curves else np.eye(len(part.columns)) for part in parts]
+    )
 
 
 class Surface:
@@ -68,10 +85,13 @@ class Surface:
             stop = stop or Event()
             share_out = partial(thread_map, threads=threads, stop=stop.set)
         parts = layout.symmetric_parts if symmetric else list(layout.parts.values())
-        self.likelihood = Likelihood(sample, layout.family.kernel, layout.k, parts, share_out, stop)
+        self.likelihood = likelihood_of(sample, layout, parts, share_out, stop)
         if slots is None:
             slots = layout.symmetric_slots if symmetric else layout.slots
         penalty = default_penalty(sample, layout) if penalised else []
+        if sample.ridge is not None:
+            penalty.append(Ridge(sample.ridge))
+        self.has_penalty = penalised or sample.ridge is not None
         self.objective = Objective(self.likelihood, penalty, slots.ravel())
         self.climber = Climber(
             self.objective,

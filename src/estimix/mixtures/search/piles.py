@@ -121,7 +121,7 @@ class Repeats:
         if not self.is_whole or self.sample.observation is not None:
             return -math.inf
         y, weights = self.values[self.places], self.weights
-        x = self.sample.matrix("location")[:, self.rows]
+        x = self.sample.matrix("location", self.rows)
 
         def projected(target: Floats, weights: Floats) -> Floats:
             return np.linalg.lstsq((x * weights) @ x.T, x @ (weights * target))[0] @ x
@@ -291,7 +291,7 @@ def find_repeats(design: Design, sample: Sample) -> Repeats | None:
         )
     sides, step = _sides(counts), _step(values)
     if sides[1:-1].any():
-        sides[1:-1][_are_copies(sample.matrix("location")[:, rows], places)[1:-1]] = 0
+        sides[1:-1][_are_copies(sample.matrix("location", rows), places)[1:-1]] = 0
     for end, beyond in (0, values[0] - step), (-1, values[-1] + step):
         if step and sides[end] and (np.abs(design.y - beyond) < OFF_LATTICE * step).any():
             sides[end] = 0  # the lattice goes on, in rows that are censored or under a hurdle

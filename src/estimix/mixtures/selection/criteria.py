@@ -14,7 +14,7 @@ def criterion_value(name: str, fit: MixtureFit) -> float:
     return float(getattr(fit, name))
 
 
-def charge(name: str, parameters: int, sample: Sample) -> float:
+def charge(name: str, parameters: float, sample: Sample) -> float:
     """What a criterion adds to minus twice the log-likelihood; for ICL, the least that it adds.
 
     BICc inflates BIC's charge by the factor that turns AIC into AICc. With few rows for each parameter,

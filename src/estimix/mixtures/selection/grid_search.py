@@ -70,7 +70,7 @@ class _Grid:
     def needed(self, at: int) -> float:
         """The log-likelihood at which a model would contend with the best so far."""
         model = self.models[at]
-        return (charge(self.criterion, model.layout.free, model.sample) - self.best - CONTENDING) / 2
+        return (charge(self.criterion, model.layout.unpenalised, model.sample) - self.best - CONTENDING) / 2
 
     def sweep(self, job_for: Callable[[int], Job | None]) -> None:
         """Each model waits for its parents. Those that are ready run together, whatever the executor."""

@@ -165,7 +165,7 @@ def _cell(options: Options, design: Design, family: Family, k: int) -> Layout | 
     """The model's layout, or why it cannot be fitted."""
     try:
         layout = options.layout(design, family, k, in_grid=True)
-        design.require_rows(layout.free)
+        design.require_rows(layout.unpenalised)
     except ValueError as error:
         return str(error)
     return layout

@@ -1,0 +1,128 @@
+"""The marginal likelihood of the smoothing parameters, when the log-likelihood is taken to be quadratic.
+
+With information H and linear term b in the penalised coefficients, and diagonal prior precisions P, it is
+(b' inv(H + P) b + log|P| - log|H + P|) / 2. Its stationary points are Fellner and Schall's fixed points.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotri, dtrtrs
+
+from estimix.aliases import Floats
+
+STRAIGHT = 400.0  # a log lambda that stands for infinity
+GRID_STEP = 0.25  # in log lambda
+TINY_EDF = 1e-4  # a scan reaches from here, to this short of the whole basis
+
+
+class Scan(NamedTuple):
+    """The marginal likelihood as one curve's lambdas are all multiplied by each of a grid of ``factors``.
+
+    ``gains`` are over an infinite factor. In the coordinates ``axes``, the curve's ``free`` coefficients are
+    independent, with information ``information`` + factor and mean ``scores`` over that.
+    """
+
+    factors: Floats
+    gains: Floats
+    edfs: Floats
+    free: np.ndarray
+    axes: Floats
+    information: Floats
+    scores: Floats
+
+    def peak(self, most_edf: float) -> tuple[float, float]:
+        """The best log factor, between the grid's points, and its gain."""
+        first = min(int(np.searchsorted(-self.edfs, -most_edf)), len(self.gains) - 1)
+        at = first + int(self.gains[first:].argmax())
+        place = math.log(self.factors[at])
+        if first < at < len(self.gains) - 1:
+            low, middle, high = self.gains[at - 1 : at + 2].tolist()
+            place += GRID_STEP * (high - low) / (2 * (2 * middle - low - high) or 1)
+        return place, float(self.gains[at])
+
+
+class Marginal:
+    """``information`` is positive semi-definite. No precision passes ``ceiling``, which is as infinite."""
+
+    def __init__(self, information: Floats, linear: Floats, roughness: Floats, ceiling: Floats) -> None:
+        self.information, self.linear, self.roughness, self.ceiling = information, linear, roughness, ceiling
+
+    def precisions(self, logs: Floats) -> Floats:
+        return np.minimum(np.exp(logs) @ self.roughness, self.ceiling)
+
+    def covariance(self, precisions: Floats) -> Floats:
+        return inverse(with_diagonal(self.information, precisions))
+
+    def mean(self, logs: Floats) -> Floats:
+        return self.covariance(self.precisions(logs)) @ self.linear
+
+    def derivatives(self, logs: Floats) -> tuple[Floats, Floats, Floats]:
+        """The gradient and minus the Hessian in the log lambdas, and each coefficient's edf."""
+        precisions = self.precisions(logs)
+        covariance = self.covariance(precisions)
+        mean, variances = covariance @ self.linear, covariance.diagonal()
+        own = np.exp(logs)[:, None] * self.roughness * (precisions < self.ceiling)
+        shares, pulls = own / precisions, own * mean
+        gradient = own @ (1 / precisions - variances - mean * mean) / 2
+        curvature = (shares @ shares.T - own @ covariance**2 @ own.T) / 2 - pulls @ covariance @ pulls.T
+        return gradient, curvature - np.diag(gradient), 1 - precisions * variances
+
+    def scan(self, logs: Floats, moved: slice, direction: Floats) -> Scan | None:
+        """With the lambdas ``moved`` at ``direction`` times each factor; None if they have no say."""
+        rest = logs.copy()
+        rest[moved] = -np.inf
+        fixed, roughness = self.precisions(rest), direction @ self.roughness[moved]
+        is_free = (roughness > 0) & (fixed < self.ceiling)
+        free, roughness = np.flatnonzero(is_free), roughness[is_free]
+        if not len(free):
+            return None
+        information, linear = eliminated(with_diagonal(self.information, fixed), self.linear, is_free)
+        root = np.sqrt(roughness)
+        values, vectors = np.linalg.eigh(information / np.outer(root, root))
+        floors = fixed[free] / roughness
+        values = np.maximum(values, 1e-15 * max(values[-1], (self.ceiling[free] / roughness).max() * 1e-8))
+        scores = (linear / root) @ vectors
+        spans = self.information.diagonal()[free] / roughness + floors
+        high = max(values[-1], spans.max()) / TINY_EDF
+        low = min(
+            max(values[0], 1e-12 * values[-1]), 0.1 * len(free) / ((scores / values) ** 2).sum().clip(1e-300)
+        )
+        low = max(low * TINY_EDF**0.5, 1e-30 * high)
+        factors = np.exp(np.arange(math.log(high), math.log(low), -GRID_STEP)[::-1])
+        totals = values + factors[:, None]
+        priors = floors + factors[:, None]
+        gains = ((1 / totals) @ scores**2 + np.log(priors / totals).sum(axis=1)) / 2
+        edfs = factors * (1 / priors - 1 / totals).sum(axis=1)
+        return Scan(factors, gains, edfs, free, vectors / root[:, None], values, scores)
+
+
+def with_diagonal(matrix: Floats, diagonal: Floats) -> Floats:
+    out = matrix.copy()
+    out.reshape(-1)[:: len(out) + 1] += diagonal
+    return out
+
+
+def cholesky(matrix: Floats) -> Floats:
+    lower, failed = dpotrf(matrix.T, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return lower
+
+
+def inverse(matrix: Floats) -> Floats:
+    """Of a positive definite matrix."""
+    lower = dpotri(cholesky(matrix), lower=True, overwrite_c=True)[0]
+    return with_diagonal(lower + lower.T, -lower.diagonal())
+
+
+def eliminated(matrix: Floats, linear: Floats, is_kept: np.ndarray) -> tuple[Floats, Floats]:
+    """A quadratic's matrix and linear term, once it is maximised over the coefficients that are not kept."""
+    if is_kept.all():
+        return matrix, linear
+    rest = matrix[~is_kept]
+    both = np.column_stack([rest[:, is_kept], linear[~is_kept]])
+    solved = dtrtrs(cholesky(rest[:, ~is_kept]), both, lower=True)[0]
+    products = solved[:, :-1].T @ solved
+    return matrix[is_kept][:, is_kept] - products[:, :-1], linear[is_kept] - products[:, -1]

@@ -1,0 +1,96 @@
+"""Where a model's penalised coefficients sit among its free parameters, and what penalises them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import CurveColumns, Part
+from estimix.mixtures.model.rows import Sample
+
+
+class Block(NamedTuple):
+    """The coefficients that one curve's smoothing parameters govern: one component's, or those of all."""
+
+    part: Part
+    curve: CurveColumns
+    components: slice
+    span: slice  # of a row of theta
+    coefficients: slice  # of all the penalised ones
+    penalties: slice
+
+
+class Penalties:
+    """The prior precisions of the penalised coefficients are ``lambdas @ roughness``.
+
+    A gate's coefficients are contrasts among the components here, so that none of them is the reference.
+
+    Attributes
+    ----------
+    blocks : list of Block
+    slots : integers
+        The free parameter behind each penalised coefficient.
+    contrasts : matrix or None
+        Turns the free parameters into those in which the penalty is diagonal, if they differ.
+    """
+
+    def __init__(self, layout: Layout, sample: Sample) -> None:
+        self.layout, self.blocks, k = layout, [], layout.k
+        self.contrasts: Floats | None = None
+        slots: list[Ints] = []
+        rows: list[Floats] = []
+        # Each entry of theta's share of a coefficient's precision.
+        self._sources, self._shares = np.zeros((k, layout.width), np.intp), np.zeros((k, layout.width))
+        size = count = 0
+        for name, part in layout.parts.items():
+            for at, (curve, span) in enumerate(zip(part.curves, part.curve_spans, strict=True)):
+                roughness, is_tied = (
+                    sample.coordinates.expansions[name].roughness[at],
+                    layout.tied[span.start],
+                )
+                for own in [slice(k)] if is_tied or name == "gate" else [slice(j, j + 1) for j in range(k)]:
+                    free = layout.slots[1:, span] if name == "gate" else layout.slots[own, span][:1]
+                    if not free.size:  # the search also fits one component to a gated model's rows
+                        continue
+                    self._sources[own, span] = size + np.arange(curve.size)
+                    self._shares[own, span] = 1 / k if is_tied else 1
+                    if name == "gate":
+                        self._contrast(free)
+                    coefficients = slice(size, size := size + free.size)
+                    penalties = slice(count, count := count + len(roughness))
+                    self.blocks.append(Block(part, curve, own, span, coefficients, penalties))
+                    slots.append(free.ravel())
+                    rows.append(np.tile(roughness, len(free)))
+        self.slots, self.roughness = np.concatenate(slots), np.zeros((count, size))
+        for block, roughness in zip(self.blocks, rows, strict=True):
+            self.roughness[block.penalties, block.coefficients] = roughness
+
+    def _contrast(self, slots: Ints) -> None:
+        """The logits' squared distance from their mean is that of k - 1 contrasts."""
+        if self.contrasts is None:
+            self.contrasts = np.eye(self.layout.free)
+        root = np.linalg.cholesky(np.eye(len(slots)) - 1 / self.layout.k).T
+        self.contrasts[slots[:, None], slots[None]] = root[..., None]
+
+    def coefficients(self, theta: Floats) -> Floats:
+        free = np.zeros(self.layout.free + 1)
+        free[self.layout.slots] = theta
+        return free[self.slots] if self.contrasts is None else self.contrasts[self.slots] @ free[:-1]
+
+    def ridge(self, precisions: Floats) -> Floats:
+        """The precisions in theta's shape, as the compiled term takes them."""
+        return precisions[self._sources] * self._shares
+
+    def by_block(self, values: Floats) -> Floats:
+        """Sums of a value for each coefficient."""
+        return np.add.reduceat(values, [block.coefficients.start for block in self.blocks])
+
+    def by_entry(self, values: Floats) -> Floats:
+        """A value for each coefficient, in theta's shape. A gate's contrasts are averaged. Others get 1."""
+        out = np.ones((self.layout.k, self.layout.width))
+        for block in self.blocks:
+            out[block.components, block.span] = (
+                values[block.coefficients].reshape(-1, block.curve.size).mean(0)
+            )
+        return out

@@ -1,0 +1,65 @@
+"""Degrees of freedom, and the covariance that comes from not knowing the smoothing parameters."""
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.mixtures.smoothing.marginal import Scan, inverse
+from estimix.mixtures.smoothing.selection import Choice
+from estimix.mixtures.smoothing.smoothness import Smoothness
+
+
+def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
+    """``conditional`` is the covariance of theta at the chosen lambdas."""
+    penalties, layout, ridge = choice.penalties, choice.surface.layout, choice.surface.sample.ridge
+    assert ridge is not None
+    shrinkage = np.zeros((2, len(penalties.slots)))
+    if choice.marginal is not None:
+        precisions = choice.marginal.precisions(choice.logs)
+        lost = choice.marginal.covariance(precisions) * precisions  # I - F
+        shrinkage = np.array([lost.diagonal(), (lost * lost.T).sum(axis=1)]).clip(0, 1)
+    edf, edf_test = (penalties.by_entry(1 - each) for each in shrinkage)
+    return Smoothness(ridge, edf, edf_test, layout.free - float(shrinkage[0].sum()), conditional)
+
+
+def added_covariance(choice: Choice) -> Floats:
+    """What averaging over each lambda in turn, under its posterior, adds to the covariance of theta."""
+    penalties, layout, marginal, logs = choice.penalties, choice.surface.layout, choice.marginal, choice.logs
+    added = np.zeros((layout.free, layout.free))
+    if marginal is None:
+        return layout.spread @ added @ layout.spread.T
+    inside = np.flatnonzero(layout.off_bounds(choice.ascent.theta))
+    covariance = np.zeros_like(added)
+    try:
+        covariance[np.ix_(inside, inside)] = inverse(choice.ascent.information[np.ix_(inside, inside)])
+    except np.linalg.LinAlgError:
+        return layout.spread @ added @ layout.spread.T
+    crossed = covariance[:, penalties.slots]
+    own = crossed[penalties.slots]
+    if penalties.contrasts is not None:
+        crossed = covariance @ penalties.contrasts[penalties.slots].T
+        own = penalties.contrasts[penalties.slots] @ crossed
+    for block in penalties.blocks:
+        for at in range(block.penalties.start, block.penalties.stop):
+            scan = marginal.scan(logs, slice(at, at + 1), np.ones(1))
+            if scan is None:
+                continue
+            roots = scan.axes @ _spread_root(scan, float(np.exp(logs[at])))
+            roots *= np.sqrt(choice.inflation[scan.free])[:, None]
+            # The other parameters follow a curve's coefficients by their regression on them.
+            sizes = np.sqrt(own.diagonal()[scan.free])
+            correlations = own[np.ix_(scan.free, scan.free)] / np.outer(sizes, sizes)
+            moves = (crossed[:, scan.free] / sizes) @ np.linalg.solve(correlations, roots / sizes[:, None])
+            added += moves @ moves.T
+    return layout.spread @ added @ layout.spread.T
+
+
+def _spread_root(scan: Scan, chosen: float) -> Floats:
+    """A root of the coefficients' posterior mean square about their estimates, less that at ``chosen``.
+
+    The prior is uniform in the effective degrees of freedom.
+    """
+    weights = np.exp(scan.gains - scan.gains.max()) * np.abs(np.gradient(scan.edfs))
+    weights /= weights.sum() or 1
+    variances, own = 1 / (scan.information + scan.factors[:, None]), 1 / (scan.information + chosen)
+    gaps = (variances - own) * scan.scores * np.sqrt(weights)[:, None]
+    return np.hstack([gaps[weights > 1e-9].T, np.diag(np.sqrt(np.maximum(weights @ variances - own, 0)))])
