@@ -11,6 +11,7 @@ from estimix.aliases import Floats
 from estimix.design import Observation
 from estimix.design.groups import Groups
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
+from estimix.mixtures.model.effects import boundary_remark
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.search.verdict import at_bounds
@@ -30,10 +31,17 @@ AT_BOUND = {
     "df": "df is infinite (normal tails), so it has no standard error; the other errors take it as known.",
     "scale": "Sigma is zero (Poisson counts), so its log has no standard error; the others take it as known.",
 }
+SINGULAR = (
+    "That is a proper estimate. A parameter at the end of its range has no standard error, and the other "
+    "errors take it as known; the intervals do not."
+)
 
 
 def title(layout: Layout, response: str) -> str:
     family = layout.family
+    if layout.effects:
+        kind = "Linear mixed model" if layout.k == 1 else f"Growth mixture of {layout.k} linear mixed models"
+        return f"{kind} of {response if family.additive else f'log({response})'}"
     if layout.k == 1 and family.additive and not layout.parts["zero"].free:
         return f"Location-and-scale regression of {response}, with {family.name} errors"
     zeros = (", zero-inflated" if family.discrete else ", with a hurdle at zero") * layout.parts["zero"].free
@@ -164,6 +172,8 @@ def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
     layout, df = model.layout, model.layout.parts["df"]
     listed = link_notes(layout) + [AT_BOUND[name] for name in at_bounds(theta, layout)]
     listed += [*observation_notes(model.sample.observation), *group_notes(model)]
+    if layout.effects and (remark := boundary_remark(table[0, layout.span["random"]], layout.effects)):
+        listed.append(f"{remark} {SINGULAR}")
     if layout.family.additive and not df.varies and (table[:, df.span] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
     if model.penalised:
@@ -231,4 +241,9 @@ def lr_cautions(larger: Any, smaller: Any) -> list[str]:
         is_absent = name != "scale" if within is None else not within.free and within.held == value
         if larger.layout.parts[name].free and is_absent:
             cautions.append(f"{what} is on the boundary of the larger model, so the p-value is too large.")
+    if len(larger.layout.effects) > len(smaller.layout.effects if hasattr(smaller, "layout") else ()):
+        cautions.append(
+            "A random effect's variance of zero is on the boundary of the larger model, so the p-value is "
+            "too large: for a lone intercept, by a factor of 2."
+        )
     return cautions

@@ -17,6 +17,7 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
+from estimix.mixtures.model.effects import boundary_remark, to_spreads
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.narrowing import narrowed
 from estimix.mixtures.model.options import Options
@@ -120,6 +121,9 @@ class MixtureModel:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)
         converged = best.outcome == Outcome.CONVERGED and not fault
+        if converged and layout.effects:
+            spreads = to_spreads(theta[0, layout.span["random"]], sample.coordinates.bases["random"])
+            verdict = f"{verdict} {boundary_remark(spreads, layout.effects)}".rstrip()
         refusal = judge_ties(self.repeats, best, sample, layout, "" if converged else verdict)
         return Solution(
             theta=theta,

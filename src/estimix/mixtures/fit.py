@@ -15,6 +15,7 @@ from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
+from estimix.mixtures.model.effects import at_ends, covariance_frame
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
 from estimix.mixtures.predict.fitted_classes import FittedClasses
@@ -54,6 +55,9 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
         with np.errstate(over="ignore", invalid="ignore"):
             covariance = jacobian @ solution.covariance @ jacobian.T
         at_limit = np.isinf(self._table.ravel())
+        if layout.effects:
+            span = layout.span["random"]
+            at_limit.reshape(self._table.shape)[:, span] = at_ends(self._table[0, span])
         covariance[at_limit] = covariance[:, at_limit] = np.nan
         self._variances = covariance.diagonal().reshape(self._table.shape).copy()
         nobs = round(model.sample.total)
@@ -153,6 +157,11 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
             for j in range(self.k)
         }
         return {**hidden, **self.params}
+
+    @property
+    def random_covariance(self) -> pd.DataFrame:
+        """The covariance matrix of the random effects; empty without ``random=``."""
+        return covariance_frame(self._table[:1, self._layout.span["random"]], self._layout.effects)
 
     @property
     def location_se(self) -> Floats:
@@ -306,7 +315,10 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
             raise ValueError(
                 "The likelihood ratio between numbers of components is not chi-squared. Use components_test."
             )
-        if self.k > 1 and not self.model.sample.has_units_of(smaller.model.sample):
+        effects = smaller._layout.effects if isinstance(smaller, MixtureFit) else ()
+        if len(effects) > len(self._layout.effects):
+            raise ValueError("The fit with fewer parameters has more random effects, so they are not nested.")
+        if (self.k > 1 or effects) and not self.model.sample.has_units_of(smaller.model.sample):
             raise ValueError(
                 "The fits do not put the rows in the same groups, so neither contains the other."
             )

@@ -12,7 +12,9 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.mixtures.inference.absence import absence_deviances
-from estimix.mixtures.inference.profile import Coordinate, coordinate
+from estimix.mixtures.inference.coordinate import Coordinate
+from estimix.mixtures.inference.effect_freedom import effect_freedom
+from estimix.mixtures.inference.profile import coordinate
 from estimix.mixtures.inference.region import CHECKED_REACH, QUADRATIC, Region, State
 from estimix.mixtures.inference.small_sample import SmallSample, scale_bias, small_sample
 from estimix.mixtures.solution import Solution
@@ -92,15 +94,17 @@ class LikelihoodIntervals:
         held = [coordinate(at, layout, model.sample) for at in layout.positions.tolist()]
         slopes = np.array([each.slope(theta) for each in held])
         errors, scales = _errors_and_scales(slopes, solution.covariance, inverse, model.sample.total)
+        freedom = effect_freedom(model, solution, inverse)
+        bias = scale_bias(model, solution) if freedom is None else freedom.bias
         smalls = [
-            small_sample(model, solution, df, each.at)
+            small_sample(model, solution, df, each.at, freedom)
             for each, df in zip(held, calibration.df.tolist(), strict=True)
         ]
         # Both allow for the rows that the fit uses up, so only the larger allowance is made.
         wider = np.maximum(calibration.scale * np.sqrt([each.spare / each.rows for each in smalls]), 1)
         errors, scales = errors * wider, scales * wider**2
         absence = np.sqrt(absence_deviances(region).ravel()[layout.positions] / scales)
-        figures = np.column_stack([errors, scales, absence, slopes @ scale_bias(model, solution).ravel()])
+        figures = np.column_stack([errors, scales, absence, slopes @ bias.ravel()])
         self._parameters = [
             _Parameter(each, small, each.of(theta), *row)
             for each, small, row in zip(held, smalls, figures.tolist(), strict=True)
@@ -157,6 +161,8 @@ class LikelihoodIntervals:
             self._parameters[row].shrunk, quadratic[row] = True, False
         for row in np.argsort(~is_shape, kind="stable").tolist():
             parameter = self._parameters[row]
+            if quadratic[row] and parts[row].effects:
+                quadratic[row] = region.is_straight(parameter.held, parameter.error)
             reaches = [
                 parameter.reach(parameter.point(rival), side, CHECKED_REACH, parameter.error)
                 for rival in rivals
@@ -214,7 +220,7 @@ def _maximise(region: Region, parameter: _Parameter, value: float, neighbour: Po
 
 def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> tuple[float, Point]:
     """Walks out from the furthest point known to be inside, then tries others that may reach further."""
-    end = math.inf if side > 0 else parameter.held.floor
+    end = parameter.held.ceiling if side > 0 else parameter.held.floor
 
     def maximise(value: float, neighbour: Point) -> Point:
         return _maximise(region, parameter, value, neighbour, cutoff + CLOSE)

@@ -9,6 +9,8 @@ from scipy import special
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
+from estimix.mixtures.inference.coordinate import Coordinate
+from estimix.mixtures.inference.effect_profile import EffectCoordinate, effect_coordinate
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES, Link, softmax
 from estimix.mixtures.model.rows import Sample
@@ -18,38 +20,6 @@ MOST_PLANES = 200  # tangent to a curved constraint, in one maximisation
 STEPS_ON_A_PLANE = 2  # more would take the climb far from the constraint
 STRIDES = 0, 1, 2, 1 / 2, 1 / 4, 1 / 16, 1 / 64
 SETTLED, ROUGHLY_SETTLED = 1e-9, 0.01  # a rise in the objective from one plane to the next
-
-
-class Coordinate:
-    """A reported parameter, on a scale that is free of units and on which it is linear in theta.
-
-    ``at`` is its position in the user's table. ``floor`` is the lowest value on that scale, and ``zero`` is
-    where the parameter is zero, or None if a test of that means nothing.
-    """
-
-    floor, curved = -math.inf, False
-    zero: float | None = None
-
-    def __init__(self, at: int, slope: Floats) -> None:
-        self.at, self._slope = at, slope
-
-    def of(self, theta: Floats) -> float:
-        return float(self._slope @ theta.ravel())
-
-    def slope(self, theta: Floats) -> Floats:
-        """The gradient in the flattened theta."""
-        return self._slope
-
-    def placed(self, theta: Floats, value: float, direction: Floats) -> Floats:
-        """Theta, moved along ``direction`` until the coordinate has this value."""
-        step = (value - self.of(theta)) / (self.slope(theta) @ direction)
-        return theta + step * direction.reshape(theta.shape)
-
-    def to_user(self, value: float) -> float:
-        raise NotImplementedError
-
-    def from_user(self, value: float) -> float:
-        raise NotImplementedError
 
 
 class _Coefficient(Coordinate):
@@ -128,6 +98,8 @@ def coordinate(at: int, layout: Layout, sample: Sample) -> Coordinate:
     part, slope = layout.part_at[entry], np.zeros((layout.k, layout.width))
     if part.link is SHARES:
         return _LogOdds(at, layout)
+    if part.effects:
+        return effect_coordinate(at, layout, sample.coordinates.bases[part.name])
     if part.link.bounded:
         slope.flat[at] = 1
         return _Bounded(at, slope.ravel(), part.link)
@@ -182,7 +154,10 @@ def maximise_holding(
 ) -> tuple[float, Floats, bool]:
     """The objective, its theta, and whether the climb converged. ``covariance`` is the fitted theta's."""
     held = coordinate(model.layout.reported[name], model.layout, model.sample)
-    surface = Surface(model.sample, model.layout, model.penalised)
-    start = best_start(surface, held, held.from_user(value), theta, [covariance @ held.slope(theta)])
-    ascent = climb_holding(model, held, start, exact=True)
+    if isinstance(held, EffectCoordinate):
+        ascent = held.maximise(model, held.from_user(value), theta, exact=True)
+    else:
+        surface = Surface(model.sample, model.layout, model.penalised)
+        start = best_start(surface, held, held.from_user(value), theta, [covariance @ held.slope(theta)])
+        ascent = climb_holding(model, held, start, exact=True)
     return ascent.value + model.sample.loglik_offset, ascent.theta, ascent.outcome == Outcome.CONVERGED

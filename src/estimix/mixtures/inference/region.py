@@ -7,8 +7,11 @@ import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
-from estimix.mixtures.inference.profile import Coordinate, best_start, climb_holding
+from estimix.mixtures.inference.coordinate import Coordinate
+from estimix.mixtures.inference.effect_profile import EffectCoordinate
+from estimix.mixtures.inference.profile import best_start, climb_holding
 from estimix.mixtures.inference.relabel import order_by_membership, renumbering
+from estimix.mixtures.search.maxima import is_usable
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.solution import Solution
 
@@ -76,6 +79,14 @@ class Region:
             check(rows[first : first + size])
         return passed
 
+    def is_straight(self, held: Coordinate, error: float) -> bool:
+        """Whether a coordinate is as good as linear in theta, as far as ``quadratic`` looks."""
+        theta, reach = self.peak.theta, CHECKED_REACH * error
+        ridge = self.inverse @ held.slope(theta)
+        move = (reach * ridge / (ridge @ held.slope(theta))).reshape(theta.shape)
+        gaps = (held.of(theta + side * move) - held.of(theta) - side * reach for side in (-1, 1))
+        return max(map(abs, gaps)) < QUADRATIC / 2 * reach
+
     def _deviance_at(self, move: Floats) -> float:
         theta = self.peak.theta + move.reshape(self.peak.theta.shape)
         return (
@@ -120,6 +131,9 @@ class Region:
 
     def maximise(self, held: Coordinate, value: float, neighbour: State) -> State:
         """The maximum with ``held`` at this value. Its deviance is NaN if no climb can go so far."""
+        if isinstance(held, EffectCoordinate):
+            ascent = held.maximise(self.model, value, neighbour.theta, exact=False)
+            return State(ascent.theta if is_usable(ascent) else neighbour.theta, self.deviance(ascent.value))
         ridge = self.inverse @ held.slope(self.peak.theta)
         directions = [ridge] if neighbour.heading is None else [ridge, neighbour.heading]
         theta = best_start(self.surface, held, value, neighbour.theta, directions)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
+from estimix.mixtures.inference.effect_freedom import Freedom
 from estimix.mixtures.solution import Solution
 from estimix.results.intervals import critical_value, p_values
 
@@ -41,7 +42,9 @@ class SmallSample:
         return float(p_values(np.array(t), self.df))
 
 
-def small_sample(model: Any, solution: Solution, df: float, at: int | None = None) -> SmallSample:
+def small_sample(
+    model: Any, solution: Solution, df: float, at: int | None = None, freedom: Freedom | None = None
+) -> SmallSample:
     """A component's own parameter, at this place in the user's table, rests on its rows; others, on all."""
     layout = model.layout
     if layout.family.discrete:  # t allows for an estimated scale, and here the mean all but sets it
@@ -49,6 +52,8 @@ def small_sample(model: Any, solution: Solution, df: float, at: int | None = Non
     rows, parameters = model.sample.total / model.sample.design_effect, solution.n_parameters(layout)
     if at is not None and model.groups is not None and layout.part_at[at % layout.width].name == "gate":
         rows, parameters = model.sample.n_units / model.sample.design_effect, 1
+    elif layout.effects and (at is None or layout.part_at[at % layout.width].name != "scale"):
+        rows, parameters = _under_effects(model, solution, at, freedom)
     elif at is not None:
         own = ~layout.tied_in_table & (layout.slots[0] >= 0)  # the first component's gate is held
         if own[at % layout.width]:
@@ -57,6 +62,19 @@ def small_sample(model: Any, solution: Solution, df: float, at: int | None = Non
             rows, parameters = rows * share, used @ np.where(layout.tied, share, 1)
     spare = max(rows - parameters + 1, 1.0)  # a constant scale costs no degree of freedom
     return SmallSample(max(rows, spare), spare, min(spare, df))
+
+
+def _under_effects(
+    model: Any, solution: Solution, at: int | None, freedom: Freedom | None
+) -> tuple[float, float]:
+    """The units, and the parameters fitted to them. Unless more is known, the units are the groups."""
+    layout, groups = model.layout, model.sample.n_units / model.sample.design_effect
+    if at is None or layout.part_at[at % layout.width].effects:
+        return groups, layout.k + 1
+    place = divmod(at, layout.width)
+    if freedom is None:
+        return groups * solution.proportions[place[0]], 2
+    return freedom.units[place], freedom.used[place] + 1
 
 
 def scale_bias(model: Any, solution: Solution) -> Floats:

@@ -10,11 +10,13 @@ from functools import cache
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.coordinates import Basis
 
 ROUNDING = 1e-14  # of a correlation that is exactly 1 or -1
+CANCELLED = 1e-7  # of the terms that make up a standard deviation: what a climb leaves of an exact zero
 
 
 def entry_labels(effects: tuple[str, ...]) -> tuple[str, ...]:
@@ -37,6 +39,17 @@ def correlated_pairs(q: int) -> tuple[Ints, Ints]:
     return np.triu_indices(q, 1)
 
 
+@cache
+def oblique_axes(q: int) -> Floats:
+    """A rotation by no special angle, for the whitened columns.
+
+    L is not unique where the first effects have a singular covariance of their own. Balanced data can make
+    that exactly so for an intercept, but not for these mixtures of the columns.
+    """
+    below = np.tril(0.3 * np.sin(np.arange(q * q).reshape(q, q)), -1)
+    return np.linalg.qr(np.eye(q) + below).Q
+
+
 def to_factor(entries: Floats) -> Floats:
     q = effect_count(entries.shape[-1])
     factor = np.zeros((*entries.shape[:-1], q, q))
@@ -55,7 +68,9 @@ def _lengths_and_directions(entries: Floats, basis: Basis) -> tuple[Floats, Floa
     """Of the rows of the covariance's root in the user's units. One of no length has a direction of zeros."""
     root = basis.matrix @ to_factor(entries)
     lengths = np.hypot.reduce(root, axis=-1, initial=0)
-    return lengths, root / np.where(lengths > 0, lengths, 1)[..., None]
+    terms = np.abs(basis.matrix).max(axis=1) * np.abs(entries).max(axis=-1, keepdims=True)
+    lengths[lengths < CANCELLED * terms] = 0
+    return lengths, root / np.where(lengths > 0, lengths, np.inf)[..., None]
 
 
 def to_spreads(entries: Floats, basis: Basis) -> Floats:
@@ -93,10 +108,27 @@ def covariance_root(spreads: Floats) -> Floats:
     return spreads[..., : values.shape[-1], None] * vectors * np.sqrt(values)[..., None, :]
 
 
+def covariance_frame(spreads: Floats, effects: tuple[str, ...]) -> pd.DataFrame:
+    """The mean of the covariances that a stack of standard deviations and correlations stand for."""
+    sds = spreads[:, : len(effects)]
+    mean = (sds[:, :, None] * sds[:, None] * correlation_matrix(spreads)).mean(axis=0)
+    return pd.DataFrame(mean, index=list(effects), columns=list(effects))
+
+
 def from_spreads(spreads: Floats, basis: Basis) -> Floats:
     if np.isnan(spreads).any():
         return np.full(spreads.shape, np.nan)
     return to_entries(basis.inverse @ covariance_root(spreads))
+
+
+def boundary_remark(spreads: Floats, effects: tuple[str, ...]) -> str:
+    """Says what is singular about a covariance, if anything is."""
+    q, labels, ends = len(effects), entry_labels(effects), np.flatnonzero(at_ends(spreads))
+    found = [f"{labels[at]} is {spreads[at]:g}" for at in ends if at < q or spreads[at]]
+    rank = int(covariance_root(spreads).any(axis=0).sum())
+    if not found and rank < q:
+        found = [f"their covariance has rank {rank}, not {q}"]
+    return f"The random effects are on a boundary: {', and '.join(found)}." if found else ""
 
 
 def at_ends(spreads: Floats) -> np.ndarray:

@@ -318,6 +318,18 @@ class Sample:
             limits = kernel_limits(self.family, observation, working, self.row_trials, unit)
         return replace(self, observation=observation, bounds=kernel_bounds(intervals, unit), limits=limits)
 
+    def with_effects_turned(self, axes: Floats) -> "Sample":
+        """With the random effects measured along the columns of this orthogonal matrix."""
+        basis, columns = self.coordinates.bases["random"], padded_columns(len(axes), self.rows)
+        np.matmul(axes.T, self.columns["random"], out=columns)  # type: ignore[arg-type]
+        turned = replace(basis, matrix=basis.matrix @ axes, inverse=axes.T @ basis.inverse)
+        return replace(
+            self,
+            coordinates=replace(self.coordinates, bases={**self.coordinates.bases, "random": turned}),
+            columns={**self.columns, "random": columns},
+            means={**self.means, "random": self.means["random"] @ axes},
+        )
+
     def for_layout(self, layout: Layout) -> "Sample":
         """The same rows for a model in which some of their parts are constant."""
         dropped = [

@@ -14,6 +14,7 @@ from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
+from estimix.mixtures.model.effects import oblique_axes
 from estimix.mixtures.model.effects_design import check_determined
 from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.intervals import find_intervals, read_intervals
@@ -132,6 +133,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     ).observed_as(observation, intervals)
     if layout.effects:
         check_determined(sample, layout.effects)
+        sample = sample.with_effects_turned(oblique_axes(len(layout.effects)))
     return sample
 
 

@@ -19,6 +19,7 @@ from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.penalties import default_penalty, is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.maxima import SAME_MAXIMUM, Maximum, heights, is_usable
+from estimix.mixtures.search.singular import lifted, with_exact_zeros
 from estimix.mixtures.search.ties import Ties, rests_on_ties
 from estimix.parallel.threads import thread_map
 
@@ -79,7 +80,7 @@ class Surface:
         self.largest_skew = min(max(200, 2 * sample.total), 1e5)
         # Limits that count rows mean rows of equal weight.
         self.fewest_rows = layout.fewest_rows * sample.design_effect if slots is None else 0
-        self.judges_collapse = slots is None
+        self.judges_collapse, self.normal = slots is None, normal
         share_out = None
         if threads > 1:
             stop = stop or Event()
@@ -144,9 +145,15 @@ class Surface:
         rows = self.sample.total
         exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
         most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, rough_gain)
-        ascent = self.climber.climb(theta.ravel(), em_steps, steps or most_steps, gain, known, floor)
-        self.work += ascent.work
-        ascent.theta, ascent.exact = ascent.theta.reshape(theta.shape), exact
+
+        def climb_from(start: Floats) -> Ascent:
+            ascent = self.climber.climb(start.ravel(), em_steps, steps or most_steps, gain, known, floor)
+            self.work += ascent.work
+            ascent.theta, ascent.exact = ascent.theta.reshape(start.shape), exact
+            return ascent
+
+        is_free = self.layout.effects and self.judges_collapse and steps is None
+        ascent = self._past_saddles(climb_from, theta) if is_free else climb_from(theta)
         thin = min(ascent.counts.tolist()) < self.fewest_rows
         handicap = (THIN_HANDICAP + self.layout.own_coefficients) * self.sample.design_effect
         by_chance = thin or self._has_sliver(ascent) or is_cut_off(ascent.theta, self.sample, self.layout)
@@ -155,6 +162,16 @@ class Surface:
             component = self._spurious_component(ascent)
             if component is not None:
                 ascent.outcome, ascent.culprit = Outcome.COLLAPSED, component * self.layout.width
+        return ascent
+
+    def _past_saddles(self, climb_from: Callable[[Floats], Ascent], theta: Floats) -> Ascent:
+        """A climb that a singular covariance of the random effects holds only if that is the maximum."""
+        lift = partial(lifted, layout=self.layout, sample=self.sample, normal=self.normal)
+        ascent = climb_from(lift(theta))
+        if ascent.outcome == Outcome.FLAT and (start := lift(ascent.theta)) is not ascent.theta:
+            ascent = climb_from(start)
+        if ascent.outcome == Outcome.CONVERGED and ascent.exact and self.normal is None:
+            ascent.theta = with_exact_zeros(ascent.theta, self.layout, self.sample)
         return ascent
 
     def _has_sliver(self, ascent: Ascent) -> bool:

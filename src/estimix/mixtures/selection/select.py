@@ -46,6 +46,7 @@ def select(
     truncate: Any = None,
     rounded: Any = None,
     group: Any = None,
+    random: Any = None,
     gate: Any = None,
     shared: str | Sequence[str] | None = None,
     weights: Any = None,
@@ -73,15 +74,15 @@ def select(
     k : int or list of int
         The numbers of components.
     family : str or list of str
-        By default "normal", "t", "skew-normal" and "skew-t-normal". Families for counts cannot be listed
-        with the others, whose likelihoods are densities.
+        By default "normal", "t", "skew-normal" and "skew-t-normal", or under ``random`` the first alone.
+        Families for counts cannot be listed with the others, whose likelihoods are densities.
     criterion : {"bicc", "bic", "aic", "icl"}
         What ``best`` minimises, among the fits that converged. The default is BIC with a correction for small
         samples, which fades as rows are added.
     scale, skew, df, zero, trials, gate, shared, weights, freq_weights, cov, cluster, n_starts, penalty, seed
         As for `mixture`, wherever they apply: a part to the families that have it, and ``gate`` and
         ``shared`` to two components or more.
-    censor, truncate, rounded, group
+    censor, truncate, rounded, group, random
         As for `mixture`.
     executor, threads, batch_size, progress
         As for `study`. A seed gives the same result on any executor and any number of cores.
@@ -92,6 +93,8 @@ def select(
         With ``table``, ``best``, ``fits``, ``summary()`` and ``plot()``.
     """
     counts = sorted(_distinct("k", k, partial(check_count, "k", maximum=MAX_COMPONENTS)))
+    if random is not None and family is DEFAULT_FAMILIES:
+        family = "normal"
     families = _distinct("family", family, find_family)
     criterion, penalised = check_choice("criterion", criterion, CRITERIA), check_flag("penalty", penalty)
     if n_starts is not None:
@@ -111,6 +114,7 @@ def select(
         truncate=truncate,
         rounded=rounded,
         group=group,
+        random=random,
     )
     design = given.design(
         formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster

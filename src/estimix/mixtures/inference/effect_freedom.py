@@ -1,0 +1,56 @@
+"""How many units a coefficient rests on under random effects, and the bias of their covariance.
+
+A coefficient of a column that varies within groups may rest on all the rows, and another only on the groups.
+Satterthwaite's count tells which, from how the coefficient's variance depends on the variance parameters. The
+same derivatives give the first step from maximum likelihood toward REML, which is minus the bias.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from estimix.aliases import Floats
+from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.solution import Solution
+
+MANY_GROUPS = 1_000  # in every component. Then the groups alone are as good as endless
+DIFFERENCE = 1e-3  # in standard errors
+
+
+class Freedom(NamedTuple):
+    """Each location coefficient's ``units``, k x p, and those ``used`` up. ``bias`` is in theta."""
+
+    units: Floats
+    used: Floats
+    bias: Floats
+
+
+def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom | None:
+    """``inverse`` is the inverse information in theta. None if a count of the groups will serve."""
+    layout, sample, theta, shares = model.layout, model.sample, solution.theta, solution.proportions
+    if not layout.effects or shares.min() * sample.n_units / sample.design_effect > MANY_GROUPS:
+        return None
+    location, single = layout.span["location"], Surface(sample, layout.with_components(1), False).likelihood
+    spread = layout.spread.reshape(layout.k, layout.width, -1)[:, location]
+    spread = spread[..., spread.any(axis=(0, 1))]
+
+    def information(at: Floats) -> Floats:
+        """Of the location's free coefficients, if each component had its share of every group."""
+        blocks = [-single.evaluate(row, 2)[2][location, location] for row in at]
+        return np.einsum("j,jab->ab", shares, spread.swapaxes(1, 2) @ blocks @ spread)
+
+    is_variance = np.tile([part.name in ("scale", "random") for part in layout.part_at], layout.k)
+    variances, axes = np.linalg.eigh(sample.design_effect * inverse * np.outer(is_variance, is_variance))
+    is_kept = variances > 1e-12 * variances[-1]
+    moves = (axes[:, is_kept] * np.sqrt(variances[is_kept])).T.reshape(-1, *theta.shape)
+    usual = information(theta)
+    slopes = np.array([information(theta + DIFFERENCE * move) - usual for move in moves]) / DIFFERENCE
+    covariance = np.linalg.inv(usual)
+    step = -np.einsum("mab,ab->m", slopes, covariance) / 2
+    contrasts = sample.coordinates.bases["location"].matrix
+    contrasts = (contrasts / np.abs(contrasts).max(axis=1, keepdims=True)) @ spread
+    ridges = contrasts @ covariance
+    rates = -np.einsum("jpa,mab,jpb->jpm", ridges, slopes, ridges, optimize=True)
+    rates /= (ridges * contrasts).sum(axis=2, keepdims=True)  # of each coefficient's log variance
+    units = 2 / (rates**2).sum(axis=2)
+    return Freedom(units, (units * (rates @ step)).clip(0), -np.tensordot(step, moves, 1))
