@@ -1,5 +1,7 @@
 """Fits in which all the rows of a group share a component."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,3 +195,21 @@ def test_clusters_alone_classify_rows(data):
 def test_the_bars_of_r_get_our_spelling(data, estimator, formula, spelling):
     with pytest.raises(ValueError, match=spelling):
         estimator(formula, data)
+
+
+def test_a_pile_is_judged_by_what_groups_know():
+    """Rows alone hardly tell these classes apart, so to them any pile would seem to move the fit."""
+    data = subjects([40] * 100, gap=0.4)
+    for share, is_harmless in (0.005, True), (0.15, False):
+        floor = data.y.quantile(share)
+        with warnings.catch_warnings(action="ignore"):
+            fit = fit_to(piled := data.assign(y=data.y.clip(floor)))
+        moves = (fit.params - fit_to(piled, censor=(floor, None)).aligned(fit).params) / fit.se
+        assert fit.converged == (moves.abs().max() < 1) == is_harmless
+
+
+def test_components_test_draws_whole_groups(data):
+    options = {"replications": 39, "n_starts": 4, "seed": 0, "progress": False, "threads": 1}
+    one, two = (fit_to(data, k=k).components_test(**options) for k in (1, 2))
+    assert one.pvalue == 1 / 40 < two.pvalue
+    assert two.statistics.max() < 25

@@ -46,8 +46,10 @@ def absence_deviances(region: Region) -> Floats:
             in_span = direction @ direction * sample.total > (1 - ROUNDING) * (weights[rows] @ values**2)
             if not in_span or layout.tied_in_table[moved].any():
                 continue
+            if (groups := sample.groups) is not None:  # a component that lacks a row lacks its group
+                rows = groups.members(np.unique(groups.codes[rows]))[0]
             own = _on_rows(region, theta, rows)
-            for j in _doubtful(own, response[rows], weights[rows]):
+            for j in _doubtful(own, response[rows], _unit_weights(sample)[rows]):
                 far = FAR_LOG
                 if part == "location" and layout.family.standardised:
                     far = FAR_SIGMAS * own.at.sigma[j].max() / sample.coordinates.unit
@@ -60,6 +62,13 @@ def absence_deviances(region: Region) -> Floats:
 
 def _weights(sample: Sample) -> Floats:
     return np.broadcast_to(1.0, sample.rows) if sample.weights is None else sample.weights[: sample.rows]
+
+
+def _unit_weights(sample: Sample) -> Floats:
+    """Each row's share of its unit's weight."""
+    if (groups := sample.groups) is None:
+        return _weights(sample)
+    return ((1 if groups.weights is None else groups.weights) / groups.sizes)[groups.codes]
 
 
 def _on_rows(region: Region, theta: Floats, rows: slice | Ints) -> Conditional:
@@ -104,7 +113,7 @@ def _doubtful(own: Conditional, response: Floats, weights: Floats) -> list[int]:
 
 def _deviance_without(region: Region, j: int, rows: Ints, response: Floats, move: Floats) -> float:
     """Refits with component j moved off ``rows``, and gives its proportion there to the other components."""
-    model, weights = region.model, _weights(region.model.sample)
+    model, weights = region.model, _unit_weights(region.model.sample)
     surface = Surface(model.sample, model.layout, model.penalised, normal=move.ravel() @ model.layout.spread)
     ascent = surface.climb(region.peak.theta + move)
     if not np.isfinite(ascent.value):

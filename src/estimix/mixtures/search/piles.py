@@ -208,7 +208,12 @@ class Repeats:
         )
         scores[some] += change
         gradient = self.weights[some] @ change
-        information = (scores.T * self.weights) @ scores + RIDGE * np.eye(len(gradient))
+        information = (scores.T * self.weights) @ scores
+        if sample.n_units < sample.total:  # rows on their own hardly tell apart components that groups do
+            inside = np.ix_(*[layout.off_bounds(theta)] * 2)
+            information = Surface(sample, layout, True).objective.derivatives(theta.ravel())[2][inside]
+            information /= self.stands_for
+        information += RIDGE * np.eye(len(gradient))
         sizes = np.sqrt(information.diagonal())  # huge scores round the ridge away
         inverse, gradient = np.linalg.pinv(information / np.outer(sizes, sizes)), gradient / sizes
         return float(self.stands_for * gradient @ inverse @ gradient)
