@@ -17,7 +17,7 @@ SLOPES = ["x", "w"]
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in cases("panels") + cases("fixest") if "two-way" not in c.id and c.id != "iv-hc1"]
+    "case", cases("panels") + cases("fixest")
 )
 def test_matches_fixest(case):
     d = frame("EmplUK.csv").assign(sector=lambda d: d.firm % 7)

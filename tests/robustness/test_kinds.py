@@ -157,10 +157,10 @@ def test_columns_that_only_look_like_float32_rounding_are_kept():
 
 
 @pytest.mark.parametrize("name", ["ols", "gmm", "mle", "mixture", "select", "gmm-function", "mle-function"])
-def test_a_list_of_cluster_columns(name):
+def test_a_list_of_weight_columns(name):
     fit = FUNCTIONS.get(name) or functools.partial(REGRESSIONS[name], FORMULA)
-    with pytest.raises(ValueError, match="cluster takes one column's name.*Multiway"):
-        fit(CLEAN, cluster=["x", "z"])
+    with pytest.raises(ValueError, match="weights takes one column's name"):
+        fit(CLEAN, weights=["x", "z"])
 
 
 SEEDED = {

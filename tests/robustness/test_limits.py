@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 # In the order of the page's table.
 CONSTANTS = """
 design.limits:MAX_LEVELS design.limits:MAX_COLUMNS design.limits:MAX_BUILT_VALUES
-design.limits:MAX_EXPANDED_TERMS design.limits:MAX_BASIS
+design.limits:MAX_EXPANDED_TERMS design.ways:MAX_WAYS design.limits:MAX_BASIS
 design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS
 results.covariance:MAX_REPEATED_CELLS
 results.errors:MAX_LAGS design.limits:MAX_FACTORS design.limits:MAX_LEVERAGE_LEVELS

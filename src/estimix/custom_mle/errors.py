@@ -42,14 +42,14 @@ def uncertainty(model: FunctionModel, found: Minimum) -> Uncertainty:
         if kind != "opg" and inverse_root(information, COLLINEAR) is None:
             return Uncertainty(matrix, _NO_CURVATURE)
         values = np.empty((0, len(free))) if kind == "hessian" else find_scores()
-        scores = UnitRows.of(values, model.cluster, model.freq_weights)
+        scores = UnitRows.of(values, model.cluster, model.freq_weights, model.ways)
         inner, is_borrowed = likelihood_covariance(kind, information, scores, weights, steps.T)
         if inner is None or not np.isfinite(block := sandwich(steps[:, free].T, inner)).all():
             return Uncertainty(matrix, _NO_SCORES)
     matrix[free[:, None], free] = block
     if kind in ("hessian", "opg"):
         return Uncertainty(matrix)
-    caution = borrowing_caution(model.names, is_borrowed, model.cluster is not None)
+    caution = borrowing_caution(model.names, is_borrowed, model.cluster is not None, model.ways)
     root = inverse_root(information, 0)
     assert root is not None
     df = math.inf if model.cluster is None else int(model.cluster.max())

@@ -70,7 +70,8 @@ class FunctionFit(LikelihoodFit):
         facts = super()._facts()
         if (design := self.model.likelihood.design) is not None:
             facts += dropped_facts(design)
-        return [*facts, ("Standard errors", _ERRORS[self.model.cov])]
+        facts.append(("Standard errors", _ERRORS[self.model.cov]))
+        return facts if self.model.ways is None else [*facts, ("Clusters", self.model.ways.describe())]
 
     def _notes(self) -> list[str]:
         notes = [f"Held fixed: {listed(self.fixed)}."] if self.fixed else []

@@ -7,6 +7,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.custom_mle.fit import FunctionFit, Uncertainty
 from estimix.custom_mle.rows import LogLikelihood
+from estimix.design.ways import Ways
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.minimize import Minimum, minimize
 from estimix.optimize.objective import guarded
@@ -33,6 +34,10 @@ class FunctionModel:
     @property
     def cluster(self) -> Ints | None:
         return getattr(self.likelihood.design, "cluster", None)
+
+    @property
+    def ways(self) -> Ways | None:
+        return getattr(self.likelihood.design, "ways", None)
 
     @property
     def freq_weights(self) -> Floats | None:

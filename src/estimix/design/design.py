@@ -13,6 +13,7 @@ from estimix.design.formula.terms import ones
 from estimix.design.groups import Groups
 from estimix.design.observation import Observation
 from estimix.design.smooths.smooth import SmoothRows
+from estimix.design.ways import Ways
 from estimix.inputs.weights import Weighting
 
 
@@ -113,7 +114,9 @@ class Design:
     response_levels : tuple or None
         What 0 and 1 stand for, where the response was boolean or had two levels.
     cluster : ndarray or None
-        Codes from 0, with none skipped.
+        Codes from 0, with none skipped. Of several ways, that with the fewest clusters.
+    ways : Ways or None
+        The clusters, if they are in several ways.
     groups : Groups or None
     n_dropped, n_zero_weight : int
         The rows left out for a missing value, and for a weight of zero.
@@ -135,6 +138,7 @@ class Design:
     trials_source: str | float | None = None
     response_levels: tuple[Any, ...] | None = None
     cluster: Ints | None = None
+    ways: Ways | None = None
     groups: Groups | None = None
     n_dropped = 0
     n_zero_weight = 0
@@ -223,6 +227,9 @@ class Design:
         taken.trials = None if self.trials is None else self.trials[rows]
         taken.cluster = None if self.cluster is None else pd.factorize(self.cluster[rows])[0]
         taken.groups = None if self.groups is None else self.groups.take(rows)
+        if self.ways is not None:
+            taken.ways = self.ways.take(rows)
+            taken.cluster = taken.ways.fewest
         taken._labels = (self.index, rows)
         taken._is_owned = True
         return taken

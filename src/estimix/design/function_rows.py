@@ -13,6 +13,13 @@ from estimix.design.table import NamedColumns, Rows, is_table, without_group_key
 from estimix.design.weights import RowOptions, lists_names
 
 
+def _has_labels(option: Any, n_rows: int) -> bool:
+    """Whether an option, or each of its ways of clustering, is matched to the rows by label."""
+    if isinstance(option, list | tuple) and len(option) < n_rows:
+        return all(isinstance(each, str | pd.Series) for each in option)
+    return isinstance(option, str | pd.Series | pd.DataFrame)
+
+
 class FunctionRows:
     """The rows that a function returned at the start. Where they have labels, they are known by them."""
 
@@ -59,7 +66,7 @@ class FunctionRows:
             labels = None if known is None else without_group_keys(self.index, known)
             if labels is None or not labels.isin(known).all():
                 continue
-            vectors = [name for name, value in given.items() if not isinstance(value, str | pd.Series)]
+            vectors = [name for name, value in given.items() if not _has_labels(value, self.count)]
             if vectors and in_order is known and not labels.equals(known):
                 raise ValueError(
                     f"{self.function} returns its rows in another order than data has them, so it is unclear "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design.categories import factorize
 from estimix.design.design import Design
 from estimix.design.encoder import new_table
@@ -15,9 +15,9 @@ from estimix.design.groups import Groups
 from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
 from estimix.design.values import Values, as_floats, check_finite, missing_rows
+from estimix.design.ways import MAX_WAYS, read_ways
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
-_LABELS = ("cluster", "group")
 
 
 class RowOptions:
@@ -29,7 +29,9 @@ class RowOptions:
         trials: Any = options.get("trials")
         self._trials_source = trials if pd.api.types.is_scalar(trials) else None
         self._group_name = group if isinstance(group := options.get("group"), str) else None
-        for option, given in options.items():
+        ways = _cluster_ways(options.get("cluster"), rows.count)
+        self._ways = list(ways)
+        for option, given in ({**options, "cluster": None} | ways).items():
             if given is None:
                 continue
             self._labels[option] = what = f"{option} (column {given!r})" if isinstance(given, str) else option
@@ -42,7 +44,10 @@ class RowOptions:
             elif lists_names(given, rows.count) and table is not None:
                 _refuse_several_columns(option, given, table)
             values = rows.read_vector(given, what)
-            self.values[option] = values if option in _LABELS else as_floats(values, what)
+            self.values[option] = values if self._holds_labels(option) else as_floats(values, what)
+
+    def _holds_labels(self, option: str) -> bool:
+        return option == "group" or option in self._ways
 
     def drop_missing(self, selection: RowFilter) -> None:
         for values in self.values.values():
@@ -51,7 +56,7 @@ class RowOptions:
     def drop_weightless(self, selection: RowFilter) -> None:
         """Check the weights. A row of zero weight is left out, as if it had never been there."""
         for option, values in self.values.items():
-            if option in _LABELS:
+            if self._holds_labels(option):
                 continue
             used, what = selection.take(values), self._labels[option]
             check_finite(used, what)
@@ -72,11 +77,37 @@ class RowOptions:
         design.trials, design.trials_source = selection.take(self.values.get("trials")), self._trials_source
         if "group" in self.values:
             design.groups = Groups.read(selection.take(self.values["group"]), self._group_name)
-        if "cluster" in self.values:
-            what = self._labels["cluster"]
-            design.cluster, distinct = factorize(selection.take(self.values["cluster"]), what)
-            if len(distinct) < 2:
-                raise ValueError(f"{what} must have at least two clusters, but has one.")
+        if self._ways:
+            design.cluster, design.ways = read_ways([self._codes(way, selection) for way in self._ways])
+
+    def _codes(self, way: str, selection: RowFilter) -> Ints:
+        codes, distinct = factorize(selection.take(self.values[way]), self._labels[way])
+        if len(distinct) < 2:
+            raise ValueError(f"{self._labels[way]} must have at least two clusters, but has one.")
+        return codes
+
+
+def _cluster_ways(given: Any, n_rows: int) -> dict[str, Any]:
+    """A name or a vector for each way of clustering, by what messages call it."""
+    ways = [given]
+    if isinstance(given, list | tuple) and 0 < len(given) < n_rows:
+        if all(isinstance(each, str) or np.iterable(each) for each in given):
+            ways = list(given)
+    elif isinstance(given, pd.DataFrame | pd.MultiIndex):
+        frame = given if isinstance(given, pd.DataFrame) else given.to_frame(allow_duplicates=True)
+        ways = [column for _, column in frame.items()] or ways
+    elif is_table(given) and len((table := NamedColumns(given, "cluster")).names):
+        ways = [table.column(name) for name in table.names]
+    elif isinstance(given, np.ndarray) and given.ndim == 2 and len(given) == n_rows and given.size:
+        ways = list(given.T)
+    if len(ways) > MAX_WAYS:
+        raise ValueError(
+            f"cluster has {len(ways):,} ways, past the limit of {MAX_WAYS}. "
+            f"A vector of labels needs one for each of the {n_rows:,} rows."
+        )
+    if len(ways) == 1:
+        return {} if given is None else {"cluster": ways[0]}
+    return {f"cluster[{at}]": way for at, way in enumerate(ways)}
 
 
 def new_trials(source: str | float | None, new: Any, index: pd.Index, trials: Any = None) -> Floats | None:
@@ -110,15 +141,14 @@ def _named_column(option: str, name: str, table: NamedColumns | None) -> Values:
 
 def lists_names(given: Any, n_rows: int) -> bool:
     """Whether this is a list of text too short to hold a label for each row."""
-    return isinstance(given, list | tuple) and 0 < len(given) < n_rows and isinstance(given[0], str)
+    return (
+        isinstance(given, list | tuple) and 0 < len(given) < n_rows and any(isinstance(x, str) for x in given)
+    )
 
 
 def _refuse_several_columns(option: str, given: Sequence[Any], table: NamedColumns) -> None:
     if all(table.find(str(name)) is not None for name in given):
-        remark = " Multiway clustering is not offered." if option == "cluster" and len(given) > 1 else ""
-        raise ValueError(
-            f"{option} takes one column's name, such as {given[0]!r}, not a list of names.{remark}"
-        )
+        raise ValueError(f"{option} takes one column's name, such as {given[0]!r}, not a list of names.")
 
 
 def _check_counts(counts: Values, what: str) -> None:

@@ -123,7 +123,8 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         notes = [self.message] if self.converged and self.message else []
         notes += self._absorbed_notes()
         if self.model.cluster is not None:
-            notes.append(f"Wald tests use t with {self._test_df()} degrees of freedom: clusters less one.")
+            which = "clusters" if self.model.ways is None else "the fewest clusters"
+            notes.append(f"Wald tests use t with {self._test_df()} degrees of freedom: {which} less one.")
         return notes
 
     def _calibrate(self) -> Calibration | None:

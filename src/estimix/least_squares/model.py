@@ -14,10 +14,10 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.inputs.weights import Weighting, repeated_rows
 from estimix.least_squares.fit import OLSFit
 from estimix.results.calibration import MANY_UNITS, Calibration, calibrate
-from estimix.results.covariance import is_nearly_singular, meat, sandwich
+from estimix.results.covariance import meat, sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
-from estimix.results.leverage import borrow_variance, borrowing_caution, unit_rows
+from estimix.results.leverage import borrow_variance, borrowing_caution, is_nearly_singular, unit_rows
 from estimix.results.linear import (
     PERFECT_FIT,
     DesignModel,
@@ -64,18 +64,31 @@ class LeastSquares(DesignModel):
             is_perfect |= design.absorbed.is_rounding_error(math.sqrt(rss), estimates)
 
         df_resid, width, leverage, message = design.nobs_within - p, None, 1.0, ""
-        kind, variance = self.errors.kind, rss / df_resid
+        kind, variance, crossed = self.errors.kind, rss / df_resid, None
         if kind == "classical":
             middle, leverage = np.eye(p) * variance, 0.0
         elif kind in LEVERAGE_POWERS:
             middle, leverage = self._heteroscedastic(inverse, residuals, weighting, cancellation)
+        elif self.ways is not None:
+            crossed = self.errors.multiway(self._scores(inverse, residuals, weighting), weighting.counts)
+            middle = crossed.middle
         else:
-            middle, width = self._correlated(R, inverse, residuals, weighting)
-        middle *= _small_sample_factor(kind, design, df_resid)
-        if leverage > 0.99 and not is_perfect and is_nearly_singular(middle, variance):
+            scores, basis = self._scores(inverse, residuals, weighting), algebra.bandwidth_basis(R, X)
+            middle, width = self.errors.meat(scores, self.cluster, weighting.counts, basis)
+        factor = _small_sample_factor(kind, design, df_resid)
+        middle = middle * factor
+        if (
+            leverage > 0.99
+            and not is_perfect
+            and (crossed.is_suspect if crossed else is_nearly_singular(middle, variance))
+        ):
             rows = basis_rows(design, "location", inverse, weighting)
             middle, is_borrowed = borrow_variance(middle, rows, inverse, variance, weighting.relative)
             message = borrowing_caution(block.names, is_borrowed, self.cluster is not None)
+        if crossed:
+            message = borrowing_caution(
+                block.names, crossed.is_changed(middle / factor, inverse), True, self.ways
+            )
         return OLSFit(
             Solution(weighting, R, inverse, middle, residuals, rss, is_perfect),
             width,
@@ -157,13 +170,10 @@ class LeastSquares(DesignModel):
             total += meat(scores.T, "robust", freq_weights=_part(weighting.counts, rows))
         return total, most
 
-    def _correlated(
-        self, R: Floats, inverse: Floats, residuals: Floats, weighting: Weighting
-    ) -> tuple[Floats, float | None]:
-        X = self.design.blocks["location"].matrix
-        scores = inverse.T @ X.T
+    def _scores(self, inverse: Floats, residuals: Floats, weighting: Weighting) -> Floats:
+        scores = inverse.T @ self.design.blocks["location"].matrix.T
         scores *= weighting.weigh(residuals)
-        return self.errors.meat(scores.T, self.cluster, weighting.counts, algebra.bandwidth_basis(R, X))
+        return scores.T
 
     def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> Fit:
         design = self.identified_resample(rows, counts)
@@ -204,7 +214,7 @@ def _part(values: Floats | None, rows: slice) -> Floats | None:
 
 def _classical_fit(design: Design) -> OLSFit:
     """Resampling reads only the estimates, so the cheapest covariance will do."""
-    design.cluster = None
+    design.cluster = design.ways = None
     return LeastSquares(design, Errors("classical")).fit()
 
 

@@ -138,7 +138,7 @@ def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
     listed.append(("Standard errors", ERRORS[model.cov]))
     if model.cluster is not None:
-        listed.append(("Clusters", int(model.cluster.max()) + 1))
+        listed.append(("Clusters", model.ways.describe() if model.ways else int(model.cluster.max()) + 1))
     listed.append(("Converged", "yes" if solution.converged else "no"))
     if solution.n_starts > 1:
         listed.append(("Starts at this maximum", f"{solution.starts_reached} of {solution.n_starts}"))

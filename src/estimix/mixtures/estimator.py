@@ -10,6 +10,7 @@ from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Design
 from estimix.design.recording import Recorder
+from estimix.design.ways import Ways
 from estimix.families.base import Family
 from estimix.inputs.arguments import random_generator
 from estimix.inputs.weights import repeated_rows
@@ -62,6 +63,10 @@ class MixtureModel:
         return self.source.cluster
 
     @property
+    def ways(self) -> Ways | None:
+        return self.source.ways
+
+    @property
     def freq_weights(self) -> Floats | None:
         return self.source.freq_weights
 
@@ -106,7 +111,14 @@ class MixtureModel:
         covariance, doubt = np.full((theta.size,) * 2, np.nan), ""
         if winner.usable:
             covariance, doubt = errors.theta_covariance(
-                surface, best.theta, best.information, matrix, self.cov, self.cluster, self.freq_weights
+                surface,
+                best.theta,
+                best.information,
+                matrix,
+                self.cov,
+                self.cluster,
+                self.freq_weights,
+                self.ways,
             )
         fault, smoothness = "", None
         if choice is not None:
@@ -157,7 +169,7 @@ class MixtureModel:
             return None
         with blas_threads(1):
             surface = Surface(self.sample, self.layout, False)
-            return errors.calibration(surface, theta, self.cluster, self.freq_weights, df)
+            return errors.calibration(surface, theta, self.cluster, self.freq_weights, df, self.ways)
 
     def on_rows(self, rows: Ints, counts: Floats | None = None, codes: Ints | None = None) -> "MixtureModel":
         """The same model on these rows, with these frequency weights. ``codes`` are as in `Sample.take`."""

@@ -10,6 +10,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.algebra import invert_upper, lengths
 from estimix.design.table import listed
 from estimix.inputs.weights import Weighting
+from estimix.results.clusters import UnitRows
 from estimix.results.errors import Errors
 
 # In a well-conditioned basis, a variance this far below the largest is rounding error.
@@ -41,12 +42,14 @@ class Spread(NamedTuple):
     """The variance of the summed moments, as ``root @ root.T``.
 
     ``inverse_root`` is None if it is singular, and ``fault`` then says why. ``width`` is the kernel's.
+    With clusters in several ways, ``scores`` keeps the moments' rows, since ``root`` may have been repaired.
     """
 
     root: Floats
     inverse_root: Floats | None
     width: float | None = None
     fault: str = ""
+    scores: UnitRows | None = None
 
     def whitener(self) -> Floats:
         """A such that A'A is the efficient weight matrix."""
@@ -93,11 +96,13 @@ def spread_of_rows(
         return Spread(middle, None, width, "The moments are too large to square. Rescale them.")
     variances, directions = np.linalg.eigh(middle)
     sizes = np.sqrt(np.maximum(variances, 0))
-    if variances[0] > SINGULAR * variances[-1]:
-        return Spread(directions * sizes, (directions / sizes).T, width)
-    return Spread(
-        directions * sizes, None, width, _why_singular(directions[:, 0], R, names, cluster, len(scores))
-    )
+    rows = None if errors.ways is None else UnitRows.of(scores, cluster, counts, errors.ways)
+    # The other ways fill out the rank, but cannot make up for the few clusters of one.
+    is_short = errors.ways is not None and min(errors.ways.sizes) <= len(middle)
+    if variances[0] > SINGULAR * variances[-1] and not is_short:
+        return Spread(directions * sizes, (directions / sizes).T, width, "", rows)
+    fault = _why_singular(directions[:, 0], R, names, cluster, len(scores))
+    return Spread(directions * sizes, None, width, fault, rows)
 
 
 def centred(scores: Floats, counts: Floats | None) -> Floats:
@@ -111,7 +116,10 @@ def _why_singular(
 ) -> str:
     groups, unit = (n_rows, "rows") if cluster is None else (int(cluster.max()) + 1, "clusters")
     if groups <= len(names):
-        return f"Estimating it takes more {unit} than moments, and there are {groups} for {len(names)}."
+        return (
+            f"Estimating it takes more {unit} than moments, and there are {groups} for {len(names)}. "
+            "The methods '2sls' and 'one-step' need no such matrix."
+        )
     shares = np.abs(invert_upper(R) @ direction) * lengths(R)
     blamed = [name for name, share in zip(names, shares, strict=True) if share > 1e-5 * shares.max()]
     subject = f"The moment {listed(blamed)}" if len(blamed) == 1 else f"A combination of {listed(blamed)}"

@@ -11,10 +11,10 @@ from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design.algebra import quiet_blas
 from estimix.inputs.arguments import check_level
-from estimix.moments import first_stage
+from estimix.moments import first_stage, liml
 from estimix.moments.first_stage import CoefficientTest, FirstStage
 from estimix.moments.instruments import Factors, LinearConditions
-from estimix.moments.methods import FIXED_WEIGHTS, Estimate
+from estimix.moments.methods import FIXED_WEIGHTS, K_CLASS, Estimate
 from estimix.report.numbers import format_p_value
 from estimix.results.calibration import Calibration, undercovers
 from estimix.results.errors import ErrorDetails
@@ -24,6 +24,7 @@ from estimix.results.linear import LinearPrediction, Solution, dropped_facts
 
 TITLES = {
     "2sls": "Two-stage least squares",
+    "liml": "Limited-information maximum likelihood",
     "one-step": "One-step GMM",
     "two-step": "Two-step GMM",
     "iterated": "Iterated GMM",
@@ -43,7 +44,7 @@ class GMMFit(ErrorDetails, Fit):
         The method, and the kind of covariance.
     n_moments : int
     j_stat : float
-        Hansen's J, or Sargan's statistic under "2sls". It is 0 with as many moments as parameters.
+        Hansen's J, or Sargan's statistic under "2sls" and "liml". It is 0 with as many moments as parameters.
     j_df : int
         The number of moments less the number of parameters.
     bandwidth_weighting : float or None
@@ -51,7 +52,7 @@ class GMMFit(ErrorDetails, Fit):
     """
 
     def __init__(self, estimate: Estimate, n_moments: int, **fit: Any) -> None:
-        super().__init__(**fit)
+        super().__init__(use_t=fit["model"].options.is_corrected, **fit)
         self.method, self.cov_type = self.model.options.method, self.model.errors.kind
         self.n_moments, self.j_stat, self.j_df = n_moments, estimate.j_stat, n_moments - len(self.names)
         self.bandwidth_weighting = estimate.weighting_width if self.cov_type == "HAC" else None
@@ -94,7 +95,7 @@ class GMMFit(ErrorDetails, Fit):
         facts = [*super()._facts(), *dropped_facts(self.model.design), ("Moments", self.n_moments)]
         facts.append(self._errors_fact())
         if self.j_df and not math.isnan(self.j_stat):
-            test = "Sargan" if self.method == "2sls" else "J"
+            test = "Sargan" if self.method in K_CLASS else "J"
             facts += [
                 (f"{test}({self.j_df})", self.j_stat),
                 (f"{test} p-value", format_p_value(self.j_pvalue)),
@@ -107,7 +108,7 @@ class GMMFit(ErrorDetails, Fit):
             notes.append("There are as many moments as parameters, so there is no J test.")
         elif math.isnan(self.j_stat):
             notes.append("There is no J test, as the moments' covariance or their Jacobian is singular.")
-        elif self.method == "2sls" and self.cov_type != "iid":
+        elif self.method in K_CLASS and self.cov_type != "iid":
             notes.append(
                 "Sargan's test assumes independent errors of one variance. 'two-step' gives Hansen's J."
             )
@@ -195,6 +196,13 @@ class IVFit(LinearPrediction, GMMFit):
         return [*super()._bootstrap_notes(), *[weak] * self._is_weak]
 
     @property
+    def kappa(self) -> float:
+        """The estimator's k in the k-class: LIML's least variance ratio, 1 for "2sls", and otherwise NaN."""
+        if self.method == "liml" and not self._solution.is_perfect:
+            return liml.kappa(self._factors)
+        return 1.0 if self.method in K_CLASS else math.nan
+
+    @property
     def first_stage_f(self) -> pd.Series:
         """For each endogenous regressor, the classical F statistic of the excluded instruments."""
         names = tuple(self.names[j] for j in self._factors.endogenous)
@@ -239,6 +247,8 @@ class IVFit(LinearPrediction, GMMFit):
         strength = [(f"First-stage F, {name}", value) for name, value in self.first_stage_f.items()]
         if strength:
             strength.append(("Effective F", self.effective_f))
+        if self.method == "liml":
+            strength.append(("Kappa", f"{self.kappa:.6f}"))
         fit = [("Residual sd", self.sigma), ("R-squared", f"{self.r2:.4f}"), *self._within_facts()]
         return [*super()._facts(), *self._absorbed_facts(), *fit, *strength]
 

@@ -11,14 +11,14 @@ from estimix.inputs.arguments import check_choice
 from estimix.inputs.parameters import parse_start
 from estimix.moments.fit import GMMFit
 from estimix.moments.function import MomentFunction
-from estimix.moments.methods import METHODS
+from estimix.moments.methods import K_CLASS, METHODS
 from estimix.moments.models import LinearGMM, NonlinearGMM, Options, weight_root
 from estimix.parallel.threads import heeding_threads
 from estimix.results.dropped import dropped_notes
 from estimix.results.errors import choose_errors
 from estimix.results.linear import require_spare_rows
 
-KINDS = ("robust", "iid", "cluster", "HAC", "newey-west")
+KINDS = ("robust", "HC0", "HC1", "iid", "cluster", "HAC", "newey-west")
 
 
 @heeding_threads
@@ -55,12 +55,14 @@ def gmm(
         Every instrument, the exogenous columns of X and any intercept included.
     absorb : str, list or vectors, optional
         For a linear model, as in `ols`. The moments' covariance then has fixest's small-sample factors.
-    method : {"two-step", "2sls", "one-step", "iterated", "cue"}
+    method : {"two-step", "2sls", "liml", "one-step", "iterated", "cue"}
         The first step of the efficient methods is "2sls" for a linear model, and has the identity as
-        its weight matrix for a moment function.
-    cov : {"robust", "iid", "cluster", "HAC", "newey-west"}
+        its weight matrix for a moment function. "liml" is limited-information maximum likelihood, which
+        many instruments bias less than "2sls".
+    cov : {"robust", "HC0", "HC1", "iid", "cluster", "HAC", "newey-west"}
         The moments' covariance, used both to weight them and for the standard errors. The last two take
-        the rows to be in time order.
+        the rows to be in time order. "HC0" is "robust". "HC1" multiplies the estimates' covariance by
+        n / (n - p), or with ``cluster`` by (n - 1) / (n - p), and tests by t.
     weight_matrix : matrix, optional
         The weights of "one-step" (by default the identity), or of an efficient method's first step.
     weights, freq_weights, cluster : str or vector, optional
@@ -83,6 +85,10 @@ def gmm(
     [33.9078, -0.0942]
     """
     method = check_choice("method", method, METHODS)
+    cov = check_choice("cov", cov, KINDS)
+    is_corrected = cov == "HC1"
+    if cov in ("HC0", "HC1") and cluster is not None:
+        cov = "cluster"
     errors = choose_errors(cov, KINDS, cluster, bandwidth, lags, prewhite)
     row_options = {"weights": weights, "freq_weights": freq_weights, "cluster": cluster}
     _check_options(callable(formula), method, start, instruments, weight_matrix)
@@ -94,7 +100,7 @@ def gmm(
         design = function.read_row_options(**row_options)
         _check_counts(function.moment_names, names, design.nobs, "")
         function.require_finite(values)
-        options = Options(method, weight_root(weight_matrix, function.moment_names))
+        options = Options(method, weight_root(weight_matrix, function.moment_names), is_corrected)
         fit = NonlinearGMM(function, design, errors, options).fit(values)
     else:
         design = build_design(
@@ -114,7 +120,8 @@ def gmm(
         advice = f" Each endogenous regressor needs an instrument of its own.{advice}"
         advice = " ".join([advice, *dropped_notes(design.encoders)])
         _check_counts(moments, design.blocks["location"].names, design.nobs_within, advice)
-        fit = LinearGMM(design.stacked(), errors, Options(method, weight_root(weight_matrix, moments))).fit()
+        options = Options(method, weight_root(weight_matrix, moments), is_corrected)
+        fit = LinearGMM(design.stacked(), errors, options).fit()
     if not fit.converged:
         warn_unconverged(fit.message)
     return fit
@@ -127,10 +134,10 @@ def _check_options(is_function: bool, method: str, start: Any, instruments: Any,
         raise ValueError("start is for a moment function. A linear model needs none.")
     if is_function and instruments is not None:
         raise ValueError("instruments is for a linear model. A moment function applies its own.")
-    if method == "2sls" and is_function:
-        raise ValueError("method='2sls' needs a linear model. Use 'one-step' with a weight_matrix.")
-    if method == "2sls" and weight_matrix is not None:
-        raise ValueError("method='2sls' has its own weights. Use 'one-step' with a weight_matrix.")
+    if method in K_CLASS and is_function:
+        raise ValueError(f"method={method!r} needs a linear model. Use 'one-step' with a weight_matrix.")
+    if method in K_CLASS and weight_matrix is not None:
+        raise ValueError(f"method={method!r} has its own weights. Use 'one-step' with a weight_matrix.")
 
 
 def _check_counts(moments: Sequence[str], parameters: Sequence[str], nobs: int, advice: str) -> None:

@@ -134,8 +134,8 @@ class LinearConditions:
     def _width_basis(self) -> Floats:
         return algebra.bandwidth_basis(self.factors.instruments, self.design.blocks["instruments"].matrix)
 
-    def cue_gradient(self, errors: Errors) -> Callable[[Floats], Floats]:
-        return functools.partial(self._cue_gradient, errors)
+    def cue_gradient(self, errors: Errors) -> Callable[[Floats], Floats] | None:
+        return None if errors.ways else functools.partial(self._cue_gradient, errors)
 
     def _cue_gradient(self, errors: Errors, point: Floats) -> Floats:
         """With m the moments and S their variance, d(m' S^-1 m) = 2 a' dm - a' dS a, where a = S^-1 m."""

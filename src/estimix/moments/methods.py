@@ -12,10 +12,14 @@ from estimix.design.rank import triangular_factor
 from estimix.moments.conditions import Conditions, Found, Local, Spread, weighted_inverse
 from estimix.optimize.derivatives import gradient
 from estimix.optimize.minimize import minimize
+from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
+from estimix.results.leverage import SUSPECT_VARIANCE
+from estimix.results.multiway import MultiwayMeat, multiway_meat
 
-METHODS = ("2sls", "one-step", "two-step", "iterated", "cue")
-FIXED_WEIGHTS = ("2sls", "one-step")
+METHODS = ("2sls", "liml", "one-step", "two-step", "iterated", "cue")
+K_CLASS = ("2sls", "liml")
+FIXED_WEIGHTS = (*K_CLASS, "one-step")
 MAX_ITERATIONS = 500
 MANY_PARAMETERS = 8  # from here a Hessian costs more than several gradients
 # Changes in the estimates, in standard errors: one that ends the iteration, and one that is accepted
@@ -33,6 +37,17 @@ class Estimate(NamedTuple):
     width: float | None
     weighting_width: float | None
     fault: str
+    crossed: "Crossed | None" = None
+
+
+class Crossed(NamedTuple):
+    """A multiway meat, and what takes the frame's coordinates to its own."""
+
+    meat: MultiwayMeat
+    R: Floats
+
+    def is_changed(self, middle: Floats, contrasts: Floats) -> np.ndarray:
+        return self.meat.is_changed(sandwich(self.R, middle), contrasts @ np.linalg.inv(self.R))
 
 
 def estimate(
@@ -54,15 +69,23 @@ def estimate(
         whitener, j_stat = local.scaling, 0.0
     else:
         j_stat = _j_for_any_weights(local, spread)
-    half = weighted_inverse(whitener, local.jacobian) @ spread.root
+    bread = weighted_inverse(whitener, local.jacobian)
+    half, crossed = bread @ spread.root, None
+    middle = half @ half.T
+    if spread.scores is not None and weighting is None:
+        # Formed on the parameters' own scores, the meat seldom needs the repair that the moments' may.
+        R = triangular_factor([local.scaling @ local.jacobian])
+        crossed = Crossed(multiway_meat(spread.scores.times((R @ bread).T), SUSPECT_VARIANCE), R)
+        middle = sandwich(invert_upper(R), crossed.meat.middle)
     return Estimate(
         found.point,
         local.frame,
-        half @ half.T,
+        middle,
         j_stat,
         spread.width,
         None if weighting is None else weighting.width,
         found.fault,
+        crossed,
     )
 
 

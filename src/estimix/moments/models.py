@@ -14,20 +14,23 @@ from estimix.design.magnitudes import SMALLEST_LENGTH
 from estimix.design.table import listed
 from estimix.inputs.parameters import numbers
 from estimix.inputs.weights import Weighting
+from estimix.moments import liml
+from estimix.moments.conditions import Found
 from estimix.moments.fit import GMMFit, IVFit
 from estimix.moments.function import MomentFunction
 from estimix.moments.instruments import Factors, LinearConditions, spread_factor
-from estimix.moments.methods import Estimate, estimate, locate, unit_frame
+from estimix.moments.methods import K_CLASS, Estimate, estimate, locate, unit_frame
 from estimix.moments.nonlinear import NonlinearConditions
 from estimix.results.calibration import Calibration, calibrate, calibrate_scores
 from estimix.results.clusters import UnitRows
-from estimix.results.covariance import is_nearly_singular, sandwich
+from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.leverage import (
     borrow_variance,
     borrowing_caution,
     exact_fits,
+    is_nearly_singular,
     orthonormaliser,
     unit_rows,
 )
@@ -44,10 +47,11 @@ LOST_SHARE = 1e-6  # of a parameter's variance; less may be only the error of th
 
 
 class Options(NamedTuple):
-    """``weight_root`` is A, where A'A is the first step's weight matrix."""
+    """``weight_root`` is A, where A'A is the first step's weight matrix. ``is_corrected`` under HC1."""
 
     method: str
     weight_root: Floats | None
+    is_corrected: bool = False
 
     def without(self, dropped: Dropped) -> "Options":
         """The same criterion in fewer moments, of which the dropped ones are combinations."""
@@ -89,6 +93,18 @@ class _GMM(DesignModel):
         super().__init__(design, errors)
         self.options = options
 
+    def _correction(self, p: int) -> float:
+        """The factor on the covariance of p estimates. Absorbed effects bring their own, in any case."""
+        if not self.options.is_corrected or self.design.absorbed is not None:
+            return 1.0
+        return (self.design.nobs - (self.cluster is not None)) / (self.design.nobs - p)
+
+    def _repair_caution(self, names: Sequence[str], found: Estimate, contrasts: Floats) -> str:
+        if found.crossed is None:
+            return ""
+        is_changed = found.crossed.is_changed(found.middle / self._correction(len(names)), contrasts)
+        return borrowing_caution(names, is_changed, True, self.ways)
+
     def refit_simulated(self, fit: GMMFit, rng: np.random.Generator) -> NoReturn:
         raise ValueError(
             "GMM assumes no distribution, so there is none to draw from. Resample cases instead."
@@ -106,14 +122,19 @@ class LinearGMM(_GMM):
         design, conditions = self.design, LinearConditions(self.design)
         factors, weighting, p = conditions.factors, conditions.weighting, len(conditions.names)
         is_perfect, method = conditions.is_perfect, self._method(conditions)
-        found = estimate(conditions, method, self.errors, self._first_whitener(conditions), np.zeros(p))
+        if method == "liml":
+            found = liml.estimate(conditions, self.errors)
+        else:
+            found = estimate(conditions, method, self.errors, self._first_whitener(conditions), np.zeros(p))
         residuals = conditions.residuals(found.point)
         rss = float(weighting.dot(residuals, residuals))
-        if method == "2sls":
+        if method in K_CLASS:
             found = self._as_two_stage(conditions, found, rss, is_perfect)
+        found = found._replace(middle=found.middle * self._correction(p))
         caution, fault = "", absorbed_fault(design) or found.fault
         if self.errors.kind != "iid" and not is_perfect:
             found, caution = self._with_borrowed_variance(conditions, found, rss / (design.nobs_within - p))
+        caution = self._repair_caution(conditions.names, found, factors.inverse) or caution
         return IVFit(
             Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
             factors,
@@ -136,7 +157,8 @@ class LinearGMM(_GMM):
         is_loose = (
             self.options.method == "one-step" and self.cluster is not None and factors.q > len(found.point)
         )
-        if not (is_loose or is_nearly_singular(found.middle, variance)):
+        is_suspect = found.crossed is not None and found.crossed.meat.is_suspect
+        if not (is_loose or is_suspect or is_nearly_singular(found.middle, variance)):
             return found, ""
         rows, R = self._projected(factors, weighting)
         back = algebra.invert_upper(R)
@@ -159,7 +181,7 @@ class LinearGMM(_GMM):
         with algebra.quiet_blas(self.n_rows, fit.n_moments):
             rows, R = self._projected(fit._factors, fit._solution.weighting)
             factor = 1.0 if self.cluster is None else 1 + 1 / self.cluster.max()
-            factor *= spread_factor(self.design)
+            factor *= spread_factor(self.design) * self._correction(len(fit.names))
             contrasts = fit._factors.inverse @ algebra.invert_upper(R)
             effects = fitted_effects(self.design, fit._solution.weighting)
             return calibrate(rows, contrasts, fit._test_df(), factor, effects=effects)
@@ -177,7 +199,7 @@ class LinearGMM(_GMM):
 
     def _first_whitener(self, conditions: LinearConditions) -> Floats:
         """The first step's weights, for the moments of the orthonormalised instruments."""
-        method, root = self.options
+        method, root = self.options.method, self.options.weight_root
         to_own_units = conditions.factors.instruments.T
         if root is not None:
             return root @ to_own_units
@@ -186,13 +208,16 @@ class LinearGMM(_GMM):
     def _as_two_stage(
         self, conditions: LinearConditions, found: Estimate, rss: float, is_perfect: bool
     ) -> Estimate:
-        """Two-stage least squares has conventions of its own: Sargan's test, and n - k under "iid"."""
+        """The k-class has conventions of its own: Sargan's test, and n - p under "iid"."""
         nobs, p = self.design.nobs_within, len(found.point)
         if self.errors.kind == "iid":
-            root = unit_frame(conditions.linearise(found.point), np.eye(conditions.n_moments))
-            found = found._replace(middle=root @ root.T * (rss / (nobs - p)))
+            bread = found.middle
+            if self._method(conditions) == "2sls":
+                root = unit_frame(conditions.linearise(found.point), np.eye(conditions.n_moments))
+                bread = root @ root.T
+            found = found._replace(middle=bread * (rss / (nobs - p)))
         if conditions.n_moments == p:
-            return found
+            return found._replace(j_stat=0.0)
         total = conditions.total(found.point)
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
@@ -208,8 +233,12 @@ class LinearGMM(_GMM):
         model = LinearGMM(design, self.errors, options)
         with algebra.quiet_blas(len(rows), fit.n_moments):
             conditions = LinearConditions(design)
-            whitener = model._first_whitener(conditions)
-            found = locate(conditions, model._method(conditions), self.errors, whitener, np.zeros(p))[0]
+            if (method := model._method(conditions)) == "liml":
+                found = Found(liml.solve(conditions)[0])
+            else:
+                found = locate(
+                    conditions, method, model.errors, model._first_whitener(conditions), np.zeros(p)
+                )[0]
         again = Fit(
             model=None,
             names=conditions.names,
@@ -231,15 +260,17 @@ class NonlinearGMM(_GMM):
 
     def fit(self, start: Floats) -> GMMFit:
         conditions = NonlinearConditions(self.function, self.design)
-        method, root = self.options
+        method, root = self.options.method, self.options.weight_root
         # A search may try points outside the function's domain.
         with np.errstate(all="ignore"), algebra.quiet_blas(self.n_rows, conditions.n_moments):
             first = np.eye(conditions.n_moments) if root is None else root
             found = estimate(conditions, method, self.errors, first, start)
+            found = found._replace(middle=found.middle * self._correction(len(start)))
             covariance = sandwich(found.frame, found.middle)
             found = self._judge(conditions, found, covariance)
             is_perfect = not found.fault and conditions.is_perfect(found.point)
             caution = "" if found.fault or is_perfect else self._unbound(conditions, found, covariance)
+            caution = caution or self._repair_caution(conditions.names, found, found.frame)
         if is_perfect and conditions.n_moments > len(start):
             found = found._replace(j_stat=math.nan)
         return GMMFit(
@@ -261,8 +292,9 @@ class NonlinearGMM(_GMM):
         A function does not tell its instruments from its errors, so that unit's variance cannot be borrowed.
         """
         rows = conditions.row_slopes(found.point, found.frame)
-        design = UnitRows.of(rows, self.cluster, self.freq_weights)
-        fits = exact_fits(design, orthonormaliser(design.gram())[0]) if np.isfinite(rows).all() else []
+        design = UnitRows.of(rows, self.cluster, self.freq_weights, self.ways)
+        ways = design.each_way() if np.isfinite(rows).all() else []
+        fits = [fit for way in ways for fit in exact_fits(way, orthonormaliser(design.gram())[0])]
         if not fits:
             return ""
         unseen = np.hstack([fit.directions for fit in fits])
@@ -289,7 +321,7 @@ class NonlinearGMM(_GMM):
             if not (np.isfinite(rows).all() and np.isfinite(loadings).all()):
                 return None
             basis = np.linalg.qr(unit_rows(loadings).T)[0]
-            scores = UnitRows.of(rows @ basis, self.cluster, self.freq_weights)
+            scores = UnitRows.of(rows @ basis, self.cluster, self.freq_weights, self.ways)
             return calibrate_scores(scores, loadings @ basis, fit._test_df(), conditions.weighting.relative)
 
     def _judge(self, conditions: NonlinearConditions, found: Estimate, covariance: Floats) -> Estimate:

@@ -45,7 +45,8 @@ class NonlinearConditions:
         inverse, names = invert_upper(R), self.function.moment_names
         spread = spread_of_rows((inverse.T @ scores.T).T, errors, self.weighting, self.cluster, R, R, names)
         whitener = None if fault or spread.inverse_root is None else spread.inverse_root @ inverse.T
-        return Spread(R.T @ spread.root, whitener, spread.width, fault or spread.fault)
+        rows = spread.scores and spread.scores.times(R)
+        return Spread(R.T @ spread.root, whitener, spread.width, fault or spread.fault, rows)
 
     def cue_gradient(self, errors: Errors) -> None:
         return None

@@ -61,6 +61,11 @@ def bootstrap(
         method = "clusters" if method == "clusters" and fit.model.cluster is not None else "groups"
     if groups is not None and method == "blocks":
         raise ValueError("method='blocks' would split the groups. The default resamples them whole.")
+    if method == "clusters" and getattr(fit.model, "ways", None) is not None:
+        raise ValueError(
+            "The fit has clusters in several ways, and a bootstrap of whole clusters can follow only one. "
+            "Use the fit's own errors, or refit with one column as cluster= to bootstrap it."
+        )
     if block_length is not None and method != "blocks":
         raise ValueError(f"block_length is for method='blocks', not {method!r}.")
     if method != "parametric" and not fit.model.n_rows:

@@ -65,6 +65,11 @@ class Calibration(NamedTuple):
         inverse_df = float(shares @ (1 / self.df[is_used]))
         return math.sqrt(shares @ self.scale[is_used] ** 2), 1 / inverse_df if inverse_df else math.inf
 
+    def or_wider(self, other: "Calibration") -> "Calibration":
+        """For each parameter, whichever gives the wider 95% interval."""
+        is_wider = other.multiples(0.95) > self.multiples(0.95)
+        return Calibration(np.where(is_wider, other.scale, self.scale), np.where(is_wider, other.df, self.df))
+
     def changes(self, df: float) -> np.ndarray:
         return (self.scale != 1) | (self.df != df)
 
@@ -95,6 +100,10 @@ def calibrate(
     The sandwich was multiplied by ``factor``, and each squared residual divided by (1 - leverage) ** power.
     """
     result = Calibration.usual(len(contrasts), df)
+    if design.ways is not None:
+        for way in design.each_way():
+            result = result.or_wider(calibrate(way, contrasts, df, factor, power, effects))
+        return result
     to_orthonormal = orthonormaliser(design.gram())[0]
     if not to_orthonormal.size:
         return result

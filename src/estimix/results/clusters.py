@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from estimix.aliases import Floats, Ints
+from estimix.design.ways import Ways
 
 Chunks = Iterator[tuple[slice, Floats]]
 
@@ -24,19 +25,37 @@ def cluster_sums(scores: Floats, cluster: Ints, freq_weights: Floats | None = No
     return np.array([np.bincount(cluster, column) for column in columns], dtype=np.float64).T
 
 
+def cluster_meat(
+    scores: Floats, cluster: Ints, freq_weights: Floats | None, count: int | None = None
+) -> Floats:
+    """The products of the clusters' summed scores, times G / (G - 1) for their number, or for ``count``."""
+    groups = count_clusters(cluster, freq_weights)
+    is_summed = groups == len(scores) and freq_weights is None
+    sums = scores if is_summed else cluster_sums(scores, cluster, freq_weights)
+    return sums.T @ sums * ((count or groups) / ((count or groups) - 1))
+
+
 class UnitRows(NamedTuple):
     """A matrix with a row for each row of the data, made a chunk at a time, and the rows' units.
 
-    A row describes one observation, and stands for ``counts`` of them.
+    A row describes one observation, and stands for ``counts`` of them. If there are several ``ways``,
+    ``cluster`` is one of them.
     """
 
     chunks: Callable[[], Chunks]
     cluster: Ints | None
     counts: Floats | None
+    ways: Ways | None = None
 
     @classmethod
-    def of(cls, matrix: Floats, cluster: Ints | None, counts: Floats | None) -> "UnitRows":
-        return cls(lambda: iter([(slice(0, len(matrix)), matrix)]), cluster, counts)
+    def of(
+        cls, matrix: Floats, cluster: Ints | None, counts: Floats | None, ways: Ways | None = None
+    ) -> "UnitRows":
+        return cls(lambda: iter([(slice(0, len(matrix)), matrix)]), cluster, counts, ways)
+
+    def each_way(self) -> list["UnitRows"]:
+        """The same rows, clustered in one way at a time."""
+        return [self] if self.ways is None else [self._replace(cluster=c, ways=None) for c in self.ways.codes]
 
     def mapped(self, change: Callable[[slice, Floats], Floats]) -> "UnitRows":
         return self._replace(chunks=lambda: ((rows, change(rows, part)) for rows, part in self.chunks()))
@@ -48,7 +67,8 @@ class UnitRows(NamedTuple):
         return self if factors is None else self.mapped(lambda rows, part: part * factors[rows, None])
 
     def whole(self) -> Floats:
-        return np.concatenate([part for _, part in self.chunks()])
+        parts = [part for _, part in self.chunks()]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def gram(self) -> Floats:
         """The sum over observations of the rows' outer products."""

@@ -15,15 +15,18 @@ from estimix._core.linalg.least_squares import symmetrise
 from estimix.aliases import Floats, Ints
 from estimix.design.algebra import invert_upper
 from estimix.inputs.arguments import check_choice
-from estimix.results.clusters import UnitRows, cluster_sums, count_clusters
-from estimix.results.leverage import borrow_variance
+from estimix.results.clusters import UnitRows, cluster_meat
+from estimix.results.leverage import (
+    SUSPECT_PENALISED_VARIANCE,
+    SUSPECT_VARIANCE,
+    borrow_variance,
+    is_nearly_singular,
+)
+from estimix.results.multiway import multiway_meat
 
 LIKELIHOOD_KINDS = ("hessian", "opg", "sandwich", "cluster")
 SERIAL_KINDS = ("HAC", "newey-west")
 MAX_REPEATED_CELLS = 500_000_000
-# Beside the largest, a variance below this may belong to a unit of leverage one. It is loose for a cluster's
-# scores in a likelihood, which a penalty keeps a little way from zero.
-SUSPECT_VARIANCE, SUSPECT_PENALISED_VARIANCE = 1e-7, 0.02
 COLLINEAR = 1e-10  # an eigenvalue of a correlation matrix that leaves its inverse no digits to trust
 SMALLEST_KERNEL_WEIGHT = 1e-7  # R's cut-off for the tail of the quadratic-spectral kernel
 MOST_DIRECT_LAGS = 6  # beyond this, one FFT is cheaper than a matrix product for each lag
@@ -59,9 +62,7 @@ def meat(
     if kind == "cluster":
         if cluster is None:
             raise ValueError('cov="cluster" needs cluster=, a column name or a vector of labels.')
-        groups = count_clusters(cluster, freq_weights)
-        sums = cluster_sums(scores, cluster, freq_weights)
-        return sums.T @ sums * (groups / (groups - 1))
+        return cluster_meat(scores, cluster, freq_weights)
     if freq_weights is not None:
         scores = scores * np.sqrt(freq_weights)[:, None]
     return scores.T @ scores
@@ -72,12 +73,6 @@ def sandwich(bread: Floats, middle: Floats) -> Floats:
     product = bread.dot(middle).dot(bread.T)
     symmetrise(product)
     return product
-
-
-def is_nearly_singular(middle: Floats, floor: float, tolerance: float = SUSPECT_VARIANCE) -> bool:
-    """Whether a variance is tiny beside ``floor`` or the largest, so that `borrow_variance` may have work."""
-    shift = tolerance * max(floor, middle.diagonal().max())
-    return bool(linalg.lapack.dpotrf(middle - shift * np.eye(len(middle)))[1])
 
 
 def likelihood_covariance(
@@ -115,20 +110,27 @@ def likelihood_covariance(
     middle = np.eye(len(root))
     if kind in ("sandwich", "cluster"):
         scores = scores.times(root)
-        if scores.cluster is None:
+        crossed = None
+        if scores.ways is not None:
+            tolerance = SUSPECT_PENALISED_VARIANCE
+            crossed = multiway_meat(scores.scaled(weights), tolerance)
+            middle = crossed.middle
+        elif scores.cluster is None:
             middle, tolerance = scores.scaled(weights).gram(), SUSPECT_VARIANCE
         else:
             sums = scores.scaled(weights).cluster_sums()
             middle, tolerance = meat(sums, "cluster", np.arange(len(sums))), SUSPECT_PENALISED_VARIANCE
         if not np.isfinite(middle).all():
             return None, is_borrowed
-        is_suspect = is_nearly_singular(middle, 1.0, tolerance)
-        if penalty is not None:
-            middle += root.T @ penalty @ root
+        is_suspect = crossed.is_suspect if crossed else is_nearly_singular(middle, 1.0, tolerance)
+        curvature = 0 if penalty is None else root.T @ penalty @ root
+        middle = middle + curvature
         if is_suspect:
             middle, is_borrowed = borrow_variance(
                 middle, scores.scaled(roots), contrasts @ root, None, weights
             )
+        if crossed:
+            is_borrowed = crossed.is_changed(middle - curvature, contrasts @ root)
     return sandwich(root, middle), is_borrowed
 
 

@@ -6,8 +6,12 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from estimix.aliases import Floats, Ints
+from estimix.design.ways import Ways
 from estimix.inputs.arguments import check_choice, check_count, check_flag
+from estimix.results.clusters import UnitRows
 from estimix.results.covariance import SERIAL_KINDS, meat, serial_meat
+from estimix.results.leverage import SUSPECT_VARIANCE
+from estimix.results.multiway import MultiwayMeat, multiway_meat
 
 MAX_LAGS = 1_000_000_000
 
@@ -18,6 +22,7 @@ class Errors(NamedTuple):
     kind: str
     width: float | None = None
     prewhite: bool = True
+    ways: Ways | None = None
 
     @property
     def is_classical(self) -> bool:
@@ -36,12 +41,19 @@ class Errors(NamedTuple):
                 basis=basis,
                 freq_weights=freq_weights,
             )
+        if self.ways is not None:
+            return self.multiway(scores, freq_weights).middle, None
         kind = "cluster" if self.kind == "cluster" else "robust"
         return meat(scores, kind, cluster, freq_weights=freq_weights), None
+
+    def multiway(self, scores: Floats, freq_weights: Floats | None) -> MultiwayMeat:
+        return multiway_meat(UnitRows.of(scores, None, freq_weights, self.ways), SUSPECT_VARIANCE)
 
     def describe(self, width: float | None, cluster: Ints | None) -> str:
         """The kind as a summary shows it."""
         prewhitened = ", prewhitened" if self.prewhite else ""
+        if self.ways is not None:
+            return f"cluster ({self.ways.describe()} clusters)"
         if cluster is not None:
             return f"cluster ({cluster.max() + 1:,} clusters)"
         if width is None:

@@ -11,9 +11,13 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.design.table import listed
+from estimix.design.ways import Ways
 from estimix.results.clusters import UnitRows
 
 NEGLIGIBLE = 1e-8  # a share of a sum of squares that may be only the noise of numerical derivatives
+# Beside the largest, a variance below this may belong to a unit of leverage one. It is loose for a cluster's
+# scores in a likelihood, which a penalty keeps a little way from zero.
+SUSPECT_VARIANCE, SUSPECT_PENALISED_VARIANCE = 1e-7, 0.02
 MATERIAL_SHARE = 0.01  # a coefficient is named if more than this share of its variance is borrowed
 
 
@@ -22,6 +26,12 @@ class ExactFit(NamedTuple):
 
     directions: Floats
     rows: np.ndarray
+
+
+def is_nearly_singular(middle: Floats, floor: float, tolerance: float = SUSPECT_VARIANCE) -> bool:
+    """Whether a variance is tiny beside ``floor`` or the largest, so that `borrow_variance` may have work."""
+    shift = tolerance * max(floor, middle.diagonal().max())
+    return bool(linalg.lapack.dpotrf(middle - shift * np.eye(len(middle)))[1])
 
 
 def orthonormaliser(gram: Floats) -> tuple[Floats, Floats]:
@@ -75,6 +85,12 @@ def borrow_variance(
     variance
         None for scores, which give it themselves.
     """
+    if design.ways is not None:
+        is_borrowed = np.zeros(len(contrasts), dtype=bool)
+        for way in design.each_way():
+            middle, is_changed = borrow_variance(middle, way, contrasts, variance, weights)
+            is_borrowed |= is_changed
+        return middle, is_borrowed
     gram = design.gram()
     to_orthonormal, unscored = orthonormaliser(gram)
     if variance is None:
@@ -131,10 +147,18 @@ def unit_rows(matrix: Floats) -> Floats:
     return matrix / np.where(lengths > 0, lengths, 1)[:, None]
 
 
-def borrowing_caution(names: Sequence[str], is_borrowed: np.ndarray, clustered: bool) -> str:
+def borrowing_caution(
+    names: Sequence[str], is_borrowed: np.ndarray, clustered: bool, ways: Ways | None = None
+) -> str:
     """A sentence on the coefficients that `borrow_variance` changed, or ''."""
     if not is_borrowed.any():
         return ""
+    if ways is not None:
+        return (
+            f"For {listed(np.array(names)[is_borrowed].tolist())} the multiway covariance is not positive "
+            "definite, or misses a cluster that the model fits exactly. Their errors draw on one-way "
+            "variances in its place."
+        )
     unit, otherwise = ("cluster", ", or else as independent rows") if clustered else ("row", "")
     return (
         f"The errors of {listed(np.array(names)[is_borrowed].tolist())} depend on a {unit} of leverage one, "

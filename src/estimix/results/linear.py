@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,7 +69,10 @@ def basis_rows(design: Design, part: str, to_basis: Floats, weighting: Weighting
     """A block's columns times ``to_basis``, with each row times the root of its relative weight."""
     matrix = design.blocks[part].matrix
     rows = UnitRows(
-        lambda: ((span, matrix[span]) for span in row_chunks(matrix)), design.cluster, weighting.counts
+        lambda: ((span, matrix[span]) for span in row_chunks(matrix)),
+        design.cluster,
+        weighting.counts,
+        design.ways,
     )
     return rows.times(to_basis).scaled(None if weighting.relative is None else np.sqrt(weighting.relative))
 
@@ -100,7 +104,8 @@ class DesignModel:
     """A design and a choice of errors: what ols and gmm share of `estimix.results.model.Model`."""
 
     def __init__(self, design: Design, errors: Errors) -> None:
-        self.design, self.errors = design, errors
+        self.design, self.ways = design, design.ways
+        self.errors = errors if errors.ways is self.ways else errors._replace(ways=self.ways)
         self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
 
     def resample(self, rows: Ints, counts: Floats | None = None) -> Design:
@@ -109,6 +114,10 @@ class DesignModel:
         design.freq_weights = counts
         if self.cluster is not None:
             design.cluster = resampled_clusters(self.cluster, rows)
+        if self.ways is not None:
+            design.ways = replace(
+                self.ways, codes=tuple(resampled_clusters(c, rows) for c in self.ways.codes)
+            )
         return design
 
     def identified_resample(self, rows: Ints, counts: Floats | None = None) -> Design:

@@ -83,6 +83,8 @@ def within(design: Design, factors: Factors) -> Design:
         )
     result = design.without_columns()
     result = result.owned() if rows is None else result.take(rows)
+    if result.ways is not None:
+        result.ways = dataclasses.replace(result.ways, pooled=True)
     if design.weights is None:
         projection = Projection(dummies, design.freq_weights, sizes)
     else:
@@ -158,7 +160,7 @@ def _count(dummies: Dummies, rows: Ints | None, design: Design) -> Counts:
     if rows is not None:  # a singleton takes one independent effect with it
         rank -= dummies.codes.shape[1] - len(rows)
         levels = [int(np.count_nonzero(np.bincount(own))) for own in codes]
-    ways = [] if design.cluster is None else [design.cluster]
+    ways = design.ways.codes if design.ways else () if design.cluster is None else (design.cluster,)
     unnested = [
         at
         for at, place in enumerate(places)

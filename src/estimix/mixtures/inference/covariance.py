@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from estimix.aliases import Floats, Ints
+from estimix.design.ways import Ways
 from estimix.mixtures.model.parameters import table_jacobian, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.search.objective import Surface
@@ -24,6 +25,7 @@ def theta_covariance(
     kind: str,
     cluster: Ints | None,
     counts: Floats | None,
+    ways: Ways | None = None,
 ) -> tuple[Floats, str]:
     """The covariance of ``renumber @ theta.ravel()``, all NaN if there is none, and a caution or ''.
 
@@ -37,21 +39,23 @@ def theta_covariance(
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
         contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
-    scores = _unit_scores(surface, theta, spread, cluster, counts)
+    scores = _unit_scores(surface, theta, spread, cluster, counts, ways)
     weights = None if kind == "hessian" else _relative_weights(surface, scores.counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
     if covariance is None:
         return np.full((theta.size,) * 2, np.nan), ""
     spread = renumber @ spread
-    return spread @ covariance @ spread.T, borrowing_caution(layout.names, is_borrowed, cluster is not None)
+    return spread @ covariance @ spread.T, borrowing_caution(
+        layout.names, is_borrowed, cluster is not None, ways
+    )
 
 
 def calibration(
-    surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None, df: float
+    surface: Surface, theta: Floats, cluster: Ints | None, counts: Floats | None, df: float, ways: Ways | None
 ) -> Calibration:
     """That of the reported parameters, under a sandwich."""
     spread = surface.layout.spread[:, surface.layout.off_bounds(theta)]
-    scores = _unit_scores(surface, theta, spread, cluster, counts)
+    scores = _unit_scores(surface, theta, spread, cluster, counts, ways)
     return calibrate_scores(
         scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, scores.counts)
     )
@@ -73,13 +77,19 @@ def _contrasts(surface: Surface, theta: Floats) -> Floats:
 
 
 def _unit_scores(
-    surface: Surface, theta: Floats, spread: Floats, cluster: Ints | None, counts: Floats | None
+    surface: Surface,
+    theta: Floats,
+    spread: Floats,
+    cluster: Ints | None,
+    counts: Floats | None,
+    ways: Ways | None,
 ) -> UnitRows:
     """A frequency weight repeats a row within its group, and never the group."""
     sample = surface.sample
     cluster = None if cluster is None else cluster[sample.unit_rows]
+    ways = ways if ways is None or sample.groups is None else ways.take(sample.unit_rows)
     return UnitRows(
-        partial(row_scores, surface, theta, spread), cluster, counts if sample.groups is None else None
+        partial(row_scores, surface, theta, spread), cluster, counts if sample.groups is None else None, ways
     )
 
 

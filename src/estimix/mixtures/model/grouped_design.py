@@ -20,8 +20,9 @@ def check_groups(design: Design) -> None:
                 "one component, so the gate takes only the group's own covariates. Use each group's first "
                 "value or its mean, or move the term to the location's formula."
             )
-    if design.cluster is not None and (where := groups.first_varying(design.cluster)):
-        raise ValueError(f"cluster splits a group ({where}). Each group must lie within one cluster.")
+    for cluster in design.ways.codes if design.ways else [design.cluster]:
+        if cluster is not None and (where := groups.first_varying(cluster)):
+            raise ValueError(f"cluster splits a group ({where}). Each group must lie within one cluster.")
 
 
 def require_groups(groups: Groups | None, k: int) -> None:

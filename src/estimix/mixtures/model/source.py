@@ -10,6 +10,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 from estimix.design.groups import Groups
+from estimix.design.ways import Ways
 from estimix.mixtures.model.groups import Grouping
 
 MOST_SHOWN_ROWS = 5_000
@@ -58,6 +59,7 @@ class Source:
     weighted: bool
     freq_weights: Floats | None
     cluster: Ints | None
+    ways: Ways | None
     groups: Groups | None
     has_trials: bool
     trials_source: str | float | None
@@ -80,6 +82,7 @@ class Source:
             weighted=design.weights is not None,
             freq_weights=None if design.freq_weights is None else np.array(design.freq_weights),
             cluster=design.cluster,
+            ways=design.ways,
             groups=design.groups,
             has_trials=design.trials is not None,
             trials_source=design.trials_source,
@@ -98,6 +101,7 @@ class Source:
             index=index,
             freq_weights=None,
             cluster=None,
+            ways=None,
             groups=groups,
             shown=shown,
             variables={},

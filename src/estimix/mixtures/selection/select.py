@@ -25,7 +25,8 @@ from estimix.mixtures.selection.grid_search import solve_grid
 from estimix.mixtures.selection.result import Cell, Selection
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads, resolve_threads
-from estimix.results.covariance import count_clusters, covariance_kind
+from estimix.results.clusters import count_clusters
+from estimix.results.covariance import covariance_kind
 
 DEFAULT_FAMILIES = tuple(family.name for family in ERROR_FAMILIES)
 
