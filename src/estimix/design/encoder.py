@@ -14,8 +14,8 @@ from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design.dropped import Dropped
 from estimix.design.formula.feature import Evaluated, Feature
-from estimix.design.formula.parser import Atom
-from estimix.design.formula.terms import Origin, Product, build_columns, column_origins
+from estimix.design.formula.parser import Atom, Term
+from estimix.design.formula.terms import Origin, Product, build_columns, column_origins, owner
 from estimix.design.matrix import Matrix, index_of, read_matrix, read_table
 from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.smooths.basis import SmoothTerm
@@ -58,6 +58,10 @@ class Encoder:
         """One for each of ``names``."""
         return list(map(Origin.of_variable, self.names))
 
+    def term_columns(self) -> dict[tuple[str, ...], list[str]]:
+        """The columns that are left of each term, by the text of its atoms."""
+        return {}
+
     def without(self, dropped: Dropped) -> Self:
         other = copy.copy(self)
         other.names, other.dropped = tuple(self.names[at] for at in dropped.kept), (*self.dropped, dropped)
@@ -77,9 +81,10 @@ class FormulaEncoder(Encoder):
         features: dict[Atom, Feature],
         offset: "FormulaEncoder | None" = None,
         smooths: tuple[SmoothTerm, ...] = (),
+        terms: tuple[Term, ...] = (),
     ) -> None:
         self.names, self.products, self.features, self.offset = names, products, features, offset
-        self.smooths = smooths
+        self.smooths, self.terms = smooths, terms
         self.variables = tuple(dict.fromkeys(name for each in features.values() for name in each.variables))
 
     @property
@@ -91,6 +96,14 @@ class FormulaEncoder(Encoder):
         origins = column_origins(self.products, self.features)
         origins += map(Origin.of_variable, self.all_names[len(origins) :])  # the smooths' straight lines
         return dict(zip(self.all_names, origins, strict=True))
+
+    def term_columns(self) -> dict[tuple[str, ...], list[str]]:
+        columns: dict[Term, list[str]] = {term: [] for term in self.terms}
+        owners = {product: owner(product, self.terms, self.features) for product in self.products}
+        for name, origin in zip(self.names, self.origins, strict=True):
+            if origin.product in owners:
+                columns[owners[origin.product]].append(name)
+        return {tuple(atom.text for atom in term): own for term, own in columns.items()}
 
     def without(self, dropped: Dropped) -> Self:
         other = super().without(dropped)

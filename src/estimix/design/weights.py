@@ -99,6 +99,10 @@ def _cluster_ways(given: Any, n_rows: int) -> dict[str, Any]:
     elif is_table(given) and len((table := NamedColumns(given, "cluster")).names):
         ways = [table.column(name) for name in table.names]
     elif isinstance(given, np.ndarray) and given.ndim == 2 and len(given) == n_rows and given.size:
+        if given.shape[1] > 1 and (given == given[0]).all(axis=0).any():
+            raise ValueError(
+                "cluster must be one-dimensional, or have a column of several clusters for each way."
+            )
         ways = list(given.T)
     if len(ways) > MAX_WAYS:
         raise ValueError(

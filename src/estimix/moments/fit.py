@@ -105,7 +105,7 @@ class GMMFit(ErrorDetails, Fit):
     def _notes(self) -> list[str]:
         notes = [self.message] if self.converged and self.message else []
         if not self.j_df:
-            notes.append("There are as many moments as parameters, so there is no J test.")
+            notes.append("There are as many moments as parameters, so there are none to spare for a test.")
         elif math.isnan(self.j_stat):
             notes.append("There is no J test, as the moments' covariance or their Jacobian is singular.")
         elif self.method in K_CLASS and self.cov_type != "iid":

@@ -114,7 +114,8 @@ def _entry(fit: Any, rows: dict[str, str]) -> Entry:
             value = getattr(fit, attribute, None)
         except ValueError:  # not defined for this model, as with BIC when nobs is unknown
             continue
-        if value is not None and value == value:
+        is_untested = attribute == "j_stat" and not getattr(fit, "j_df", 1)  # 0 by construction
+        if value is not None and value == value and not is_untested:
             statistics[label] = write(value)
     return Entry(dict(zip(rows.values(), pairs, strict=True)), statistics)
 

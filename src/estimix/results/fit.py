@@ -20,6 +20,7 @@ from estimix.results.calibration import Calibration
 from estimix.results.dropped import dropped_names, dropped_notes
 from estimix.results.hypothesis import HypothesisTest
 from estimix.results.restrictions import linear_system
+from estimix.results.terms import with_terms_expanded
 
 # These bring in SciPy's optimisers or the process pool, so the methods that need them import them.
 if TYPE_CHECKING:
@@ -180,7 +181,8 @@ class Fit(Summarized):
         ----------
         restrictions : str, list of str, dict or matrix
             Equations, such as ``"hp = 0, wt = 2*hp"``; names, each tested against zero; a dict of names
-            and values; or a matrix with a row for each restriction and a column for each parameter.
+            and values; or a matrix with a row for each restriction and a column for each parameter. A term
+            of the formula, such as ``"C(year)"`` or ``"scale:C(year)"``, stands for all of its coefficients.
         values : number or vector, optional
             What the names, or the rows of the matrix, equal under the hypothesis. The default is zero.
 
@@ -189,6 +191,7 @@ class Fit(Summarized):
         HypothesisTest
             With ``statistic``, ``df`` and ``pvalue``.
         """
+        restrictions = with_terms_expanded(restrictions, self.names, self._encoders())
         matrix, right = linear_system(restrictions, values, self.names)
         covariance, df = self._covariance, self._test_df()
         if len(matrix) == 1 and self._calibration is not None:

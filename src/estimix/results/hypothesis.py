@@ -19,6 +19,7 @@ DIFFERENT_OBSERVATIONS = (
     "Likelihoods, AIC and BIC cannot be compared between fits that censor, truncate or round the response "
     "differently."
 )
+MOST_SHOWN = 20  # restrictions, in the statement of a hypothesis
 DIFFERENT_MEASURES = (
     "Probabilities, of counts or of a hurdle's zeros, cannot be compared with densities, by likelihood, AIC "
     "or BIC."
@@ -93,7 +94,9 @@ def wald_test(
     notes: Sequence[str],
 ) -> HypothesisTest:
     """Tests ``matrix @ estimates = values``: by F, or by chi-squared if ``df`` is infinite."""
-    hypothesis = ", ".join(describe(row, value, names) for row, value in zip(matrix, values, strict=True))
+    shown = zip(matrix[:MOST_SHOWN], values[:MOST_SHOWN], strict=True)
+    hypothesis = ", ".join(describe(row, value, names) for row, value in shown)
+    hypothesis += f" and {len(matrix) - MOST_SHOWN:,} more" * (len(matrix) > MOST_SHOWN)
     # Parameters that are not involved are left out, so that a missing error of theirs does no harm.
     used = np.flatnonzero(matrix.any(axis=0)).tolist()
     matrix, estimates, covariance = matrix[:, used], estimates[used], covariance[np.ix_(used, used)]

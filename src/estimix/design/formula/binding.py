@@ -216,7 +216,7 @@ class Formulas:
         offsets = self.offsets[part]
         terms = tuple(SmoothTerm(spec, rows.smooth) for spec, rows in zip(specs, smooths, strict=True))
         encoder = FormulaEncoder(
-            names, products, features, self._encoder(offsets) if offsets else None, terms
+            names, products, features, self._encoder(offsets) if offsets else None, terms, self.terms[part]
         )
         offset = np.sum([self._values[atom][0] for atom in offsets], axis=0) if offsets else None
         return Block(encoder, columns, offset, tuple(smooths))

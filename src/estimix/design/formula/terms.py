@@ -59,6 +59,16 @@ def _plan(terms: tuple[Term, ...], spanning: frozenset[Atom]) -> tuple[Product, 
     )
 
 
+def owner(product: Product, terms: Sequence[Term], features: Mapping[Atom, Feature]) -> Term:
+    """The term that a product is part of. An interaction brings in any of its margins that are missing."""
+    atoms = {atom for atom, _ in product}
+    return next(
+        term
+        for term in terms
+        if atoms.issubset(term) and all(features[atom].spans_intercept for atom in set(term) - atoms)
+    )
+
+
 def column_names(products: Sequence[Product], features: Mapping[Atom, Feature], n_rows: int) -> list[str]:
     """The names of the columns, once their number is known to be within the limits."""
     names: list[str] = []
