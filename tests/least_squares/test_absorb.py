@@ -16,9 +16,7 @@ MODEL, DUMMIES, BOTH = "y ~ x + w", "y ~ x + w + C(firm) + C(year)", "firm + yea
 SLOPES = ["x", "w"]
 
 
-@pytest.mark.parametrize(
-    "case", cases("panels") + cases("fixest")
-)
+@pytest.mark.parametrize("case", cases("panels") + cases("fixest"))
 def test_matches_fixest(case):
     d = frame("EmplUK.csv").assign(sector=lambda d: d.firm % 7)
     rows = {
