@@ -239,10 +239,10 @@ class Fit(Summarized):
         ----------
         replications : int
             The number of resamples.
-        method : {"cases", "clusters", "blocks", "parametric"}, optional
-            Resample rows, whole clusters or runs of consecutive rows, or draw a new response from the fitted
-            model. The default is "clusters" if the fit has them, "blocks" if its errors allow for
-            autocorrelation, and otherwise "cases".
+        method : {"cases", "groups", "clusters", "blocks", "parametric"}, optional
+            Resample rows, whole groups or clusters, or runs of consecutive rows, or draw a new response from
+            the fitted model. The default is "clusters" or "groups" if the fit has them, "blocks" if its
+            errors allow for autocorrelation, and otherwise "cases".
         block_length : int, optional
             The observations in a block. For ``ols`` and ``gmm`` the default suits their autocorrelation.
         seed, executor, threads, batch_size, progress
