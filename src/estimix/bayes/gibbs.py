@@ -37,6 +37,7 @@ def gibbs(
     rounded: Any = None,
     gate: Any = None,
     group: Any = None,
+    random: Any = None,
     shared: str | Sequence[str] | None = None,
     prior: Prior | None = None,
     weights: Any = None,
@@ -73,6 +74,8 @@ def gibbs(
     group : str or vector, optional
         As in ``mixture``: the rows of a group share a component. The group is then the unit of
         ``log_likelihood``, and so of WAIC and LOO.
+    random : str or matrix, optional
+        As in ``mixture``: columns with normal random effects, which are integrated out and not sampled.
     censor, truncate, rounded : optional
         As in ``mixture``, as are the responses ``Surv(time, event)`` and ``interval(low, high)``.
     prior : Prior, optional
@@ -128,7 +131,7 @@ def gibbs(
     k, law = check_count("k", k), find_family(family)
     run: dict[str, Any] = {"seed": seed, "threads": threads, "progress": progress}
     parts = {"scale": scale, "gate": gate, "zero": zero, "skew": skew, "df": df, "trials": trials}
-    parts |= {"censor": censor, "truncate": truncate, "rounded": rounded, "group": group}
+    parts |= {"censor": censor, "truncate": truncate, "rounded": rounded, "group": group, "random": random}
     design = None
     if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
         design = build_design(formula, data, offsets=True, intervals=True, bar_advice=group_advice, **rows)

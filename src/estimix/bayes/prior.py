@@ -47,6 +47,9 @@ class Prior:
     gate_variance : optional
         The normal prior, with mean 0, of the coefficients of the log odds between any two components. It has
         the forms of ``variance``.
+    random_covariance, random_df : optional
+        The mean and the degrees of freedom of the Wishart prior of the random effects' covariance. The mean
+        has the forms of ``variance``. By default the degrees of freedom are the number of effects.
 
     Examples
     --------
@@ -70,6 +73,8 @@ class Prior:
     log_df_variance: Any = None
     zero_mean: Any = None
     zero_variance: Any = None
+    random_covariance: Any = None
+    random_df: float | None = None
 
     def __post_init__(self) -> None:
         checked = {
@@ -89,6 +94,8 @@ class Prior:
             "log_df_variance": _variance("log_df_variance", self.log_df_variance),
             "zero_mean": _finite("zero_mean", self.zero_mean, most_axes=1),
             "zero_variance": _variance("zero_variance", self.zero_variance),
+            "random_covariance": _variance("random_covariance", self.random_covariance),
+            "random_df": _positive("random_df", self.random_df, MAX_SHAPE),
         }
         vars(self).update(checked)
 

@@ -65,6 +65,13 @@ cdef class LogNormal(OfLog):
         return 0.5 * (level - self.top) * (level - self.top), level - self.top, 1
 
 
+cdef class Power(OfLog):
+    """A factor of the density: the quantity, to the power of `weight`."""
+
+    cdef (double, double, double) derivatives(self, double level) noexcept nogil:
+        return -level, -1, 0
+
+
 cdef class SoftplusJacobian(OfLog):
     """Turns the density of a bounded entry's log into that of u, for the entry knee * log(1 + exp(u))."""
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
+from estimix.bayes.mixture.effects_prior import with_positive_diagonal
 from estimix.mixtures.search.starts import Seeder
 from estimix.mixtures.search.subsample import Thinner
 
@@ -18,7 +19,7 @@ def is_conflicted(space: Space, theta: Floats) -> bool:
 
     If it is not, any point as high has a likelihood near the maximum, where the search has already looked.
     """
-    top, theta = _prior_centre(space, theta), theta.copy()
+    top, theta = _prior_centre(space, theta), with_positive_diagonal(theta.copy(), space.layout)
     theta[:, space.layout.bounded] = np.maximum(theta[:, space.layout.bounded], NEARLY_ZERO)
     if space.layout.gated:
         top[:, space.layout.span["gate"]] = 0

@@ -15,9 +15,11 @@ from estimix._core.fit.penalty import Radial, Term
 from estimix._core.fit.prior_terms import SoftplusJacobian
 from estimix._core.mcmc.log_posterior import LogPosterior, Warp
 from estimix.aliases import Floats, Ints
+from estimix.bayes.mixture.effects_prior import with_positive_diagonal
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
+from estimix.mixtures.model.effects import diagonal_places
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.penalties import repeats
@@ -42,6 +44,7 @@ class Space:
         slots = layout.slots.ravel()
         self._entries = np.flatnonzero(slots >= 0)[np.unique(slots[slots >= 0], return_index=True)[1]]
         self._warps = np.where(layout.bounded, Warp.EXP, Warp.PLAIN).astype(np.intp)
+        self._warps[layout.span["random"].start + diagonal_places(len(layout.effects))] = Warp.EXP
         if layout.slanted:
             self._warps[layout.span["skew"]] = Warp.SINH
         if layout.estimates_df and not layout.parts["df"].varies:
@@ -115,7 +118,7 @@ class Space:
 
     def point(self, theta: Floats) -> Floats:
         """The inverse of ``thetas``. Scale is sheared by the shape, and location by both: two corrections."""
-        point = wanted = self._unsheared(theta)
+        point = wanted = self._unsheared(with_positive_diagonal(theta, self.layout))
         for _ in range(2):
             point = point + (wanted - self._unsheared(self.thetas(point[None])[0]))
         return point

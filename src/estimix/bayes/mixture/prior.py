@@ -16,6 +16,7 @@ from scipy import linalg
 from estimix._core.fit.penalty import Quadratic, Term
 from estimix._core.fit.prior_terms import Contrast, Dirichlet, InverseGamma, LogNormal
 from estimix.aliases import Floats
+from estimix.bayes.mixture.effects_prior import effects_prior
 from estimix.bayes.mixture.working import working_sketch
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import by_coefficient, coefficient_prior, variance_prior
@@ -112,6 +113,12 @@ class MixturePrior:
                     self._proportions(prior)
                 elif layout.parts[name].free:
                     self._part(prior, layout.parts[name], default, gammas.get(name))
+        if layout.effects:
+            makers, self.centre[layout.span["random"]], note = effects_prior(
+                prior, layout, self._bases["random"]
+            )
+            self._makers += makers
+            self.notes.append(note)
 
     def terms(self) -> list[Term]:
         """New ones, since a term serves one objective. Their sum is minus the log density."""

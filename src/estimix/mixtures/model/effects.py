@@ -35,6 +35,11 @@ def factor_places(q: int) -> tuple[Ints, Ints]:
 
 
 @cache
+def diagonal_places(q: int) -> Ints:
+    return np.flatnonzero(np.equal(*factor_places(q)))
+
+
+@cache
 def correlated_pairs(q: int) -> tuple[Ints, Ints]:
     return np.triu_indices(q, 1)
 
@@ -61,7 +66,7 @@ def to_entries(root: Floats) -> Floats:
     """Those of the L whose diagonal is not negative, and for which L L' is ``root`` times its transpose."""
     factor = np.linalg.qr(root.swapaxes(-1, -2)).R.swapaxes(-1, -2)
     factor *= np.where(factor.diagonal(axis1=-2, axis2=-1) < 0, -1, 1)[..., None, :]
-    return factor[(..., *factor_places(root.shape[-1]))]
+    return factor[(..., *factor_places(root.shape[-2]))]
 
 
 def _lengths_and_directions(entries: Floats, basis: Basis) -> tuple[Floats, Floats]:

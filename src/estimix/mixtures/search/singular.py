@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.mixtures.model.effects import factor_places, to_factor
+from estimix.mixtures.model.effects import diagonal_places, factor_places, to_factor
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 
@@ -23,7 +23,7 @@ def _sigma(theta: Floats, layout: Layout, sample: Sample) -> float:
 
 def lifted(theta: Floats, layout: Layout, sample: Sample, normal: Floats | None = None) -> Floats:
     """Theta itself, or a copy whose L has no diagonal entry near zero but those that ``normal`` holds."""
-    diagonal = layout.span["random"].start + np.flatnonzero(np.equal(*factor_places(len(layout.effects))))
+    diagonal = layout.span["random"].start + diagonal_places(len(layout.effects))
     sigma = _sigma(theta, layout, sample)
     is_stuck = np.abs(theta[0, diagonal]) < STUCK * sigma
     if normal is not None:
