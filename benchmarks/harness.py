@@ -5,6 +5,7 @@ A suite is a module of this package whose ``run()`` yields `Comparison` and `Fig
 
 import math
 import os
+import re
 import subprocess
 import tempfile
 import time
@@ -68,6 +69,14 @@ def timed_r(code: str, *, rscript: str = "Rscript", **inputs: pd.DataFrame | np.
 def gamlss_rscript() -> str:
     """gamlss may live in another R installation, which GAMLSS_RSCRIPT names."""
     return os.environ.get("GAMLSS_RSCRIPT", "Rscript")
+
+
+def timed_fixest(formula: str, data: pd.DataFrame, options: str) -> Timing:
+    """feols' estimates and errors. FIXEST_RSCRIPT names the R installation that has it, if another."""
+    code = (R_PRELUDE.parent / "fixest.R").read_text(encoding="utf-8")
+    used = [name for name in data if re.search(rf"\b{name}\b", f"{formula} {options}")]
+    rscript = os.environ.get("FIXEST_RSCRIPT", "Rscript")
+    return timed_r(f"{code}\ntime_feols({formula}, d, {options})", rscript=rscript, d=data[used])
 
 
 def peak_bytes(work: Callable[[], Any]) -> int:

@@ -1,15 +1,13 @@
 """Absorbed fixed effects, from a formula through to clustered standard errors, against fixest."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import estimix as ex
-from benchmarks.harness import Comparison, Row, Timing, timed, timed_r
+from benchmarks.harness import Comparison, Row, Timing, timed, timed_fixest
 
-FIXEST = (Path(__file__).parent / "peers" / "fixest.R").read_text(encoding="utf-8")
 MODEL = "y ~ x1 + x2 + x3 + x4"
 
 
@@ -39,7 +37,7 @@ def time_ols(data: pd.DataFrame, absorb: str) -> Timing:
 
 
 def time_fixest(data: pd.DataFrame, formula: str) -> dict[str, Timing]:
-    return {"fixest": timed_r(f"{FIXEST}\ntime_feols({formula}, d, cluster = ~unit)", d=data)}
+    return {"fixest": timed_fixest(formula, data, "cluster = ~unit")}
 
 
 def run() -> Iterator[Row]:

@@ -7,6 +7,7 @@ from estimix.design.absorb import dummies as dummies_module
 from estimix.design.absorb import schur
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.absorb.projection import Projection
+from estimix.design.categories import factorize
 
 
 def coded(labels):
@@ -20,12 +21,14 @@ def dense(dummies):
     return matrix
 
 
-@pytest.mark.parametrize("factorises", [True, False])
-def test_random_designs_against_dense_algebra(factorises, monkeypatch):
-    if not factorises:
+@pytest.mark.parametrize("solver", ["dense", "sparse", "iterative"])
+def test_random_designs_against_dense_algebra(solver, monkeypatch):
+    if solver == "sparse":
+        monkeypatch.setattr(schur, "DENSE_LEVELS", 0)
+    elif solver == "iterative":
         monkeypatch.setattr(schur.SchurSystem, "_spend", lambda *_: False)
     rng = np.random.default_rng(0)
-    for trial in range(30):
+    for trial in range(20):
         n = rng.integers(5, 120)
         dummies = coded(rng.integers(rng.integers(1, n // 2 + 2), size=n) for _ in range(trial % 5 + 1))
         weights, D = rng.lognormal(size=n), dense(dummies)
@@ -65,3 +68,20 @@ def test_rank_beyond_what_pairs_of_factors_show(monkeypatch):
     monkeypatch.setattr(dummies_module, "RANK_WORK", 0)
     monkeypatch.setattr(dummies_module, "TERMS_FOR_A_CODE", 0)
     assert dummies.rank() == (dummies.n_levels - 7 - 8, False)
+
+
+def test_rank_with_many_rows_a_level_needs_the_rare_ones():
+    rng = np.random.default_rng(1)
+    period, cohort = rng.integers(8, size=(2, 2_000))
+    age = period - cohort
+    assert coded([age, period, cohort]).rank() == (15 + 8 + 8 - 3, True)
+    age[1_001] = 0 if age[1_001] else 1
+    assert coded([age, period, cohort]).rank() == (15 + 8 + 8 - 2, True)
+
+
+@pytest.mark.parametrize("sort", [False, True])
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_whole_numbers_are_coded_as_by_pandas(dtype, sort):
+    values = np.random.default_rng(0).integers(-128, 128, 400).astype(dtype)[::-2]
+    for got, want in zip(factorize(values, "g", sort), pd.factorize(values, sort=sort), strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

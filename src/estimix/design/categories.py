@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
+from estimix._core.linalg.levels import factorize_range
 from estimix.aliases import Floats, Ints
 from estimix.design.formula.scope import Categories
 from estimix.design.limits import MAX_LEVELS
@@ -18,6 +19,11 @@ from estimix.inputs.arguments import suggestion
 
 def factorize(values: Values, what: str, sort: bool = False) -> tuple[Ints, Any]:
     """A code for each row, and the distinct values in order of appearance, unless sorted."""
+    if isinstance(values, np.ndarray) and values.dtype.kind == "i" and values.ndim == 1 and len(values) > 0:
+        lowest = int(values.min())
+        if (size := int(values.max()) - lowest + 1) <= 2 * len(values):
+            codes, distinct = factorize_range(values.astype(np.int64, copy=False), lowest, size, sort)
+            return codes, distinct.astype(values.dtype, copy=False)
     try:
         return pd.factorize(values, sort=sort)
     except (TypeError, ValueError, NotImplementedError) as error:

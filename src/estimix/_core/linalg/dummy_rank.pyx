@@ -13,6 +13,7 @@ import numpy as np
 cdef enum:
     PRIME = 2147483647
     FREE = -1
+    ORDERED_ROWS = 4  # for each level; they leave few levels free, so that the others can come in any order
 
 
 cdef uint64_t reciprocal(uint64_t value) noexcept nogil:
@@ -31,12 +32,13 @@ cdef uint64_t reciprocal(uint64_t value) noexcept nogil:
 cdef class _Forms:
     """Levels are numbered in the order in which they are met, so a form holds only lower ones."""
 
-    cdef Py_ssize_t[::1] start, length, checked, terms, touched, stack
+    cdef Py_ssize_t[::1] number, levels, start, length, checked, terms, touched, stack
     cdef uint32_t[::1] coefficients
     cdef uint64_t[::1] total  # the combination being added up: zero, or PRIME, where a term has cancelled
-    cdef Py_ssize_t n_touched, used, rank, work_left
+    cdef Py_ssize_t n_met, n_touched, used, rank, work_left
 
-    def __init__(self, Py_ssize_t n_levels, Py_ssize_t room, Py_ssize_t work):
+    def __init__(self, Py_ssize_t factors, Py_ssize_t n_levels, Py_ssize_t room, Py_ssize_t work):
+        self.number, self.levels = np.full(n_levels, -1, dtype=np.intp), np.empty(factors, dtype=np.intp)
         self.start, self.checked, self.touched, self.stack = np.zeros((4, n_levels), dtype=np.intp)
         self.length = np.full(n_levels, FREE, dtype=np.intp)
         self.terms, self.coefficients = np.empty(room, dtype=np.intp), np.empty(room, dtype=np.uint32)
@@ -105,9 +107,15 @@ cdef class _Forms:
                 self.checked[level] = self.rank
                 depth -= 1
 
-    cdef void impose(self, const Py_ssize_t* levels, Py_ssize_t count) noexcept nogil:
-        cdef Py_ssize_t k, last = -1
-        for k in range(count):
+    cdef void impose(self, const Py_ssize_t* codes, Py_ssize_t stride) noexcept nogil:
+        """Adds one row's equation."""
+        cdef Py_ssize_t k, last = -1, count = self.levels.shape[0]
+        cdef Py_ssize_t* levels = &self.levels[0]
+        for k in range(count - 1, -1, -1):
+            if self.number[codes[k * stride]] < 0:
+                self.number[codes[k * stride]] = self.n_met
+                self.n_met += 1
+            levels[k] = self.number[codes[k * stride]]
             if not self.is_current(levels[k]):
                 self.refresh(levels[k])
         for k in range(count):
@@ -122,26 +130,20 @@ cdef class _Forms:
         self.rank += 1
 
 
-def dummy_rank(const Py_ssize_t[:, ::1] codes, Py_ssize_t n_levels, Py_ssize_t room, Py_ssize_t work):
-    """The rank, or None if it takes more ``room`` or ``work``, both counted in terms of forms.
-
-    ``codes`` has a row for each factor, largest first. All their levels are numbered in one sequence.
-    """
-    cdef Py_ssize_t factors = codes.shape[0], n = codes.shape[1], i, f, k, level, row, fewest, n_met = 0
-    cdef _Forms forms = _Forms(n_levels, room, work)
-    cdef Py_ssize_t[::1] ends = np.zeros(n_levels + 2, dtype=np.intp)
+cdef void impose_in_order(_Forms forms, const Py_ssize_t[:, ::1] codes):
+    """Takes next a row with the fewest levels that have not been met."""
+    cdef Py_ssize_t factors = codes.shape[0], n = codes.shape[1], i, f, k, level, row, fewest
+    cdef Py_ssize_t[::1] ends = np.zeros(forms.number.shape[0] + 2, dtype=np.intp)
     cdef Py_ssize_t[::1] members = np.empty(factors * n, dtype=np.intp)
-    cdef Py_ssize_t[::1] number = np.full(n_levels, -1, dtype=np.intp)
-    cdef Py_ssize_t[::1] levels = np.empty(factors, dtype=np.intp)
     # A queue of rows for each count of unmet levels. A row that has been imposed has a count below zero.
     cdef short[::1] unmet = np.full(n, factors, dtype=np.short)
-    cdef Py_ssize_t[:, ::1] queues = np.empty((factors + 1, n), dtype=np.intp)
+    cdef Py_ssize_t[:, ::1] queues = np.empty((factors, n), dtype=np.intp)
     cdef Py_ssize_t[::1] heads = np.zeros(factors + 1, dtype=np.intp), tails = heads.copy()
     with nogil:
         for f in range(factors):
             for i in range(n):
                 ends[codes[f, i] + 2] += 1
-        for level in range(n_levels):
+        for level in range(forms.number.shape[0]):
             ends[level + 2] += ends[level + 1]
         for f in range(factors):
             for i in range(n):
@@ -159,17 +161,31 @@ def dummy_rank(const Py_ssize_t[:, ::1] codes, Py_ssize_t n_levels, Py_ssize_t r
             if unmet[i] != fewest:
                 continue
             unmet[i] = -1
-            for f in range(factors - 1, -1, -1):
+            for f in range(factors):
                 level = codes[f, i]
-                if number[level] < 0:
-                    number[level] = n_met
-                    n_met += 1
-                    for k in range(ends[level], ends[level + 1]):
-                        row = members[k]
-                        if unmet[row] > 0:
-                            unmet[row] -= 1
-                            queues[unmet[row], tails[unmet[row]]] = row
-                            tails[unmet[row]] += 1
-                levels[f] = number[level]
-            forms.impose(&levels[0], factors)
+                if forms.number[level] >= 0:
+                    continue
+                for k in range(ends[level], ends[level + 1]):
+                    row = members[k]
+                    if unmet[row] > 0:
+                        unmet[row] -= 1
+                        queues[unmet[row], tails[unmet[row]]] = row
+                        tails[unmet[row]] += 1
+            forms.impose(&codes[0, i], n)
+
+
+def dummy_rank(const Py_ssize_t[:, ::1] codes, Py_ssize_t n_levels, Py_ssize_t room, Py_ssize_t work):
+    """The rank, or None if it takes more ``room`` or ``work``, both counted in terms of forms.
+
+    ``codes`` has a row for each factor, largest first. All their levels are numbered in one sequence.
+    """
+    cdef Py_ssize_t factors = codes.shape[0], n = codes.shape[1], i
+    cdef Py_ssize_t step = max(n // (ORDERED_ROWS * n_levels), 1), most = n_levels - factors + 1
+    cdef _Forms forms = _Forms(factors, n_levels, room, work)
+    impose_in_order(forms, np.ascontiguousarray(codes[:, ::step]))
+    with nogil:
+        for i in range(n if step > 1 else 0):
+            if forms.rank == most or forms.work_left < 0:
+                break
+            forms.impose(&codes[0, i], n)
     return forms.rank if forms.work_left >= 0 else None

@@ -3,6 +3,8 @@
 ``codes`` has a row for each factor. The levels of all the factors are numbered in one sequence.
 """
 
+from libc.stdint cimport int64_t
+
 import numpy as np
 
 cdef enum:
@@ -196,3 +198,40 @@ def is_nested(const Py_ssize_t[:] codes, Py_ssize_t n_levels, const Py_ssize_t[:
                 return False
             home[codes[i]] = cluster[i]
     return True
+
+
+def add_to_cells(double[:, ::1] table, const Py_ssize_t[::1] rows, const Py_ssize_t[::1] columns,
+                 const double[::1] weights):
+    """Adds each weight, or 1, to its cell."""
+    if rows.shape[0] != columns.shape[0] or (weights is not None and weights.shape[0] != rows.shape[0]):
+        raise ValueError("rows, columns and weights differ in length.")
+    cdef Py_ssize_t i
+    cdef bint has_weights = weights is not None
+    with nogil:
+        for i in range(rows.shape[0]):
+            table[rows[i], columns[i]] += weights[i] if has_weights else 1
+
+
+def factorize_range(const int64_t[:] values, int64_t lowest, Py_ssize_t size, bint sort):
+    """As pandas.factorize, for whole numbers among the ``size`` from ``lowest``: by a table, with no hash."""
+    codes, distinct = np.empty(values.shape[0], dtype=np.intp), np.empty(size, dtype=np.int64)
+    cdef Py_ssize_t[::1] out = codes, numbers = np.zeros(size, dtype=np.intp)  # from 1
+    cdef int64_t[::1] seen = distinct
+    cdef Py_ssize_t i, at, count = 0
+    with nogil:
+        if sort:
+            for i in range(values.shape[0]):
+                numbers[values[i] - lowest] = 1
+            for at in range(size):
+                if numbers[at]:
+                    seen[count] = at + lowest
+                    count += 1
+                    numbers[at] = count
+        for i in range(values.shape[0]):
+            at = values[i] - lowest
+            if not numbers[at]:
+                seen[count] = values[i]
+                count += 1
+                numbers[at] = count
+            out[i] = numbers[at] - 1
+    return codes, distinct[:count].copy()

@@ -60,7 +60,7 @@ class Dummies:
         return levels.connected_sets(self.codes[first], self.codes[second], self.n_levels)
 
     def count_sets(self, first: int, second: int) -> int:
-        return len(np.unique(self.connected_sets(first, second)[self.spans[second]]))
+        return int(np.count_nonzero(np.bincount(self.connected_sets(first, second)[self.spans[second]])))
 
     def rank(self) -> tuple[int, bool]:
         """The number of independent dummies, and whether that is exact. If not, it is an upper bound."""

@@ -9,6 +9,7 @@ import pandas as pd
 from estimix.aliases import Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.absorb.factors import Factor, Factors, read_vectors
+from estimix.design.categories import factorize
 from estimix.design.formula.binding import Formulas
 from estimix.design.formula.parser import Atom, Term, has_dot
 from estimix.design.limits import MAX_FACTORS
@@ -96,7 +97,7 @@ def _cross(codes: Sequence[Ints], levels: Sequence[pd.Index]) -> tuple[Ints, pd.
         return codes[0], levels[0]
     cells = codes[0]
     for own, known in zip(codes[1:], levels[1:], strict=True):
-        cells, distinct = pd.factorize(cells * len(known) + own, sort=True)
+        cells, distinct = factorize(cells * len(known) + own, "absorb", sort=True)
     examples = np.empty(len(distinct), dtype=np.intp)
     examples[cells] = np.arange(len(cells))
     names = [known.name for known in levels]

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from estimix import memory
 from estimix._core.linalg import envelope
+from estimix._core.linalg.levels import add_to_cells
 from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.algebra import invert_upper
@@ -21,6 +21,7 @@ from estimix.design.algebra import invert_upper
 MAX_ITERATIONS = 20_000
 MAX_ENTRIES = 50_000_000  # of S or of its factor; past this, only iteration is tried
 DENSE_CELLS = 4  # for each row of the data; a table with no more is quicker to fill than to sort
+DENSE_LEVELS = 200  # so few that S is factorised sooner than a sparse order is found
 NEGLIGIBLE_PIVOT = 1e-11  # of a level's weight
 RIDGE = 1e-14  # of a level's weight; it keeps rounding from sending a step far along the null space
 # Rough costs, in nanoseconds, which decide only how soon iteration gives way to a factorisation.
@@ -31,9 +32,10 @@ FEWEST_ITERATIONS = 8  # that an unbalanced panel takes
 def cross_table(rows: Ints, columns: Ints, weights: Floats | None, shape: tuple[int, int]) -> Any:
     """The summed weights in each cell, as an array or a sparse one. ``columns`` has a row for each factor."""
     if shape[0] * shape[1] <= DENSE_CELLS * columns.size:
-        cells = (columns + rows * shape[1]).ravel()
-        repeated = np.ones(len(cells)) if weights is None else np.tile(weights, len(columns))
-        return np.bincount(cells, repeated, shape[0] * shape[1]).reshape(shape)
+        table = np.zeros(shape)
+        for own in columns:
+            add_to_cells(table, rows, own, weights)
+        return table
     values = np.ones(columns.size) if weights is None else np.tile(weights, len(columns))
     return sparse.csr_array((values, (np.tile(rows, len(columns)), columns.ravel())), shape)
 
@@ -43,14 +45,20 @@ class Cholesky:
 
     def __init__(self, matrix: Any, scales: Floats) -> None:
         self.matrix, self.scales = matrix, scales
+        self.values: Floats | None = None
+        if not sparse.issparse(matrix):
+            self.cost, self.order = 0.0, np.arange(len(scales))
+            self.ends = np.arange(len(scales) + 1).cumsum()
+            return
         degrees = np.diff(matrix.indptr)
         # A level that meets most others, as a year does, would make every later row long. So it goes last.
         hubs = {int(np.sum(degrees > most)) for most in (10 * math.sqrt(len(scales)), 3 * np.median(degrees))}
         plans = [self._plan(np.argsort(-degrees, kind="stable"), count) for count in sorted(hubs)]
         self.cost, self.order, self.ends = min(plans, key=lambda plan: plan[0])
-        self.values: Floats | None = None
 
     def _plan(self, by_degree: Ints, n_hubs: int) -> tuple[float, Ints, Ints]:
+        from scipy.sparse.csgraph import reverse_cuthill_mckee  # slow to import, and seldom needed
+
         order = by_degree[::-1].copy()
         if len(rest := np.sort(by_degree[n_hubs:])):
             inner = self.matrix[rest][:, rest] if n_hubs else self.matrix
@@ -63,12 +71,18 @@ class Cholesky:
         cost = DOT_COST * products + ENTRY_COST * ends[-1] if ends[-1] <= MAX_ENTRIES else math.inf
         return cost, order, ends
 
-    def factorise(self) -> Floats:
+    def _envelope(self) -> Floats:
+        if not sparse.issparse(self.matrix):
+            return self.matrix[np.tri(len(self.order), dtype=bool)]
         entries, places = self.matrix.tocoo(), np.argsort(self.order)
         rows, columns = places[entries.row], places[entries.col]
         is_lower = columns <= rows
         values = np.zeros(self.ends[-1])
         values[(self.ends[rows + 1] - 1 - rows + columns)[is_lower]] = entries.data[is_lower]
+        return values
+
+    def factorise(self) -> Floats:
+        values = self._envelope()
         envelope.factorise(values, self.ends, self.scales[self.order], NEGLIGIBLE_PIVOT)
         self.values = values
         return values
@@ -116,9 +130,9 @@ class SchurSystem:
             squares = np.einsum("ij,ij->j", table, table)
             self._step_cost, self._forming_cost = table.size // 2, DENSE_PRODUCT_COST * table.size * size
         self.table = table  # N^-1/2 C
-        self.gram = sparse.diags_array(self.totals, format="csr")
+        self.gram = np.diag(self.totals) if size <= DENSE_LEVELS else sparse.diags_array(self.totals).tocsr()
         for one, other in combinations(later, 2):
-            self.gram += _symmetric_table(one, other, weights, size)
+            self.gram = self.gram + _symmetric_table(one, other, weights, size)
         diagonal = self.totals - squares
         self._diagonal = np.where(diagonal > NEGLIGIBLE_PIVOT * self.totals, diagonal, self.totals)[:, None]
         self._ridge = RIDGE * self.totals[:, None]
@@ -127,9 +141,10 @@ class SchurSystem:
 
     def cholesky(self) -> Cholesky:
         if self._cholesky is None:
-            matrix = self.gram - sparse.csr_array(self.table.T @ self.table)
-            # A sparse difference drops zeros, and every row must keep its diagonal.
-            matrix += sparse.diags_array(np.where(matrix.diagonal() == 0, RIDGE * self.totals, 0))
+            product = self.table.T @ self.table
+            matrix = self.gram - (sparse.csr_array(product) if sparse.issparse(self.gram) else product)
+            if sparse.issparse(matrix):  # the difference has dropped zeros, and a row must keep its diagonal
+                matrix += sparse.diags_array(np.where(matrix.diagonal() == 0, RIDGE * self.totals, 0))
             self._cholesky = Cholesky(matrix, self.totals)
         return self._cholesky
 
@@ -180,13 +195,16 @@ class SchurSystem:
         return self.cholesky().solve(sides) if self.is_factorised else sides / self._diagonal
 
     def _times(self, vectors: Floats) -> Floats:
-        if self._cholesky is not None and self._cholesky.matrix.nnz < self._step_cost:
+        if self._cholesky is not None and self._cholesky.matrix.size < self._step_cost:
             return self._cholesky.matrix @ vectors
         return self.gram @ vectors - self.table.T @ (self.table @ vectors)
 
 
 def _symmetric_table(one: Ints, other: Ints, weights: Floats | None, size: int) -> Any:
     """The cross-products of two factors' dummies, in both triangles of a matrix of this size."""
+    if size <= DENSE_LEVELS:
+        half = cross_table(one, other[None], weights, (size, size))
+        return half + half.T
     start, shape = other.min(), (int(one.max()) + 1, int(np.ptp(other)) + 1)
     table = sparse.coo_array(cross_table(one, other[None] - start, weights, shape))
     half = sparse.csr_array((table.data, (table.row, table.col + start)), (size, size))

@@ -23,7 +23,7 @@ class Grouping(Feature):
         self._refuse_missing(raw)
         if raw.values.ndim != 1:
             raise ValueError(f"{self.name} must give one level a row.")
-        codes, distinct = factorize(raw.values, self.name)
+        codes, distinct = factorize(raw.values, self.name, sort=raw.values.dtype.kind == "i")
         if raw.marked is None and is_text(raw.values) and len(distinct) <= MAX_LEVELS:
             refuse_twins(self.name, distinct.tolist())
         levels = pd.Index(distinct, tupleize_cols=False)
@@ -32,7 +32,7 @@ class Grouping(Feature):
         except TypeError:
             order = levels.astype(str).argsort()
         self.levels = _plain(levels[order])
-        return np.argsort(order)[codes]
+        return codes if levels.is_monotonic_increasing else np.argsort(order)[codes]
 
     def apply(self, raw: Raw, frame: Frame) -> Ints:
         self.require_row_wise()
