@@ -12,6 +12,7 @@ import time
 import tracemalloc
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,11 @@ def timed(
         seconds = time.perf_counter() - start
         best, spent, calls = min(best, seconds), spent + seconds, calls + 1
     return Timing(best, answer(result))
+
+
+def time_fit(estimate: Callable[[], Any], *, budget: float = 1.0) -> Timing:
+    """The time of a fit through to its estimates and standard errors."""
+    return timed(lambda: attrgetter("params", "se")(estimate()), budget=budget)
 
 
 def timed_r(code: str, *, rscript: str = "Rscript", **inputs: pd.DataFrame | np.ndarray) -> Timing:

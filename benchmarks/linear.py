@@ -1,4 +1,4 @@
-"""Least squares and GMM, through to standard errors, against statsmodels, linearmodels and R's gmm."""
+"""Least squares and GMM, through to standard errors, against statsmodels, linearmodels, fixest and gmm."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from linearmodels.iv import IVGMM
 
 import estimix as ex
-from benchmarks.harness import Comparison, Figure, Row, Timing, timed, timed_r
+from benchmarks.harness import Comparison, Figure, Row, Timing, time_fit, timed, timed_fixest, timed_r
 
 R_PEERS = (Path(__file__).parent / "peers" / "linear.R").read_text(encoding="utf-8")
 IV_FORMULA = "y ~ 1 + w1 + w2 + [x ~ z1 + z2 + z3 + z4]"  # seven instruments in all
@@ -32,12 +32,8 @@ def instrumented(n: int) -> pd.DataFrame:
     return data
 
 
-def time_gmm(data: pd.DataFrame, cov: str) -> Timing:
-    def work() -> tuple[pd.Series, pd.Series]:
-        fit = ex.gmm(IV_FORMULA, data, cov=cov)
-        return fit.params, fit.se
-
-    return timed(work)
+def time_gmm(data: pd.DataFrame, cov: str, method: str = "two-step") -> Timing:
+    return time_fit(lambda: ex.gmm(IV_FORMULA, data, cov=cov, method=method))
 
 
 def ols_rows() -> Iterator[Row]:
@@ -46,6 +42,11 @@ def ols_rows() -> Iterator[Row]:
         ours = timed(lambda y=y, X=X: ex.ols(y, X, cov="HC1").se)
         peer = timed(lambda y=y, X=X: sm.OLS(y, X).fit(cov_type="HC1").bse)
         yield Comparison(f"ols on arrays, HC1, n = {n:,}, p = {p}", ours, {"statsmodels": peer}, goal, 1e-9)
+        data = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
+        formula = f"y ~ {' + '.join(data.columns[:-1])}"
+        ours = time_fit(lambda formula=formula, data=data: ex.ols(formula, data, cov="HC1"))
+        peers = {"fixest": timed_fixest(formula, data, "vcov = 'hetero'")}
+        yield Comparison(f"ols by formula, HC1, n = {n:,}, p = {p}", ours, peers, None, 1e-9)
 
 
 def iv_rows() -> Iterator[Row]:
@@ -61,6 +62,9 @@ def iv_rows() -> Iterator[Row]:
     yield Comparison("two-step IV by formula, n = 500", time_gmm(small, "robust"), peers, 1)
     ours, peers = time_gmm(large, "HAC"), {"R gmm": timed_r(f"{R_PEERS}\ntime_iv(d, 'HAC')", d=large)}
     yield Comparison("two-step IV by formula, HAC, n = 100,000", ours, peers, 30)
+    for data in (large, small):  # fixest has two-stage least squares only
+        peers = {"fixest": timed_fixest("y ~ w1 + w2 | x ~ z1 + z2 + z3 + z4", data, "vcov = 'hetero'")}
+        yield Comparison(f"2SLS by formula, HC1, n = {len(data):,}", time_gmm(data, "HC1", "2sls"), peers)
 
 
 def growth_row() -> Row:

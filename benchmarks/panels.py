@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import estimix as ex
-from benchmarks.harness import Comparison, Row, Timing, timed, timed_fixest
+from benchmarks.harness import Comparison, Row, Timing, time_fit, timed_fixest
 
 MODEL = "y ~ x1 + x2 + x3 + x4"
 
@@ -29,11 +29,7 @@ def workers(n: int = 1_000_000, units: int = 50_000, years: int = 40, firms: int
 
 
 def time_ols(data: pd.DataFrame, absorb: str) -> Timing:
-    def work() -> tuple[pd.Series, pd.Series]:
-        fit = ex.ols(MODEL, data, absorb=absorb, cluster="unit")
-        return fit.params, fit.se
-
-    return timed(work, budget=2)
+    return time_fit(lambda: ex.ols(MODEL, data, absorb=absorb, cluster="unit"), budget=2)
 
 
 def time_fixest(data: pd.DataFrame, formula: str) -> dict[str, Timing]:
@@ -49,11 +45,12 @@ def run() -> Iterator[Row]:
         ("50,000 units alone", large, "unit", None),
         ("100 units and 10 years, n = 1,000", small, "unit + year", None),
     ]:
-        yield Comparison(f"ols, {label}", time_ols(data, absorb), time_fixest(data, f"{MODEL} | {absorb}"), goal)
-
-    def two_stages() -> tuple[pd.Series, pd.Series]:
-        fit = ex.gmm("y ~ x1 + x2 + x3 + [x4 ~ z]", large, absorb="unit + year", cluster="unit", method="2sls")
-        return fit.params, fit.se
-
+        yield Comparison(
+            f"ols, {label}", time_ols(data, absorb), time_fixest(data, f"{MODEL} | {absorb}"), goal
+        )
+    formula = "y ~ x1 + x2 + x3 + [x4 ~ z]"
+    ours = time_fit(
+        lambda: ex.gmm(formula, large, absorb="unit + year", cluster="unit", method="2sls"), budget=2
+    )
     peers = time_fixest(large, "y ~ x1 + x2 + x3 | unit + year | x4 ~ z")
-    yield Comparison("2SLS, 50,000 units and 40 years, n = 1,000,000", timed(two_stages, budget=2), peers)
+    yield Comparison("2SLS, 50,000 units and 40 years, n = 1,000,000", ours, peers)

@@ -25,7 +25,9 @@ DENSE_LEVELS = 200  # so few that S is factorised sooner than a sparse order is 
 NEGLIGIBLE_PIVOT = 1e-11  # of a level's weight
 RIDGE = 1e-14  # of a level's weight; it keeps rounding from sending a step far along the null space
 # Rough costs, in nanoseconds, which decide only how soon iteration gives way to a factorisation.
-CALL_COST, SPARSE_PRODUCT_COST, DENSE_PRODUCT_COST, ENTRY_COST, DOT_COST = 50_000, 4, 0.05, 20, 0.3
+CALL_COST, SPARSE_PRODUCT_COST, DENSE_PRODUCT_COST, DOT_COST = 50_000, 5, 0.05, 0.3
+FORMED_ENTRY_COST, FACTOR_ENTRY_COST = 100, 20
+SAMPLED_LEVELS = 200
 FEWEST_ITERATIONS = 8  # that an unbalanced panel takes
 
 
@@ -68,7 +70,7 @@ class Cholesky:
         widths = np.arange(1, len(order) + 1) - first
         ends = np.append(0, np.cumsum(widths))
         products = np.minimum(widths**2 / 2, ends[1:] - ends[first]).sum()
-        cost = DOT_COST * products + ENTRY_COST * ends[-1] if ends[-1] <= MAX_ENTRIES else math.inf
+        cost = DOT_COST * products + FACTOR_ENTRY_COST * ends[-1] if ends[-1] <= MAX_ENTRIES else math.inf
         return cost, order, ends
 
     def _envelope(self) -> Floats:
@@ -120,19 +122,20 @@ class SchurSystem:
             entries = np.diff(table.indptr)
             table.data /= np.repeat(self.roots, entries)
             squares = np.bincount(table.indices, table.data**2, size)
-            products = float(entries @ entries.astype(np.float64))
-            self._step_cost = 2 * table.nnz
-            self._forming_cost = (
-                SPARSE_PRODUCT_COST * products if min(products, size**2) <= MAX_ENTRIES else math.inf
-            )
+            self._step_cost, self._forming_cost = 2 * table.nnz, _sparse_forming_cost(table)
         else:
             table /= self.roots[:, None]
             squares = np.einsum("ij,ij->j", table, table)
             self._step_cost, self._forming_cost = table.size // 2, DENSE_PRODUCT_COST * table.size * size
         self.table = table  # N^-1/2 C
-        self.gram = np.diag(self.totals) if size <= DENSE_LEVELS else sparse.diags_array(self.totals).tocsr()
+        self.gram: Any = (
+            np.diag(self.totals) if size <= DENSE_LEVELS else sparse.diags_array(self.totals).tocsr()
+        )
         for one, other in combinations(later, 2):
             self.gram = self.gram + _symmetric_table(one, other, weights, size)
+        if sparse.issparse(self.gram):
+            self._step_cost += self.gram.nnz
+            self._forming_cost += FORMED_ENTRY_COST * self.gram.nnz
         diagonal = self.totals - squares
         self._diagonal = np.where(diagonal > NEGLIGIBLE_PIVOT * self.totals, diagonal, self.totals)[:, None]
         self._ridge = RIDGE * self.totals[:, None]
@@ -198,6 +201,16 @@ class SchurSystem:
         if self._cholesky is not None and self._cholesky.matrix.size < self._step_cost:
             return self._cholesky.matrix @ vectors
         return self.gram @ vectors - self.table.T @ (self.table @ vectors)
+
+
+def _sparse_forming_cost(table: Any) -> float:
+    """That of S and its order. A sample of its rows tells how many entries it will have."""
+    sample = (table[:, :: table.shape[1] // SAMPLED_LEVELS + 1].T.tocsr()) @ table
+    entries = sample.nnz * table.shape[1] / sample.shape[0]
+    products = np.sum(np.diff(table.indptr).astype(np.float64) ** 2)
+    return (
+        SPARSE_PRODUCT_COST * products + FORMED_ENTRY_COST * entries if entries <= MAX_ENTRIES else math.inf
+    )
 
 
 def _symmetric_table(one: Ints, other: Ints, weights: Floats | None, size: int) -> Any:
