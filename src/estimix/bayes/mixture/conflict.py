@@ -5,8 +5,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.effects_prior import with_positive_diagonal
-from estimix.mixtures.search.starts import Seeder
-from estimix.mixtures.search.subsample import Thinner
+from estimix.mixtures.search.group_starts import seeder_for, thinner_for
 
 MOST_FALL = 4.0  # in logs, for each component
 NEARLY_ZERO = 1 / 30  # of a bounded entry, such as 1 / df: the likelihood changes little below this
@@ -57,7 +56,7 @@ def _on_clusters(space: Space, centre: Floats, rng: np.random.Generator) -> list
     These are the highest of some random lines, and a spread of the rest, since the highest may all agree.
     """
     layout, seeds = space.layout, np.repeat(centre[None], SEEDS, axis=0)
-    seeder = Seeder(Thinner(space.sample, rng), layout, rng)
+    seeder = seeder_for(thinner_for(space.sample, rng), layout, rng)
     seeds[..., layout.span["location"]] = seeder.elemental_lines(remote=np.arange(SEEDS) % 2 == 1)
     points = sorted(map(space.point, layout.tidy(seeds)), key=space.density.value, reverse=True)
     return points[:HIGHEST_SEEDS] + points[HIGHEST_SEEDS::SEED_SPACING]

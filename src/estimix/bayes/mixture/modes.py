@@ -12,9 +12,9 @@ from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
 from estimix.bayes.mixture.coordinates import Space
 from estimix.design.rank import triangular_factor
 from estimix.mixtures.model.parameters import plain_theta
+from estimix.mixtures.search.group_starts import rows_worth, seeder_for, thinner_for
 from estimix.mixtures.search.objective import EM_STEPS, Surface
-from estimix.mixtures.search.starts import Seeder, single_starts
-from estimix.mixtures.search.subsample import Thinner
+from estimix.mixtures.search.starts import single_starts
 from estimix.mixtures.solution import Solution
 
 MOST_MODES = 8
@@ -164,13 +164,13 @@ def _scattered_maxima(space: Space, rng: np.random.Generator) -> list[Floats]:
     count = 20 * min(layout.k, 10) if layout.k > 1 else single_starts(layout)
     if count == 1:
         return []
-    thinner, size = Thinner(sample, rng), max(1000, 30 * layout.free)
+    thinner, size = thinner_for(sample, rng), rows_worth(sample, max(1000, 30 * layout.free))
     margin = NEGLIGIBLE_MASS + space.size
     if sample.rows > 2 * size:
         sample, margin = thinner.subsamples([size], layout.k)[0], margin + math.sqrt(size)
     surface = Surface(sample, layout, True, symmetric=True)
     ascents = [
-        surface.climb(theta, em_steps=EM_STEPS) for theta in Seeder(thinner, layout, rng).starts(count)
+        surface.climb(theta, em_steps=EM_STEPS) for theta in seeder_for(thinner, layout, rng).starts(count)
     ]
     ascents = [each for each in ascents if each.outcome not in (Outcome.COLLAPSED, Outcome.NOT_FINITE)]
     ascents.sort(key=lambda ascent: -ascent.value)
