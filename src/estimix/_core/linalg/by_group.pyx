@@ -4,6 +4,9 @@ from libc.math cimport isfinite, sqrt
 
 import numpy as np
 
+cdef enum:
+    TOGETHER = 4  # filters that take a row in turn, as each step waits on a root and a division
+
 
 cdef check_codes(const Py_ssize_t[::1] codes, Py_ssize_t rows, Py_ssize_t groups):
     cdef bint is_outside = False
@@ -33,6 +36,34 @@ def accumulate(
                     before[j, i] = total
 
 
+cdef inline void learn(
+    Py_ssize_t q, const double* z, double residual, double variance, double* mean, double* root,
+    double* loading, double* shift, double* spread,
+) noexcept nogil:
+    """One row's step. ``loading`` is scratch, for S'z."""
+    cdef Py_ssize_t a, b
+    cdef double total, centre = 0, square = 0, inverse, shrink
+    for b in range(q):
+        total = 0
+        for a in range(q):
+            total += z[a] * root[a * q + b]
+        loading[b] = total
+        square += total * total
+        centre += z[b] * mean[b]
+    shift[0], spread[0] = centre, square
+    if not isfinite(residual):
+        return
+    inverse = 1 / (square + variance)
+    shrink = 1 / (square + variance + sqrt(variance * (square + variance)))
+    for a in range(q):
+        total = 0
+        for b in range(q):
+            total += root[a * q + b] * loading[b]
+        mean[a] += total * inverse * (residual - centre)
+        for b in range(q):
+            root[a * q + b] -= shrink * total * loading[b]
+
+
 def filter_effects(
     const double[:, :] residuals,
     const double[:, :] variances,
@@ -47,10 +78,7 @@ def filter_effects(
     ``means`` (m x groups x q) and ``roots`` (S, m x groups x q x q) are updated in place. A row whose
     residual is not finite tells nothing. Returns the mean and variance of each row's z'b, given earlier rows.
     """
-    cdef Py_ssize_t count = residuals.shape[0], n = residuals.shape[1], q = columns.shape[0], j, i, a, b
-    cdef double shift, spread, total, inverse, step, shrink, gain
-    cdef double* mean
-    cdef double* root
+    cdef Py_ssize_t count = residuals.shape[0], n = residuals.shape[1], q = columns.shape[0], run, j, i, a
     check_codes(codes, n, means.shape[1])
     shape = (count, means.shape[1], q)
     if (np.shape(variances), columns.shape[1], np.shape(means), np.shape(roots)) != (
@@ -59,30 +87,17 @@ def filter_effects(
         raise ValueError("The arrays' shapes do not match.")
     found = np.empty((2, count, n))
     cdef double[:, :, ::1] out = found
-    cdef double[::1] loading = np.empty(q)
+    cdef double[::1] z = np.empty(q), loading = np.empty(q)
     with nogil:
-        for j in range(count):
+        for run in range((count + TOGETHER - 1) // TOGETHER):
             for i in range(n):
-                mean, root = &means[j, codes[i], 0], &roots[j, codes[i], 0, 0]
-                shift = spread = 0
-                for b in range(q):
-                    total = 0
-                    for a in range(q):
-                        total += columns[a, i] * root[a * q + b]
-                    loading[b] = total
-                    spread += total * total
-                    shift += columns[b, i] * mean[b]
-                out[0, j, i], out[1, j, i] = shift, spread
-                if not isfinite(residuals[j, i]):
-                    continue
-                inverse = 1 / (spread + variances[j, i])
-                step, shrink = residuals[j, i] - shift, 1 / (1 + sqrt(variances[j, i] * inverse))
                 for a in range(q):
-                    gain = 0
-                    for b in range(q):
-                        gain += root[a * q + b] * loading[b]
-                    gain *= inverse
-                    mean[a] += gain * step
-                    for b in range(q):
-                        root[a * q + b] -= shrink * gain * loading[b]
+                    z[a] = columns[a, i]
+                for j in range(run * TOGETHER, min(count, (run + 1) * TOGETHER)):
+                    if q == 2:  # the usual intercept and slope, whose loops the compiler can then unroll
+                        learn(2, &z[0], residuals[j, i], variances[j, i], &means[j, codes[i], 0],
+                              &roots[j, codes[i], 0, 0], &loading[0], &out[0, j, i], &out[1, j, i])
+                    else:
+                        learn(q, &z[0], residuals[j, i], variances[j, i], &means[j, codes[i], 0],
+                              &roots[j, codes[i], 0, 0], &loading[0], &out[0, j, i], &out[1, j, i])
     return found

@@ -1,6 +1,6 @@
 """Standard errors of what a mixture predicts, by the delta method."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +38,9 @@ class RowErrors:
     def of_cdf(self, y: Floats) -> Floats:
         """Of the probability at or below ``y``, which has a value for each row."""
         return self._errors(cdf_slopes(self.conditional, self.layout, y))
+
+    def of_cdfs(self, ys: Sequence[Floats]) -> Sequence[Floats]:
+        return [self.of_cdf(y) for y in ys]
 
     def _errors(self, slopes: Slopes) -> Floats:
         layout = self.layout
@@ -77,7 +80,11 @@ class DifferenceErrors:
         return self._errors(lambda own: own.at.location[0])
 
     def of_cdf(self, y: Floats) -> Floats:
-        return self._errors(lambda own: np.exp(own.log_tails(y)[0]))
+        return self.of_cdfs([y])[0]
+
+    def of_cdfs(self, ys: Sequence[Floats]) -> Sequence[Floats]:
+        """They share the distributions, which cost more than their cdfs."""
+        return list(self._errors(lambda own: np.exp([own.log_tails(y)[0] for y in ys])))
 
     def _errors(self, function: Callable[[Conditional], Floats]) -> Floats:
         centre, bounded = function(self.conditional), self.layout.bounded

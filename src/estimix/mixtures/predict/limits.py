@@ -6,6 +6,7 @@ fitted normal score in place of h. That also covers the error in scales, shapes 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -49,17 +50,23 @@ def confidence_limits(
     return family.inverse_link(linked - reach, trials), family.inverse_link(linked + reach, trials)
 
 
-def prediction_limit(errors: RowErrors | DifferenceErrors, score: float) -> Floats:
-    """The limit on each row. ``score`` is signed, and already allows for the degrees of freedom."""
-    conditional, score = errors.conditional, min(max(score, -LARGEST_SCORE), LARGEST_SCORE)
-    quantile = conditional.quantile(special.ndtr(score))
-    normal_density = math.exp(-(score**2) / 2) / math.sqrt(2 * math.pi)
+def prediction_limits(errors: RowErrors | DifferenceErrors, score: float) -> tuple[Floats, Floats]:
+    """On each row. ``score`` is that of the upper one, and already allows for the degrees of freedom."""
+    conditional, scores = errors.conditional, [side * min(score, LARGEST_SCORE) for side in (-1, 1)]
+    quantiles = [conditional.quantile(special.ndtr(each)) for each in scores]
     with np.errstate(all="ignore"):
-        shift = score * (np.hypot(1, errors.of_cdf(quantile) / normal_density) - 1)
-        # A shift in score can be turned into one in y along the quantile function, or along its tangent.
-        # The first overshoots in heavy tails and the second between components, so the shorter is taken.
-        tangent = _along_tangent(conditional, quantile, shift * normal_density)
-        followed = conditional.quantile(special.ndtr(score + shift))
+        low, high = map(partial(_widened, conditional), scores, quantiles, errors.of_cdfs(quantiles))
+    return low, high
+
+
+def _widened(conditional: Conditional, score: float, quantile: Floats, error: Floats) -> Floats:
+    """The quantile at a signed ``score``, moved outward for the ``error`` of the cdf there."""
+    normal_density = math.exp(-(score**2) / 2) / math.sqrt(2 * math.pi)
+    shift = score * (np.hypot(1, error / normal_density) - 1)
+    # A shift in score can be turned into one in y along the quantile function, or along its tangent.
+    # The first overshoots in heavy tails and the second between components, so the shorter is taken.
+    tangent = _along_tangent(conditional, quantile, shift * normal_density)
+    followed = conditional.quantile(special.ndtr(score + shift))
     return np.fmin(tangent, followed) if score > 0 else np.fmax(tangent, followed)
 
 

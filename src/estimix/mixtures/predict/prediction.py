@@ -24,7 +24,7 @@ from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
 from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
 from estimix.mixtures.predict.group_query import GroupQuery
-from estimix.mixtures.predict.limits import confidence_limits, prediction_limit
+from estimix.mixtures.predict.limits import confidence_limits, prediction_limits
 from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_response, read_new_rows
 from estimix.mixtures.predict.observed import Observed, draw_observation
 from estimix.mixtures.predict.subjects import in_turn
@@ -160,7 +160,7 @@ class MixturePrediction(CentileCharts):
                 limits = confidence_limits(errors, estimates, probability, multiple)
             else:
                 score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
-                limits = prediction_limit(errors, -score), prediction_limit(errors, score)
+                limits = prediction_limits(errors, score)
         if (no_trials := conditional.at.trials == 0).any():  # then there is nothing to be uncertain of
             limits = np.where(no_trials, values, limits[0]), np.where(no_trials, values, limits[1])
         if seen is not None:

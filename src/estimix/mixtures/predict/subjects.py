@@ -177,11 +177,12 @@ def _with_effects(own: Own, subjects: Subjects) -> Own:
     assert subjects.effects is not None
     columns, roots, noise = subjects.effects
     if roots.shape[-3] == 1:
-        loadings = roots[..., 0, :, :].swapaxes(-1, -2) @ columns
+        loadings = np.einsum("...ab,an->...bn", roots[..., 0, :, :], columns)
         spreads = np.einsum("...an,...an->...n", loadings, loadings)
     else:
         spreads = sum(_along(subjects, roots[..., at]) ** 2 for at in range(len(columns)))
-    return replace(own, at=own.at._replace(sigma=np.sqrt(noise**2 + spreads)), subjects=subjects)
+    variances = noise**2 + spreads
+    return replace(own, at=own.at._replace(sigma=np.sqrt(variances, out=variances)), subjects=subjects)
 
 
 def _along(subjects: Subjects, vectors: Floats) -> Floats:
@@ -227,8 +228,10 @@ def _steps(own: Own, y: Floats) -> _Steps[Own]:
             _flat(means, 2),
             _flat(roots, 3),
         ).reshape(2, *at.location.shape)
-        location, once = np.add(shifts, at.location, out=shifts), np.sqrt(spreads + noise**2)
-        ahead = replace(ahead, at=at._replace(location=location, sigma=once), observation=None)
+        location, once = np.add(shifts, at.location, out=shifts), spreads + noise**2
+        ahead = replace(
+            ahead, at=at._replace(location=location, sigma=np.sqrt(once, out=once)), observation=None
+        )
         if repeats is None:
             terms = ahead.by_chunks(lambda some, y: some.component_log_densities(y), y)
         else:  # a normal density to the power w is a multiple of one with the variance over w
