@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import estimix as ex
-from examples import athletes, detection_limit, doctor_visits, simulation_study
+from examples import athletes, detection_limit, doctor_visits, growth_reference, simulation_study
 
 
 def test_athletes(tmp_path, capsys):
@@ -38,6 +38,15 @@ def test_detection_limit_recovers_what_substitution_misses(capsys):
     assert (np.abs(censored.location - truth) < 3 * censored.location_se).all()
     assert substituted.location[0, 1] - truth[0, 1] > 5 * censored.location_se[0, 1]
     assert "limit substituted" in capsys.readouterr().out
+
+
+def test_growth_reference_finds_the_true_centiles(tmp_path, capsys):
+    fit, table = growth_reference.main(tmp_path)
+    assert (fit.family, fit.converged) == ("box-cox-t", True)
+    sex, age = (table.index.get_level_values(name).to_numpy()[:, None] for name in ("sex", "age"))
+    assert_allclose(table, growth_reference.true_centile(age, sex, table.columns.to_numpy() / 100), rtol=0.04)
+    assert "held-out" in capsys.readouterr().out
+    assert len(list(tmp_path.glob("growth_*"))) == 5
 
 
 def test_the_simulated_data_follow_the_stated_truth():

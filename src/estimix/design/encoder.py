@@ -3,7 +3,7 @@
 import copy
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from estimix.design.selection import FeatureRows, RowFilter
 from estimix.design.smooths.basis import SmoothTerm
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.table import NamedColumns, Rows, is_table
-from estimix.design.values import missing_rows
+from estimix.design.values import Mask, missing_rows
 from estimix.memory import allocate
 
 
@@ -120,6 +120,14 @@ class FormulaEncoder(Encoder):
     def _values(self, rows: FeatureRows) -> dict[Atom, Evaluated]:
         rows.take()
         return {atom: each.apply(rows.raw(each), rows.kept) for atom, each in self.features.items()}
+
+    def evaluate(
+        self, atoms: Iterable[Atom], table: NamedColumns
+    ) -> tuple[dict[Atom, Evaluated], Mask | None]:
+        """These features alone, on the rows that have all their variables, and which rows those are."""
+        own = FormulaEncoder((), (), {atom: self.features[atom] for atom in atoms})
+        rows = own._rows(table)
+        return own._values(rows) if rows.selection.n_rows else {}, rows.selection.keep
 
     def encode(self, table: NamedColumns) -> Floats:
         rows = self._rows(table)

@@ -23,6 +23,9 @@ from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.smoothing.fitted import FittedSmooth, fitted_smooths
 from estimix.mixtures.solution import Solution
+from estimix.mixtures.terms.basis_check import small_basis_notes
+from estimix.mixtures.terms.reports import SmoothTerms
+from estimix.mixtures.terms.summary import tested_terms
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
@@ -33,7 +36,7 @@ if TYPE_CHECKING:
     from estimix.mixtures.selection.components_test import ComponentsTest
 
 
-class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
+class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, LikelihoodFit):
     """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
 
     Attributes
@@ -344,10 +347,24 @@ class MixtureFit(FittedClasses, MixturePrediction, MixturePlots, LikelihoodFit):
         return [*super()._facts(), *description.facts(self.model, self.solution)]
 
     def _more_tables(self) -> list[Table]:
-        return self._class_tables()
+        return [*self._term_tables(), *self._class_tables()]
+
+    def _term_tables(self) -> list[Table]:
+        if not (curves := self._terms()):
+            return []
+        with blas_threads(1):
+            return [
+                self._once(
+                    "term table", lambda: tested_terms(self.model, self.solution, curves, self._test_df())
+                )
+            ]
 
     def _sections(self) -> Sections:
         return description.sections(self._layout)
 
     def _notes(self) -> list[str]:
-        return [*self.solution.cautions, *description.notes(self.model, self.solution.theta, self._table)]
+        model, theta, curves = self.model, self.solution.theta, self._terms()
+        small = (
+            self._once("small bases", lambda: list(small_basis_notes(model, theta, curves))) if curves else []
+        )
+        return [*self.solution.cautions, *small, *description.notes(model, theta, self._table)]

@@ -18,6 +18,7 @@ from estimix.mixtures.predict.covariates import Covariates, check_covariate
 from estimix.mixtures.predict.panels import FAR_TAIL, MOST_ON_CURVE, exposure_name, positions, spaced
 from estimix.mixtures.predict.plotting import copies_of, normal_quantiles
 from estimix.mixtures.predict.response_axis import is_binary, response_axis
+from estimix.mixtures.predict.subjects import in_turn
 from estimix.report.plots.centiles import CentilePanel, Chart, Worm
 from estimix.report.plots.figure import MAX_PANELS
 from estimix.report.plots.mixture import ResponseAxis
@@ -38,11 +39,16 @@ class Scores(NamedTuple):
 
 
 def _scores(
-    runs: Iterator[tuple[Conditional, Floats]], weights: Floats | None, counts: Floats | None
+    runs: Iterator[tuple[Conditional, Floats]],
+    weights: Floats | None,
+    counts: Floats | None,
+    independent: bool,
 ) -> Scores:
+    """If ``independent``, a row of a group is taken given the rows before it."""
     rng, start, found = np.random.default_rng(RESIDUAL_SEED), 0, []
     copies = None if counts is None else copies_of(counts)
     for own, y in runs:
+        own = in_turn(own, y) if independent else own
         rows = np.arange(len(y))
         if copies is not None and own.is_randomised:
             rows = rows.repeat(copies[start : start + len(y)])
@@ -78,7 +84,7 @@ def centile_chart(
     if name in at or by in at or by == name:
         raise ValueError("x, by and at must name different covariates.")
     source, seen = model.source, fit._observation()
-    scores = _scores(fit._seen(None, {})[1], fit._weights(), source.freq_weights)
+    scores = _scores(fit._seen(None, {})[1], fit._weights(), source.freq_weights, independent=False)
     response = fit._own_response()
     y = getattr(response, "y", response)[source.shown]
     sizes = _sizes(model, covariates)
@@ -100,7 +106,7 @@ def centile_chart(
         shares = [np.average(own.values < z, weights=own.weights) for z in special.ndtri(percents / 100)]
         marks = {side: rows[drawn] for side, rows in sides.items() if rows[drawn].any()}
         panels.append(CentilePanel(title, x[drawn], y[drawn], marks, grid, curves, np.array(shares)))
-    where = [f"{other} = {covariates.held(other)}" for other in held] + sizes.where
+    where = [covariates.held(other) for other in held] + sizes.where
     return Chart(name, response_axis(model, y, log), percents, panels, where, is_moved)
 
 
@@ -202,7 +208,7 @@ def worms(
     if not len(index):
         raise ValueError("new has no rows.")
     weights, counts = (fit._weights(), source.freq_weights) if new is None else (None, None)
-    scores = _scores(runs, weights, counts)
+    scores = _scores(runs, weights, counts, independent=True)
     scores = scores.take(np.isfinite(scores.values))
     if not len(scores.values):
         raise ValueError("No row has a finite residual: each has a missing value, or an impossible response.")

@@ -8,10 +8,11 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design import new_rows
+from estimix.design.smooths.levels import Grouping
 from estimix.design.values import as_values, kind_of, settle
 from estimix.inputs.arguments import suggestion
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
-from estimix.mixtures.predict.new_rows import NewRows
+from estimix.mixtures.predict.new_rows import NewRows, with_smooths
 
 SAME_COLUMN = 1e-6  # of its spread
 KEPT_DIGITS = 9  # of a column rebuilt from its whitened form, so that equal values are equal again
@@ -45,6 +46,11 @@ class Covariates:
                 self._formulas[part] = encoder
                 for name in encoder.variables:
                     self.values[name] = settle(model.source.variables[name])
+            elif encoder.smooths:
+                raise ValueError(
+                    f"The {part} formula has a smooth, and code that needs other rows or fills in gaps, "
+                    "so it cannot be plotted at other values. Add that code's result to the data."
+                )
             else:
                 columns = zip(encoder.names, matrix, strict=True)
                 self._matrices[part] = [self._adopt(part, name, column) for name, column in columns]
@@ -55,8 +61,20 @@ class Covariates:
             for name in feature.variables
             if feature.coding is not None and len(pd.unique(self.values[name])) == len(feature.names(False))
         }
+        # Columns that only re() reads, whose effects are held at zero.
+        self._random = self._read_by(True) - self._read_by(False)
+        self.factors |= self._random
         self._typical = {name: _typical(values) for name, values in self.values.items()}
         self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
+
+    def _read_by(self, random: bool) -> set[str]:
+        return {
+            name
+            for encoder in self._formulas.values()
+            for feature in encoder.features.values()
+            for name in feature.variables
+            if isinstance(feature, Grouping) == random
+        }
 
     def along(
         self, name: str | None, values: Any, offset: Floats | None = None, trials: Floats | None = None
@@ -73,15 +91,26 @@ class Covariates:
         """Rows with the ``given`` values of some covariates, and the others as `along` holds them."""
         first = np.zeros(len(next(iter(given.values()))), np.intp)
         columns = {name: given[name] if name in given else own[first] for name, own in self._typical.items()}
-        matrices = {
+        matrices: dict[str, Any] = {
             part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
         }
         if self._formulas:
-            matrices |= new_rows(self._formulas, columns)[0]
+            matrices |= with_smooths(new_rows(self._formulas, columns)[0], self._formulas, columns, True)
+            self._clear_effects(matrices, self._random - given.keys())
         offsets = {part: _typical(own)[first] for part, own in self.offsets.items()}
         offsets |= {} if offset is None else {"location": offset}
         trials = None if trials is None else np.broadcast_to(trials, len(first))
         return NewRows(matrices, pd.RangeIndex(len(first)), offsets, trials)
+
+    def _clear_effects(self, matrices: dict[str, Any], names: set[str]) -> None:
+        for part, encoder in self._formulas.items():
+            if encoder.smooths:
+                matrices[part].terms = [
+                    rows.blank(rows.smooth, len(rows.first))
+                    if names.intersection(encoder.features[term.spec.atoms[0]].variables)
+                    else rows
+                    for term, rows in zip(encoder.smooths, matrices[part].terms, strict=True)
+                ]
 
     def hold(self, at: Mapping[str, Any]) -> None:
         """Holds these covariates at the user's values."""
@@ -92,10 +121,14 @@ class Covariates:
             if not pd.api.types.is_scalar(value) or pd.isna(value):
                 raise ValueError(f"at must hold one value for {name!r}, not {value!r:.80}.")
             self._typical[name] = settle(as_values([value], "at"))
+            self._random.discard(name)
 
     def held(self, name: str) -> str:
+        """Where a covariate is held, in words."""
         value = self._typical[name][0]
-        return f"{value:.4g}" if isinstance(value, float) else str(value)
+        if name in self._random:
+            return f"average {name}"
+        return f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}"
 
     def is_factor(self, name: str) -> bool:
         values = self.values[name]
@@ -105,14 +138,19 @@ class Covariates:
         sample, shown = self.model.sample, self.model.source.shown
         offset, basis = sample.offsets[part][: sample.rows][shown], sample.coordinates.bases[part]
         # In other parts, the columns took up what they could of it.
-        return offset if part == "location" else offset - basis.shift @ self._user_columns(part)
+        if part == "location":
+            return offset
+        columns = self._user_columns(part)
+        return offset - basis.shift[: len(columns)] @ columns
 
     def _user_columns(self, part: str) -> Floats:
+        """Without the penalised ones."""
         sample = self.model.sample
-        inverse = sample.coordinates.bases[part].inverse * (
+        dense = sample.dense(part)[:, self.model.source.shown]
+        inverse = sample.coordinates.bases[part].inverse[: len(dense), : len(dense)] * (
             sample.coordinates.unit if part in ("location", "random") else 1
         )
-        return inverse.T @ sample.matrix(part)[:, self.model.source.shown]
+        return inverse.T @ dense
 
     def _follows_from_variables(self, part: str, matrix: Floats) -> bool:
         encoder, variables = self.model.source.encoders[part], self.model.source.variables

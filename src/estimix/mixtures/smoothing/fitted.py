@@ -9,6 +9,8 @@ from estimix.aliases import Floats
 from estimix.design.smooths.smooth import Curve, Smooth
 from estimix.mixtures.solution import Solution
 
+NO_EDF = 1e-3  # effects that are held at zero keep less than this
+
 
 class FittedSmooth(NamedTuple):
     """One curve of one part, for one ``component``, which is None if they share it or there is only one.
@@ -17,14 +19,12 @@ class FittedSmooth(NamedTuple):
     ----------
     coefficients : ndarray
         Those of the curve's dense columns, and then its free ones.
-    covariance, conditional_covariance : matrix
-        The coefficients' posterior covariance: allowing for the choice of smoothness, and given it.
-    gram : matrix
-        The mean products of the coefficients' columns, over the rows.
-    edf, edf_test : float
-        The traces of F and of 2F - FF (Wood 2013), with one for each dense column.
-    precisions : ndarray
-        The prior precisions of the free coefficients.
+    covariance : matrix
+        Their posterior covariance, allowing for the choice of smoothness. For ``re``, just its diagonal.
+    edf : float
+        With one for each dense column.
+    sd : float or None
+        That of the effects of ``re``.
     """
 
     name: str
@@ -34,11 +34,8 @@ class FittedSmooth(NamedTuple):
     curve: Curve
     coefficients: Floats
     covariance: Floats
-    conditional_covariance: Floats
-    gram: Floats
     edf: float
-    edf_test: float
-    precisions: Floats
+    sd: float | None
 
 
 def fitted_smooths(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
@@ -46,18 +43,27 @@ def fitted_smooths(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
     if smoothness is None:
         return
     for name, terms in sample.smooths.items():
-        part, basis, grams = (
-            layout.parts[name],
-            sample.coordinates.bases[name],
-            sample.coordinates.expansions[name].grams,
-        )
+        part, basis = layout.parts[name], sample.coordinates.bases[name]
         curves = [(term.smooth, curve) for term in terms for curve in term.smooth.curves]
-        for (smooth, curve), span, gram in zip(curves, part.curve_spans, grams, strict=True):
+        for (smooth, curve), span in zip(curves, part.curve_spans, strict=True):
             free = np.arange(span.start, span.stop) - part.span.start
             users, is_tied = [*curve.columns, *free], layout.tied[span.start]
-            slopes, scaling = basis.matrix[users], basis.inverse[np.ix_(free, free)] ** 2
+            slopes = basis.matrix[users]
             for j in range(name == "gate", 1 if is_tied else layout.k):
                 own = slice(j * layout.width + part.span.start, j * layout.width + part.span.stop)
+                covariance, edf = (
+                    slopes @ solution.covariance[own, own] @ slopes.T,
+                    smoothness.edf[j, span].sum(),
+                )
+                sd = None
+                if smooth.kind == "re":
+                    # Components split a shared precision, and a gate's effect is a difference of two.
+                    copies = 1 / layout.k if is_tied else 2 if name == "gate" else 1
+                    sd = (
+                        slopes[0, free[0]]
+                        * (copies / smoothness.ridge[j, span.start]) ** 0.5
+                        * (edf > NO_EDF)
+                    )
                 yield FittedSmooth(
                     name=f"{name}:{curve.label}" if is_tied else f"{name}[{j}]:{curve.label}",
                     part=name,
@@ -65,10 +71,7 @@ def fitted_smooths(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
                     smooth=smooth,
                     curve=curve,
                     coefficients=basis.to_user(solution.theta[j, part.span])[users],
-                    covariance=slopes @ solution.covariance[own, own] @ slopes.T,
-                    conditional_covariance=slopes @ smoothness.conditional[own, own] @ slopes.T,
-                    gram=gram,
-                    edf=len(curve.columns) + float(smoothness.edf[j, span].sum()),
-                    edf_test=len(curve.columns) + float(smoothness.edf_test[j, span].sum()),
-                    precisions=smoothness.ridge[j, span] @ scaling * (layout.k if is_tied else 1),
+                    covariance=covariance if sd is None else covariance.diagonal(),
+                    edf=len(curve.columns) + float(edf),
+                    sd=sd,
                 )

@@ -13,9 +13,12 @@ class Smoothness:
     ----------
     ridge : ndarray
         The prior precisions.
-    edf, edf_test : ndarray
-        Each penalised coefficient's effective degrees of freedom: the diagonals of F and of 2F - FF, where F
-        takes unpenalised estimates to penalised ones.
+    edf : ndarray
+        Each penalised coefficient's effective degrees of freedom: the diagonal of the matrix that takes
+        unpenalised estimates to penalised ones.
+    strengths, signals : ndarray
+        In a curve's entries, for each of its independent modes: the information for each unit of penalty,
+        and the squared z of the unpenalised estimate.
     n_parameters : float
         The model's effective degrees of freedom.
     conditional : matrix
@@ -24,7 +27,8 @@ class Smoothness:
 
     ridge: Floats
     edf: Floats
-    edf_test: Floats
+    strengths: Floats
+    signals: Floats
     n_parameters: float
     conditional: Floats
 
@@ -33,6 +37,7 @@ class Smoothness:
             self,
             ridge=self.ridge[order],
             edf=self.edf[order],
-            edf_test=self.edf_test[order],
+            strengths=self.strengths[order],
+            signals=self.signals[order],
             conditional=matrix @ self.conditional @ matrix.T,
         )

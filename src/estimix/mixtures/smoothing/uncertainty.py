@@ -12,13 +12,28 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
     """``conditional`` is the covariance of theta at the chosen lambdas."""
     penalties, layout, ridge = choice.penalties, choice.surface.layout, choice.surface.sample.ridge
     assert ridge is not None
-    shrinkage = np.zeros((2, len(penalties.slots)))
+    shrinkage = np.zeros(len(penalties.slots))
     if choice.marginal is not None:
         precisions = choice.marginal.precisions(choice.logs)
-        lost = choice.marginal.covariance(precisions) * precisions  # I - F
-        shrinkage = np.array([lost.diagonal(), (lost * lost.T).sum(axis=1)]).clip(0, 1)
-    edf, edf_test = (penalties.by_entry(1 - each) for each in shrinkage)
-    return Smoothness(ridge, edf, edf_test, layout.free - float(shrinkage[0].sum()), conditional)
+        shrinkage = (choice.marginal.covariance(precisions).diagonal() * precisions).clip(0, 1)
+    edf, (strengths, signals) = penalties.by_entry(1 - shrinkage), _modes(choice)
+    return Smoothness(ridge, edf, strengths, signals, layout.free - float(shrinkage.sum()), conditional)
+
+
+def _modes(choice: Choice) -> Floats:
+    """A gate has a mode for each contrast, and those of like strength are averaged."""
+    layout, marginal = choice.surface.layout, choice.marginal
+    modes = np.full((2, layout.k, layout.width), np.nan)
+    if marginal is None:
+        return modes
+    for block in choice.penalties.blocks:
+        scan = marginal.scan(
+            choice.logs, block.penalties, np.ones(block.penalties.stop - block.penalties.start)
+        )
+        if scan is not None:
+            own = np.array([scan.information, scan.scores**2 / scan.information])
+            modes[:, block.components, block.span] = own.reshape(2, 1, block.curve.size, -1).mean(axis=-1)
+    return modes
 
 
 def added_covariance(choice: Choice) -> Floats:
