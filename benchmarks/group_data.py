@@ -26,6 +26,19 @@ def trajectories(rng, subjects, rows, k, family="normal", gap=1.0, gate=0.0):
     return pd.DataFrame({"id": ids, "z": z[ids], "t": t, "y": y})
 
 
+def with_effects(rng, simulate, sds, correlation):
+    """Adds each subject's own intercept and slope to normal trajectories."""
+    data = simulate(rng)
+    first, second = rng.normal(size=(2, data["id"].iloc[-1] + 1))[:, data["id"]]
+    slopes = correlation * first + np.sqrt(1 - correlation**2) * second
+    return data.assign(y=data["y"] + sds[0] * first + sds[1] * slopes * data["t"])
+
+
+def true_effects(sds, correlation):
+    truth = {"random:sd(Intercept)": sds[0], "random:sd(t)": sds[1]}
+    return truth | ({"random:cor(Intercept, t)": correlation} if all(sds) else {})
+
+
 def true_values(k, family="normal", gap=1.0, gate=0.0):
     law, truth = FAMILIES[family], {}
     for j in range(k):
