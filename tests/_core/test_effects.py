@@ -52,7 +52,7 @@ class Problem:
         return group_logliks(*data, table[:, span["location"]], table[:, span["scale"]], gate, root @ root.T)
 
     def slopes(self, function):
-        return differences(lambda free: function(self.moved(free)), np.zeros(self.layout.free), 1e-3)
+        return differences(lambda free: function(self.moved(free)), np.zeros(self.layout.free), 3e-4)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ import numpy as np
 from cpython.bytearray cimport PyByteArray_FromStringAndSize
 from libc.math cimport INFINITY, fabs, isfinite, sqrt
 
-from estimix._core.kernel.interface cimport EM_CURVATURE, GRADIENT, HESSIAN, PARTS, SKEW, Order, Problem
+from estimix._core.kernel.interface cimport (
+    EM_CURVATURE, GRADIENT, HESSIAN, PARTS, RANDOM, SKEW, Order, Predictor, Problem,
+)
 from estimix._core.fit.objective cimport Objective, Point
 from estimix._core.fit.step cimport Stepper
 
@@ -25,6 +27,7 @@ cpdef enum Outcome:
 
 cdef double EM_GAIN = 2e-3  # for each row: an M-step that promises less hands over to Newton
 cdef double ROUNDING = 1e-14  # of the objective, for each row
+cdef double MOST_EFFECTS_NOISE = 1e-2  # in the log-likelihood. With more, no maximum can be vouched for
 cdef double SETTLED = 2e-3  # of a parameter's reach
 
 # The work of a pass over one row, in multiplications, apart from the Hessian's products.
@@ -90,6 +93,8 @@ cdef class Climber:
         self.gradient_work = rows * (COMPONENT_WORK * problem.k + PARAMETER_WORK * objective.free)
         self.hessian_work = self.gradient_work + rows * objective.free * (objective.free / 2.0 + 10)
         self.secant = normal is None and self.hessian_work > COSTLY_HESSIAN * self.gradient_work
+        if problem.effects:  # they take away most of the information in BFGS's first guess
+            self.secant = False
         for part in range(PARTS):  # a smooth's Hessian is cheap, and BFGS's first guess lacks its penalty
             self.secant = self.secant and not problem.parts[part].sparse
 
@@ -243,7 +248,18 @@ cdef class Climber:
 
     cdef double residual_noise(self) noexcept nogil:
         """The length of z's rounding errors. Whitened residuals are of order 1 until sigma divides them."""
-        return 1e-15 * sqrt(self.summed(self.here.precisions))
+        return 1e-15 * sqrt(self.summed(self.here.precisions)) + self.effects_noise()
+
+    cdef double effects_noise(self) noexcept nogil:
+        """Each group's sums lose as many digits as the random effects' variance has over the errors'."""
+        cdef const Predictor* random = &self.objective.likelihood.problem.parts[<int>RANDOM]
+        cdef double variance = 0
+        cdef Py_ssize_t a
+        for a in range(random.offset, random.offset + random.size):
+            variance += self.here.theta[a] * self.here.theta[a]
+        if variance == 0:
+            return 0
+        return min(MOST_EFFECTS_NOISE, 1e-15 * variance * self.summed(self.here.precisions) / sqrt(self.rows))
 
     cdef int trouble(self) noexcept nogil:
         """COLLAPSED or RUNAWAY, and otherwise UNFINISHED."""

@@ -12,19 +12,19 @@ cdef inline void emit_expected(const Effects* e, Py_ssize_t q) noexcept nogil:
     cdef const double* z = random_columns(block)
     cdef Py_ssize_t g, i, a, b, low, high, stride = block.problem.stride
     cdef RowDerivatives row
-    cdef Matrix K
+    cdef Matrix Y
     cdef lanes r, precision, square, partial
     for g from 0 <= g < e.run.groups.n by WIDTH:
         low, high = rows_of(e.run, g)
-        load_symmetric(of_groups(e, q, KEPT_K, 0) + g, STRIDE, q, &K)
+        load_matrix(e, q, KEPT_Y, g, &Y)
         for i from low <= i < high by ROW_MULTIPLE:
             r, precision = load(c.residual + i), load(c.precision + i)
             square = r * r
             for a in range(q):
-                partial = K.at[a][a] * load(z + a * stride + i)
-                for b in range(a):
-                    partial += 2 * K.at[a][b] * load(z + b * stride + i)
-                square += partial * load(z + a * stride + i)
+                partial = Y.at[a][0] * load(z + i)
+                for b in range(1, q):
+                    partial += Y.at[a][b] * load(z + b * stride + i)
+                square += partial * partial
             square *= 0.5 * precision
             row.first[LOCATION], row.first[SCALE] = precision * r, square - 0.5
             row.second[LOCATION][LOCATION], row.second[SCALE][SCALE] = -precision, -square
@@ -77,10 +77,10 @@ ctypedef struct Solved:
     lanes u[MOST_EFFECTS]
     lanes v[MOST_EFFECTS]
     Matrix A
-    Matrix N
-    Matrix K
-    Matrix LN
-    Matrix U  # A L N
+    Matrix C
+    Matrix Y
+    Matrix YA
+    Matrix U  # A Y'C
 
 
 cdef inline void accumulate(const Effects* e, Py_ssize_t entry, Py_ssize_t other,
@@ -90,57 +90,59 @@ cdef inline void accumulate(const Effects* e, Py_ssize_t entry, Py_ssize_t other
     store(place, load(place) + amount)
 
 
-cdef inline void curve_in_factor(const Effects* e, Py_ssize_t q, const Solved* s,
-                                 const Matrix* T) noexcept nogil:
+cdef inline void curve_in_factor(const Effects* e, Py_ssize_t q, const Solved* s) noexcept nogil:
     cdef Py_ssize_t a, b, c, d, offset = e.run.rows.problem.parts[<int>RANDOM].offset
-    cdef Matrix S
-    times(T, &s.A, NEITHER, q, &S)
+    cdef Matrix N, explained
+    times(&s.C, &s.C, LEFT, q, &N)
+    times(&s.YA, &s.YA, LEFT, q, &explained)
     for a in range(q):
         for b in range(a + 1):
             for c in range(a + 1):
                 for d in range(b + 1 if c == a else c + 1):
                     accumulate(e, packed(a, b), offset + packed(c, d), s.weight * (
-                        s.u[a] * (s.u[c] * s.N.at[b][d] - s.v[d] * s.U.at[c][b])
+                        s.u[a] * (s.u[c] * N.at[b][d] - s.v[d] * s.U.at[c][b])
                         + s.U.at[a][d] * (s.U.at[c][b] - s.v[b] * s.u[c])
-                        - S.at[a][c] * (s.v[b] * s.v[d] + s.N.at[b][d])))
+                        - (s.A.at[a][c] - explained.at[a][c]) * (s.v[b] * s.v[d] + N.at[b][d])))
 
 
-cdef inline void curve_in_coefficient(const Effects* e, Py_ssize_t q, const Solved* s, const Matrix* T,
-                                      Py_ssize_t at, bint is_constant_scale) noexcept nogil:
+cdef inline void curve_in_coefficient(const Effects* e, Py_ssize_t q, const Solved* s, Py_ssize_t at,
+                                      bint is_constant_scale) noexcept nogil:
     """Completes a coefficient's `crossed` and `pulled`, and adds their part of its curvature with L."""
     cdef Py_ssize_t a, b, n = e.run.groups.n, start = at * q * STRIDE + s.g
     cdef lanes crossed[MOST_EFFECTS]
+    cdef lanes turned[MOST_EFFECTS]
     cdef lanes left[MOST_EFFECTS]
     cdef lanes right[MOST_EFFECTS]
     for a in range(q):
         crossed[a] = s.u[a] if is_constant_scale else s.inverse * load(e.crossed + start + a * n)
-        store(e.crossed + start + a * n, crossed[a])
-    apply(&s.K, NEITHER, crossed, q, left)
+    apply(&s.Y, NEITHER, crossed, q, turned)
+    apply(&s.YA, LEFT, turned, q, left)
+    apply(&s.C, LEFT, turned, q, right)
     for a in range(q):
-        store(e.pulled + start + a * n, s.weight * left[a])
-    apply(T, NEITHER, crossed, q, left)
-    apply(&s.LN, LEFT, crossed, q, right)
-    for a in range(q):
+        store(e.crossed + start + a * n, turned[a])
+        store(e.pulled + start + a * n, s.weight * turned[a])
         for b in range(a + 1):
-            accumulate(e, packed(a, b), at, -s.weight * (left[a] * s.v[b] + right[b] * s.u[a]))
+            accumulate(e, packed(a, b), at, s.weight * ((left[a] - crossed[a]) * s.v[b] - right[b] * s.u[a]))
 
 
-cdef inline void curve_in_scale(const Effects* e, Py_ssize_t q, const Solved* s, const Matrix* T,
-                                Py_ssize_t at, bint is_constant) noexcept nogil:
-    """The same for `tilted`: a coefficient of the scale also changes A."""
+cdef inline void curve_in_scale(const Effects* e, Py_ssize_t q, const Solved* s, Py_ssize_t at,
+                                bint is_constant) noexcept nogil:
+    """The same for `tilted` and `weighted`: a coefficient of the scale also changes A."""
     cdef Py_ssize_t a, b, n = e.run.groups.n, start = at * q * q * STRIDE + s.g
-    cdef Matrix tilted, half, product
+    cdef Matrix tilted, half, whole, product
     for a in range(q):
         for b in range(q):
             tilted.at[a][b] = (s.A.at[a][b] if is_constant
                                else s.inverse * load(e.tilted + start + (a * q + b) * n))
-    times(&s.K, &tilted, NEITHER, q, &product)
+    times(&tilted, &s.Y, RIGHT, q, &half)
+    times(&s.Y, &half, NEITHER, q, &whole)
+    times(&s.YA, &whole, LEFT, q, &product)
     for a in range(q):
         for b in range(q):
-            store(e.turned + start + (a * q + b) * n, product.at[a][b])
-            store(e.mirrored + start + (b * q + a) * n, 0.5 * s.weight * product.at[a][b])
-    times(&tilted, &s.LN, NEITHER, q, &half)
-    times(T, &half, NEITHER, q, &product)
+            store(e.tilted + start + (a * q + b) * n, whole.at[a][b])
+            store(e.weighted + start + (a * q + b) * n, 0.5 * s.weight * whole.at[a][b])
+            half.at[a][b] -= product.at[a][b]
+    times(&half, &s.C, NEITHER, q, &product)
     for a in range(q):
         for b in range(a + 1):
             accumulate(e, packed(a, b), e.run.rows.problem.parts[SCALE].offset + at,
@@ -154,32 +156,26 @@ cdef inline void differentiate_groups(const Effects* e, Py_ssize_t q, double* sc
     cdef bint is_constant = scale.columns == NULL
     cdef Py_ssize_t g, a, b, at
     cdef Solved s
-    cdef Matrix L, T
-    load_factor(e, q, &L)
     for g from 0 <= g < groups.n by WIDTH:
         s.g, s.weight = g, load(common(groups, WEIGHT) + g) * load(own(groups, e.j, SHARE) + g)
-        load_symmetric(of_groups(e, q, KEPT_A, 0) + g, STRIDE, q, &s.A)
-        load_symmetric(of_groups(e, q, KEPT_N, 0) + g, STRIDE, q, &s.N)
+        load_matrix(e, q, KEPT_A, g, &s.A)
+        load_matrix(e, q, KEPT_C, g, &s.C)
+        load_matrix(e, q, KEPT_Y, g, &s.Y)
         for a in range(q):
             s.u[a], s.v[a] = load(of_groups(e, q, KEPT_U, a) + g), load(of_groups(e, q, KEPT_V, a) + g)
-        times(&L, &s.N, NEITHER, q, &s.LN)
-        times(&s.A, &s.LN, NEITHER, q, &s.U)
+        times(&s.Y, &s.A, NEITHER, q, &s.YA)
+        times(&s.YA, &s.C, LEFT, q, &s.U)
         for a in range(q):
             for b in range(a + 1):
                 store(scores + packed(a, b) * STRIDE + g, s.weight * (s.u[a] * s.v[b] - s.U.at[a][b]))
         if groups.order < EM_CURVATURE:
             continue
         s.inverse = load(common(groups, WORK) + g)
-        load_symmetric(of_groups(e, q, KEPT_K, 0) + g, STRIDE, q, &s.K)
-        times(&s.A, &s.K, NEITHER, q, &T)
-        for a in range(q):
-            for b in range(q):
-                T.at[a][b] = <double>(a == b) - T.at[a][b]
-        curve_in_factor(e, q, &s, &T)
+        curve_in_factor(e, q, &s)
         for at in range(scale.offset + scale.size):
-            curve_in_coefficient(e, q, &s, &T, at, is_constant and at >= scale.offset)
+            curve_in_coefficient(e, q, &s, at, is_constant and at >= scale.offset)
         for at in range(scale.size):
-            curve_in_scale(e, q, &s, &T, at, is_constant)
+            curve_in_scale(e, q, &s, at, is_constant)
 
 
 cdef void add_pieces(const Effects* e, const double* left, const double* right, Py_ssize_t pieces,
@@ -202,7 +198,7 @@ cdef void add_group_curvature(const Effects* e, Sums* sums) noexcept nogil:
     cdef Py_ssize_t entry, other, first = e.j * width
     cdef double* place
     add_pieces(e, e.crossed, e.pulled, q, 0, scale.offset + scale.size, sums)
-    add_pieces(e, e.turned, e.mirrored, q * q, scale.offset, scale.size, sums)
+    add_pieces(e, e.tilted, e.weighted, q * q, scale.offset, scale.size, sums)
     for entry in range(packed(q, 0)):
         for other in range(offset + entry + 1):
             place = e.curvature + (entry * width + other) * WIDTH

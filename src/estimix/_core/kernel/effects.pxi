@@ -2,9 +2,12 @@
 # the formulas, in the same letters.
 #
 # A group's rows have precisions W, residuals e and random columns Z, and its effects have covariance L L'.
-# With A = Z'WZ and N = inv(I + L'AL), the effects given the rows have mean b = L v, where v = N L'Z'We, and
-# covariance K = L N L'. The rows are swept for those sums, then for r = e - Z b, then for the derivatives.
-# The log-density is taken from r, since e'We - b'Z'We would cancel where the effects dwarf the errors.
+# Let A = Z'WZ, let C be lower triangular with C'C = inv(I + L'AL), and let Y = C L'. Given the rows, the
+# effects have covariance Y'Y and mean b = L v, where v = C'Y Z'We. The rows are swept for those sums, then
+# for r = e - Z b, and then for the derivatives.
+#
+# Two choices keep the digits where the effects dwarf the errors: the log-density is taken from r, not from
+# e'We - b'Z'We, and Y'Y is never formed.
 #
 # `q`, the number of effects, is passed down so that the loops unroll where it is a constant.
 
@@ -14,11 +17,11 @@ cdef double LOG_TWO_PI = 1.8378770664093453
 ctypedef struct Matrix:
     lanes at[MOST_EFFECTS][MOST_EFFECTS]
 
-# What each component keeps for each group: three lower triangles, and three vectors.
+# What each component keeps for each group: three matrices, and three vectors.
 cdef enum:
     KEPT_A
-    KEPT_N
-    KEPT_K
+    KEPT_C
+    KEPT_Y
     KEPT_U  # Z'We at first, and then u = Z'Wr
     KEPT_V
     KEPT_B
@@ -32,47 +35,45 @@ ctypedef struct Effects:
     double* kept
     double* curvature  # registers: each entry of L, by each parameter of the component
     double* crossed  # P: Z'WX for the location's coefficients, and Z'W diag(r) H for the scale's
-    double* pulled  # K P, times the group's weight and share
+    double* pulled  # Y P, times the group's weight and share. `crossed` then becomes Y P too
     double* tilted  # Z'W diag(h) Z, for each column h of the scale
-    double* turned  # K times that
-    double* mirrored  # half its transpose, times the weight and share
+    double* weighted  # Y `tilted` Y' / 2, times the weight and share. `tilted` then becomes Y `tilted` Y'
 
 
 cdef inline Py_ssize_t packed(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    """The place of an entry of a symmetric matrix in its lower triangle."""
-    return a * (a + 1) // 2 + b if a >= b else b * (b + 1) // 2 + a
+    """The place of an entry in a lower triangle, row by row."""
+    return a * (a + 1) // 2 + b
 
 
 cdef Py_ssize_t effects_size(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t q = problem.effects, m = packed(q, 0), width = problem.width
-    cdef Py_ssize_t columns = problem.k * 3 * (m + q) + 2 * q * width + 3 * q * q * problem.parts[SCALE].size
+    cdef Py_ssize_t columns = problem.k * 3 * q * (q + 1) + 2 * q * width + 2 * q * q * problem.parts[SCALE].size
     return columns * STRIDE + m * width * ROW_MULTIPLE
 
 
 cdef Effects effects_of(const Run* run, Py_ssize_t j) noexcept nogil:
     cdef const Problem* problem = run.rows.problem
-    cdef Py_ssize_t q = problem.effects, m = packed(q, 0), tilts = q * q * problem.parts[SCALE].size * STRIDE
+    cdef Py_ssize_t q = problem.effects, tilts = q * q * problem.parts[SCALE].size * STRIDE
     cdef Effects e
     e.run, e.j, e.factor = run, j, parameters(run.rows, j, RANDOM)
-    e.kept = run.effects + j * 3 * (m + q) * STRIDE
-    e.crossed = run.effects + problem.k * 3 * (m + q) * STRIDE
+    e.kept = run.effects + j * 3 * q * (q + 1) * STRIDE
+    e.crossed = run.effects + problem.k * 3 * q * (q + 1) * STRIDE
     e.pulled = e.crossed + q * problem.width * STRIDE
     e.tilted = e.pulled + q * problem.width * STRIDE
-    e.turned, e.mirrored, e.curvature = e.tilted + tilts, e.tilted + 2 * tilts, e.tilted + 3 * tilts
+    e.weighted, e.curvature = e.tilted + tilts, e.tilted + 2 * tilts
     return e
 
 
 cdef inline double* of_groups(const Effects* e, Py_ssize_t q, int what, Py_ssize_t entry) noexcept nogil:
-    cdef Py_ssize_t m = packed(q, 0)
-    return e.kept + (entry + (what * m if what < KEPT_U else 3 * m + (what - KEPT_U) * q)) * STRIDE
+    return e.kept + (entry + (what * q if what < KEPT_U else 3 * q + what - KEPT_U) * q) * STRIDE
 
 
-cdef inline void load_symmetric(const double* columns, Py_ssize_t stride, Py_ssize_t q,
-                                Matrix* out) noexcept nogil:
+cdef inline void load_matrix(const Effects* e, Py_ssize_t q, int what, Py_ssize_t g,
+                             Matrix* out) noexcept nogil:
     cdef Py_ssize_t a, b
     for a in range(q):
-        for b in range(a + 1):
-            out.at[a][b] = out.at[b][a] = load(columns + packed(a, b) * stride)
+        for b in range(q):
+            out.at[a][b] = load(of_groups(e, q, what, a * q + b) + g)
 
 
 cdef inline void load_factor(const Effects* e, Py_ssize_t q, Matrix* out) noexcept nogil:
@@ -112,20 +113,24 @@ cdef inline void apply(const Matrix* matrix, Transposed which, const lanes* vect
         out[a] = entry
 
 
-cdef inline lanes invert(Matrix* matrix, Py_ssize_t q) noexcept nogil:
-    """In place, by Gauss-Jordan sweeps, whose pivots are at least 1 here. Returns the determinant."""
-    cdef Py_ssize_t a, b, pivot
-    cdef lanes inverse, ratio, determinant = splat(1)
-    for pivot in range(q):
-        determinant *= matrix.at[pivot][pivot]
-        inverse, matrix.at[pivot][pivot] = 1 / matrix.at[pivot][pivot], splat(1)
-        for b in range(q):
-            matrix.at[pivot][b] *= inverse
-        for a in range(q):
-            if a != pivot:
-                ratio, matrix.at[a][pivot] = matrix.at[a][pivot], splat(0)
-                for b in range(q):
-                    matrix.at[a][b] -= ratio * matrix.at[pivot][b]
+cdef inline lanes invert_root(Matrix* matrix, Py_ssize_t q, Matrix* out) noexcept nogil:
+    """The inverse of the Cholesky factor of I + `matrix`, which is overwritten. Returns that determinant."""
+    cdef Py_ssize_t a, b, c
+    cdef lanes entry, determinant = splat(1)
+    for a in range(q):
+        for b in range(a + 1):
+            entry = matrix.at[a][b]
+            for c in range(b):
+                entry -= matrix.at[a][c] * matrix.at[b][c]
+            if b < a:
+                matrix.at[a][b] = entry * out.at[b][b]
+        determinant *= 1 + entry
+        out.at[a][a] = 1 / root(1 + entry)
+        for b in range(a):
+            entry = matrix.at[a][b] * out.at[b][b]
+            for c in range(b + 1, a):
+                entry += matrix.at[a][c] * out.at[c][b]
+            out.at[a][b], out.at[b][a] = -entry * out.at[a][a], splat(0)
     return determinant
 
 
@@ -173,7 +178,7 @@ cdef inline void add_projections(const Effects* e, Py_ssize_t q) noexcept nogil:
     cdef lanes weight, weighted
     for g from 0 <= g < e.run.groups.n by WIDTH:
         low, high = rows_of(e.run, g)
-        load_symmetric(of_groups(e, q, KEPT_A, 0) + g, STRIDE, q, &sums)
+        load_matrix(e, q, KEPT_A, g, &sums)
         for a in range(q):
             projected[a] = load(of_groups(e, q, KEPT_U, a) + g)
         for i from low <= i < high by ROW_MULTIPLE:
@@ -186,13 +191,13 @@ cdef inline void add_projections(const Effects* e, Py_ssize_t q) noexcept nogil:
         for a in range(q):
             store(of_groups(e, q, KEPT_U, a) + g, projected[a])
             for b in range(a + 1):
-                store(of_groups(e, q, KEPT_A, packed(a, b)) + g, sums.at[a][b])
+                store(of_groups(e, q, KEPT_A, a * q + b) + g, sums.at[a][b])
 
 
 cdef inline void solve_effects(const Effects* e, Py_ssize_t q) noexcept nogil:
     """From the sums to all that is kept. Starts SHARE with the terms that have no sum over rows."""
     cdef const Block* groups = e.run.groups
-    cdef Matrix L, A, N, K, half
+    cdef Matrix L, A, C, Y, half, whole
     cdef lanes projected[MOST_EFFECTS]
     cdef lanes work[MOST_EFFECTS]
     cdef lanes v[MOST_EFFECTS]
@@ -205,15 +210,13 @@ cdef inline void solve_effects(const Effects* e, Py_ssize_t q) noexcept nogil:
         for a in range(q):
             projected[a] = inverse * load(of_groups(e, q, KEPT_U, a) + g)
             for b in range(a + 1):
-                A.at[a][b] = A.at[b][a] = inverse * load(of_groups(e, q, KEPT_A, packed(a, b)) + g)
+                A.at[a][b] = A.at[b][a] = inverse * load(of_groups(e, q, KEPT_A, a * q + b) + g)
         times(&A, &L, NEITHER, q, &half)
-        times(&L, &half, LEFT, q, &N)
-        for a in range(q):
-            N.at[a][a] += 1
-        deviance = log(invert(&N, q))
-        times(&L, &N, NEITHER, q, &half)
-        times(&half, &L, RIGHT, q, &K)
-        apply(&half, LEFT, projected, q, v)
+        times(&L, &half, LEFT, q, &whole)
+        deviance = log(invert_root(&whole, q, &C))
+        times(&C, &L, RIGHT, q, &Y)
+        apply(&Y, NEITHER, projected, q, work)
+        apply(&C, LEFT, work, q, v)
         apply(&L, NEITHER, v, q, means)
         apply(&A, NEITHER, means, q, work)
         for a in range(q):
@@ -221,10 +224,10 @@ cdef inline void solve_effects(const Effects* e, Py_ssize_t q) noexcept nogil:
             store(of_groups(e, q, KEPT_U, a) + g, projected[a] - work[a])
             store(of_groups(e, q, KEPT_V, a) + g, v[a])
             store(of_groups(e, q, KEPT_B, a) + g, means[a])
-            for b in range(a + 1):
-                store(of_groups(e, q, KEPT_A, packed(a, b)) + g, A.at[a][b])
-                store(of_groups(e, q, KEPT_N, packed(a, b)) + g, N.at[a][b])
-                store(of_groups(e, q, KEPT_K, packed(a, b)) + g, K.at[a][b])
+            for b in range(q):
+                store(of_groups(e, q, KEPT_A, a * q + b) + g, A.at[a][b])
+                store(of_groups(e, q, KEPT_C, a * q + b) + g, C.at[a][b])
+                store(of_groups(e, q, KEPT_Y, a * q + b) + g, Y.at[a][b])
         store(own(groups, e.j, SHARE) + g, -0.5 * deviance * load(common(groups, WEIGHT) + g))
 
 
@@ -254,7 +257,7 @@ cdef inline void subtract_effects(const Effects* e, Py_ssize_t q, double* densit
 cdef inline void integrate_effects(const Effects* e, Py_ssize_t q, Sums* sums) noexcept nogil:
     cdef const Run* run = e.run
     cdef Py_ssize_t position, a
-    for a in range(packed(q, 0)):
+    for a in range(q * q):
         fill(of_groups(e, q, KEPT_A, a), 0, run.groups.n)
     for a in range(q):
         fill(of_groups(e, q, KEPT_U, a), 0, run.groups.n)

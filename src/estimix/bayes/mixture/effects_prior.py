@@ -1,8 +1,8 @@
 """The Wishart prior of the random effects' covariance.
 
 Unlike the inverse Wishart, it puts no floor under a variance. With as many degrees of freedom as effects, one
-effect's standard deviation is half-normal. By Bartlett's decomposition its density in the factor L is a normal
-one times a power of each diagonal entry.
+effect's standard deviation is half-normal. By Bartlett's decomposition its density in the factor L is a
+normal one times a power of each diagonal entry.
 """
 
 from collections.abc import Callable

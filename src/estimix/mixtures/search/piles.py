@@ -46,6 +46,7 @@ LEAST_MOVE, LEAST_MOVE_AT_LIMIT = 4.0, 1.0
 # On enough rows any rounding shows. For a normal fit, a step of 1.4 sigma gives this, as does a pile of 8%.
 MOVE_FOR_EACH_ROW = 0.01
 MOVE_FOR_EACH_PILED_ROW = 0.15  # a small pile reaches this only if a component or a skew leans on it
+OPEN_CELL = 2.0  # in variances: what a row at a limit adds, so that a pile of 8% again gives about as much
 RIDGE = 0.1  # in rows; the cells may say nothing at all of a scale that is finer than they are
 
 COUNT_LEAD = 5.0  # in log-likelihood, over the normal regression
@@ -155,8 +156,21 @@ class Repeats:
             piled = self.stands_for * self.weights @ (self.sides[self.places] != 0)
             material = min(material, MOVE_FOR_EACH_PILED_ROW * piled)
         least = LEAST_MOVE_AT_LIMIT if self.sides.any() or self.is_small_count else LEAST_MOVE
-        is_moved = self.move(theta, sample, layout) > max(material, least * sample.design_effect)
-        return is_moved or self._mimics_a_count(theta, sample, layout)
+        allowed = max(material, least * sample.design_effect)
+        if layout.effects:
+            return self._move_under_effects(theta, sample, layout) > allowed
+        return self.move(theta, sample, layout) > allowed or self._mimics_a_count(theta, sample, layout)
+
+    def _move_under_effects(self, theta: Floats, sample: Sample, layout: Layout) -> float:
+        """The cells' probabilities have no closed form. But a cell of width w adds w^2 / 12 to a variance."""
+        low, high = (end[self.places] for end in self._cells())
+        with np.errstate(all="ignore"):
+            widths = layout.family.link(high, sample.row_trials) - layout.family.link(low, sample.row_trials)
+            variances = np.exp(sample.times("scale", theta[:, layout.span["scale"]], self.rows))
+            excess = np.fmin(widths**2 / 12 / variances, OPEN_CELL)
+        shares = Surface(sample, layout, False).memberships(theta)[:, self.rows] * self.weights
+        moves = (shares * excess).sum(axis=1) ** 2 / (2 * shares.sum(axis=1) + RIDGE)
+        return float(self.stands_for * moves.sum())
 
     def _cells(self) -> tuple[Floats, Floats]:
         """The ends of each value's cell. They meet where the value is exact."""
@@ -237,6 +251,10 @@ class Repeats:
     @cached_property
     def advice(self) -> str:
         """What the response has, and the options that describe it."""
+        has_effects = self.sample.columns["random"] is not None
+        return self._remedy() + " That means dropping random=; group= can stay." * has_effects
+
+    def _remedy(self) -> str:
         piles = self._pile_advice() if self.sides.any() else ""
         if self.is_count:
             return (

@@ -128,6 +128,8 @@ class Search:
     def _subsample_sizes(self, one_start: bool) -> list[int]:
         smallest = max(min(600 * self.layout.k, 1200 + 100 * self.layout.k), 1000, 30 * self.layout.free)
         smallest = rows_worth(self.sample, smallest)
+        if one_start and self.layout.effects and self.sample.rows < COSTLY_ROWS:
+            return []  # to draw whole groups costs as much as the passes that it saves
         ratio = self.sample.rows / smallest
         rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
         if one_start:  # it has no rivals to weed out, and Newton's method doubles its digits at each step
