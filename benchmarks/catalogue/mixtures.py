@@ -1,6 +1,6 @@
 """Mixtures, what follows from them, and their distribution."""
 
-from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, TALL, Call, each
+from benchmarks.catalogue.entry import NARROW, PLOT, SHORT, SMALL, TALL, Call, each
 
 NEW_ROWS = "fitted.Rows(mix, new, new_scale)"
 OWN_ROWS = "fitted.Rows(mix, X, H)"
@@ -133,6 +133,17 @@ SUBJECTS = each(
     ("growth.random_effects_sd", "by_hand.intercepts(growth, visits)[1]"),
 )
 
+SMOOTHS = each(
+    ("smooth.edf, smooth.smooths", "spline.test()"),
+    ("smooth.term('s(x1)', frame)", "spline.band(frame.x1)"),
+    (
+        "drawn(smooth.plot_terms())",
+        "(t := spline.band(np.sort(frame.x1)[:: n // 100])), "
+        "drawn(panels([t], lambda ax, t: (ax.fill_between(t.index, t.lower, t.upper), ax.plot(t.estimate))))",
+    ),
+    rtol=None,  # the peer's spline has no penalty
+    limit=PLOT,
+)
 DISTRIBUTION = [
     *each(
         ("ex.skewtnorm.logpdf(x, 4, 1.5)", "standard.logpdf(x)"),

@@ -1,7 +1,7 @@
 """Every public call, beside a peer that does the same job. Expressions use the names in ``values.py``."""
 
 from benchmarks.catalogue.entry import each
-from benchmarks.catalogue.mixtures import DISTRIBUTION, MIXTURES, SUBJECTS
+from benchmarks.catalogue.mixtures import DISTRIBUTION, MIXTURES, SMOOTHS, SUBJECTS
 from benchmarks.catalogue.plots import PLOTS
 from benchmarks.catalogue.posteriors import POSTERIORS
 from benchmarks.catalogue.regression import FUNCTIONS, LINEAR, REPLICATIONS
@@ -19,6 +19,7 @@ CALLS = [
     *FUNCTIONS,
     *MIXTURES,
     *SUBJECTS,
+    *SMOOTHS,
     *POSTERIORS,
     *DISTRIBUTION,
     *PLOTS,

@@ -155,6 +155,8 @@ VALUES = {
     "numpyro": "nuts(y, X, H, kept, kept)",
     "chains": "rng.normal(size=(2, n // 2, p))",
     "dataset": "az.convert_to_dataset(chains)",
+    "smooth": "ex.mle('y ~ s(x1)', frame, threads=1)",
+    "spline": "fitted.Spline(frame.x1, y)",
     # The distribution
     "x": "fitted.draw(np.random.default_rng(3), 4, 1.5, n)",
     "u": "np.random.default_rng(4).random(n)",

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import interpolate, optimize, special
+from scipy import interpolate, optimize, special, stats
 
 from benchmarks.peers import numpy_density
 
@@ -237,3 +237,33 @@ class Draws:
 
     def membership(self, *rows, **options):
         return pd.DataFrame(special.softmax(self.joint(*rows, **options), axis=0).mean(axis=1).T)
+
+
+class Spline:
+    """A least-squares fit of 20 cubic B-splines."""
+
+    def __init__(self, x, y):
+        self.knots = np.pad(np.linspace(x.min(), x.max(), 18), 3, mode="edge")
+        basis = self.basis(x)
+        inverse = np.linalg.pinv((basis.T @ basis).toarray())
+        self.coefficients = inverse @ (basis.T @ y)
+        self.covariance = inverse * np.var(y - basis @ self.coefficients)
+
+    def basis(self, x):
+        return interpolate.BSpline.design_matrix(x, self.knots, 3)
+
+    def band(self, x):
+        basis = self.basis(x)
+        fit, se = basis @ self.coefficients, np.sqrt(basis.multiply(basis @ self.covariance).sum(axis=1))
+        return pd.DataFrame({"estimate": fit, "se": se, "lower": fit - 1.96 * se, "upper": fit + 1.96 * se})
+
+    def test(self):
+        steps = np.diff(np.eye(20), axis=0)
+        wald = (
+            steps
+            @ self.coefficients
+            @ np.linalg.pinv(steps @ self.covariance @ steps.T)
+            @ steps
+            @ self.coefficients
+        )
+        return pd.DataFrame({"df": [19], "Wald": wald, "p": stats.chi2.sf(wald, 19)})

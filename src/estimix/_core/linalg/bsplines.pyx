@@ -33,6 +33,18 @@ def spline_rows(const double[:] x, const double[::1] breaks, const double[:, :, 
     return first_array, values_array
 
 
+def drop_repeats(double[::1] values, double tolerance):
+    """Moves each sorted value that is over ``tolerance`` above the last to the front, and counts those."""
+    cdef Py_ssize_t count = 1, i
+    cdef double last = values[0], value
+    with nogil:
+        for i in range(1, values.shape[0]):
+            value = values[count] = values[i]
+            count += value - last > tolerance
+            last = value
+    return count
+
+
 def column_sums(
     const int[::1] first, const double[:, ::1] values, const int[::1] pattern, const double[:] weights, size
 ):

@@ -59,7 +59,8 @@ def line(margins: Sequence[Margin], powers: Sequence[int], inputs: Inputs) -> Fl
     column = inputs.by
     for margin, x, power in zip(margins, inputs.covariates, powers, strict=True):
         if power:
-            place = margin.places(x) - 0.5
+            place = margin.places(x)
+            place -= 0.5
             column = place if column is None else column * place
     return ones(len(inputs.covariates[0])) if column is None else column
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from estimix._core.linalg.bsplines import spline_rows
+from estimix._core.linalg.bsplines import drop_repeats, spline_rows
 from estimix.aliases import Floats
 
 FEWEST_VALUES = 3  # two are joined by a straight line
@@ -14,6 +14,7 @@ NEAR_RANGE = 0.1  # of the fitted range: how far past its ends a new row may be 
 _SAME_VALUE = 1e-10  # of the range: closer values differ by rounding
 # Knots at quantiles leave a long tail bare, and even ones miss detail where the rows are. This mixes them.
 _EVEN_SHARE = 0.5
+_QUANTILES = 4_000  # of the distinct values: enough to place the knots by
 _POWERS = np.arange(4)
 # The integrals over (0, 1) of products of 1, t, t^2 and t^3, and of products of their second derivatives.
 _PRODUCTS = 1 / (1 + _POWERS + _POWERS[:, None])
@@ -53,18 +54,19 @@ class Margin:
         width = float(x.max()) - low if period is None else period
         if not np.isfinite(width):
             raise ValueError(f"The range of {name} in {label} overflows. Rescale it.")
-        places = (x - low) / (width or 1.0)
-        places = np.sort(places if period is None else (places + _SAME_VALUE) % 1)
-        distinct = places[np.append(True, np.diff(places) > _SAME_VALUE)]
+        shifted = x - low if period is None else (x - low + _SAME_VALUE * period) % period
+        shifted.sort()
+        distinct = shifted[: drop_repeats(shifted, _SAME_VALUE * width)]
         if len(distinct) < FEWEST_VALUES:
             raise ValueError(_too_few(name, len(distinct), period, label))
         k = min(k, len(distinct))
         if period is not None:
             breaks = np.linspace(0, 1, k + 1)
         else:
-            ranks = np.arange(len(distinct)) / (len(distinct) - 1)
-            mixed = (1 - _EVEN_SHARE) * ranks + _EVEN_SHARE * distinct
-            breaks = np.interp(np.linspace(0, 1, max(k - 2, 2)), mixed, distinct)
+            ranks = np.linspace(0, len(distinct) - 1, min(len(distinct), _QUANTILES)).round().astype(np.intp)
+            places = distinct[ranks] / width
+            mixed = (1 - _EVEN_SHARE) * ranks / ranks[-1] + _EVEN_SHARE * places
+            breaks = np.interp(np.linspace(0, 1, max(k - 2, 2)), mixed, places)
             breaks[-1] = 1.0
         return cls(name, low, width, breaks, k, len(distinct), period is not None)
 
@@ -79,7 +81,8 @@ class Margin:
         return 1 if self.is_cyclic else 2
 
     def places(self, x: Floats) -> Floats:
-        places = (x - self.low) / self.width
+        places = x - self.low
+        places /= self.width
         return places % 1 if self.is_cyclic else places
 
     def rows(self, x: Floats) -> tuple[NDArray[np.int32], Floats]:
