@@ -83,6 +83,7 @@ class Regression(SampledModel, Predictor, Protocol):
     n_coefficients: int  # what df_resid subtracts from the observations
     centre: str  # what is predicted: the "mean", or the "median" of a family that often has none
     shares: tuple[str, ...]  # the parameters that sum to 1
+    correlations: tuple[str, ...]  # those above the diagonal of a correlation matrix, row by row
 
     def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
         """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""

@@ -4,6 +4,7 @@ Weighted log-likelihoods centre the posterior rightly, but its spread is that of
 The draws are stretched about their mean to the spread of the weighted estimate (Williams and Savitsky 2021).
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -23,6 +24,7 @@ STEP = 1e-4  # of a difference, in posterior standard deviations
 # Scores are averaged over draws, as those at the mode are too small in rows of high leverage. With many
 # rows the draws differ little, and fewer will do.
 MOST_DRAWS, SCORES_BUDGET = 32, 1 << 22
+JITTER = 1e-12  # keeps a correlation that has rounded to 1 positive definite
 FEWEST_DF = 3  # t with fewer has no variance
 
 
@@ -85,10 +87,15 @@ def _scores(model: Regression, cases: Cases, nearby: Floats) -> Chunks:
 
 
 class _Coordinates:
-    """Logs of the positive parameters and log ratios of the proportions, so that a stretch stays in range."""
+    """Logs of the positive parameters and log ratios of the proportions, so that a stretch stays in range.
+
+    Correlations become the rows of their Cholesky factor, each over its diagonal, which may take any values.
+    """
 
     def __init__(self, model: Regression) -> None:
-        self.is_positive = np.isin(model.names, model.untested())
+        self.is_correlation = np.isin(model.names, model.correlations)
+        self.is_positive = np.isin(model.names, model.untested()) & ~self.is_correlation
+        self.size = math.isqrt(2 * len(model.correlations)) + 1
         self.is_share = np.isin(model.names, model.shares)
 
     def free(self, draws: Floats) -> Floats:
@@ -96,10 +103,34 @@ class _Coordinates:
         points[self.is_positive] = np.log(np.maximum(draws[self.is_positive], 1e-300))
         if self.is_share.any():
             points[self.is_share] -= points[self.is_share].mean(axis=0)
+        if self.is_correlation.any():
+            lower = self._lower(draws)
+            factor = np.linalg.cholesky(lower + lower.swapaxes(1, 2) - (1 - JITTER) * np.eye(self.size))
+            points[self.is_correlation] = np.arcsinh(
+                self._below(factor / factor.diagonal(0, 1, 2)[..., None])
+            )
         return points
 
     def own(self, points: Floats) -> Floats:
         """Works in place."""
         points[self.is_positive] = np.exp(np.clip(points[self.is_positive], -700, 700))
         points[self.is_share] /= points[self.is_share].sum(axis=0)
+        if self.is_correlation.any():
+            points[self.is_correlation] = np.sinh(points[self.is_correlation].clip(-300, 300))
+            factor = self._lower(points)
+            factor /= np.linalg.norm(factor, axis=2, keepdims=True)
+            points[self.is_correlation] = self._below(factor @ factor.swapaxes(1, 2))
         return points
+
+    def _lower(self, points: Floats) -> Floats:
+        """For each draw, a matrix with these entries below a diagonal of ones."""
+        matrices, (first, second) = (
+            np.tile(np.eye(self.size), (points.shape[1], 1, 1)),
+            np.triu_indices(self.size, 1),
+        )
+        matrices[:, second, first] = points[self.is_correlation].T
+        return matrices
+
+    def _below(self, matrices: Floats) -> Floats:
+        first, second = np.triu_indices(self.size, 1)
+        return matrices[:, second, first].T

@@ -109,8 +109,27 @@ def test_frequency_weights_repeat_rows_within_their_group(d):
     assert exported.posterior_predictive["y"].shape[-1] == counts.sum()
 
 
-def test_sampling_weights_widen_by_group():
-    d = cohort(400)
-    options = {"k": 2, "group": "id", "weights": np.exp(d.id.str[-1].astype(float) / 3)}
+def test_random_effects_average_over_the_draws():
+    d = cohort(spread=0.5)
+    posterior = ex.gibbs("y ~ t", d, group="id", random="~ 1", **RUN)
+    intercept, slope, scale, sd = posterior.to_frame().to_numpy().T[..., None]
+    member = pd.get_dummies(d.id).to_numpy(float)
+    variances = 1 / (member.sum(axis=0) / np.exp(scale) + sd**-2)
+    means = variances * ((d.y.to_numpy() - intercept - slope * d.t.to_numpy()) @ member) / np.exp(scale)
+    assert_allclose(posterior.random_effects["Intercept"], means.mean(axis=0))
+    assert_allclose(posterior.random_effects_sd["Intercept"] ** 2, variances.mean(axis=0) + means.var(axis=0))
+    assert_allclose(posterior.sigma, np.exp(scale / 2).mean())
+    new = pd.DataFrame({"id": ["s0003", "unseen"], "t": 9.0})
+    found = posterior.predict(new, given="fitted", interval="prediction")
+    centres = intercept + 9 * slope + means[:, [3]] * [1, 0]
+    sigmas = np.sqrt(np.exp(scale) + np.column_stack([variances[:, 3], sd**2]))
+    assert_allclose(found["mean"], centres.mean(axis=0))
+    assert_allclose(stats.norm.cdf(found.lower, centres, sigmas).mean(axis=0), 0.025)
+
+
+@pytest.mark.parametrize(("k", "random"), [(2, None), (1, "~ 1 + t")])
+def test_sampling_weights_widen_by_group(k, random):
+    d = cohort(400, spread=0.8 * bool(random))
+    options = {"k": k, "group": "id", "random": random, "weights": np.exp(d.id.str[-1].astype(float) / 3)}
     fit = ex.mixture("y ~ t", d, family="normal", **options)
     assert_allclose(ex.gibbs("y ~ t", d, **options, **RUN).aligned(fit).se, fit.se, rtol=0.25)

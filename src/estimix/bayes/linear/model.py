@@ -40,6 +40,7 @@ class NormalLinear:
     title = "Bayesian linear regression, by Gibbs sampling"
     centre = "mean"
     shares: tuple[str, ...] = ()
+    correlations: tuple[str, ...] = ()
 
     def __init__(self, design: Design, prior: Prior) -> None:
         coefficients = design.blocks["location"].names

@@ -57,6 +57,7 @@ class BayesianMixture:
         self.prior, self.survey, self.n_units = prior, survey, likelihood.sample.n_units
         self.names, self.n_coefficients, self.centre = layout.names, layout.free, layout.family.centre
         self.shares = tuple(name for name in self.names if layout.part_of(name).link is SHARES)
+        self.correlations = tuple(layout.entry_names[0][layout.span["random"]][len(layout.effects) :])
         title = description.title(layout, design.response)
         self.title = f"Bayesian {title[0].lower()}{title[1:]}"
 
