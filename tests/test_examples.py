@@ -4,7 +4,14 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 import estimix as ex
-from examples import athletes, detection_limit, doctor_visits, growth_reference, simulation_study
+from examples import (
+    athletes,
+    detection_limit,
+    doctor_visits,
+    growth_classes,
+    growth_reference,
+    simulation_study,
+)
 
 
 def test_athletes(tmp_path, capsys):
@@ -47,6 +54,16 @@ def test_growth_reference_finds_the_true_centiles(tmp_path, capsys):
     assert_allclose(table, growth_reference.true_centile(age, sex, table.columns.to_numpy() / 100), rtol=0.04)
     assert "held-out" in capsys.readouterr().out
     assert len(list(tmp_path.glob("growth_*"))) == 5
+
+
+def test_growth_classes_finds_the_three_courses(tmp_path, capsys):
+    fit, forecasts = growth_classes.main(tmp_path)
+    assert (fit.k, fit.converged) == (3, True)
+    assert (np.abs(fit.location - growth_classes.TRUTH.to_numpy()) < 3.5 * fit.location_se).all()
+    assert_allclose(forecasts["coverage"], 0.95, atol=0.02)
+    assert forecasts["width"].is_monotonic_decreasing
+    assert "entropy" in capsys.readouterr().out
+    assert (tmp_path / "growth_classes.png").exists()
 
 
 def test_the_simulated_data_follow_the_stated_truth():
