@@ -234,10 +234,10 @@ def test_likelihood_ratios_and_profiles_allow_for_the_effects():
 
 
 @pytest.mark.parametrize("errors", [{"cluster": "firm"}, {"cov": "HC1", "freq_weights": "count"}])
-def test_the_interval_for_one_treated_unit_allows_for_its_lost_residual(errors):
+def test_the_interval_for_two_treated_units_allows_for_the_effects(errors):
     """The mean and spread of the variance estimate under independent errors, from explicit matrices."""
     d = panel(firms=20, kept=1)
-    d["x"] = 1.0 * (d.firm == 0) * (d.year >= (3 if "cluster" in errors else 5))
+    d["x"] = 1.0 * (d.firm < 2) * (d.year >= (3 if "cluster" in errors else 5))
     d["count"] = 1 + (d.index == 0)
     fit = ex.ols("y ~ x", d, absorb=BOTH, **errors)
     d = d if "cluster" in errors else d.loc[d.index.repeat(d["count"])]
@@ -249,6 +249,27 @@ def test_the_interval_for_one_treated_unit_allows_for_its_lost_residual(errors):
     factor = (n - 1) / (n - 7) * 20 / 19 / 1.25**2 if "cluster" in errors else n / fit.df_resid
     reach = stats.t.ppf(0.975, np.trace(terms) ** 2 / np.sum(terms**2)) / np.sqrt(np.trace(terms) * factor)
     assert_allclose(np.ptp(fit.conf_int().loc["x"]) / 2 / fit.se["x"], reach, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "errors",
+    [{"cluster": "firm"}, {"cluster": "firm", "weights": "weight", "freq_weights": "count"}, {"cov": "HC1"}],
+)
+def test_a_lone_treated_unit_borrows_variance_as_it_does_with_dummies(errors):
+    d = panel()
+    d["x"] = 1.0 * (d.firm == 3) * (d.year >= 3) if "cluster" in errors else 1.0 * (d.index == 20)
+    fit, want = ex.ols(MODEL, d, absorb=BOTH, **errors), ex.ols(DUMMIES, d, **errors)
+    assert "'x' depend on a" in fit.message
+    classical = ex.ols(MODEL, d, absorb=BOTH, **{k: v for k, v in errors.items() if "weights" in k})
+    assert 0.95 * classical.se["x"] < fit.se["x"] < 1.1 * want.se["x"]
+    assert np.ptp(fit.conf_int().loc["x"]) < 4.3 * fit.se["x"]
+
+
+def test_short_levels_are_resampled_whole():
+    fit = ex.ols("y ~ w", panel(firms=300, years=2, kept=1), absorb="firm", cov="HC1")
+    boot = fit.bootstrap(200, seed=0, threads=1, progress=False)
+    assert boot.method == "groups"
+    assert_allclose(boot.se, fit.se, rtol=0.12)
 
 
 @pytest.mark.parametrize("method", ["clusters", "cases", "blocks", "parametric"])

@@ -45,6 +45,21 @@ def test_every_method_is_that_on_deviations_with_a_larger_variance(method, error
     assert_allclose(fit.j_stat, want.j_stat / factor, rtol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["2sls", "liml"])
+@pytest.mark.parametrize("cov", ["iid", "HC0", "HC1"])
+def test_the_k_class_has_the_errors_of_dummies(method, cov):
+    d, options = panel(), {"method": method, "cov": cov}
+    fit, want = ex.gmm(MODEL, d, absorb=BOTH, **options), ex.gmm(DUMMIES, d, **options)
+    assert_allclose([fit.params, fit.se], [want.params[SLOPES], want.se[SLOPES]])
+
+
+def test_a_lone_treated_cluster_borrows_variance():
+    d = panel().assign(w=lambda d: 1.0 * (d.firm == 3) * (d.year >= 3))
+    fit = ex.gmm(MODEL, d, absorb=BOTH, cluster="firm", method="2sls")
+    assert "'w' depend on a cluster of leverage one" in fit.message
+    assert fit.se["w"] > 0.95 * ex.gmm(MODEL, d, absorb=BOTH, cov="iid", method="2sls").se["w"]
+
+
 def test_an_explained_instrument_is_dropped_and_named():
     d = panel().assign(size=lambda d: d.firm**0.5)
     fit = ex.gmm("y ~ w + sector + [x ~ z1 + size + z2]", d, absorb=BOTH)

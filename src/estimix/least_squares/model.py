@@ -13,7 +13,7 @@ from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.inputs.weights import Weighting, repeated_rows
 from estimix.least_squares.fit import OLSFit
-from estimix.results.calibration import MANY_UNITS, Calibration, calibrate
+from estimix.results.calibration import MANY_UNITS, Calibration
 from estimix.results.covariance import meat, sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
@@ -25,7 +25,6 @@ from estimix.results.linear import (
     absorbed_fault,
     basis_rows,
     cluster_factor,
-    fitted_effects,
     row_chunks,
 )
 
@@ -77,13 +76,19 @@ class LeastSquares(DesignModel):
             middle, width = self.errors.meat(scores, self.cluster, weighting.counts, basis)
         factor = _small_sample_factor(kind, design, df_resid)
         middle = middle * factor
+        borrowed = None
+        if design.absorbed is not None and kind != "classical" and not is_perfect:
+            rows = basis_rows(design, "location", inverse, weighting)
+            borrowed = self.borrow_with_effects(middle, rows, inverse, residuals, weighting)
         if (
-            leverage > 0.99
-            and not is_perfect
+            not (borrowed or is_perfect)
+            and leverage > 0.99
             and (crossed.is_suspect if crossed else is_nearly_singular(middle, variance))
         ):
             rows = basis_rows(design, "location", inverse, weighting)
-            middle, is_borrowed = borrow_variance(middle, rows, inverse, variance, weighting.relative)
+            borrowed = borrow_variance(middle, rows, inverse, variance, weighting.relative)
+        if borrowed:
+            middle, is_borrowed = borrowed
             message = borrowing_caution(block.names, is_borrowed, self.cluster is not None)
         if crossed:
             message = borrowing_caution(
@@ -131,11 +136,8 @@ class LeastSquares(DesignModel):
         if self.cluster is not None:
             factor *= 1 + 1 / self.cluster.max()
         with algebra.quiet_blas(self.n_rows, len(fit.names)):
-            leverages = 0.0 if self._absorbed_leverages is None else self._absorbed_leverages
-            effects = fitted_effects(self.design, solution.weighting, leverages)
-            return calibrate(
-                rows, solution.inverse, fit._test_df(), factor, LEVERAGE_POWERS.get(kind, 0), effects
-            )
+            power = LEVERAGE_POWERS.get(kind, 0)
+            return self.calibrated(fit, rows, solution.inverse, factor, power, self._absorbed_leverages)
 
     @cached_property
     def _absorbed_leverages(self) -> Floats | None:

@@ -54,7 +54,8 @@ def gmm(
     instruments : matrix or one-sided formula, optional
         Every instrument, the exogenous columns of X and any intercept included.
     absorb : str, list or vectors, optional
-        For a linear model, as in `ols`. The moments' covariance then has fixest's small-sample factors.
+        For a linear model, as in `ols`. The moments' covariance then has fixest's small-sample factors,
+        unless ``cov`` is "HC0".
     method : {"two-step", "2sls", "liml", "one-step", "iterated", "cue"}
         The first step of the efficient methods is "2sls" for a linear model, and has the identity as
         its weight matrix for a moment function. "liml" is limited-information maximum likelihood, which

@@ -60,12 +60,12 @@ class Factors:
             )
 
 
-def spread_factor(design: Design) -> float:
+def spread_factor(design: Design, errors: Errors) -> float:
     """What the moments' variance is multiplied by.
 
     Absorbed effects take a share of it that does not vanish in large samples, so they bring fixest's factors.
     """
-    if design.absorbed is None:
+    if design.absorbed is None or errors.kind == "HC0":
         return 1.0
     p = len(design.blocks["location"].names)
     return design.nobs / (design.nobs_within - p) if design.cluster is None else cluster_factor(design)
@@ -93,7 +93,6 @@ class LinearConditions:
         self.is_perfect = algebra.is_rounding_error(length, terms) or (
             design.absorbed is not None and design.absorbed.is_rounding_error(length, self.origin)
         )
-        self.factor = spread_factor(design)
 
     def coefficients(self, point: Floats) -> Floats:
         return self.origin + self.factors.inverse @ point
@@ -115,7 +114,7 @@ class LinearConditions:
 
     def spread(self, point: Floats, errors: Errors) -> Spread:
         residuals = self.residuals(point)
-        residuals *= math.sqrt(self.factor)
+        residuals *= math.sqrt(spread_factor(self.design, errors))
         if errors.kind != "iid":
             return self.spread_of(residuals, errors)
         sd = math.sqrt(self.weighting.squares_about_mean(residuals) / self.design.nobs)
@@ -143,7 +142,7 @@ class LinearConditions:
         if whitener is None:
             return np.full(len(point), np.nan)
         a = whitener.T @ (whitener @ self.total(point))
-        pull = self.factor * self._variance_slopes(a, self.residuals(point), errors)
+        pull = spread_factor(self.design, errors) * self._variance_slopes(a, self.residuals(point), errors)
         return 2 * (self.weighting.dot(pull, self.X) @ self.factors.inverse - a @ self.factors.correlations)
 
     def _variance_slopes(self, a: Floats, residuals: Floats, errors: Errors) -> Floats:

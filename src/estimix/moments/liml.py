@@ -9,7 +9,7 @@ from estimix.aliases import Floats
 from estimix.design import algebra
 from estimix.design.rank import triangular_factor
 from estimix.moments.first_stage import excluded_directions
-from estimix.moments.instruments import Factors, LinearConditions
+from estimix.moments.instruments import Factors, LinearConditions, spread_factor
 from estimix.moments.methods import Crossed, Estimate
 from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
@@ -48,7 +48,7 @@ def estimate(conditions: LinearConditions, errors: Errors) -> Estimate:
         return Estimate(point, frame, bread, math.nan, None, None, "")
     Q, R = np.linalg.qr(factors.correlations)
     scores = conditions.basis @ Q * weighting.weigh(conditions.residuals(point))[:, None]
-    scores *= math.sqrt(conditions.factor)
+    scores *= math.sqrt(spread_factor(conditions.design, errors))
     loadings, crossed, width = bread @ R.T, None, None
     if errors.ways is None:
         basis = algebra.bandwidth_basis(R @ factors.R, conditions.X)

@@ -21,7 +21,7 @@ from estimix.moments.function import MomentFunction
 from estimix.moments.instruments import Factors, LinearConditions, spread_factor
 from estimix.moments.methods import K_CLASS, Estimate, estimate, locate, unit_frame
 from estimix.moments.nonlinear import NonlinearConditions
-from estimix.results.calibration import Calibration, calibrate, calibrate_scores
+from estimix.results.calibration import Calibration, calibrate_scores
 from estimix.results.clusters import UnitRows
 from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
@@ -40,7 +40,6 @@ from estimix.results.linear import (
     Solution,
     absorbed_fault,
     basis_rows,
-    fitted_effects,
 )
 
 LOST_SHARE = 1e-6  # of a parameter's variance; less may be only the error of the numerical Jacobian
@@ -133,7 +132,9 @@ class LinearGMM(_GMM):
         found = found._replace(middle=found.middle * self._correction(p))
         caution, fault = "", absorbed_fault(design) or found.fault
         if self.errors.kind != "iid" and not is_perfect:
-            found, caution = self._with_borrowed_variance(conditions, found, rss / (design.nobs_within - p))
+            found, caution = self._with_borrowed_variance(
+                conditions, found, residuals, rss / (design.nobs_within - p)
+            )
         caution = self._repair_caution(conditions.names, found, factors.inverse) or caution
         return IVFit(
             Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
@@ -150,7 +151,7 @@ class LinearGMM(_GMM):
         )
 
     def _with_borrowed_variance(
-        self, conditions: LinearConditions, found: Estimate, variance: float
+        self, conditions: LinearConditions, found: Estimate, residuals: Floats, variance: float
     ) -> tuple[Estimate, str]:
         factors, weighting = conditions.factors, conditions.weighting
         # Arbitrary weights leave a cluster of leverage one a little short of an exact fit.
@@ -158,12 +159,17 @@ class LinearGMM(_GMM):
             self.options.method == "one-step" and self.cluster is not None and factors.q > len(found.point)
         )
         is_suspect = found.crossed is not None and found.crossed.meat.is_suspect
-        if not (is_loose or is_suspect or is_nearly_singular(found.middle, variance)):
+        is_suspect = is_loose or is_suspect or is_nearly_singular(found.middle, variance)
+        if not is_suspect and self.design.absorbed is None:
             return found, ""
         rows, R = self._projected(factors, weighting)
         back = algebra.invert_upper(R)
-        middle, is_borrowed = borrow_variance(
-            sandwich(R, found.middle), rows, factors.inverse @ back, variance, weighting.relative
+        middle, contrasts = sandwich(R, found.middle), factors.inverse @ back
+        borrowed = self.borrow_with_effects(middle, rows, contrasts, residuals, weighting)
+        if not (borrowed or is_suspect):
+            return found, ""
+        middle, is_borrowed = borrowed or borrow_variance(
+            middle, rows, contrasts, variance, weighting.relative
         )
         if not is_borrowed.any():
             return found, ""
@@ -181,10 +187,9 @@ class LinearGMM(_GMM):
         with algebra.quiet_blas(self.n_rows, fit.n_moments):
             rows, R = self._projected(fit._factors, fit._solution.weighting)
             factor = 1.0 if self.cluster is None else 1 + 1 / self.cluster.max()
-            factor *= spread_factor(self.design) * self._correction(len(fit.names))
+            factor *= spread_factor(self.design, self.errors) * self._correction(len(fit.names))
             contrasts = fit._factors.inverse @ algebra.invert_upper(R)
-            effects = fitted_effects(self.design, fit._solution.weighting)
-            return calibrate(rows, contrasts, fit._test_df(), factor, effects=effects)
+            return self.calibrated(fit, rows, contrasts, factor)
 
     def influence(self, fit: IVFit) -> Floats:
         weighting = fit._solution.weighting

@@ -106,7 +106,9 @@ def _refit(fit: Fit, resample: Resampler | None, rng: np.random.Generator) -> Fl
 def _default_method(fit: Fit) -> str:
     if getattr(fit, "cov_type", None) in SERIAL_KINDS:
         return "blocks"
-    return "cases" if fit.model.cluster is None else "clusters"
+    if fit.model.cluster is not None:
+        return "clusters"
+    return "cases" if getattr(fit.model, "short_levels", None) is None else "groups"
 
 
 def _cases(model: Model) -> Resampler:
@@ -125,6 +127,8 @@ def _cases(model: Model) -> Resampler:
 def _unit_codes(model: Model, method: str) -> Ints:
     """Each row's cluster or group."""
     codes = model.cluster if method == "clusters" else getattr(model, "groups", None)
+    if codes is None and method == "groups":
+        codes = getattr(model, "short_levels", None)
     if codes is None:
         raise ValueError(f"method={method!r} needs a fit made with {method[:-1]}=.")
     return codes
@@ -216,6 +220,12 @@ class Bootstrap(Replications):
             self._cautions.append(f"The fit has clusters, which method={method!r} ignores.")
         if method != "blocks" and _default_method(fit) == "blocks":
             self._cautions.append(f"The fit allows for autocorrelation, which method={method!r} ignores.")
+        if method in ("cases", "groups") and getattr(fit.model, "short_levels", None) is not None:
+            self._cautions.append(
+                "The groups are the levels of the largest absorbed factor."
+                if method == "groups"
+                else "Splitting the short absorbed levels overstates the errors. Use method='groups'."
+            )
         self.block_length = None if blocks is None else blocks.length
         # Resamples of a few long units vary too little, and their spread is itself uncertain.
         self._inflation: Floats = np.ones(len(self.names))

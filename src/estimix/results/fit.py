@@ -242,7 +242,8 @@ class Fit(Summarized):
         method : {"cases", "groups", "clusters", "blocks", "parametric"}, optional
             Resample rows, whole groups or clusters, or runs of consecutive rows, or draw a new response from
             the fitted model. The default is "clusters" or "groups" if the fit has them, "blocks" if its
-            errors allow for autocorrelation, and otherwise "cases".
+            errors allow for autocorrelation, and otherwise "cases". The short levels of an absorbed factor
+            count as groups.
         block_length : int, optional
             The observations in a block. For ``ols`` and ``gmm`` the default suits their autocorrelation.
         seed, executor, threads, batch_size, progress

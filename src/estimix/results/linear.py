@@ -13,19 +13,26 @@ from estimix.caching import cached_property
 from estimix.design import Design, new_rows
 from estimix.design.absorb.within import UNCONVERGED, within_again
 from estimix.design.algebra import constant_column, one_blas_thread
+from estimix.design.categories import factorize
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.redundancy import drop_redundant_dummies
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.results.absorbed import AbsorbedEffects, within_new_rows
-from estimix.results.calibration import Effects
+from estimix.results.calibration import Calibration, Effects, calibrate
 from estimix.results.clusters import UnitRows
+from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.intervals import critical_value, name_index
+from estimix.results.leverage import borrow_variance
+from estimix.results.lone_units import complete
 from estimix.results.regression import RowValues
 
 PERFECT_FIT = "The fit is perfect: its residuals are only rounding, so errors and tests mean nothing."
+# Resampling rows overstates errors by about 0.7 / T, for T rows in an absorbed level. Resampling G whole
+# levels adds noise of 0.7 / sqrt(G). They are taken whole if that is less, and T is no more than this.
+SHORT_LEVEL = 20
 CELLS_PER_CHUNK = 32_768  # rows times columns that stay in cache between the steps of a pass
 
 
@@ -54,8 +61,8 @@ def require_spare_rows(design: Design) -> None:
     p = len(design.blocks["location"].names)
     if design.absorbed is not None and design.nobs_within <= p:
         raise ValueError(
-            f"The model for {design.response!r} leaves no degrees of freedom: it has {p:,} coefficients and "
-            f"{design.df_absorbed:,} absorbed effects for {design.nobs:,} rows."
+            f"The model for {design.response!r} leaves no degrees of freedom: its coefficients ({p:,}) and "
+            f"absorbed effects ({design.df_absorbed:,}) use up the {design.nobs:,} rows."
         )
     design.require_rows(p)
     if design.nobs == p:
@@ -91,13 +98,13 @@ def cluster_factor(design: Design) -> float:
     return (design.nobs - 1) / (design.nobs - len(design.blocks["location"].names) - design.df_charged)
 
 
-def fitted_effects(design: Design, weighting: Weighting, leverages: Floats | float = 0.0) -> Effects | None:
-    """What `calibrate` needs to know of absorbed effects. Those nested in the clusters change nothing."""
-    if (absorbed := design.absorbed) is None or not absorbed.counts.unnested:
+def _effects(design: Design, weighting: Weighting, leverages: Floats | None = None) -> Effects | None:
+    """The absorbed effects as a sandwich meets them. Those nested in the clusters change nothing."""
+    if (absorbed := design.absorbed) is None or not (absorbed.counts.unnested or design.ways):
         return None
     roots = 1.0 if weighting.relative is None else np.sqrt(weighting.relative)
-    share = design.df_charged / design.nobs
-    return Effects(lambda columns: absorbed.explained(columns / roots) * roots, share, leverages)
+    share, added = design.df_charged / design.nobs, 0.0 if leverages is None else leverages
+    return Effects(lambda columns: absorbed.explained(columns / roots) * roots, share, added)
 
 
 class DesignModel:
@@ -107,6 +114,50 @@ class DesignModel:
         self.design, self.ways = design, design.ways
         self.errors = errors if errors.ways is self.ways else errors._replace(ways=self.ways)
         self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
+
+    def borrow_with_effects(
+        self, middle: Floats, rows: UnitRows, contrasts: Floats, residuals: Floats, weighting: Weighting
+    ) -> tuple[Floats, np.ndarray] | None:
+        """`borrow_variance` on orthonormal ``rows``, if some unit has leverage one by the effects' help."""
+        design, size = self.design, len(middle)
+        if (effects := _effects(design, weighting)) is None or (found := complete(rows, effects)) is None:
+            return None
+        if self.ways is None:
+            middle = sandwich(found.lift, middle)
+        else:  # the unit's score is not zero in the other ways
+            weighted = residuals if weighting.relative is None else residuals * np.sqrt(weighting.relative)
+            scores = found.rows.scaled(weighted).whole()
+            middle = self.errors.multiway(scores, weighting.counts).middle * cluster_factor(design)
+        variance = float(weighting.dot(residuals, residuals)) / (design.nobs_within - size)
+        middle, is_borrowed = borrow_variance(
+            middle, found.rows, found.padded(contrasts), variance, weighting.relative
+        )
+        return middle[:size, :size], is_borrowed
+
+    def calibrated(
+        self,
+        fit: Any,
+        rows: UnitRows,
+        contrasts: Floats,
+        factor: float,
+        power: int = 0,
+        leverages: Floats | None = None,
+    ) -> Calibration:
+        """`calibrate` on orthonormal ``rows``. ``leverages`` is what absorbed effects add to theirs."""
+        effects = _effects(self.design, fit._solution.weighting, leverages)
+        if effects is not None and (found := complete(rows, effects)) is not None:
+            rows, contrasts, effects = found.rows, found.padded(contrasts), found.effects
+        return calibrate(rows, contrasts, fit._test_df(), factor, power, effects)
+
+    @property
+    def short_levels(self) -> Ints | None:
+        """Each row's level of the largest absorbed factor, if those have too few rows to be split."""
+        if (absorbed := self.design.absorbed) is None:
+            return None
+        count = max(absorbed.counts.levels)
+        if self.design.nobs / count > min(SHORT_LEVEL, math.sqrt(count)):
+            return None
+        return factorize(absorbed.codes[0], "absorb")[0]
 
     def resample(self, rows: Ints, counts: Floats | None = None) -> Design:
         """These rows, with these frequency weights. Each copy of a cluster is a cluster of its own."""
