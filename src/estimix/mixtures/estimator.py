@@ -122,8 +122,9 @@ class MixtureModel:
             )
         fault, smoothness = "", None
         if choice is not None:
-            smoothness = smoothness_of(choice, covariance).renumbered(order, matrix)
-            smoothness = replace(smoothness, conditional=covariance)
+            smoothness = replace(
+                smoothness_of(choice, covariance).renumbered(order, matrix), conditional=covariance
+            )
             covariance = covariance + matrix @ added_covariance(choice) @ matrix.T
             fault = UNSETTLED * (best.outcome == Outcome.CONVERGED and not choice.settled)
         if divergence := find_divergence(best, layout, sample):
@@ -162,7 +163,9 @@ class MixtureModel:
         """With the smoothing parameters held where a fit chose them, as its profiles hold them."""
         if solution.smoothness is None:
             return self
-        return replace(self, sample=replace(self.sample, ridge=solution.smoothness.ridge))
+        return replace(
+            self, sample=replace(self.sample, ridge=solution.smoothness.ridge, tilt=solution.smoothness.tilt)
+        )
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:
         if self.cov not in ("sandwich", "cluster"):

@@ -43,6 +43,11 @@ class Solution:
         """What each entry of theta counts for: 1, unless it is a smooth's and is shrunk."""
         return np.ones(self.theta.shape) if self.smoothness is None else self.smoothness.edf
 
+    @property
+    def restored(self) -> float:
+        """The degrees of freedom that the scale already allows for."""
+        return 0.0 if self.smoothness is None else self.smoothness.restored
+
     def n_parameters(self, layout: Layout) -> float:
         """The free parameters; with smooths, the effective degrees of freedom."""
         return layout.free if self.smoothness is None else self.smoothness.n_parameters

@@ -23,3 +23,6 @@ class Spread(Term):
 
 class Ridge(Term):
     def __init__(self, precisions: Floats) -> None: ...
+
+class Tilt(Term):
+    def __init__(self, span: slice, centre: Floats, slopes: Floats) -> None: ...

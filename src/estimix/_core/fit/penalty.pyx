@@ -302,3 +302,24 @@ cdef class Ridge(Term):
             at.sums.gradient[j * width + a] -= precisions[a] * gap
             value += 0.5 * precisions[a] * gap * gap
         return value
+
+
+cdef class Tilt(Term):
+    """-slopes . (coefficients - centre), for each component. Its owner may change both between climbs."""
+
+    cdef const double[::1] slopes
+
+    def __init__(self, span, centre, slopes):
+        Term.__init__(self, span, 1, centre)
+        if len(slopes) != self.size:
+            raise ValueError("slopes must have an entry for each of its part's.")
+        self.slopes = slopes
+
+    cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
+        cdef Direction d = self.direction(at, j, &self.slopes[0])
+        cdef double value = -along(at, d)
+        cdef Py_ssize_t a
+        for a in range(self.size):
+            value += self.slopes[a] * self.means[a]
+        subtract_slope(at, d, -1)
+        return value

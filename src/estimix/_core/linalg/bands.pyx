@@ -7,7 +7,8 @@ import numpy as np
 
 
 cdef class SparseBasis:
-    cdef const int[::1] first, pattern
+    cdef const int[:] first
+    cdef const int[::1] pattern
     cdef const double[:, :] values
     cdef Py_ssize_t size, rows, count
 
@@ -32,23 +33,38 @@ cdef class SparseBasis:
                         total += self.values[i, c] * coefficients[j, self.first[i] + self.pattern[c]]
                     out[j, i] += total
 
-    def cross_products(self, const double[:, ::1] columns, const double[::1] weights):
-        """basis.T W basis, and columns W basis. The columns and the weights, if any, may be padded."""
-        cdef Py_ssize_t i, a, b, count = self.count, p = columns.shape[0]
-        if columns.shape[1] < self.rows or weights is not None and weights.shape[0] < self.rows:
-            raise ValueError("The columns and the weights must cover the basis's rows.")
-        own, mixed = np.zeros((self.size, self.size)), np.zeros((self.size, p))
-        cdef double[:, ::1] square = own, oblong = mixed
+    def products(self, SparseBasis other not None, const double[::1] weights):
+        """basis.T @ diag(weights) @ other. The weights may be padded, or None."""
+        cdef Py_ssize_t i, a, b
+        if other.rows != self.rows or weights is not None and len(weights) < self.rows:
+            raise ValueError("The bases and the weights must have the same rows.")
+        out = np.zeros((self.size, other.size))
+        cdef double[:, ::1] sums = out
         cdef double value
         cdef double* row
         with nogil:
             for i in range(self.rows):
-                for a in range(count):
+                for a in range(self.count):
                     value = self.values[i, a] if weights is None else self.values[i, a] * weights[i]
-                    row = &square[self.first[i] + self.pattern[a], self.first[i]]
-                    for b in range(a + 1):
-                        row[self.pattern[b]] += value * self.values[i, b]
-                    row = &oblong[self.first[i] + self.pattern[a], 0]
-                    for b in range(p):
-                        row[b] += value * columns[b, i]
-        return own + np.tril(own, -1).T, mixed.T
+                    row = &sums[self.first[i] + self.pattern[a], other.first[i]]
+                    for b in range(other.count):
+                        row[other.pattern[b]] += value * other.values[i, b]
+        return out
+
+    def add_forms(self, SparseBasis other not None, const double[:, :] matrix, double[::1] out):
+        """out += the diagonal of basis @ matrix @ other.T"""
+        cdef Py_ssize_t i, a, b
+        cdef double total, inner
+        if (len(matrix), matrix.shape[1], len(out)) != (self.size, other.size, self.rows) or (
+                other.rows != self.rows):
+            raise ValueError("The matrix and the result do not fit the bases.")
+        with nogil:
+            for i in range(self.rows):
+                total = 0
+                for a in range(self.count):
+                    inner = 0
+                    for b in range(other.count):
+                        inner += (matrix[self.first[i] + self.pattern[a], other.first[i] + other.pattern[b]]
+                                  * other.values[i, b])
+                    total += self.values[i, a] * inner
+                out[i] += total

@@ -61,7 +61,7 @@ def small_sample(
             used = solution.edf[at // layout.width] * (layout.slots[0] >= 0)
             rows, parameters = rows * share, used @ np.where(layout.tied, share, 1)
     spare = max(rows - parameters + 1, 1.0)  # a constant scale costs no degree of freedom
-    return SmallSample(max(rows, spare), spare, min(spare, df))
+    return SmallSample(max(rows - solution.restored, spare), spare, min(spare, df))
 
 
 def _under_effects(
@@ -88,5 +88,8 @@ def scale_bias(model: Any, solution: Solution) -> Floats:
     used = edf @ ~tied + solution.proportions * (edf @ tied)
     if layout.tied[span].all():
         rows, used = rows.sum(keepdims=True), used.sum(keepdims=True)
-    bias[:, span] = np.log(np.maximum(rows - used, 1) / np.maximum(rows, 1))[:, None] * sample.means["scale"]
+    bias[:, span] = (
+        np.log(np.maximum(rows - used, 1) / np.maximum(rows - solution.restored, 1))[:, None]
+        * sample.means["scale"]
+    )
     return bias

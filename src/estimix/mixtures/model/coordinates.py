@@ -28,12 +28,11 @@ class Expansion:
     """For a part with smooths. ``matrix`` takes its whitened coefficients to those that the kernel reads.
 
     Those are for the dense whitened columns, and then for each term's raw basis. Each curve has a
-    ``roughness``, the diagonals of its penalties, and a ``gram``, the mean products of the user's columns.
+    ``roughness``, the diagonals of its penalties.
     """
 
     matrix: Floats
     roughness: tuple[Floats, ...]
-    grams: tuple[Floats, ...]
 
 
 CONSTANT = Basis(np.ones((1, 1)), np.ones((1, 1)), np.zeros(1))

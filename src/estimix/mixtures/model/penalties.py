@@ -1,13 +1,15 @@
 """The default penalty, as a list of terms. docs/mathematics.md derives them, and explains these values."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Shape, Spread, Term
+from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Ridge, Shape, Spread, Term, Tilt
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
+from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.rows import Sample
 
 LEVEL_WEIGHT = 0.1
@@ -22,8 +24,37 @@ ROWS_FOR_MANY_TILTS = 40  # the same, for each scale covariate after the first
 
 def default_penalty(sample: Sample, layout: Layout) -> list[Term]:
     """With unequal weights, the objective is the design effect times that of fewer, equal rows."""
-    terms = _shape_terms(sample, layout) + _log_terms(sample, layout)
+    terms = _radial_terms(sample, layout, layout.parts.values())
+    terms += _shape_terms(sample, layout) + _log_terms(sample, layout)
     return terms if layout.family.discrete else terms + _scale_terms(sample, layout)
+
+
+def smoothing_penalty(sample: Sample, layout: Layout) -> list[Term]:
+    """That of the smoothing parameters which the sample carries."""
+    terms: list[Term] = [] if sample.ridge is None else [Ridge(sample.ridge)]
+    return terms if sample.tilt is None else [*terms, Tilt(layout.span["scale"], *sample.tilt)]
+
+
+def smooth_shape_penalty(sample: Sample, layout: Layout) -> list[Term]:
+    """What a shape with smooths keeps of the default penalty, even when that is off.
+
+    Smoothing leaves a curve's straight line free, and the data often send that to infinity at one end.
+    """
+    terms = _radial_terms(sample, layout, [part for part in layout.parts.values() if part.curves])
+    return terms + _cut_off_terms(sample, layout) if layout.parts["skew"].curves else terms
+
+
+def _radial_terms(sample: Sample, layout: Layout, parts: Iterable[Part]) -> list[Term]:
+    """For those of ``parts`` that are a skew, a log or log odds."""
+    terms: list[Term] = []
+    for part in parts:
+        weight = sample.design_effect / repeats(layout, part.name) if part.free else 0
+        if weight and part.name == "skew":
+            terms.append(Radial(part.span, weight * SKEW_WEIGHT, np.zeros(len(part.columns)), SKEW_WIDTH, 1))
+        elif weight and (part.exponent or part.name == "zero"):
+            centre = plain_theta(layout, sample)[0, part.span]
+            terms.append(Radial(part.span, weight * LOG_WEIGHT, centre, LOG_WIDTH, 1))
+    return terms
 
 
 def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
@@ -41,10 +72,14 @@ def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
         tilts = (q > 1) * min(1, CROWDED_ROWS * crowding) ** 2
         tilts += max(q - 2, 0) * min(1, ROWS_FOR_MANY_TILTS * crowding)
         terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + tilts), means, sample.total))
-    if layout.family.cut_width < math.inf:
-        weight = effect * CUT_WEIGHT / min(repeats(layout, "scale"), repeats(layout, "skew"))
-        terms.append(CutOff(span, weight, means, layout.family.cut_width))
-    return terms
+    return terms + _cut_off_terms(sample, layout)
+
+
+def _cut_off_terms(sample: Sample, layout: Layout) -> list[Term]:
+    if layout.family.cut_width == math.inf:
+        return []
+    weight = sample.design_effect * CUT_WEIGHT / min(repeats(layout, "scale"), repeats(layout, "skew"))
+    return [CutOff(layout.span["scale"], weight, sample.means["scale"], layout.family.cut_width)]
 
 
 def is_cut_off(theta: Floats, sample: Sample, layout: Layout) -> bool:
@@ -65,12 +100,9 @@ def _shape_terms(sample: Sample, layout: Layout) -> list[Term]:
         sample.total / effect,
     )
     terms: list[Term] = []
-    if skew.free:
-        weight, centre = effect / repeats(layout, "skew"), np.zeros(len(skew.columns))
-        terms.append(Radial(skew.span, weight * SKEW_WEIGHT, centre, SKEW_WIDTH, 1))
-        if k > 1:
-            extreme = weight * EXTREME_SKEW_WEIGHT * (k - 1) * (p + q) / rows
-            terms.append(Radial(skew.span, extreme, centre, EXTREME_SKEW_WIDTH, 2))
+    if skew.free and k > 1:
+        extreme = effect / repeats(layout, "skew") * EXTREME_SKEW_WEIGHT * (k - 1) * (p + q) / rows
+        terms.append(Radial(skew.span, extreme, np.zeros(len(skew.columns)), EXTREME_SKEW_WIDTH, 2))
     if df.free and not df.varies:
         terms.append(
             Quadratic(df.span, np.zeros(1), np.full((1, 1), math.sqrt(2 * effect * k * p**2 / rows)))
@@ -97,13 +129,6 @@ def _log_terms(sample: Sample, layout: Layout) -> list[Term]:
     if (family.discrete or sample.bounds is not None) and k > 1:  # a component can hide past a limit
         width = LOG_WIDTH * (1 if family.discrete else sample.coordinates.spread)
         terms.append(Spread(layout.span["location"], weight / (k - 1), 0 * sample.means["location"], width))
-    logs = [part for part in layout.parts.values() if part.free and (part.exponent or part.name == "zero")]
-    if logs:
-        plain = plain_theta(layout, sample)[0]
-        terms += [
-            Radial(part.span, weight / repeats(layout, part.name), plain[part.span], LOG_WIDTH, 1)
-            for part in logs
-        ]
     return terms
 
 

@@ -49,6 +49,8 @@ class Sample:
         The sparse bases of each part that has any. Their whitened columns follow the others in theta.
     ridge : matrix or None
         The prior precisions that smoothness has been given, in theta's shape.
+    tilt : matrix or None
+        The centre and the slopes of the scale's correction for the location's smooths.
     offsets : dict
         The location's offset, and what the columns leave of any other part's.
     weights : ndarray or None
@@ -87,6 +89,7 @@ class Sample:
     groups: Grouping | None = None
     smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
     ridge: Floats | None = None
+    tilt: Floats | None = None
 
     @cached_property
     def interleaved(self) -> "Sample":

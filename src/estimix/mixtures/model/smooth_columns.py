@@ -66,6 +66,11 @@ def sparse_basis(rows: SmoothRows) -> SparseBasis:
     return SparseBasis(rows.first, rows.values, rows.smooth.pattern, rows.smooth.size)
 
 
+def dense_basis(columns: Floats) -> SparseBasis:
+    first = np.broadcast_to(np.int32(0), columns.shape[1])
+    return SparseBasis(first, columns.T, np.arange(len(columns), dtype=np.int32), len(columns))
+
+
 def take_smooths(
     smooths: Mapping[str, Sequence[SmoothRows]], rows: Ints
 ) -> dict[str, tuple[SmoothRows, ...]]:
@@ -105,15 +110,15 @@ def whiten_smooths(
     expansion = np.zeros((p + sum(term.smooth.size for term in terms), size))
     matrix, inverse = np.zeros((2, size, size))
     expansion[:p, :p], matrix[:p, :p], inverse[:p, :p] = np.eye(p), basis.matrix, basis.inverse
-    raw, start, roughness, grams = p, p, [], []
+    raw, start, roughness = p, p, []
     for term in terms:
         smooth = term.smooth
-        squares, products = (each / total for each in sparse_basis(term).cross_products(dense, weights))
+        sparse, columns = sparse_basis(term), dense_basis(dense[:, : len(term.first)])
+        squares, products = (each.products(sparse, weights) / total for each in (sparse, columns))
         for curve in smooth.curves:
             transform = np.eye(smooth.size) if smooth.transform is None else smooth.transform[:, curve.free]
             own = slice(start, start := start + transform.shape[1])
             gram, loadings = transform.T @ squares @ transform, products @ transform
-            grams.append(_user_gram(gram, loadings, basis.inverse[:, list(curve.columns)] * unit))
             loadings[tied[:p] & ~tied[own.start]] = 0
             penalties = smooth.penalties[:, curve.free]
             penalties = penalties[penalties.any(axis=1)]
@@ -125,7 +130,7 @@ def whiten_smooths(
             roughness.append(found.roughness)
         raw += smooth.size
     shift = np.append(basis.shift, np.zeros(size - p))
-    return Basis(matrix, inverse, shift), Expansion(expansion, tuple(roughness), tuple(grams))
+    return Basis(matrix, inverse, shift), Expansion(expansion, tuple(roughness))
 
 
 def _rotated(gram: Floats, loadings: Floats, penalty: Floats) -> _Curve:
@@ -143,9 +148,3 @@ def _scaled(gram: Floats, penalties: Floats) -> _Curve:
     """No rotation keeps two penalties diagonal, and the levels of ``re`` are orthogonal as they are."""
     squares = np.maximum(gram.diagonal(), UNSEEN * gram.diagonal().max() or 1.0)
     return _Curve(np.diag(squares**-0.5), np.diag(squares**0.5), penalties / squares)
-
-
-def _user_gram(gram: Floats, loadings: Floats, straight: Floats) -> Floats:
-    """That of a curve's dense columns, ``straight`` times the whitened ones, and of its free ones."""
-    mixed = straight.T @ loadings
-    return np.block([[straight.T @ straight, mixed], [mixed.T, gram]])

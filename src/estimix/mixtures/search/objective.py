@@ -11,12 +11,16 @@ import numpy as np
 from estimix._core.fit.climb import Ascent, Climber, Outcome
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
-from estimix._core.fit.penalty import Ridge
 from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
-from estimix.mixtures.model.penalties import default_penalty, is_cut_off
+from estimix.mixtures.model.penalties import (
+    default_penalty,
+    is_cut_off,
+    smooth_shape_penalty,
+    smoothing_penalty,
+)
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.maxima import SAME_MAXIMUM, Maximum, heights, is_usable
 from estimix.mixtures.search.singular import lifted, with_exact_zeros
@@ -89,10 +93,9 @@ class Surface:
         self.likelihood = likelihood_of(sample, layout, parts, share_out, stop)
         if slots is None:
             slots = layout.symmetric_slots if symmetric else layout.slots
-        penalty = default_penalty(sample, layout) if penalised else []
-        if sample.ridge is not None:
-            penalty.append(Ridge(sample.ridge))
-        self.has_penalty = penalised or sample.ridge is not None
+        penalty = default_penalty(sample, layout) if penalised else smooth_shape_penalty(sample, layout)
+        penalty += smoothing_penalty(sample, layout)
+        self.has_penalty = penalised or bool(penalty)
         self.objective = Objective(self.likelihood, penalty, slots.ravel())
         self.climber = Climber(
             self.objective,

@@ -14,6 +14,7 @@ from estimix.aliases import Floats
 
 STRAIGHT = 400.0  # a log lambda that stands for infinity
 GRID_STEP = 0.25  # in log lambda
+LEAST_LEFT = 0.1  # of the residual sum of squares, as far as one scan is believed
 TINY_EDF = 1e-4  # a scan reaches from here, to this short of the whole basis
 
 
@@ -32,34 +33,51 @@ class Scan(NamedTuple):
     information: Floats
     scores: Floats
 
-    def peak(self, most_edf: float) -> tuple[float, float]:
-        """The best log factor, between the grid's points, and its gain."""
-        first = min(int(np.searchsorted(-self.edfs, -most_edf)), len(self.gains) - 1)
-        at = first + int(self.gains[first:].argmax())
-        place = math.log(self.factors[at])
-        if first < at < len(self.gains) - 1:
-            low, middle, high = self.gains[at - 1 : at + 2].tolist()
+    def peak(self, most_edf: float, present: float, spare_rows: float = math.inf) -> tuple[float, float]:
+        """The best log factor, between the grid's points, and its gain.
+
+        For the location of normal errors, ``spare_rows`` lets the scale follow from its value at the
+        ``present`` factor. A curve that is far too stiff otherwise hides its own signal in that scale.
+        """
+        gains, shrinkage = self.gains, np.ones(len(self.gains))
+        if spare_rows < math.inf:
+            explained = (1 / (self.information + np.append(self.factors, present)[:, None])) @ self.scores**2
+            most = spare_rows + explained[-1]
+            left = np.maximum(most - explained[:-1], LEAST_LEFT * spare_rows)
+            gains = gains + (spare_rows * np.log(most / left) - (most - left)) / 2
+            shrinkage = left / spare_rows
+        first = min(int(np.searchsorted(-self.edfs, -most_edf)), len(gains) - 1)
+        at = first + int(gains[first:].argmax())
+        place = math.log(self.factors[at] / shrinkage[at])
+        if first < at < len(gains) - 1:
+            low, middle, high = gains[at - 1 : at + 2].tolist()
             place += GRID_STEP * (high - low) / (2 * (2 * middle - low - high) or 1)
-        return place, float(self.gains[at])
+        return place, float(gains[at])
 
 
 class Marginal:
     """``information`` is positive semi-definite. No precision passes ``ceiling``, which is as infinite."""
 
-    def __init__(self, information: Floats, linear: Floats, roughness: Floats, ceiling: Floats) -> None:
-        self.information, self.linear, self.roughness, self.ceiling = information, linear, roughness, ceiling
+    def __init__(self, information: Floats, roughness: Floats, ceiling: Floats) -> None:
+        self.information, self.roughness, self.ceiling = information, roughness, ceiling
+        self.linear = np.zeros(len(information))
+        self._last = np.empty(0), information
 
     def precisions(self, logs: Floats) -> Floats:
         return np.minimum(np.exp(logs) @ self.roughness, self.ceiling)
 
     def covariance(self, precisions: Floats) -> Floats:
-        return inverse(with_diagonal(self.information, precisions))
+        if not np.array_equal(precisions, self._last[0]):
+            self._last = precisions, inverse(with_diagonal(self.information, precisions))
+        return self._last[1]
 
-    def mean(self, logs: Floats) -> Floats:
-        return self.covariance(self.precisions(logs)) @ self.linear
+    def edfs(self, logs: Floats) -> Floats:
+        """Each coefficient's effective degrees of freedom."""
+        precisions = self.precisions(logs)
+        return 1 - precisions * self.covariance(precisions).diagonal()
 
-    def derivatives(self, logs: Floats) -> tuple[Floats, Floats, Floats]:
-        """The gradient and minus the Hessian in the log lambdas, and each coefficient's edf."""
+    def derivatives(self, logs: Floats) -> tuple[Floats, Floats]:
+        """The gradient and minus the Hessian in the log lambdas."""
         precisions = self.precisions(logs)
         covariance = self.covariance(precisions)
         mean, variances = covariance @ self.linear, covariance.diagonal()
@@ -67,7 +85,7 @@ class Marginal:
         shares, pulls = own / precisions, own * mean
         gradient = own @ (1 / precisions - variances - mean * mean) / 2
         curvature = (shares @ shares.T - own @ covariance**2 @ own.T) / 2 - pulls @ covariance @ pulls.T
-        return gradient, curvature - np.diag(gradient), 1 - precisions * variances
+        return gradient, curvature - np.diag(gradient)
 
     def scan(self, logs: Floats, moved: slice, direction: Floats) -> Scan | None:
         """With the lambdas ``moved`` at ``direction`` times each factor; None if they have no say."""

@@ -58,7 +58,9 @@ def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int]) -> Outl
     for name, span in layout.span.items():
         embedding[small.span[name], span] = embeddings[name]
     coordinates = replace(sample.coordinates, bases=bases, origin=origin, expansions={})
-    rows = replace(sample, coordinates=coordinates, columns=columns, means=means, smooths={}, ridge=None)
+    rows = replace(
+        sample, coordinates=coordinates, columns=columns, means=means, smooths={}, ridge=None, tilt=None
+    )
     return Outline(rows, small, embedding)
 
 

@@ -7,25 +7,31 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import EM_STEPS, Surface
+from estimix.mixtures.smoothing.acceleration import Accelerator
+from estimix.mixtures.smoothing.leverage import ScaleGuard, has_own_scale
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal, cholesky, eliminated, with_diagonal
 from estimix.mixtures.smoothing.penalties import Block, Penalties
 
 CEILING = 1e8  # of a coefficient's information: a precision that holds it at zero, and leaves H its digits
-START_EDF = 5
+START_EDF, START_ROWS = 5, 6  # a location's curve starts with so many, but with this many rows for each
 # A curve must raise the marginal likelihood this much to bend at all. Noise does so about one time in 20.
 EVIDENCE = 1.0
 LEAST_EVIDENCE = 1e-4  # the same for a random effect, whose variance is of interest however small
-MOST_ROUNDS, MOST_RELEASES = 200, 3
-LONGEST_STEP = 1.0  # in log lambda; further than this, a scan knows better than Newton's method
-EDF_GROWTH = 4  # in one round, or doubling; but a location's likelihood is near enough quadratic for any
-SETTLED, ROUGHLY_SETTLED = 1e-9, 1e-2  # the gain that Newton's step promises
-CLIMB_GAIN = 0.05
+MOST_ROUNDS, MOST_RELEASES, MOST_LEAPS, MOST_RETREATS = 150, 3, 3, 6
+RETREAT = 2.0  # in log lambda, after a climb that fails
+LONGEST_STEP = 1.0  # further than this, a scan knows better than Newton's method
+# A scan trusts the quadratic model this far, or to twice the present edf. At first a location may go further.
+EDF_GROWTH, FREE_ROUNDS, SCANNED_ROUNDS = 4, 8, 14
+SETTLED, ROUGHLY_SETTLED = 1e-10, 1e-2  # the gain that the next step promises
+CLIMB_GAIN, LEAST_CURVATURE = 0.05, 1e-4
+FAILURES = Outcome.COLLAPSED, Outcome.NOT_FINITE, Outcome.RUNAWAY, Outcome.UNFINISHED
 
 
 @dataclass
@@ -33,6 +39,7 @@ class Choice:
     """The end of a selection. ``ascent`` is a climb on ``surface``, under the lambdas ``exp(logs)``.
 
     ``evidence`` is the log marginal likelihood, up to a constant. ``marginal`` is None if the climb failed.
+    ``restored`` is the degrees of freedom for which the scale has been corrected.
     """
 
     surface: Surface
@@ -43,6 +50,7 @@ class Choice:
     inflation: Floats
     settled: bool
     evidence: float
+    restored: float
 
 
 class Selector:
@@ -51,51 +59,84 @@ class Selector:
     def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int = 1) -> None:
         self.penalties, self.layout, self.sample = Penalties(layout, sample), layout, sample
         self.ridge = np.zeros((layout.k, layout.width))
-        self.surface = Surface(replace(sample, ridge=self.ridge), layout, penalised, threads=threads)
+        self.tilt = np.zeros((2, len(layout.columns["scale"])))
+        self.guard = ScaleGuard(sample, layout) if has_own_scale(layout) else None
+        self.is_restricted = self.guard is not None and bool(layout.parts["location"].curves)
+        self.spare_rows = math.inf
+        if self.guard is not None and self.guard.is_normal:
+            self.spare_rows = max(sample.total / sample.design_effect - layout.parts["location"].n_dense, 1)
+        own = replace(sample, ridge=self.ridge, tilt=self.tilt if self.is_restricted else None)
+        self.surface = Surface(own, layout, penalised, threads=threads)
+        self.is_located = np.array([block.part.name == "location" for block in self.penalties.blocks])
         self.is_penalised = np.zeros(layout.free, dtype=bool)
         self.is_penalised[self.penalties.slots] = True
         self.sizes = np.array([b.coefficients.stop - b.coefficients.start for b in self.penalties.blocks])
 
     def run(self, theta: Floats, logs: Floats | None = None, exact: bool = True) -> Choice:
         """Without ``logs``, the first lambdas are those that suit theta's own curves."""
-        penalties, blocks = self.penalties, self.penalties.blocks
+        penalties, scale = self.penalties, self.layout.span["scale"]
         logs = self._first_logs(theta) if logs is None else logs.copy()
         ceiling = np.full(len(penalties.slots), CEILING * self.sample.total)
-        precisions = np.minimum(np.exp(logs) @ penalties.roughness, ceiling)
-        self.edfs, self.inflation = np.zeros(len(blocks)), np.ones(len(precisions))
-        self.releases = np.zeros(len(logs), np.intp)
-        tolerance = SETTLED if exact else ROUGHLY_SETTLED
-        gain, settled, marginal, is_scanned = math.inf, False, None, False
-        rates, last = np.ones(len(logs)), np.zeros(len(logs))
+        self.edfs, self.inflation = np.zeros(len(penalties.blocks)), np.ones(len(ceiling))
+        self.releases, self.tilt[:] = np.zeros(len(logs), np.intp), 0
+        tolerance, accelerator = SETTLED if exact else ROUGHLY_SETTLED, Accelerator()
+        gain, settled, is_scanned, leaps, retreats = math.inf, False, False, 0, 0
+        rates, last, safe = (
+            np.ones(len(logs)),
+            np.zeros(len(logs)),
+            (theta, logs + STRAIGHT, self.tilt[1].copy()),
+        )
         for turn in range(MOST_ROUNDS):
-            self.ridge[:] = penalties.ridge(precisions)
-            is_last = exact and gain < 30 * tolerance
+            precisions = np.minimum(np.exp(logs) @ penalties.roughness, ceiling)
+            self.ridge[:], self.tilt[0] = penalties.ridge(precisions), theta[0, scale]
+            is_last = exact and gain < 1e3 * tolerance
             ascent = self.surface.climb(
                 theta, em_steps=EM_STEPS * (turn == 0), exact=is_last, rough_gain=min(CLIMB_GAIN, gain)
             )
-            marginal = self._marginal(ascent, precisions)
+            marginal = None if ascent.outcome in FAILURES else self._marginal(ascent, precisions, logs)
             if marginal is None:
-                break
-            step, gain = self._newton(marginal, logs)
-            is_close = gain < ROUGHLY_SETTLED
-            if turn == 0 or gain == math.inf or (is_close and not is_scanned):
-                scanned = self._swept(marginal, logs)
+                if (retreats := retreats + 1) > MOST_RETREATS:
+                    break
+                theta, safe_logs, self.tilt[1] = safe
+                gaps = np.maximum(safe_logs - logs, 0)
+                logs = logs + np.where(
+                    gaps > STRAIGHT / 2, RETREAT * retreats, gaps - np.minimum(gaps / 4, 1)
+                )
+                gain, rates = math.inf, rates / 2
+                continue
+            ceiling, safe = marginal.ceiling, (ascent.theta, logs, self.tilt[1].copy())
+            step, weights, gain = self._newton(marginal, logs)
+            lean, lean_weights = self._lean(ascent)
+            is_long = np.abs(step).max() > 0.99 * LONGEST_STEP
+            is_close = gain < ROUGHLY_SETTLED and not is_long
+            if turn >= SCANNED_ROUNDS and is_long:
+                # Scans can leap between two peaks for ever. From here on, they only straighten a curve.
+                is_straight = self._swept(marginal, logs, False) > STRAIGHT / 2
+                if (is_straight & (logs < STRAIGHT / 2)).any():
+                    step, gain = np.where(is_straight, STRAIGHT - logs, 0), math.inf
+            elif turn == 0 or is_long or (is_close and not is_scanned and leaps < MOST_LEAPS):
+                scanned = self._swept(marginal, logs, turn < FREE_ROUNDS)
                 is_scanned = is_close and np.abs(scanned - logs).max() < LONGEST_STEP
                 if not is_scanned:
-                    step, gain = scanned - logs, math.inf
-            if gain < tolerance and (is_last or not exact):
-                settled = True
+                    step, gain, leaps = scanned - logs, math.inf, leaps + is_close
+            gain += float(np.sum((lean * lean_weights) ** 2)) / 2
+            settled = gain < tolerance and (is_last or not exact)
+            if settled or turn + 1 == MOST_ROUNDS:
                 break
-            # The information moves with the fit, so steps can overshoot, or fall short, by a steady factor.
-            is_small = (np.abs(step) < STRAIGHT / 2) & (last != 0)
-            ratios = np.divide(step, last, out=np.zeros(len(logs)), where=is_small)
-            rates = np.where(
-                is_small, (rates / (1 - ratios.clip(-3, 0.5))).clip(0.05, 1 if gain == math.inf else 3), 1
+            if gain == math.inf:
+                accelerator.forget()
+                rates = np.where(step * last < 0, rates / 2, 1.5 * rates).clip(0.1, 1)
+                is_finite = np.abs(step) < STRAIGHT / 2
+                step, last = np.where(is_finite, rates * step, step), step * is_finite
+            else:
+                both = accelerator.move(np.append(step, lean), np.append(weights, lean_weights))
+                step, lean = both[: len(step)].clip(-LONGEST_STEP, LONGEST_STEP), both[len(step) :]
+            logs = logs + step
+            self.tilt[1] += lean
+            theta = (
+                ascent.theta if gain == math.inf else self._foreseen(ascent, marginal.precisions(logs), lean)
             )
-            last = np.where(np.abs(step) < STRAIGHT / 2, step, 0)
-            logs += rates * step
-            precisions = marginal.precisions(logs)
-            theta = ascent.theta
+        evidence = -math.inf if marginal is None else self._evidence(ascent, marginal, logs)
         return Choice(
             self.surface,
             penalties,
@@ -104,29 +145,57 @@ class Selector:
             marginal,
             self.inflation,
             settled,
-            -math.inf if marginal is None else self._evidence(ascent, marginal, logs),
+            evidence,
+            self._restored(),
         )
 
     def _first_logs(self, theta: Floats) -> Floats:
         """A curve that theta leaves at zero gets a few degrees of freedom if it is a location's."""
-        penalties = self.penalties
+        penalties, rows = self.penalties, self.sample.total / self.layout.k
         squares, logs = penalties.coefficients(theta) ** 2, np.empty(len(penalties.roughness))
+        spare = math.ceil(self.sample.total / (START_ROWS * len(penalties.blocks)))
         for block in penalties.blocks:
             roughness = penalties.roughness[block.penalties, block.coefficients].sum(axis=0)
-            count = len(roughness) if block.curve.kind == "re" else min(START_EDF, len(roughness))
-            rows = self.sample.total / self.layout.k
-            usual = (
-                rows / np.sort(roughness)[(count - 1) // (1 if block.part.name == "location" else 2 * count)]
-            )
+            count = min(len(roughness), spare, len(roughness) if block.curve.kind == "re" else START_EDF)
+            usual = rows / np.sort(roughness)[count - 1 if block.part.name == "location" else 0]
+            usual *= len(roughness) / count if block.curve.kind == "re" else 1
             own = roughness @ squares[block.coefficients]
             logs[block.penalties] = math.log(min(count / own, 100 * usual) if own else usual)
         return logs
 
-    def _marginal(self, ascent: Ascent, precisions: Floats) -> Marginal | None:
+    def _restored(self) -> float:
+        return float(self.edfs @ self.is_located) * self.is_restricted
+
+    def _lean(self, ascent: Ascent) -> tuple[Floats, Floats]:
+        """The step in the scale's correction, and each entry's rough standard error."""
+        slopes, span = self.tilt[1], self.layout.span["scale"]
+        if self.guard is None or not self.is_restricted or ascent.outcome != Outcome.CONVERGED:
+            return 0 * slopes, 0 * slopes
+        wanted = self.guard.slopes(ascent.theta, ascent.information, self._restored())
+        return wanted - slopes, ascent.information.diagonal()[span] ** -0.5
+
+    def _foreseen(self, ascent: Ascent, precisions: Floats, lean: Floats) -> Floats:
+        """Where Newton's method puts the maximum under new precisions. It saves the next climb a pass."""
+        layout, theta = self.layout, ascent.theta
+        if ascent.outcome != Outcome.CONVERGED or self.penalties.contrasts is not None:
+            return theta
+        change = self.penalties.ridge(precisions) - self.ridge
+        pull = -change * theta
+        pull[0, layout.span["scale"]] += lean
+        inside, spread = layout.off_bounds(theta), layout.spread
+        information = with_diagonal(ascent.information, change.ravel() @ spread)
+        if not inside.all():
+            information, spread = information[inside][:, inside], spread[:, inside]
+        _, step, failed = dposv(information, pull.ravel() @ spread)
+        moved = theta + (spread @ step).reshape(theta.shape)
+        return theta if failed or (moved[:, layout.bounded] < 0).any() else moved
+
+    def _marginal(self, ascent: Ascent, precisions: Floats, logs: Floats) -> Marginal | None:
         """The quadratic model round a climb's end, with the unpenalised parameters maximised out."""
         penalties, information = self.penalties, ascent.information
-        if ascent.outcome in (Outcome.COLLAPSED, Outcome.NOT_FINITE) or not np.isfinite(information).all():
+        if not np.isfinite(information).all():
             return None
+        information = self._steadied(information)
         if penalties.contrasts is not None:
             restore = np.linalg.inv(penalties.contrasts)
             information = restore.T @ information @ restore
@@ -144,10 +213,27 @@ class Selector:
         typical = np.repeat(penalties.by_block(np.abs(information.diagonal())) / self.sizes, self.sizes)
         typical = np.maximum(typical, 1e-6 * precisions.clip(0, self.sample.total))
         information = _positive(information, typical)
+        marginal = Marginal(information, penalties.roughness, CEILING * typical)
+        self.edfs = penalties.by_block(marginal.edfs(logs))
         self.inflation = self._inflation(ascent)
         coefficients = penalties.coefficients(ascent.theta) / np.sqrt(self.inflation)
-        linear = information @ coefficients + precisions * coefficients
-        return Marginal(information, linear, penalties.roughness, CEILING * typical)
+        marginal.linear = information @ coefficients + precisions * coefficients
+        return marginal
+
+    def _steadied(self, observed: Floats) -> Floats:
+        """The information, with what is known of its expectation in place of noise."""
+        if self.guard is None:
+            return observed
+        layout, information, span = self.layout, observed.copy(), self.layout.span["scale"]
+        is_orthogonal = not layout.family.skewed and self.sample.observation is None
+        if is_orthogonal:
+            information[: span.start, span.start :] = information[span.start :, : span.start] = 0
+        if layout.parts["scale"].curves:
+            own = with_diagonal(observed[span, span], -self.ridge[0, span])
+            # Beside observed terms for other parts, some of the observed is needed to stay consistent.
+            share = 1 if is_orthogonal and not (layout.estimates_df or layout.effects) else 0.5
+            information[span, span] += share * (self.guard.expected(own) - own)
+        return information
 
     def _inflation(self, ascent: Ascent) -> Floats:
         """How far the information overstates what is known of each coefficient.
@@ -166,28 +252,30 @@ class Selector:
                 used[own] += self.edfs[at] * rows[own] / rows[own].sum()
             for at in located:
                 own = blocks[at].components
-                factors[at] /= max(1 - used[own].sum() / rows[own].sum(), 0.05)
+                left = rows[own].sum() - self._restored()
+                factors[at] *= left / max(rows[own].sum() - used[own].sum(), 0.05 * left) if left > 0 else 1
         return np.repeat(factors, self.sizes)
 
-    def _newton(self, marginal: Marginal, logs: Floats) -> tuple[Floats, float]:
-        """The step in the finite log lambdas and its gain, infinite if the step is not to be trusted."""
-        gradient, curvature, edfs = marginal.derivatives(logs)
-        self.edfs, step = self.penalties.by_block(edfs), np.zeros(len(logs))
+    def _newton(self, marginal: Marginal, logs: Floats) -> tuple[Floats, Floats, float]:
+        """The step in the finite log lambdas, their rough precision, and the gain that it promises."""
+        gradient, curvature = marginal.derivatives(logs)
+        step, weights = np.zeros(len(logs)), np.sqrt(curvature.diagonal().clip(LEAST_CURVATURE))
         bent = np.flatnonzero(logs < STRAIGHT / 2)
         if not len(bent):
-            return step, 0.0
+            return step, weights, 0.0
         values, vectors = np.linalg.eigh(curvature[bent][:, bent])
         # Two terms that can stand for each other leave a level direction.
-        step[bent] = vectors @ (gradient[bent] @ vectors / np.maximum(values, 1e-4))
-        return step, float(gradient @ step) / 2 if np.abs(step).max() < LONGEST_STEP else math.inf
+        step[bent] = vectors @ (gradient[bent] @ vectors / np.maximum(np.abs(values), LEAST_CURVATURE))
+        return step / max(np.abs(step).max() / LONGEST_STEP, 1), weights, float(gradient @ step) / 2
 
-    def _swept(self, marginal: Marginal, logs: Floats) -> Floats:
+    def _swept(self, marginal: Marginal, logs: Floats, is_early: bool) -> Floats:
         """Gives each lambda in turn its best value over its whole range, and each tensor's pair together."""
         logs = logs.copy()
         for block, edf in zip(self.penalties.blocks, self.edfs.tolist(), strict=True):
             is_quadratic = block.part.name == "location" and self.layout.k == 1 or block.curve.kind == "re"
-            most = math.inf if is_quadratic else edf + max(edf, EDF_GROWTH)
+            most = math.inf if is_quadratic and is_early else edf + max(edf, EDF_GROWTH)
             needed = LEAST_EVIDENCE if block.curve.kind == "re" else EVIDENCE
+            spare = self.spare_rows if block.part.name == "location" else math.inf
             for moved in _directions(block):
                 is_straight = logs[moved] > STRAIGHT / 2
                 if (
@@ -197,7 +285,9 @@ class Selector:
                     continue
                 offsets = logs[moved] - logs[moved].max()
                 scan = marginal.scan(logs, moved, np.exp(offsets))
-                place, gain = (0.0, 0.0) if scan is None else scan.peak(most)
+                place, gain = (
+                    (0.0, 0.0) if scan is None else scan.peak(most, math.exp(logs[moved].max()), spare)
+                )
                 self.releases[moved] += is_straight & (gain > needed)
                 logs[moved] = place + offsets if gain > needed else STRAIGHT
         return logs

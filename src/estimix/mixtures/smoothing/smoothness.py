@@ -7,7 +7,7 @@ from estimix.aliases import Floats, Ints
 
 @dataclass(frozen=True)
 class Smoothness:
-    """All but the last two have theta's shape.
+    """The first four have theta's shape.
 
     Attributes
     ----------
@@ -23,6 +23,8 @@ class Smoothness:
         The model's effective degrees of freedom.
     conditional : matrix
         The covariance of the flattened theta, were the smoothing parameters known.
+    tilt, restored : matrix or None, float
+        The scale's correction, as in `Sample`, and the degrees of freedom that it makes up for.
     """
 
     ridge: Floats
@@ -31,6 +33,8 @@ class Smoothness:
     signals: Floats
     n_parameters: float
     conditional: Floats
+    tilt: Floats | None
+    restored: float
 
     def renumbered(self, order: Ints, matrix: Floats) -> "Smoothness":
         return replace(

@@ -17,7 +17,16 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
         precisions = choice.marginal.precisions(choice.logs)
         shrinkage = (choice.marginal.covariance(precisions).diagonal() * precisions).clip(0, 1)
     edf, (strengths, signals) = penalties.by_entry(1 - shrinkage), _modes(choice)
-    return Smoothness(ridge, edf, strengths, signals, layout.free - float(shrinkage.sum()), conditional)
+    return Smoothness(
+        ridge,
+        edf,
+        strengths,
+        signals,
+        layout.free - float(shrinkage.sum()),
+        conditional,
+        choice.surface.sample.tilt,
+        choice.restored,
+    )
 
 
 def _modes(choice: Choice) -> Floats:
