@@ -60,6 +60,18 @@ def cluster_bootstrap(rng, sizes):
     return fit.bootstrap(199, seed=rng, threads=1, progress=False), truth
 
 
+def two_ways(rng, estimator, firms, years, by_year):
+    """Each variable has a firm's effect, ``by_year`` times a year's, and noise."""
+    firm, year = np.divmod(np.arange(firms * years), years)
+    effects = rng.normal(size=(6, firms))[:, firm] + by_year * rng.normal(size=(6, years))[:, year]
+    x, w, y, *z = effects + rng.normal(size=(6, len(firm)))
+    d, cluster = {"firm": firm, "year": year, "x": x, "w": w, "y": y}, ["firm", "year"]
+    if estimator not in ("2sls", "two-step"):
+        return regress(estimator, d, cluster=cluster)
+    d |= {"x": sum(z) + (x + y) / 2, "z": np.transpose(z)}
+    return ex.gmm("y ~ 1 + [x ~ z]", d, method=estimator, cluster=cluster), {"Intercept": 0, "x": 0}
+
+
 def row_dummy(rng, estimator, n, rows, cov):
     d = {"x": rng.normal(size=n), "w": (np.abs(np.arange(n) - n // 2 - rows / 2 + 0.5) < rows / 2) * 1.0}
     return regress(estimator, d | {"y": rng.normal(size=n)}, cov=cov)
@@ -151,6 +163,10 @@ def designs():
                 sizes=sizes,
                 treated=treated,
             )
+    for estimator in ("ols", "mle", "2sls", "two-step"):
+        for firms, years, by_year in ((50, 10, 1), (10, 10, 1), (60, 5, 0), (30, 30, 0)):
+            label = f"{firms} firms by {years} years{', with year effects' * by_year}: {estimator}"
+            add(label, two_ways, estimator=estimator, firms=firms, years=years, by_year=by_year)
     for cov in ("HAC", "newey-west"):
         add(f"dummy for 1 of 200 rows: ols, {cov}", row_dummy, estimator="ols", n=200, rows=1, cov=cov)
     add("1 treated state of 20, AR(1) at 0.8: ols", one_treated_state, states=20, years=12)

@@ -10,6 +10,10 @@ from estimix.design.table import listed
 ROUNDING = 1e-9  # of the terms of a relation between columns
 
 
+class NotIdentifiedError(ValueError):
+    """A prediction needs a coefficient that was dropped."""
+
+
 @dataclass(frozen=True)
 class Dropped:
     """Some columns of a block, and how the others stood in for them.
@@ -62,7 +66,7 @@ class Dropped:
         if is_needed.any():
             rows = np.flatnonzero(is_needed.any(axis=1)).tolist()
             names = [self.names[at] for at in np.flatnonzero(is_needed.any(axis=0))]
-            raise ValueError(
+            raise NotIdentifiedError(
                 f"The prediction is not identified for the new rows at positions {listed(rows)}: the fitted "
                 f"data have no such combination of levels. It depends on {listed(names)}, dropped as "
                 f"{self.reason}."

@@ -212,7 +212,11 @@ class MixtureModel:
         solution = smaller.estimate(0, given=[fit.solution.theta @ fewer.fold]).solution
         theta = fewer.widened(solution.theta)
         unknown = np.full((theta.size,) * 2, np.nan)
-        again = MixtureFit(model, replace(solution, theta=theta, covariance=unknown, rivals=()))
+        # Resampling reads only the estimates. The rest need only have the whole model's shape.
+        solution = replace(
+            solution, theta=theta, covariance=unknown, rivals=(), smoothness=fit.solution.smoothness
+        )
+        again = MixtureFit(model, solution)
         again._unidentified = fewer.unidentified
         return again
 

@@ -72,11 +72,11 @@ def estimate(
     bread = weighted_inverse(whitener, local.jacobian)
     half, crossed = bread @ spread.root, None
     middle = half @ half.T
-    if spread.scores is not None and weighting is None:
-        # Formed on the parameters' own scores, the meat seldom needs the repair that the moments' may.
+    if spread.scores is not None:
         R = triangular_factor([local.scaling @ local.jacobian])
         crossed = Crossed(multiway_meat(spread.scores.times((R @ bread).T), SUSPECT_VARIANCE), R)
-        middle = sandwich(invert_upper(R), crossed.meat.middle)
+        if weighting is None:  # the parameters' own scores seldom need the repair that the moments' may
+            middle = sandwich(invert_upper(R), crossed.meat.middle)
     return Estimate(
         found.point,
         local.frame,

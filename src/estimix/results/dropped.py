@@ -25,7 +25,7 @@ def dropped_notes(encoders: Mapping[str, Encoder]) -> list[str]:
             where = "" if part == "location" else f" from the {part}"
             note = f"Dropped{where} as {reason}: {listed(names, MOST_LISTED)}."
             if entangled and part != "instruments":
-                note += f" The coefficients of {listed(entangled, 6)} take what is dropped as their baseline."
+                note += f" Their effects count as zero, which sets the meaning of {listed(entangled, 6)}."
             notes.append(note)
     return notes
 

@@ -1,6 +1,7 @@
 """A fit's covariates on the rows that it keeps for plots, and its distribution along one of them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design import new_rows
+from estimix.design.dropped import NotIdentifiedError
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import as_values, kind_of, settle
 from estimix.inputs.arguments import suggestion
@@ -65,6 +67,10 @@ class Covariates:
         self._random = self._read_by(True) - self._read_by(False)
         self.factors |= self._random
         self._typical = {name: _typical(values) for name, values in self.values.items()}
+        if any(encoder.dropped for encoder in self._formulas.values()):
+            self._typical |= _commonest_cell(
+                {name: own for name, own in self.values.items() if self.is_factor(name)}
+            )
         self.values = {name: values for name, values in self.values.items() if (values != values[0]).any()}
 
     def _read_by(self, random: bool) -> set[str]:
@@ -75,6 +81,17 @@ class Covariates:
             for name in feature.variables
             if isinstance(feature, Grouping) == random
         }
+
+    def movable(self) -> list[str]:
+        """The covariates that can take all their values, with the others held, in identified predictions."""
+        if not any(encoder.dropped for encoder in self._formulas.values()):
+            return list(self.values)
+        names = []
+        for name, values in self.values.items():
+            with suppress(NotIdentifiedError):
+                self.rows({name: values})
+                names.append(name)
+        return names
 
     def along(
         self, name: str | None, values: Any, offset: Floats | None = None, trials: Floats | None = None
@@ -188,6 +205,15 @@ def check_covariate(argument: str, name: Any, known: list[str], advice: str = ""
 
 def _same(one: Floats, other: Floats) -> bool:
     return bool(np.abs(one - other).max() <= SAME_COLUMN * np.ptp(other) + 1e-13 * np.abs(other).max())
+
+
+def _commonest_cell(factors: dict[str, Any]) -> dict[str, Any]:
+    """Levels that occur together. Each factor's own commonest might make an empty cell."""
+    if not factors:
+        return {}
+    codes = np.array([pd.factorize(values)[0] for values in factors.values()])
+    _, first, counts = np.unique(codes, axis=1, return_index=True, return_counts=True)
+    return {name: values[[first[counts.argmax()]]] for name, values in factors.items()}
 
 
 def _typical(values: Any) -> Any:

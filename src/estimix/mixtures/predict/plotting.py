@@ -85,7 +85,8 @@ class MixturePlots:
             own, groups = self._shown_rows(), self.model.sample.groups
             shares = own.membership(y) if groups is None else self._unit_membership()[:, groups.codes[shown]]
             panels = Panels(self.model, self._table, own, y, weights, shares)
-            chosen = _chosen(x, list(panels.covariates.values), MOST_DEFAULT_PANELS if ax is None else 1)
+            known = panels.covariates.movable() if x is None else list(panels.covariates.values)
+            chosen = _chosen(x, known, MOST_DEFAULT_PANELS if ax is None else 1)
             scatter = panels.scatter(chosen, level, log)
         return components_plot(scatter, ax)
 
