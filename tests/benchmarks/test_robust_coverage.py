@@ -12,6 +12,7 @@ REPLICATIONS = {
     "dummy for 2 of 200 rows: gmm": 200,
     "dummy for 1 large cluster of 40: mle, function": 200,
     "1 treated state of 20, AR(1) at 0.8: ols": 100,
+    "50 firms by 10 years, with year effects: ols": 100,
     "blocks, AR(1) at 0.9, n = 200: ols": 60,
     "instruments: 20, F = 12, n = 500": 100,
     "instruments: 1, F = 2, n = 50": 200,

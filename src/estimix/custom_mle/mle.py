@@ -56,7 +56,8 @@ def mle_function(
         By default "hessian"; "sandwich" with ``weights``; "cluster" with ``cluster``. All but "hessian"
         need one value a row. "robust" is another name for "sandwich".
     cluster, weights, freq_weights : str or vector, optional
-        A column of ``data``, or a value for each row that ``loglik`` returns.
+        A column of ``data``, or a value for each row that ``loglik`` returns. ``cluster`` may be a list of
+        them, for clusters in several ways.
     nobs : int, optional
         The number of observations behind a summed ``loglik``, for BIC.
     gradient : callable, optional

@@ -47,8 +47,8 @@ def ols(
         Relative weights, inversely proportional to each row's variance.
     freq_weights : str or vector, optional
         How many times each row is repeated.
-    cluster : str or vector, optional
-        Each row's cluster. It implies ``cov="cluster"``.
+    cluster : str or vector, or a list of them, optional
+        Each row's cluster, or with a list its cluster in each of several ways. It implies ``cov="cluster"``.
     bandwidth : float, optional
         For ``cov="HAC"``. By default it is chosen by Andrews' rule.
     lags : int, optional

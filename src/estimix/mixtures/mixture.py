@@ -93,7 +93,8 @@ def mixture(
         Relative weights, and counts of repeated rows.
     cov : {"hessian", "opg", "sandwich", "cluster"}, optional
         By default the inverse observed information; a sandwich with ``weights``; clustered with ``cluster``.
-    cluster : str or vector, optional
+    cluster : str or vector, or a list of them, optional
+        A list gives clusters in several ways.
     n_starts : int, optional
         The number of starts. By default from 10 to about 2,400, the more the less they agree;
         none if ``start`` is given.

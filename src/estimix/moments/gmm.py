@@ -67,7 +67,8 @@ def gmm(
     weight_matrix : matrix, optional
         The weights of "one-step" (by default the identity), or of an efficient method's first step.
     weights, freq_weights, cluster : str or vector, optional
-        Each row's relative weight, number of repeats, and cluster. ``cluster`` implies ``cov="cluster"``.
+        Each row's relative weight, number of repeats, and cluster. ``cluster`` implies ``cov="cluster"``,
+        and may be a list, for clusters in several ways.
     bandwidth, lags, prewhite : optional
         As for `ols`.
     threads : int, optional

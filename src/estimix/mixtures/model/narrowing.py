@@ -72,10 +72,11 @@ def _fewer_columns(sample: Sample, part: Part, own: Ints, shares: Floats) -> Sam
         expansions[name] = replace(
             expansions[name], matrix=np.vstack([shares.T @ whole[:size], whole[size:]])
         )
+    origin = coordinates.origin
     coordinates = replace(
         coordinates,
         bases={**coordinates.bases, name: Basis(matrix, linalg.inv(matrix), basis.shift[users])},
-        origin=coordinates.origin @ shares if name == "location" else coordinates.origin,
+        origin=np.append(origin[:size] @ shares, origin[size:]) if name == "location" else origin,
         expansions=expansions,
     )
     means = {**sample.means, name: sample.means[name][own]}
