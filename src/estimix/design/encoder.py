@@ -99,7 +99,9 @@ class FormulaEncoder(Encoder):
 
     def term_columns(self) -> dict[tuple[str, ...], list[str]]:
         columns: dict[Term, list[str]] = {term: [] for term in self.terms}
-        owners = {product: owner(product, self.terms, self.features) for product in self.products if self.terms}
+        owners = {
+            product: owner(product, self.terms, self.features) for product in self.products if self.terms
+        }
         for name, origin in zip(self.names, self.origins, strict=True):
             if origin.product in owners:
                 columns[owners[origin.product]].append(name)
