@@ -1,5 +1,6 @@
 """Least squares by QR, and its covariances."""
 
+import copy
 import math
 
 import numpy as np
@@ -14,6 +15,7 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.inputs.weights import Weighting, repeated_rows
 from estimix.least_squares.fit import OLSFit
 from estimix.results.calibration import MANY_UNITS, Calibration
+from estimix.results.clusters import Chunks, UnitRows
 from estimix.results.covariance import meat, sandwich
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
@@ -27,6 +29,7 @@ from estimix.results.linear import (
     cluster_factor,
     row_chunks,
 )
+from estimix.results.lone_units import SUSPECT_LEVERAGE
 
 LEVERAGE_POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}  # of 1 - leverage, dividing each squared residual
 # QR loses about as many digits as its input's terms cancel. Past two, they are won back.
@@ -71,13 +74,15 @@ class LeastSquares(DesignModel):
         elif self.ways is not None:
             crossed = self.errors.multiway(self._scores(inverse, residuals, weighting), weighting.counts)
             middle = crossed.middle
+        elif self.cluster is not None:
+            middle, leverage = self._clustered(inverse, residuals, weighting)
         else:
             scores, basis = self._scores(inverse, residuals, weighting), algebra.bandwidth_basis(R, X)
-            middle, width = self.errors.meat(scores, self.cluster, weighting.counts, basis)
+            middle, width = self.errors.meat(scores, None, weighting.counts, basis)
         factor = _small_sample_factor(kind, design, df_resid)
         middle = middle * factor
         borrowed = None
-        if design.absorbed is not None and kind != "classical" and not is_perfect:
+        if design.absorbed is not None and leverage > SUSPECT_LEVERAGE and not is_perfect:
             rows = basis_rows(design, "location", inverse, weighting)
             borrowed = self.borrow_with_effects(middle, rows, inverse, residuals, weighting)
         if (
@@ -128,7 +133,7 @@ class LeastSquares(DesignModel):
         )
 
     def calibration(self, fit: OLSFit) -> Calibration | None:
-        if fit._leverage < 1 / MANY_UNITS:  # no row's share of any variance is more than its leverage
+        if fit._leverage < 1 / MANY_UNITS:  # no unit's share of any variance is more than its leverage
             return None
         solution, kind = fit._solution, self.errors.kind
         rows = basis_rows(self.design, "location", solution.inverse, solution.weighting)
@@ -172,14 +177,33 @@ class LeastSquares(DesignModel):
             total += meat(scores.T, "robust", freq_weights=_part(weighting.counts, rows))
         return total, most
 
+    def _clustered(self, inverse: Floats, residuals: Floats, weighting: Weighting) -> tuple[Floats, float]:
+        """The meat of one-way clusters, and the highest sum of a cluster's leverages."""
+        X = self.design.blocks["location"].matrix
+
+        def chunks() -> Chunks:
+            for rows in row_chunks(X):
+                part = np.empty((len(inverse) + 1, len(X[rows])))
+                scores = np.matmul(inverse.T, X[rows].T, out=part[:-1])
+                np.einsum("ji,ji->i", scores, scores, out=part[-1])
+                scores *= residuals[rows]
+                yield rows, part.T
+
+        sums = UnitRows(chunks, self.cluster, weighting.total).cluster_sums()
+        return meat(sums[:, :-1], "cluster", np.arange(len(sums))), float(sums[:, -1].max())
+
     def _scores(self, inverse: Floats, residuals: Floats, weighting: Weighting) -> Floats:
         scores = inverse.T @ self.design.blocks["location"].matrix.T
         scores *= weighting.weigh(residuals)
         return scores.T
 
     def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> Fit:
-        design = self.identified_resample(rows, counts)
-        return self.as_whole(_classical_fit(design), design)
+        design = self._plain.identified_resample(rows, counts)
+        return self.as_whole(LeastSquares(design, self._plain.errors).fit(), design)
+
+    @cached_property
+    def _plain(self) -> "LeastSquares":
+        return _classical(copy.copy(self.design))
 
     def influence(self, fit: OLSFit) -> Floats:
         """What each observation adds to the error of each estimate, up to a factor."""
@@ -197,9 +221,9 @@ class LeastSquares(DesignModel):
         if solution.weighting.relative is not None:
             noise /= np.sqrt(solution.weighting.relative[rows])
         if (absorbed := design.absorbed) is None:
-            return _classical_fit(design.with_response(fit._fitted()[rows] + noise))
+            return _classical(design.with_response(fit._fitted()[rows] + noise)).fit()
         design = design.with_response((self.design.y - solution.residuals)[rows] + noise)
-        return _classical_fit(within_again(design, absorbed, np.arange(self.n_rows)[rows]))
+        return _classical(within_again(design, absorbed, np.arange(self.n_rows)[rows])).fit()
 
     def profile_point(self, fit: OLSFit, name: str, value: float, start: None) -> tuple[float, None, bool]:
         solution, j = fit._solution, fit.names.index(name)
@@ -214,10 +238,10 @@ def _part(values: Floats | None, rows: slice) -> Floats | None:
     return None if values is None else values[rows]
 
 
-def _classical_fit(design: Design) -> OLSFit:
+def _classical(design: Design) -> LeastSquares:
     """Resampling reads only the estimates, so the cheapest covariance will do."""
     design.cluster = design.ways = None
-    return LeastSquares(design, Errors("classical")).fit()
+    return LeastSquares(design, Errors("classical"))
 
 
 def _refine(

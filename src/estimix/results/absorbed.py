@@ -1,5 +1,7 @@
 """What a linear fit says of its absorbed effects, and how they enter its predictions."""
 
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +35,10 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
     codes, selection = absorbed.factors.on_new_rows(new, vectors, index)
     is_complete = np.ones(len(index), dtype=bool) if selection.keep is None else selection.keep
     _refuse_unlinked(absorbed, codes, is_complete)
-    effects = np.full((len(index), absorbed.effects.shape[1]), np.nan)
-    effects[is_complete] = sum(absorbed.effects.take(own, axis=0) for own in codes)
+    effects = reduce(iadd, (absorbed.effects.take(own, axis=0) for own in codes))
+    if selection.keep is not None:
+        known, effects = effects, np.full((len(index), effects.shape[1]), np.nan)
+        effects[is_complete] = known
     X = given - effects[:, :-1]
     for step in design.blocks["location"].encoder.dropped[len(absorbed.encoder.dropped) :]:
         if step.relation is None:

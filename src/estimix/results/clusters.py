@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimix._core.linalg.levels import add_by_level
 from estimix.aliases import Floats, Ints
 from estimix.design.ways import Ways
 
@@ -21,8 +22,9 @@ def count_clusters(cluster: Ints, freq_weights: Floats | None = None) -> int:
 
 def cluster_sums(scores: Floats, cluster: Ints, freq_weights: Floats | None = None) -> Floats:
     """The rows of ``scores`` added up within each cluster."""
-    columns = scores.T if freq_weights is None else (column * freq_weights for column in scores.T)
-    return np.array([np.bincount(cluster, column) for column in columns], dtype=np.float64).T
+    sums = np.zeros((cluster.max() + 1, scores.shape[1]))
+    add_by_level(sums, scores, cluster, freq_weights)
+    return sums
 
 
 def cluster_meat(
@@ -81,8 +83,5 @@ class UnitRows(NamedTuple):
         for rows, part in self.chunks():
             if not sums.size:
                 sums = np.zeros((self.cluster.max() + 1, part.shape[1]))
-            codes = self.cluster[rows]
-            first = codes.min()
-            found = cluster_sums(part, codes - first, None if self.counts is None else self.counts[rows])
-            sums[first : first + len(found)] += found
+            add_by_level(sums, part, self.cluster[rows], None if self.counts is None else self.counts[rows])
         return sums

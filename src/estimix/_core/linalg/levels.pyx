@@ -7,8 +7,19 @@ from libc.stdint cimport int64_t
 
 import numpy as np
 
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define prefetch(address) __builtin_prefetch(address)
+    #else
+    #define prefetch(address) ((void)0)
+    #endif
+    """
+    void prefetch(const void* address) noexcept nogil
+
 cdef enum:
-    WIDEST = 8  # columns in a sweep, so that a level's values fill one cache line
+    AHEAD = 16  # rows; a level's values take about so long to arrive from a distant cache
+    WIDEST = 8  # columns in a sweep, so that a row's values fit in registers
 
 SWEEP_WIDTH = WIDEST
 
@@ -24,6 +35,11 @@ cdef struct Sweep:
     double* squares
 
 
+cdef inline void fetch(const double* level, Py_ssize_t width) noexcept nogil:
+    prefetch(level)
+    prefetch(level + width - 1)
+
+
 cdef inline void gather(Sweep s, bint has_step, Py_ssize_t width) noexcept nogil:
     """Subtracts the later factors' effects, and adds up the rows by the first factor."""
     cdef double[WIDEST] row, squares
@@ -33,6 +49,7 @@ cdef inline void gather(Sweep s, bint has_step, Py_ssize_t width) noexcept nogil
     for j in range(width):
         squares[j] = 0
     for i in range(s.n):
+        fetch(s.effects + s.codes[min(i + AHEAD, s.n - 1)] * width, width)
         weight = 1 if s.weights == NULL else s.weights[i]
         for j in range(width):
             row[j] = s.columns[j * s.n + i]
@@ -60,6 +77,7 @@ cdef inline void centre(Sweep s, Py_ssize_t width) noexcept nogil:
     for j in range(width):
         squares[j] = 0
     for i in range(s.n):
+        fetch(s.effects + s.codes[min(i + AHEAD, s.n - 1)] * width, width)
         weight = 1 if s.weights == NULL else s.weights[i]
         level = s.effects + s.codes[i] * width
         for j in range(width):
@@ -205,10 +223,12 @@ def add_to_cells(double[:, ::1] table, const Py_ssize_t[::1] rows, const Py_ssiz
     """Adds each weight, or 1, to its cell."""
     if rows.shape[0] != columns.shape[0] or (weights is not None and weights.shape[0] != rows.shape[0]):
         raise ValueError("rows, columns and weights differ in length.")
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, later
     cdef bint has_weights = weights is not None
     with nogil:
         for i in range(rows.shape[0]):
+            later = min(i + AHEAD, rows.shape[0] - 1)
+            prefetch(&table[rows[later], columns[later]])
             table[rows[i], columns[i]] += weights[i] if has_weights else 1
 
 
@@ -235,3 +255,20 @@ def factorize_range(const int64_t[:] values, int64_t lowest, Py_ssize_t size, bi
                 numbers[at] = count
             out[i] = numbers[at] - 1
     return codes, distinct[:count].copy()
+
+
+def add_by_level(double[:, ::1] sums, const double[:, :] values, const Py_ssize_t[:] codes,
+                 const double[:] weights):
+    """Adds each row of ``values``, times its weight or 1, to its level's row of ``sums``."""
+    cdef Py_ssize_t n = values.shape[0], i, j
+    cdef bint has_weights = weights is not None
+    if codes.shape[0] != n or sums.shape[1] != values.shape[1] or (has_weights and weights.shape[0] != n):
+        raise ValueError("sums, values, codes and weights do not match in shape.")
+    cdef double weight
+    cdef double* level
+    with nogil:
+        for i in range(n if values.shape[1] else 0):
+            fetch(&sums[codes[min(i + AHEAD, n - 1)], 0], values.shape[1])
+            weight, level = weights[i] if has_weights else 1, &sums[codes[i], 0]
+            for j in range(values.shape[1]):
+                level[j] += weight * values[i, j]
