@@ -33,6 +33,34 @@ def spline_rows(const double[:] x, const double[::1] breaks, const double[:, :, 
     return first_array, values_array
 
 
+def row_moments(
+    const int[::1] first,
+    const double[:, ::1] values,
+    const int[::1] pattern,
+    int start,
+    const double[::1] means,
+    const double[:, ::1] covariance,
+):
+    """The mean and variance of each row of Bc, for a c that is zero outside a run from ``start``."""
+    out_array = np.zeros((2, first.shape[0]))
+    cdef double[:, ::1] out = out_array
+    cdef Py_ssize_t i, at, m, other
+    cdef double mean, variance, inner
+    with nogil:
+        for i in range(first.shape[0]):
+            at, mean, variance = first[i] - start, 0, 0
+            if not 0 <= at < means.shape[0]:
+                continue
+            for m in range(pattern.shape[0]):
+                inner = 0
+                for other in range(pattern.shape[0]):
+                    inner += covariance[at + pattern[m], at + pattern[other]] * values[i, other]
+                mean += values[i, m] * means[at + pattern[m]]
+                variance += values[i, m] * inner
+            out[0, i], out[1, i] = mean, variance
+    return out_array
+
+
 def drop_repeats(double[::1] values, double tolerance):
     """Moves each sorted value that is over ``tolerance`` above the last to the front, and counts those."""
     cdef Py_ssize_t count = 1, i

@@ -23,10 +23,6 @@ class Inputs(NamedTuple):
     codes: Ints | None = None
     by: Floats | None = None
 
-    def take(self, rows: Any) -> "Inputs":
-        codes, by = (None if each is None else each[rows] for each in (self.codes, self.by))
-        return Inputs([x[rows] for x in self.covariates], codes, by)  # type: ignore[arg-type]
-
     @classmethod
     def of(cls, spec: Spec, values: Mapping[Atom, Evaluated], levels: Any, by_unit: float) -> "Inputs":
         covariates = [values[atom][0] for atom in spec.covariates]

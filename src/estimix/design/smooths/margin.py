@@ -91,6 +91,11 @@ class Margin:
     def far_outside(self, x: Floats) -> Floats:
         return x[np.abs(self.places(x) - 0.5) > 0.5 + NEAR_RANGE + _SAME_VALUE]
 
+    def line(self, power: int) -> Floats:
+        """The B-spline coefficients of 1, or of the place less a half."""
+        knots = self._knots()
+        return ((knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3 - 0.5) ** power
+
     def modes(self) -> tuple[Floats, Floats]:
         """B-spline coefficients of ``k`` functions, a column each, and each one's roughness.
 
@@ -106,10 +111,7 @@ class Margin:
         gram = (spread @ _PRODUCTS @ spread.mT).mean(axis=0)
         # The integral of f''(x)^2 times the knots' spacing, so a curve may bend more where rows are dense.
         penalty = np.tensordot(widths**-2.0, spread @ _CURVATURES @ spread.mT, 1)
-        straight = np.ones((len(gram), self.n_straight))
-        if not self.is_cyclic:
-            knots = self._knots()
-            straight[:, 1] = (knots[1:-3] + knots[2:-2] + knots[3:-1]) / 3 - 0.5
+        straight = np.column_stack([self.line(power)[: len(gram)] for power in range(self.n_straight)])
         rest = np.linalg.qr(gram @ straight, mode="complete").Q[:, self.n_straight :]
         # The smooth modes matter most, and are accurate as the largest eigenvalues of the inverse problem.
         smoothness, vectors = linalg.eigh(rest.T @ gram @ rest, rest.T @ penalty @ rest, check_finite=False)

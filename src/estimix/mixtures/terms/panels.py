@@ -1,6 +1,7 @@
 """Works out what `plot_terms` shows. estimix.report.plots.terms draws it."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -63,14 +64,17 @@ def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
     """Its contours, and then slices across it, which have the bands."""
     across, up = curve.axes()
     heights = curve.along(*(each.ravel() for each in np.meshgrid(across.x, up.x)))[0]
-    if len(across.seen):
-        seen = np.column_stack([_places(axis, axis.seen) for axis in (across, up)])
-        grid = np.meshgrid(*(_places(axis, axis.grid) for axis in (across, up)))
-        distances = KDTree(seen).query(np.column_stack([each.ravel() for each in grid]))[0]
-        heights[distances > FAR_FROM_ROWS] = np.nan
+    tree = KDTree(np.column_stack([_places(axis, axis.seen) for axis in (across, up)]))
+
+    def blanked(values: Floats, marks: Any) -> Floats:
+        """``values`` run across the grid at each of the other covariate's ``marks``."""
+        grid = np.meshgrid(_places(across, across.grid), _places(up, marks))
+        distances = tree.query(np.column_stack([each.ravel() for each in grid]))[0]
+        return np.where(distances > FAR_FROM_ROWS, np.nan, values) if tree.n else values
+
     if min(len(across.x), len(up.x)) > 1:
         names, grids = (across.name, up.name), (across.grid, up.grid)
-        yield Surface(_title(curve), names, grids, heights.reshape(len(up.x), -1), (across.seen, up.seen))
+        yield Surface(_title(curve), names, grids, blanked(heights, up.grid).reshape(len(up.x), -1), (across.seen, up.seen))
     marks = np.sort(up.seen if len(up.seen) else up.grid)
     marks = marks[(np.array(SLICES) * len(marks)).astype(np.intp)]
     lines = []
@@ -80,7 +84,8 @@ def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
             str(mark.astype("datetime64[D]")) if mark.dtype.kind == "M" else f"{mark:.4g}"
         )
         line = _line(curve, across, label, multiple, np.full(len(across.x), x))
-        lines.append(line._replace(rug=across.seen[:0]))
+        estimate, lower, upper = (blanked(values, mark) for values in line[2:5])
+        lines.append(Line(label, line.x, estimate, lower, upper, across.seen[:0]))
     yield Lines(f"{curve.fitted.name}, slices", across.name, unit, lines)
 
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from estimix.design.encoder import new_table
 from estimix.design.table import listed
 from estimix.inputs.arguments import check_flag, suggestion
 from estimix.mixtures.smoothing.fitted import FittedSmooth
-from estimix.mixtures.terms.values import TermValues, band, by_term, table_along, whole_name
+from estimix.mixtures.terms.values import TermValues, by_term, table_along, table_on, whole_name
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Table
 from estimix.results.intervals import critical_value
@@ -72,9 +71,7 @@ class SmoothTerms:
         with blas_threads(1):
             if new is None:
                 return table_along(curves, multiple)
-            values = sum(curve.on(new, check_flag("extrapolate", extrapolate)) for curve in curves)
-        index = new_table(new).rows.index
-        return pd.DataFrame(band(values, multiple), None if index is None else index.view())  # type: ignore[arg-type]
+            return table_on(curves, new, check_flag("extrapolate", extrapolate), multiple)
 
     def plot_terms(
         self, terms: str | Sequence[str] | None = None, *, level: float = 0.95, ax: Axes | None = None

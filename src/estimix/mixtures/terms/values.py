@@ -1,21 +1,24 @@
 """A fitted smooth's values and band, on new rows or along its covariates."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from estimix._core.linalg.bsplines import row_moments
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design.encoder import FormulaEncoder, new_table
-from estimix.design.smooths.basis import Inputs, raw_rows, straight_columns
+from estimix.design.smooths.basis import Inputs, raw_rows
+from estimix.design.smooths.margin import Margin
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.values import as_floats, kind_of, settle
 from estimix.mixtures.model.source import MOST_SHOWN_ROWS, Source, spread_rows
 from estimix.mixtures.smoothing.fitted import FittedSmooth
 
 CURVE_POINTS, SURFACE_POINTS = 200, 50
-CHUNK_ROWS = 4096
 
 
 class Axis(NamedTuple):
@@ -41,16 +44,19 @@ class TermValues:
         self.spec, self.smooth = self.term
         self.level = [curve.label for curve in self.smooth.curves].index(fitted.curve.label)
 
-    def columns(self, inputs: Inputs) -> Floats:
-        """Rows by the curve's coefficients."""
+    @cached_property
+    def _raw(self) -> tuple[Floats, Floats]:
+        """The curve's coefficients on its level's B-splines, and their covariance."""
         smooth, curve = self.smooth, self.fitted.curve
-        straight = dict(
-            zip((each.name for each in smooth.straight), straight_columns(smooth, inputs), strict=True)
-        )
-        free = SmoothRows(smooth, *raw_rows(smooth.margins, inputs)).times(
-            np.eye(smooth.n_free)[:, curve.free]
-        )
-        return np.column_stack([*(straight[self.encoder.names[at]] for at in curve.columns), free])
+        assert smooth.transform is not None
+        lines = {
+            each.name: reduce(np.kron, map(Margin.line, smooth.margins, each.powers)) - each.centre  # type: ignore[arg-type]
+            for each in smooth.straight
+            if each.level == self.level
+        }
+        free = np.split(smooth.transform[:, curve.free], len(smooth.curves))[self.level]
+        matrix = np.column_stack([*(lines[self.encoder.names[at]] for at in curve.columns), free])
+        return matrix @ self.fitted.coefficients, matrix @ self.fitted.covariance @ matrix.T
 
     def raw_basis(self, covariates: Sequence[Floats]) -> Floats:
         """Rows by the B-splines of one level."""
@@ -59,43 +65,27 @@ class TermValues:
         np.put_along_axis(basis, first[:, None] + self.smooth.pattern, weights, axis=1)
         return basis
 
-    def at(self, inputs: Inputs) -> Floats:
+    def at(self, rows: SmoothRows) -> Floats:
         """The estimates and their variances, as two rows."""
-        out = np.empty((2, len(inputs.covariates[0])))
-        for start in range(0, out.shape[1], CHUNK_ROWS):
-            rows = slice(start, start + CHUNK_ROWS)
-            columns = self.columns(inputs.take(rows))
-            out[0, rows] = columns @ self.fitted.coefficients
-            out[1, rows] = np.einsum("ij,ij->i", columns @ self.fitted.covariance, columns)
-        return out
+        if self.spec.kind == "re":
+            return rows.times(self.of_levels().T).T
+        assert rows.values is not None
+        return row_moments(
+            rows.first, rows.values, self.smooth.pattern, self.level * len(self._raw[0]), *self._raw
+        )
 
     def along(self, *covariates: Floats) -> Floats:
         """`at` these covariates, in the curve's own level, or for one unit of a numeric ``by``."""
         count = len(covariates[0])
         if self.smooth.levels is not None:
-            return self.at(Inputs(covariates, codes=np.full(count, self.level)))
-        return self.at(
-            Inputs(covariates, by=None if self.spec.by is None else np.full(count, 1 / self.smooth.by_unit))
-        )
+            inputs = Inputs(covariates, codes=np.full(count, self.level))
+        else:
+            inputs = Inputs(covariates, by=np.full(count, 1 / self.smooth.by_unit))
+        return self.at(SmoothRows(self.smooth, *raw_rows(self.smooth.margins, inputs)))
 
     def of_levels(self) -> Floats:
         """The same two rows for each level of ``re``."""
         return np.array([self.fitted.coefficients, self.fitted.covariance])
-
-    def on(self, new: Any, extrapolate: bool) -> Floats:
-        """The same on new rows. A level that ``re`` has not seen is 0, with no error."""
-        table = new_table(new)
-        values, kept = self.encoder.evaluate(self.spec.atoms, table)
-        out = np.full((2, table.rows.count), np.nan)
-        if values:
-            rows = self.term.rows(values, extrapolate)
-            found = (
-                rows.times(self.of_levels().T).T
-                if self.spec.kind == "re"
-                else self.at(self.term.inputs(values))
-            )
-            out[:, slice(None) if kept is None else kept] = found
-        return out
 
     def fitted_inputs(self, rows: Any = slice(None)) -> Inputs | None:
         """On the fitted rows. None if a covariate depends on other rows, or the fit is a refit."""
@@ -180,6 +170,18 @@ def band(values: Floats, multiple: float) -> dict[str, Floats]:
         "lower": estimate - multiple * error,
         "upper": estimate + multiple * error,
     }
+
+
+def table_on(curves: Sequence[TermValues], new: Any, extrapolate: bool, multiple: float) -> pd.DataFrame:
+    """The curves of one term on new rows. A level that ``re`` has not seen is 0, with no error."""
+    table, term = new_table(new), curves[0].term
+    values, kept = curves[0].encoder.evaluate(term.spec.atoms, table)
+    out = np.full((2, table.rows.count), np.nan)
+    if values:
+        rows = term.rows(values, extrapolate)
+        out[:, slice(None) if kept is None else kept] = reduce(np.add, (curve.at(rows) for curve in curves))
+    index = table.rows.index
+    return pd.DataFrame(band(out, multiple), None if index is None else index.view(), copy=False)
 
 
 def table_along(curves: Sequence[TermValues], multiple: float) -> pd.DataFrame:
