@@ -123,3 +123,11 @@ def test_charts_hold_re_at_the_population_value(data):
 def test_errors_name_the_cause(call, message, fit, data):
     with pytest.raises(ValueError, match=message):
         call(fit, data)
+
+
+def test_the_sd_of_re_is_that_of_a_balanced_analysis_of_variance():
+    rng = np.random.default_rng(1)
+    y = 10 * (rng.normal(size=(30, 1)) + rng.normal(size=(30, 8)))
+    fit = ex.mle("y ~ re(g)", {"y": y.ravel(), "g": np.arange(240) // 8})
+    expected = math.sqrt(y.mean(axis=1).var(ddof=1) - y.var(axis=1, ddof=1).mean() / 8)
+    assert fit.smooths.sd.item() == pytest.approx(expected, rel=0.01)

@@ -74,7 +74,13 @@ def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
 
     if min(len(across.x), len(up.x)) > 1:
         names, grids = (across.name, up.name), (across.grid, up.grid)
-        yield Surface(_title(curve), names, grids, blanked(heights, up.grid).reshape(len(up.x), -1), (across.seen, up.seen))
+        yield Surface(
+            _title(curve),
+            names,
+            grids,
+            blanked(heights, up.grid).reshape(len(up.x), -1),
+            (across.seen, up.seen),
+        )
     marks = np.sort(up.seen if len(up.seen) else up.grid)
     marks = marks[(np.array(SLICES) * len(marks)).astype(np.intp)]
     lines = []
