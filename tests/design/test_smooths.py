@@ -18,6 +18,7 @@ TERMS = [
     "te(x, z)",
     "te(x, day, k=(4, 5), period=(None, 365), by=g)",
     "re(site) + s(few)",
+    "re(interaction(g, site)) + s(x, by='g')",
     "x + s(x)",
     "0 + s(x)",
     "s(x) + s(z) + te(x, z)",
@@ -141,6 +142,12 @@ def test_re_takes_many_levels_and_new_ones():
         new_smooths({"location": block.encoder}, {"id": ["4"]})
 
 
+def test_an_interaction_has_a_level_for_each_pair(data):
+    block = block_of("re(interaction(g, few))", data.assign(few=[np.nan, *data.few[1:]]))
+    assert block.smooths[0].smooth.levels.tolist() == [f"{g}:{few}" for g in "abc" for few in range(3)]
+    assert on_new(block, {"g": ["b", "b"], "few": [1, 7]})[:, 1:].tolist() == [np.eye(9)[4].tolist(), [0] * 9]
+
+
 def test_a_missing_value_gives_nan_on_its_row_alone(data):
     block = block_of("s(x, by=g) + re(site)", data)
     built = on_new(block, data.head(3).assign(x=[data.x[0], np.nan, data.x[2]]))
@@ -176,6 +183,9 @@ def test_options_read_the_callers_names_and_its_own_s_comes_first(data):
         ("te(x, z, k=50)", "past the limit"),
         ("s(x) + s(x, k=5)", "same term"),
         ("s(y)", "response"),
+        ("re(g:site)", "interaction"),
+        ("s(np.where(z > 2.5, 1e9, x))", "code that means missing"),
+        ("s(few, by=few > 0)", r"\[False\] cannot be fitted"),
         ("0 + re(g)", "needs an intercept"),
         ("re(x > 0)", "only the level"),
     ],

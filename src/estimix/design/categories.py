@@ -13,7 +13,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.formula.scope import Categories
 from estimix.design.limits import MAX_LEVELS
 from estimix.design.table import listed
-from estimix.design.values import Values, is_text, refuse_numbers_as_text
+from estimix.design.values import Values, is_text, level_label, refuse_numbers_as_text
 from estimix.inputs.arguments import suggestion
 
 
@@ -129,11 +129,6 @@ def _sorted(levels: list[Any]) -> list[Any]:
         return sorted(levels)
     except TypeError:
         return sorted(levels, key=str)
-
-
-def level_label(level: Any) -> str:
-    """One missing value turns an integer column into floats, which should not rename its levels."""
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
 def refuse_twins(name: str, levels: list[Any], remedy: str = "") -> None:

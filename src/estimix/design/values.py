@@ -101,6 +101,11 @@ def is_text(values: Values) -> bool:
     return kind_of(values) == "labels" and not isinstance(values.dtype, pd.CategoricalDtype)
 
 
+def level_label(level: Any) -> str:
+    """One missing value turns an integer column into floats, which should not rename its levels."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
 def as_floats(values: Values, what: str) -> Floats:
     """Values as float64, with NaN where they are missing. Dates and durations count days."""
     if type(values) is np.ndarray and values.dtype == _FLOAT64:

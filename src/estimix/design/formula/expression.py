@@ -23,10 +23,11 @@ from estimix.design.table import NamedColumns
 from estimix.design.values import Mask, Values, is_text, missing_rows, refuse_numbers_as_text, settle
 from estimix.inputs.arguments import suggestion
 
+_LABELLING = ("C", "factor", "interaction")
 # Besides NumPy's ufuncs, the functions whose value in a row needs no other row, once they have learnt.
 _LOCAL = frozenset(
     id(BUILT_IN[name])
-    for name in "C I factor offset log abs Treatment scale center standardize poly bs cr cs cc".split()  # noqa: SIM905
+    for name in [*_LABELLING, *"I offset log abs Treatment scale center standardize poly bs cr cs cc".split()]  # noqa: SIM905
 )
 _NUMPY_FOR_R = {"ifelse": "where", "pmax": "maximum", "pmin": "minimum", "sd": "std", "ceiling": "ceil"}
 _ADVICE = {
@@ -100,7 +101,7 @@ class _Rewriter(ast.NodeTransformer):
         return ast.Call(ast.Name("_number", ast.Load()), [self.visit(node)], [])
 
     def call(self, node: ast.Call) -> ast.expr:
-        role = "label" if isinstance(node.func, ast.Name) and node.func.id in ("C", "factor") else "value"
+        role = "label" if isinstance(node.func, ast.Name) and node.func.id in _LABELLING else "value"
         self.callees.append(tuple(ast.unparse(node.func).split(".")))
         function = self.use(node.func, "call")
         arguments = [self.use(argument, role) for argument in node.args]

@@ -185,6 +185,8 @@ def _tidy(code: str, text: str) -> str:
     try:
         tidied = ast.unparse(ast.parse(hidden.strip(), mode="eval"))
     except SyntaxError as error:
+        if re.fullmatch(r"(s|te|re)\(.*\w\s*:\s*\w.*", hidden):
+            raise ValueError(f"Cannot read {code}. Inside a call, write interaction(g, h) for g:h.") from None
         raise _unreadable(text, error) from None
     return re.sub(_ALIAS, lambda m: f"`{_atom(m[0]).text}`", tidied)
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from estimix.design.formula.splines import Spline, natural_spline
 from estimix.design.limits import check_expansion, check_width
+from estimix.design.values import level_label
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,15 @@ class Categories:
 def _log(x: Any, base: float | None = None) -> Any:
     # NumPy would take R's second argument for the place to write the result.
     return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def _interaction(*factors: Any) -> Categories:
+    """A level for each combination that occurs, named as in "a:b"."""
+    codes, combinations = pd.MultiIndex.from_arrays(factors).factorize()
+    labels = np.array([":".join(map(level_label, each)) for each in combinations], dtype=object)
+    if len(set(labels)) < len(labels):
+        raise ValueError("two combinations have the same name, because some levels hold a colon.")
+    return Categories(labels[codes])
 
 
 def _poly(x: Any, degree: int = 1, raw: bool = False, *, _state: dict[str, Any]) -> Any:
@@ -50,6 +61,7 @@ BUILT_IN: dict[str, Any] = {
     "offset": TRANSFORMS["I"],
     "C": Categories,
     "factor": lambda values, levels=None: Categories(values, levels=levels),
+    "interaction": _interaction,
     "log": _log,
     "sqrt": np.sqrt,
     "TRUE": True,

@@ -12,7 +12,6 @@ from scipy import linalg
 
 from estimix._core.linalg.bsplines import column_sums
 from estimix.aliases import Floats
-from estimix.design.categories import level_label
 from estimix.design.formula.feature import Evaluated, Feature
 from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import ones
@@ -20,11 +19,13 @@ from estimix.design.limits import MAX_BASIS, check_expansion
 from estimix.design.rank import independent_columns, triangular_factor
 from estimix.design.smooths.basis import Inputs, in_level, line, raw_rows
 from estimix.design.smooths.levels import Grouping
-from estimix.design.smooths.margin import Margin
+from estimix.design.smooths.margin import FEWEST_VALUES, Margin
 from estimix.design.smooths.smooth import Curve, Smooth, SmoothRows, Straight
 from estimix.design.smooths.spec import Spec
+from estimix.design.values import level_label
 
-_NO_SPREAD = 1e-12  # a squared singular value, against the largest: a level's rows share one x
+_APART = 1e-9  # of a covariate's range
+_NO_SPREAD = 1e-15  # a squared singular value, against the largest: the straight lines are collinear
 
 
 class Learnt(NamedTuple):
@@ -51,7 +52,7 @@ class Learner:
         A term leaves out each unpenalised column that the others span, as ``x`` does in ``x + s(x)``.
         """
         terms = [self._term(spec, taken) for spec, taken in zip(specs, _taken_margins(specs), strict=True)]
-        random = {spec.covariates[0] for spec in specs if spec.kind == "re"}
+        random = {_bare(spec.covariates[0]) for spec in specs if spec.kind == "re"}
         # Constants go first, and s before te. Levels go backwards, so that the first is the reference.
         offered = sorted(
             (any(each.powers), len(spec.covariates), spec.by is not None, at, -each.level, own)
@@ -99,6 +100,8 @@ class Learner:
         size = math.prod(margin.size for margin in margins)
         _check_size(spec, size, len(labels))
         inputs = Inputs.of(spec, self.values, levels, by_unit)
+        if inputs.codes is not None:
+            _check_levels(margins, inputs, labels)
         powers = list(itertools.product(*(range(margin.n_straight) for margin in margins)))
         check_expansion(spec.label, len(inputs.covariates[0]), len(labels) * len(powers))
         first, values = raw_rows(margins, inputs)
@@ -115,9 +118,7 @@ class Learner:
             gram = own @ flat
             transforms.append(curved - flat @ np.linalg.lstsq(gram, own @ curved, rcond=_NO_SPREAD)[0])
             for at, each in enumerate(powers):
-                centre = float(gram[0, at] / gram[0, 0]) if at and inputs.by is None and gram[0, 0] else 0.0
-                if at and np.abs(gram[at, at] - centre * gram[0, at]) <= _NO_SPREAD * gram[0, 0]:
-                    continue  # centring would leave only rounding error
+                centre = float(gram[0, at] / gram[0, 0]) if at and inputs.by is None else 0.0
                 straight.append(Straight(_name(labels[level], margins, each), level, each, centre))
                 columns.append(in_level(lines[at], centre, level, inputs))
         width = curved.shape[1]
@@ -229,6 +230,22 @@ def _placed(spec: Spec, smooth: Smooth, kept: Sequence[int], start: int) -> Smoo
         curve._replace(columns=tuple(own)) for curve, own in zip(smooth.curves, owned, strict=True)
     )
     return replace(smooth, curves=curves, straight=tuple(straight))
+
+
+def _check_levels(margins: Sequence[Margin], inputs: Inputs, labels: Sequence[str]) -> None:
+    """A level has three distinct values if one lies between its least and its greatest."""
+    codes = inputs.codes
+    assert codes is not None
+    for margin, x in zip(margins, inputs.covariates, strict=True):
+        places, least, most = margin.places(x), np.ones(len(labels)), np.zeros(len(labels))
+        np.minimum.at(least, codes, places)
+        np.maximum.at(most, codes, places)
+        is_between = (places > least[codes] + _APART) & (places < most[codes] - _APART)
+        if not (counts := np.bincount(codes, is_between, len(labels))).all():
+            raise ValueError(
+                f"{labels[int(counts.argmin())]} cannot be fitted: {margin.name} has fewer than "
+                f"{FEWEST_VALUES} distinct values in that level. Merge it with another, or drop its rows."
+            )
 
 
 def _check_size(spec: Spec, size: int, n_levels: int) -> None:

@@ -15,6 +15,7 @@ _SAME_VALUE = 1e-10  # of the range: closer values differ by rounding
 # Knots at quantiles leave a long tail bare, and even ones miss detail where the rows are. This mixes them.
 _EVEN_SHARE = 0.5
 _QUANTILES = 4_000  # of the distinct values: enough to place the knots by
+_CROWDED = 1e-7  # of the range: knots this close leave the penalty no digits
 _POWERS = np.arange(4)
 # The integrals over (0, 1) of products of 1, t, t^2 and t^3, and of products of their second derivatives.
 _PRODUCTS = 1 / (1 + _POWERS + _POWERS[:, None])
@@ -56,7 +57,15 @@ class Margin:
             raise ValueError(f"The range of {name} in {label} overflows. Rescale it.")
         shifted = x - low if period is None else (x - low + _SAME_VALUE * period) % period
         shifted.sort()
-        distinct = shifted[: drop_repeats(shifted, _SAME_VALUE * width)]
+        distinct = shifted[: drop_repeats(shifted, 0.0)]
+        quarter = len(distinct) // 4
+        if period is None and quarter > 1 and distinct[-quarter] - distinct[quarter] < _CROWDED * width:
+            raise ValueError(
+                f"{label} cannot be fitted: {name} runs from {low:g} to {low + width:g}, but most of its "
+                f"values are near {low + distinct[2 * quarter]:.3g}. Look for a code that means missing, or "
+                "take a log."
+            )
+        distinct = distinct[: drop_repeats(distinct, _SAME_VALUE * width)]
         if len(distinct) < FEWEST_VALUES:
             raise ValueError(_too_few(name, len(distinct), period, label))
         k = min(k, len(distinct))

@@ -66,14 +66,17 @@ def read_spec(atom: Atom, kind: str, scope: Mapping[str, Any]) -> Spec:
     count = _COVARIATES[kind]
     if len(call.args) != count:
         advice = " For a surface, write te(a, b). Options go by name." * (kind == "s" and len(call.args) > 1)
+        advice += " For a level of each pair, write re(interaction(g, h))." * (
+            kind == "re" and len(call.args) > 1
+        )
         takes = "one variable" if count == 1 else "two variables"
         raise ValueError(f"Cannot read {label}: {kind}() takes {takes}, as in {_USAGE[kind]}.{advice}")
-    covariates = tuple(map(argument_atom, call.args))
+    covariates = tuple(map(_variable, call.args))
     if kind == "re":
         return Spec(label, kind, covariates)
     if len(set(covariates)) < count:
         raise ValueError(f"{label} has the same variable twice. Write s({covariates[0].text}).")
-    by = argument_atom(options["by"]) if "by" in options else None
+    by = _variable(options["by"]) if "by" in options and ast.unparse(options["by"]) != "None" else None
     sizes, periods = (_each(options.get(name), name, count, label, scope) for name in ("k", "period"))
     sizes = [DEFAULT_K[kind] if k is None else k for k in sizes]
     k = tuple(check_count(f"k in {label}", k, minimum=FEWEST_VALUES, maximum=MAX_BASIS) for k in sizes)
@@ -82,6 +85,13 @@ def read_spec(atom: Atom, kind: str, scope: Mapping[str, Any]) -> Spec:
         if period is not None and not (is_number and 0 < period < math.inf):
             raise ValueError(f"period in {label} must be a positive number, not {period!r:.60}.")
     return Spec(label, kind, covariates, by, k, tuple(each and float(each) for each in periods))
+
+
+def _variable(node: ast.expr) -> Atom:
+    """A column's name may be quoted, as it is in options such as ``weights="w"``."""
+    if isinstance(node, ast.Constant) and isinstance(node.value, str):
+        return Atom(node.value, False)
+    return argument_atom(node)
 
 
 def _each(node: ast.expr | None, name: str, count: int, label: str, scope: Mapping[str, Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from estimix.aliases import Floats
-from estimix.design.categories import level_label
+from estimix.design.values import level_label
 from estimix.mixtures.terms.values import Axis, TermValues, band, whole_name
 from estimix.report.plots.terms import Effects, Line, Lines, Panel, Surface
 
