@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from estimix.aliases import Floats, Ints
 from estimix.bayes.model import Rows
 from estimix.design import Design, Observation
+from estimix.mixtures.model.smooth_columns import block_rows, some_rows
 
 BATCH_VALUES = 1 << 16  # numbers in a batch: it stays in cache, and Ctrl-C is seen between batches
 MIN_BATCH_ROWS = 8
@@ -30,7 +31,7 @@ class Cases:
     @classmethod
     def of_rows(cls, rows: Rows) -> "Cases":
         def read(which: Any) -> Rows:
-            matrices = {name: matrix[which] for name, matrix in rows.matrices.items()}
+            matrices = {name: some_rows(matrix, which) for name, matrix in rows.matrices.items()}
             offsets = {name: offset[which] for name, offset in rows.offsets.items()}
             return Rows(
                 matrices,
@@ -45,7 +46,7 @@ class Cases:
     def of_design(cls, design: Design, weights: Floats | None) -> "Cases":
         def read(which: Any) -> Rows:
             blocks = design.blocks.items()
-            matrices = {name: block.part(which) for name, block in blocks}
+            matrices = {name: block_rows(block, which) for name, block in blocks}
             offsets = {name: block.offset[which] for name, block in blocks if block.offset is not None}
             return Rows(
                 matrices,

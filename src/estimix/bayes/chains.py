@@ -108,7 +108,7 @@ def list_starts(start: Any) -> list[Any]:
     if start is None:
         return []
     if isinstance(start, Fit):
-        return [start.params]
+        return [_values_of(start)]
     if is_named(start):
         lengths = {len(value) for _, value in start.items() if np.ndim(value)}
         if not lengths:
@@ -118,10 +118,15 @@ def list_starts(start: Any) -> list[Any]:
         return pd.DataFrame(dict(start.items())).to_dict("records")
     if isinstance(start, list | tuple) or np.ndim(start) > 1:
         points = list(np.asarray(start) if isinstance(start, pd.DataFrame) else start)
-        points = [point.params if isinstance(point, Fit) else point for point in points]
+        points = [_values_of(point) if isinstance(point, Fit) else point for point in points]
         if points and all(np.iterable(point) for point in points):
             return points
     return [start]
+
+
+def _values_of(fit: Any) -> Any:
+    """With the coefficients of any smooths."""
+    return fit._by_entry() if hasattr(fit, "_by_entry") else fit.params
 
 
 def run_chains(

@@ -134,8 +134,10 @@ def gibbs(
     parts |= {"censor": censor, "truncate": truncate, "rounded": rounded, "group": group, "random": random}
     design = None
     if k == 1 and law is find_family("normal") and all(option is None for option in parts.values()):
-        design = build_design(formula, data, offsets=True, intervals=True, bar_advice=group_advice, **rows)
-    if design is not None and design.observation is None:
+        design = build_design(
+            formula, data, offsets=True, intervals=True, smooths=True, bar_advice=group_advice, **rows
+        )
+    if design is not None and design.observation is None and not design.blocks["location"].smooths:
         posterior = _sample_normal(design, prior, schedule, given, **run)
     else:
         from estimix.bayes.mixture.sampling import sample_mixture  # the normal model has no use for it
@@ -143,8 +145,6 @@ def gibbs(
 
         options = Options(**parts, shared=shared)
         design = options.design(formula, data, [law], **rows)
-        if any(block.smooths for block in design.blocks.values()):
-            raise ValueError("gibbs does not take s(), te() or re(). Use mle or mixture.")
         posterior = sample_mixture(design, options, law, k, prior, schedule, given, **run)
     return posterior.checked() if check else posterior
 

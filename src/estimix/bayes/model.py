@@ -43,6 +43,10 @@ class SampledModel(Protocol):
     title: str
     names: tuple[str, ...]
 
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """Further rows of the draws, which are checked but are in no table."""
+
     def facts(self) -> list[tuple[str, object]]:
         """Labels and values for the top of the summary."""
 
@@ -85,7 +89,7 @@ class Regression(SampledModel, Predictor, Protocol):
     shares: tuple[str, ...]  # the parameters that sum to 1
     correlations: tuple[str, ...]  # those above the diagonal of a correlation matrix, row by row
 
-    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
+    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""
 
     def untested(self) -> Sequence[str]:

@@ -69,7 +69,9 @@ class Posterior(Fit):
     def message(self) -> str:  # type: ignore[override]
         """Why the draws cannot be trusted, and what to do. Empty if they can."""
         if self._message is None:
-            found = self.model.problems(self._draws) + mixing.problems(self._draws, self.names, self._mixing)
+            found = self.model.problems(self._draws) + mixing.problems(
+                self._draws, self.names + self.model.hidden, self._mixing
+            )
             self._message = " ".join([*found, *self._likely_causes()] if found else [])
             if found:
                 warn_unconverged(self._message)
@@ -83,7 +85,7 @@ class Posterior(Fit):
     @property
     def diagnostics(self) -> pd.DataFrame:
         """Each parameter's ``rhat``, ``ess_bulk``, ``ess_tail`` and ``mcse_mean``."""
-        return pd.DataFrame(self._mixing._asdict(), index=self._index(), copy=True)
+        return pd.DataFrame(self._checks._asdict(), index=self._index(), copy=True)
 
     @property
     def standard_errors(self) -> Floats:
@@ -123,7 +125,7 @@ class Posterior(Fit):
         Summary
             It prints as text, and has ``to_frame``, ``to_html``, ``to_markdown`` and ``to_latex``.
         """
-        errors, checks = self._deviations, self._mixing
+        errors, checks = self._deviations, self._checks
         columns = {
             "estimate": Column(self.estimates, "Mean", errors=errors),
             "se": Column(errors, "SD"),
@@ -141,7 +143,7 @@ class Posterior(Fit):
     def to_frame(self) -> pd.DataFrame:
         """The draws, with a column for each parameter and an index of chain and draw."""
         index = pd.MultiIndex.from_product(map(range, self._draws.shape[1:]), names=["chain", "draw"])
-        return pd.DataFrame(self._pooled.T, index=index, columns=self._index(), copy=True)
+        return pd.DataFrame(self._reported.T, index=index, columns=self._index(), copy=True)
 
     def to_arviz(self) -> Any:
         """The draws as a ``DataTree`` (``InferenceData`` before ArviZ 1). It needs the ``arviz`` extra."""
@@ -214,12 +216,23 @@ class Posterior(Fit):
         from estimix.report.plots.posterior import histogram_plot
 
         labels, rows = self._choose(names)
-        true_values, limits = self._true_values(truth)[rows], self._limits(level)[rows]
-        return histogram_plot(labels, self._pooled[rows], self._estimates[rows], limits, level, true_values)
+        draws, true_values = self._pooled[rows], self._true_values(truth)[rows]
+        return histogram_plot(
+            labels, draws, draws.mean(axis=1), equal_tails(draws, level), level, true_values
+        )
 
     @property
     def _pooled(self) -> Floats:
-        return self._draws.reshape(len(self.names), -1)
+        """Every row of the draws, with the model's ``hidden`` ones last."""
+        return self._draws.reshape(len(self._draws), -1)
+
+    @property
+    def _reported(self) -> Floats:
+        return self._pooled[: len(self.names)]
+
+    @property
+    def _checks(self) -> mixing.Mixing:
+        return mixing.Mixing(*(each[: len(self.names)] for each in self._mixing))
 
     @cached_property
     def _mixing(self) -> mixing.Mixing:
@@ -227,35 +240,29 @@ class Posterior(Fit):
 
     @cached_property
     def _estimates(self) -> Floats:  # type: ignore[override]
-        return self._pooled.mean(axis=1)
+        return self._reported.mean(axis=1)
 
     @cached_property
     def _deviations(self) -> Floats:
-        if self._pooled.shape[1] == 1:
+        if self._reported.shape[1] == 1:
             return np.full(len(self.names), np.nan)
         # One parameter at a time, and in its own unit, so that no copy is large and no square overflows.
-        scaled = (mixing.standardize(draws[None]) for draws in self._draws)
+        scaled = (mixing.standardize(draws[None]) for draws in self._draws[: len(self.names)])
         return np.array([unit[0] * standard.std(ddof=1) for standard, unit in scaled])
 
     @cached_property
     def _covariance(self) -> Floats:  # type: ignore[override]
-        size, count = self._pooled.shape
+        size, count = self._reported.shape
         total = np.zeros((size, size))
         step = max(1, BATCH_VALUES // size)
         for first in range(0, count, step):
-            centred = self._pooled[:, first : first + step] - self._estimates[:, None]
+            centred = self._reported[:, first : first + step] - self._estimates[:, None]
             with np.errstate(over="ignore"):  # a variance past the largest float is infinite; se is not
                 total += centred @ centred.T
         return total / (count - 1 or np.nan)
 
     def _limits(self, level: float) -> Floats:
-        tail = (1 - check_level(level)) / 2
-        # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
-        step = max(1, BATCH_VALUES // self._pooled.shape[1])
-        batches = (np.sort(self._pooled[first : first + step]) for first in range(0, len(self.names), step))
-        return np.hstack(
-            [np.quantile(each, (tail, 1 - tail), axis=1, overwrite_input=True) for each in batches]
-        ).T
+        return equal_tails(self._reported, level)
 
     def _likely_causes(self) -> list[str]:
         """What to add to the message when the draws cannot be trusted."""
@@ -272,26 +279,25 @@ class Posterior(Fit):
     def _by_name(self, draws: Floats) -> dict[str, Floats]:
         view = draws.view()
         view.flags.writeable = False
-        return dict(zip(self.names, view, strict=True))
+        return dict(zip(self.names, view, strict=False))
 
     def _choose(self, names: Names) -> tuple[list[str], list[int]]:
         if names is None:
             names = self.names[:PLOTTED_BY_DEFAULT]
-        rows = [
-            position("names", name, self.names) for name in ([names] if isinstance(names, str) else names)
-        ]
-        return [self.names[row] for row in rows], rows
+        every = self.names + self.model.hidden
+        rows = [position("names", name, every) for name in ([names] if isinstance(names, str) else names)]
+        return [every[row] for row in rows], rows
 
     def _true_values(self, truth: Any) -> Floats:
         """One value a parameter, NaN where none is given."""
-        values = np.full(len(self.names), np.nan)
+        values = np.full(len(self._draws), np.nan)
         if is_named(truth):
             for name, value in truth.items():
                 values[position("truth", name, self.names)] = numbers("truth", value)
         elif truth is not None:
-            if np.size(truth) != len(values):
+            if np.size(truth) != len(self.names):
                 raise ValueError(f"truth must be a dict, or hold a value for each of {list(self.names)}.")
-            values[:] = numbers("truth", truth)
+            values[: len(self.names)] = numbers("truth", truth)
         return values
 
     def _inference_data(self, groups: Mapping[str, Any]) -> Any:
@@ -311,3 +317,14 @@ class Posterior(Fit):
         named = {"posterior": renamed(posterior), **named}
         # ArviZ 1 takes one dict. Python 3.11 can only install ArviZ 0, which takes keywords.
         return arviz.from_dict(**named) if arviz.__version__.startswith("0.") else arviz.from_dict(named)
+
+
+def equal_tails(draws: Floats, level: float) -> Floats:
+    """The limits of each row of draws."""
+    tail = (1 - check_level(level)) / 2
+    # NumPy sorts several times faster than it selects, and selecting from sorted values is quick.
+    step = max(1, BATCH_VALUES // draws.shape[1])
+    batches = (np.sort(draws[first : first + step]) for first in range(0, len(draws), step))
+    return np.hstack(
+        [np.quantile(each, (tail, 1 - tail), axis=1, overwrite_input=True) for each in batches]
+    ).T

@@ -50,6 +50,10 @@ class Prior:
     random_covariance, random_df : optional
         The mean and the degrees of freedom of the Wishart prior of the random effects' covariance. The mean
         has the forms of ``variance``. By default the degrees of freedom are the number of effects.
+    smooth_sd, smooth_df : optional
+        The scale and the degrees of freedom of the half-t prior of each smoothing sd. The scale is a number
+        for all, or a dict by term or part: ``{"s(x)": 2, "scale:s(x)": 0.5, "df": 0.1}``. By default it is
+        the prior SD of a standardised slope in the term's part, with 3 degrees of freedom.
 
     Examples
     --------
@@ -75,6 +79,8 @@ class Prior:
     zero_variance: Any = None
     random_covariance: Any = None
     random_df: float | None = None
+    smooth_sd: Any = None
+    smooth_df: float | None = None
 
     def __post_init__(self) -> None:
         checked = {
@@ -96,6 +102,8 @@ class Prior:
             "zero_variance": _variance("zero_variance", self.zero_variance),
             "random_covariance": _variance("random_covariance", self.random_covariance),
             "random_df": _positive("random_df", self.random_df, MAX_SHAPE),
+            "smooth_sd": _scales("smooth_sd", self.smooth_sd),
+            "smooth_df": _positive("smooth_df", self.smooth_df, MAX_SHAPE),
         }
         vars(self).update(checked)
 
@@ -138,6 +146,12 @@ def _positive(argument: str, value: Any, maximum: float = math.inf) -> float | N
         limit = "" if maximum == math.inf else f" and at most {maximum:g}"
         raise ValueError(f"The prior's {argument} must be positive{limit}, not {number:g}.")
     return number
+
+
+def _scales(argument: str, values: Any) -> Any:
+    if not is_named(values):
+        return _positive(argument, values)
+    return {name: _positive(f"{argument} for {name!r}", value) for name, value in values.items()}
 
 
 def _variance(argument: str, values: Any) -> Any:

@@ -102,6 +102,7 @@ class RegressionPosterior(RowValues, Posterior):
         **matrices
             Other matrices of the new rows, for a model fitted to arrays. ``trials``: a binomial's, by
             default read as the fit's were. With ``observed``, ``censor`` and ``truncate``, likewise.
+            ``extrapolate=True`` extends smooths far past their fitted range.
 
         Returns
         -------
@@ -268,10 +269,11 @@ class RegressionPosterior(RowValues, Posterior):
         design = self.model.design
         if matrices.pop("given", None) is not None:
             raise ValueError("given= is for a model that was sampled with group=.")
+        extrapolate = check_flag("extrapolate", matrices.pop("extrapolate", False))
         if unknown := matrices.keys() - design.blocks.keys() - {"trials"}:
             raise TypeError(f"{unknown.pop()!r} is not an option here, nor one of this model's matrices.")
         if new is not None:
-            rows, index = self.model.read_new(new, matrices)
+            rows, index = self.model.read_new(new, matrices, extrapolate)
             return Cases.of_rows(rows), index
         if matrices:
             raise ValueError(f"{next(iter(matrices))} describes new rows, so new must be given too.")

@@ -93,10 +93,11 @@ class _Coordinates:
     """
 
     def __init__(self, model: Regression) -> None:
-        self.is_correlation = np.isin(model.names, model.correlations)
-        self.is_positive = np.isin(model.names, model.untested()) & ~self.is_correlation
+        names = model.names + model.hidden
+        self.is_correlation = np.isin(names, model.correlations)
+        self.is_positive = np.isin(names, model.untested()) & ~self.is_correlation
         self.size = math.isqrt(2 * len(model.correlations)) + 1
-        self.is_share = np.isin(model.names, model.shares)
+        self.is_share = np.isin(names, model.shares)
 
     def free(self, draws: Floats) -> Floats:
         points = draws.copy()

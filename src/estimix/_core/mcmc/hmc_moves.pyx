@@ -27,14 +27,6 @@ cdef double STEP_SPREAD = 0.5  # of the log of the step length
 cdef double DIVERGED = 500  # an error in energy
 cdef double MOST_STEPS = 100
 
-ctypedef struct State:
-    double value  # log p
-    double cover  # log q
-    bint has_gradient
-    double* point  # and a zero after it
-    double* gradient
-    double* terms  # log q_c, for each labelling and chart
-
 
 cdef class Charts:
     """An atlas in the form that the moves read. It never changes, so threads may share it.
@@ -42,14 +34,6 @@ cdef class Charts:
     `factors` are the lower Cholesky factors of the charts' scale matrices. Labelling l of a point x, with a
     zero appended, is x[sources[l]] - x[bases[l]].
     """
-
-    cdef readonly Py_ssize_t count, size
-    cdef Py_ssize_t labellings
-    cdef double df
-    cdef const double[::1] log_weights, heights
-    cdef const double[:, ::1] centres
-    cdef const double[:, :, ::1] columns, inverse_columns
-    cdef const Py_ssize_t[:, ::1] sources, bases
 
     def __init__(self, weights, centres, factors, double df, sources, bases):
         self.count, self.size = centres.shape
@@ -111,6 +95,20 @@ cdef class Charts:
             total += exp(terms[at] - top)
         return top + log(total)
 
+    cdef double kick(self, Py_ssize_t chart, const double* gradient, const double* position, double* momentum,
+                     double length) noexcept nogil:
+        """Adds the force that the chart's own normal density lacks. Returns the kinetic energy."""
+        cdef Py_ssize_t a, b, size = self.size
+        cdef const double* column
+        cdef double force, squares = 0
+        for a in range(size):
+            column, force = &self.columns[chart, a, 0], position[a]
+            for b in range(a, size):
+                force += column[b] * gradient[b]
+            momentum[a] += length * force
+            squares += momentum[a] * momentum[a]
+        return 0.5 * squares
+
     def nearest(self, const double[:, ::1] points):
         """The chart that is highest at each point, under any labelling."""
         cdef double[:, ::1] padded = np.pad(points, [(0, 0), (0, 1)])
@@ -131,16 +129,6 @@ cdef class Mover:
     `steps` holds each chart's step length, and `tuned` how often that was adjusted. They and the counts of
     moves and of evaluations start afresh at each use().
     """
-
-    cdef LogPosterior density
-    cdef Charts charts
-    cdef object bit_generator
-    cdef bitgen_t* rng
-    cdef State here, trial
-    cdef double[:, ::1] points, terms
-    cdef double[::1] scratch
-    cdef readonly double[::1] steps, tuned
-    cdef readonly long long jumps, jumps_taken, trajectories, trajectories_taken, gradients
 
     def __init__(self, LogPosterior density not None, bit_generator, start):
         self.density, self.bit_generator = density, bit_generator
@@ -171,7 +159,7 @@ cdef class Mover:
             raise ValueError("There is no atlas in use.")
         if correlation and self.charts.count * self.charts.labellings > 1:
             raise ValueError("Correlated jumps need a single chart and labelling.")
-        points, values = np.empty((sweeps, size)), np.empty(sweeps)
+        points, values = np.empty((sweeps, size + self.others)), np.empty(sweeps)
         cdef double[:, ::1] rows = points
         cdef double[::1] heights = values
         with self.bit_generator.lock, nogil:
@@ -180,9 +168,14 @@ cdef class Mover:
                     self.jump(correlation)
                 if random_standard_uniform(self.rng) < chance:
                     self.trajectory(tuning)
+                self.move_others(&rows[sweep, 0] + size)
                 memcpy(&rows[sweep, 0], self.here.point, size * sizeof(double))
                 heights[sweep] = self.here.value
         return points, values
+
+    cdef int move_others(self, double* out) except -1 nogil:
+        """Ends a sweep, for a mover with `others`: parameters that the density is conditional on."""
+        return 0
 
     cdef void cover(self, State* state) noexcept nogil:
         state.cover = self.charts.cover(state.point, state.terms, &self.scratch[0])
@@ -261,7 +254,7 @@ cdef class Mover:
         cdef double* force = position + size
         memset(force, 0, size * sizeof(double))
         self.charts.whiten(chart, state.point, position)
-        cdef double squares = 2 * self.kick(chart, state.gradient, position, force, 1)
+        cdef double squares = 2 * self.charts.kick(chart, state.gradient, position, force, 1)
         return 0.5 * log(fmin(fmax(1, squares / (size + 4)), 1e8))
 
     cdef Py_ssize_t enter_chart(self) except -1 nogil:
@@ -293,7 +286,7 @@ cdef class Mover:
         random_standard_normal_fill(self.rng, size, momentum)
         for a in range(size):
             energy += 0.5 * momentum[a] * momentum[a]
-        self.kick(chart, self.here.gradient, position, momentum, 0.5 * step)
+        self.charts.kick(chart, self.here.gradient, position, momentum, 0.5 * step)
         while count > 0:
             count -= 1
             for a in range(size):
@@ -305,21 +298,7 @@ cdef class Mover:
             self.gradients += 1
             if not self.trial.value + energy > -DIVERGED:
                 return -INFINITY
-            gain = energy + self.trial.value - self.kick(
+            gain = energy + self.trial.value - self.charts.kick(
                 chart, self.trial.gradient, position, momentum, step if count else 0.5 * step)
         self.trial.has_gradient = True
         return gain if gain > -DIVERGED else -INFINITY
-
-    cdef double kick(self, Py_ssize_t chart, const double* gradient, const double* position, double* momentum,
-                     double length) noexcept nogil:
-        """Returns the kinetic energy afterwards."""
-        cdef Py_ssize_t a, b, size = self.density.size
-        cdef const double* column
-        cdef double force, squares = 0
-        for a in range(size):
-            column, force = &self.charts.columns[chart, a, 0], position[a]
-            for b in range(a, size):
-                force += column[b] * gradient[b]
-            momentum[a] += length * force
-            squares += momentum[a] * momentum[a]
-        return 0.5 * squares

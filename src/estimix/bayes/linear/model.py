@@ -50,7 +50,7 @@ class NormalLinear:
                 "The prior's scale_mean and scale_variance are for a scale model. Pass scale='~ 1', or use "
                 "sigma2_shape and sigma2_scale."
             )
-        self.names = (*coefficients, VARIANCE)
+        self.names, self.hidden = (*coefficients, VARIANCE), ()
         self.n_coefficients = len(coefficients)
         self.design = design.owned()
         self.weights = design.weighting().relative
@@ -137,7 +137,7 @@ class NormalLinear:
             "proportions": np.ones(1),
         }
 
-    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
+    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         if "trials" in given:
             raise ValueError("trials is not for the 'normal' family.")
         matrices, index = new_rows(self.design.encoders, new, **given)

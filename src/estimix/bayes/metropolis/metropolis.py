@@ -118,6 +118,7 @@ def metropolis(
 class SampledDensity:
     """What is kept of a run: not the function, which might not pickle. This meets ``model.SampledModel``."""
 
+    hidden = ()
     names: tuple[str, ...]
     bounds: Bounds
     evaluations: int

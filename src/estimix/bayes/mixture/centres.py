@@ -7,6 +7,7 @@ from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
 from estimix.bayes.model import Rows
 from estimix.families.base import Values
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.smooth_columns import predictor
 
 MOST_MEANLESS = 0.05  # the share of draws without a mean that a summary may leave out
 SOLVED_DRAWS = 400  # the most behind a summary of what takes a root or an integral for each draw and row
@@ -63,7 +64,11 @@ class Centres:
 
     def average(self, rows: Rows) -> Floats:
         if self._line is not None and rows.groups is None:
-            return rows.matrices["location"] @ self._line[0] + self._line[1] + rows.offsets.get("location", 0)
+            return (
+                predictor(self._line[0], rows.matrices["location"])
+                + self._line[1]
+                + rows.offsets.get("location", 0)
+            )
         values, meanless = self._checked(rows)
         return values.mean(axis=0) if meanless is None else values.mean(axis=0, where=~meanless)
 

@@ -56,25 +56,28 @@ class Sampler:
         self._may_be_normal = len(modes) == space.layout.k == 1
         if self._may_be_normal and has_long_tail(space, modes[0]):
             self._may_be_normal, self.atlas = False, self.atlas.heavy_tailed()
-        self.masses = self.atlas.weights
+        self.masses, self.top = self.atlas.weights, space.thetas(modes[0].point[None])[0]
         self.charts = self.mode_charts = self.atlas.charts(space)
-        self.stages = _stage_ends(schedule.warmup)
+        self.stages = stage_ends(schedule.warmup)
         self._stages_left = len(self.stages)
         # Chains settle into their own modes before they may jump, or they would leave every ill-charted one.
         settling = len(modes) > 1 and len(self.stages) > 1 and not starts
         self.recipe = Recipe(jumps=0) if settling else Recipe()
 
+    def chain(self, index: int, rng: np.random.Generator) -> "MixtureChain":
+        return MixtureChain(self, index, rng)
+
     def adapt(self, chains: Sequence["MixtureChain"]) -> None:
         """Learns from the stage just run."""
         movers = [chain.mover for chain in chains]
-        points, values, stride = zip(*(chain.take_records() for chain in chains), strict=True)
-        memory = _memory(
-            self.space, np.array(points), np.array(values), BATCH * self.recipe.sweeps // stride[0]
-        )
+        records, stride = zip(*(chain.records.take() for chain in chains), strict=True)
+        points, values = np.split(np.array(records), [-1], axis=2)
+        series = np.concatenate([self.space.unlabelled(points), values], axis=2)
+        memory = memory_of(series, BATCH * self.recipe.sweeps // stride[0])
         jumps = sum(mover.jumps for mover in movers)
         acceptance = sum(mover.jumps_taken for mover in movers) / max(jumps, 1)
         self._stages_left -= 1
-        self.atlas = replace(self.atlas, steps=_pooled_steps(movers))
+        self.atlas = replace(self.atlas, steps=pooled_steps(movers))
         if self._stages_left and acceptance < REFIT_BELOW:
             pooled = np.concatenate(points)
             apart = math.ceil(len(pooled) / MOST_POOLED)
@@ -125,15 +128,14 @@ class MixtureChain:
         self.sampler, self.space = sampler, sampler.space.for_thread()
         if sampler.starts:
             given = sampler.starts[index % len(sampler.starts)]
-            point = self.space.matched(given, self.space.thetas(sampler.modes[0].point[None])[0])
+            point = self.space.matched(given, sampler.top)
         else:
             given = point = _dispersed(self.space, sampler.modes[index % len(sampler.modes)], rng)
         self.start = self.space.parameters(given[None])[:, 0]
         self.mover = Mover(self.space.density, rng.bit_generator, point)
         self.mover.use(sampler.charts, sampler.atlas.steps)
         self.visits, self.collapsed = np.zeros(len(sampler.modes), dtype=np.intp), False
-        self._done, self._swept, self._stride = 0, 0, 1
-        self._records = np.empty((0, self.space.size + 1))
+        self._done, self.records = 0, Records(MOST_RECORDS)
 
     @property
     def block(self) -> int:
@@ -153,27 +155,35 @@ class MixtureChain:
         out[:] = self.space.parameters(kept)
         self._done += iterations
         if warming:
-            self._record(np.column_stack([points, values]))
+            self.records.add(np.column_stack([points, values]))
         elif len(kept):
             self.collapsed |= is_collapsed(self.space, kept[-1])
             nearest = self.sampler.mode_charts.nearest(kept) if len(self.visits) > 1 else [0] * len(kept)
             self.visits += np.bincount(nearest, minlength=len(self.visits))
 
-    def _record(self, rows: Floats) -> None:
-        """Keeps every ``_stride``-th sweep of the stage, and thins again when there are too many."""
-        self._records = np.concatenate([self._records, rows[-self._swept % self._stride :: self._stride]])
+
+class Records:
+    """Every so many sweeps of a stage: between ``most`` and twice as many, once the stage is that long."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._swept, self._stride = most, 0, 1
+        self._rows: Floats = np.empty(0)
+
+    def add(self, rows: Floats) -> None:
+        new = rows[-self._swept % self._stride :: self._stride]
+        self._rows = np.concatenate([self._rows, new]) if self._swept else new
         self._swept += len(rows)
-        while len(self._records) > 2 * MOST_RECORDS:
-            self._records, self._stride = self._records[::2], 2 * self._stride
+        while len(self._rows) > 2 * self._most:
+            self._rows, self._stride = self._rows[::2], 2 * self._stride
 
-    def take_records(self) -> tuple[Floats, Floats, int]:
-        """The stage's points and log densities, past its first few, and the sweeps between them."""
-        records, stride = self._records[len(self._records) // 10 :], self._stride
-        self._records, self._stride, self._swept = self._records[:0], 1, 0
-        return records[:, :-1], records[:, -1], stride
+    def take(self) -> tuple[Floats, int]:
+        """Those past the first few, and the sweeps between them. The next stage starts afresh."""
+        taken = self._rows[len(self._rows) // 10 :], self._stride
+        self._rows, self._swept, self._stride = np.empty(0), 0, 1
+        return taken
 
 
-def _stage_ends(warmup: int) -> list[int]:
+def stage_ends(warmup: int) -> list[int]:
     """A stage that is too short to learn from joins the next."""
     ends = [0]
     for share in STAGES:
@@ -191,15 +201,14 @@ def _dispersed(space: Space, mode: Mode, rng: np.random.Generator) -> Floats:
     return mode.point + offset
 
 
-def _pooled_steps(movers: Sequence[Mover]) -> Floats:
+def pooled_steps(movers: Sequence[Mover]) -> Floats:
     weights = np.array([mover.tuned for mover in movers]) + 1e-3
     return np.exp(np.average(np.log(np.array([mover.steps for mover in movers])), axis=0, weights=weights))
 
 
-def _memory(space: Space, points: Floats, values: Floats, batch: int) -> float:
+def memory_of(series: Floats, batch: int) -> float:
     """Records for each effective draw of the slowest coordinate, from the variance of batch means."""
-    series = np.concatenate([space.unlabelled(points), values[..., None]], axis=2)
-    series /= np.maximum(np.abs(series).max(axis=(0, 1)), 1e100) / 1e100  # so that no square overflows
+    series = series / np.maximum(np.abs(series).max(axis=(0, 1)) / 1e100, 1)  # so that no square overflows
     _, length, size = series.shape
     batch = max(1, min(max(batch, 4), length // 2))
     means = series[:, length % batch :].reshape(-1, batch, size).mean(axis=1)

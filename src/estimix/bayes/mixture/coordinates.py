@@ -5,11 +5,11 @@ from collections.abc import Callable
 from copy import copy
 from itertools import permutations
 from threading import Event
+from typing import Self
 
 import numpy as np
 
 from estimix._core.fit.climb import Climber
-from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
 from estimix._core.fit.penalty import Radial, Term
 from estimix._core.fit.prior_terms import SoftplusJacobian
@@ -24,6 +24,7 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.penalties import repeats
 from estimix.mixtures.model.rows import Sample
+from estimix.mixtures.search.objective import likelihood_of
 
 MOST_LABELLED_WORK = 10_000  # k! times size^2: past this, summing over labellings costs more than it gains
 SMALLEST_START = 0.01  # what stands for a bounded entry of zero, such as 1 / df
@@ -46,21 +47,21 @@ class Space:
         self._warps = np.where(layout.bounded, Warp.EXP, Warp.PLAIN).astype(np.intp)
         self._warps[layout.span["random"].start + diagonal_places(len(layout.effects))] = Warp.EXP
         if layout.slanted:
-            self._warps[layout.span["skew"]] = Warp.SINH
+            self._warps[layout.span["skew"]][: layout.parts["skew"].n_dense] = Warp.SINH
         if layout.estimates_df and not layout.parts["df"].varies:
             self._warps[layout.span["df"]] = Warp.SOFTPLUS
         self._knee = TAIL_KNEE / math.sqrt(sample.total * repeats(layout, "df") / layout.k)
         self._shears = self._shear_directions()
         self.density = self._new_density()
 
-    def for_thread(self) -> "Space":
+    def for_thread(self) -> Self:
         other = copy(self)
         other.density = self._new_density()
         return other
 
     def objective(self, terms: list[Term]) -> Objective:
         layout, parts = self.layout, list(self.layout.parts.values())
-        likelihood = Likelihood(self.sample, layout.family.kernel, layout.k, parts, None, self.stop)
+        likelihood = likelihood_of(self.sample, layout, parts, None, self.stop)
         return Objective(likelihood, terms, layout.slots.ravel())
 
     def climber(self, objective: Objective) -> Climber:

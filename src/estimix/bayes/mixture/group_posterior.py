@@ -73,7 +73,7 @@ class GroupPosterior(MixturePosterior):
 
     def _in_groups(self, new: Any, parts: dict[str, Any]) -> Conditional:
         layout, rows = self.model.layout, self._cases(new, parts)[0].read(slice(None))
-        return on_rows(to_tables(self._estimates[:, None], layout)[0], layout, rows).latent()
+        return on_rows(to_tables(self._pooled.mean(axis=1, keepdims=True), layout)[0], layout, rows).latent()
 
     def _ties_rows(self, limits: dict[str, Any]) -> bool:
         seen = self.model.design.observation

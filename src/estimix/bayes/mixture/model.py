@@ -1,6 +1,7 @@
 """A mixture as its posterior sees it: its description, and what its draws imply for rows."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.centres import Centres
+from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.separation import Separation
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
+from estimix.bayes.smooths.prior import prior_table
 from estimix.caching import cached_property
 from estimix.design import Design
 from estimix.design.recording import Recorder
@@ -48,18 +51,32 @@ class Survey(NamedTuple):
 
 
 class BayesianMixture:
-    """This meets ``model.Regression``. ``sample`` holds enough whitened rows to match components by."""
+    """This meets ``model.Regression``. ``sample`` holds enough whitened rows to match components by.
 
-    def __init__(self, design: Design, likelihood: MixtureModel, prior: MixturePrior, survey: Survey) -> None:
+    ``edf`` has the effective degrees of freedom behind each smoothing sd; a tensor's two share its own.
+    """
+
+    def __init__(
+        self, design: Design, likelihood: MixtureModel, prior: MixturePrior, survey: Survey, edf: Floats
+    ) -> None:
         self.design, self.weights = design.owned(), design.weighting().relative
         self.layout = layout = likelihood.layout
         self.sample, self.source = _thinned(likelihood.sample), likelihood.source
         self.prior, self.survey, self.n_units = prior, survey, likelihood.sample.n_units
-        self.names, self.n_coefficients, self.centre = layout.names, layout.free, layout.family.centre
-        self.shares = tuple(name for name in self.names if layout.part_of(name).link is SHARES)
+        self.names, self.hidden = drawn_of(layout).names, drawn_of(layout).hidden
+        self.edf, self.centre = edf, layout.family.centre
+        self.n_coefficients = layout.unpenalised + round(edf.sum())
+        self.shares = tuple(name for name in layout.names if layout.part_of(name).link is SHARES)
         self.correlations = tuple(layout.entry_names[0][layout.span["random"]][len(layout.effects) :])
         title = description.title(layout, design.response)
         self.title = f"Bayesian {title[0].lower()}{title[1:]}"
+
+    def renumbered(self, order: Ints) -> "BayesianMixture":
+        """With component j taken from ``order[j]``."""
+        other, drawn = copy(self), drawn_of(self.layout)
+        other.edf, own = self.edf.copy(), drawn.own_sds - drawn.sds.start
+        other.edf[own] = self.edf[own[order]]
+        return other
 
     def facts(self) -> list[tuple[str, object]]:
         design = self.design
@@ -70,7 +87,8 @@ class BayesianMixture:
         )
 
     def tables(self) -> list[Table]:
-        return [self.prior.table]
+        smooths = self.prior.smooths
+        return [self.prior.table, *([prior_table(self.layout, smooths)] if smooths else [])]
 
     def notes(self) -> list[str]:
         notes = [*self.prior.notes, *description.link_notes(self.layout)]
@@ -113,7 +131,7 @@ class BayesianMixture:
         return bool((visits[:, weighty] < 0.02 * expected[weighty]).any())
 
     def untested(self) -> list[str]:
-        return list(self.layout.ranges)
+        return [*self.layout.ranges, *self.names[drawn_of(self.layout).sds]]
 
     def log_marginal_likelihood(self) -> NoReturn:
         raise AttributeError(
@@ -130,8 +148,8 @@ class BayesianMixture:
             blocks["gate"] = logs - logs[0]
         return blocks
 
-    def read_new(self, new: Any, given: Mapping[str, Any]) -> tuple[Rows, pd.Index]:
-        rows = read_new_rows(self.layout, self.source, new, given)
+    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
+        rows = read_new_rows(self.layout, self.source, new, {**given, "extrapolate": extrapolate})
         return as_rows(rows), rows.labels
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
@@ -141,7 +159,7 @@ class BayesianMixture:
     @property
     def mixed_draws(self) -> int:
         """Enough to fix a typical row's quantile to a hundredth of sigma."""
-        return int(np.clip(1e4 * self.layout.free / self.n_units, *MIXED_DRAWS))
+        return int(np.clip(1e4 * self.n_coefficients / self.n_units, *MIXED_DRAWS))
 
     def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
         return Centres.for_summary(draws, self.layout).average

@@ -15,6 +15,7 @@ from estimix.bayes.mixture.observed import ObservedMixture
 from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
 from estimix.bayes.model import Predictor
 from estimix.bayes.regression import RegressionPosterior
+from estimix.bayes.smooths.terms import PosteriorTerms
 from estimix.caching import cached_property
 from estimix.design.new_limits import new_limits, to_simulate, unseen
 from estimix.design.observation import Scheme
@@ -34,7 +35,7 @@ FEW_GROUPS = 4
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
-class MixturePosterior(ClassReports, PosteriorCentiles, RegressionPosterior):
+class MixturePosterior(ClassReports, PosteriorCentiles, PosteriorTerms, RegressionPosterior):
     """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes
@@ -95,9 +96,9 @@ class MixturePosterior(ClassReports, PosteriorCentiles, RegressionPosterior):
         if self.k == 1:
             return self
         layout, sample = self.model.layout, self.model.sample
-        theta = theta_from_names(dict(zip(self.names, self._estimates, strict=True)), layout, sample)
+        theta = theta_from_names(self._by_entry(), layout, sample)
         variances = np.full(theta.shape, np.nan)
-        variances.flat[layout.positions] = self._deviations**2
+        variances.flat[layout.positions] = self._deviations[: len(layout.names)] ** 2
         return self._renumbered(matching_order(theta, variances, layout, sample, reference))
 
     def _renumbered(self, order: Ints) -> Self:
@@ -107,7 +108,7 @@ class MixturePosterior(ClassReports, PosteriorCentiles, RegressionPosterior):
         samples = Samples(self.schedule, self._draws.copy(), self._warmup.copy())
         for draws in (samples.draws, samples.warmup):
             renumber(draws, self.model.layout, lambda _: order)
-        other = type(self)(self.model, samples)
+        other = type(self)(self.model.renumbered(order), samples)
         other._message = self._message
         return other
 
@@ -161,7 +162,7 @@ class MixturePosterior(ClassReports, PosteriorCentiles, RegressionPosterior):
         return causes
 
     def _more_tables(self) -> list[Table]:
-        return self._class_tables()
+        return [*self._term_tables(), *self._class_tables()]
 
     def _sections(self) -> Sections:
-        return description.sections(self.model.layout)
+        return [*description.sections(self.model.layout), *self._sd_sections()]

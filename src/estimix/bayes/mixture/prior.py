@@ -19,8 +19,9 @@ from estimix.aliases import Floats
 from estimix.bayes.mixture.effects_prior import effects_prior
 from estimix.bayes.mixture.working import working_sketch
 from estimix.bayes.prior import Prior
-from estimix.bayes.scaled_prior import by_coefficient, coefficient_prior, variance_prior
+from estimix.bayes.scaled_prior import WIDTH, by_coefficient, coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
+from estimix.bayes.smooths.prior import sd_priors
 from estimix.design import Design
 from estimix.mixtures.model.coordinates import Basis
 from estimix.mixtures.model.layout import Layout
@@ -92,7 +93,13 @@ class MixturePrior:
     def __init__(self, prior: Prior, design: Design, layout: Layout, sample: Sample) -> None:
         self.notes: list[str] = []
         self.centre = layout.blank()[0]
-        self._layout, self._bases, self._means = layout, sample.coordinates.bases, sample.means
+        # A curve's penalised coefficients have a prior of their own, in ``smooths``.
+        self._layout, self._parts = layout, {name: _dense(part) for name, part in layout.parts.items()}
+        self._bases, self._means = dict(sample.coordinates.bases), dict(sample.means)
+        for name in sample.smooths:
+            own, basis = slice(layout.parts[name].n_dense), self._bases[name]
+            self._bases[name] = Basis(basis.matrix[own, own], basis.inverse[own, own], basis.shift[own])
+            self._means[name] = self._means[name][own]
         self._rows: list[tuple[str, float, float, str]] = []
         self._makers: list[Callable[[], Term]] = []
         self._roots: dict[str, Floats] = {}
@@ -112,7 +119,9 @@ class MixturePrior:
                 if name == "gate" and not layout.gated:
                     self._proportions(prior)
                 elif layout.parts[name].free:
-                    self._part(prior, layout.parts[name], default, gammas.get(name))
+                    self._part(prior, self._parts[name], default, gammas.get(name))
+        widths = {name: default.slope_width for name, default in defaults.items()}
+        self.smooths = sd_priors(prior, design, layout, {**widths, "location": WIDTH * sketch.deviations[-1]})
         if layout.effects:
             makers, self.centre[layout.span["random"]], note = effects_prior(
                 prior, layout, self._bases["random"]
@@ -127,7 +136,7 @@ class MixturePrior:
     def precision(self, part: str, direction: Floats) -> float:
         """About the curvature along a direction that moves a part's level."""
         root = self._roots.get(part, np.zeros(len(direction)))
-        return float(np.sum((root @ direction) ** 2)) + self._shapes.get(part, 0.0)
+        return float(np.sum((root @ direction[: root.shape[-1]]) ** 2)) + self._shapes.get(part, 0.0)
 
     @property
     def table(self) -> Table:
@@ -149,7 +158,7 @@ class MixturePrior:
         variances = by_coefficient("variance", prior.variance, sketch.names)
         self.stated = ~np.isnan(variances.diagonal() if variances.ndim == 2 else variances)
         whitened = Normal(basis.to_whitened(normal.mean), basis.inverse @ normal.factor)
-        self._add_normal(self._layout.parts["location"], whitened)
+        self._add_normal(self._parts["location"], whitened)
 
     def _part(self, prior: Prior, part: Part, default: Default, gamma: Gamma | None) -> None:
         """A normal prior on the part's coefficients, of which ``gamma`` takes over the level."""
@@ -211,7 +220,7 @@ class MixturePrior:
         """The term's inverse gamma is on sigma^2 or 1 / df, which is also what a bounded entry holds."""
         means, bounded, centre = self._means[part.name], part.link.bounded, self.centre[part.span]
         shape, top = (
-            gamma.shape / repeats(self._layout, part.name),
+            gamma.shape / (self._layout.k if self._layout.tied[part.span].all() else 1),
             math.log(gamma.rate) - math.log(gamma.shape),
         )
         direction = means if bounded else -gamma.sign * means
@@ -263,6 +272,11 @@ class MixturePrior:
             kind = "Default prior" if prior.concentration is None else "Prior"
             self.notes.append(f"{kind} of the proportions: Dirichlet, concentration {format_number(value)}.")
             self._makers.append(partial(Dirichlet, self._layout.span["gate"], value, np.ones(1)))
+
+
+def _dense(part: Part) -> Part:
+    span = slice(part.span.start, part.span.start + part.n_dense)
+    return replace(part, columns=part.columns[: part.n_dense], span=span, curves=())
 
 
 def _usual_log_variance(sample: Sample) -> float:

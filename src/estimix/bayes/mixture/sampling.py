@@ -1,7 +1,7 @@
 """From a design to a mixture's posterior: the prior, the modes, the chains, and the labels."""
 
 import math
-from functools import partial
+from dataclasses import replace
 from threading import Event
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 
 from estimix.aliases import Floats, Seed
 from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
-from estimix.bayes.mixture.chain import MixtureChain, Sampler
+from estimix.bayes.mixture.chain import Sampler
 from estimix.bayes.mixture.coordinates import Space
+from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.mixture.group_posterior import GroupPosterior
 from estimix.bayes.mixture.labels import Labeller
 from estimix.bayes.mixture.model import BayesianMixture, Survey
@@ -20,6 +21,9 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.separation import find_separation
 from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
+from estimix.bayes.smooths.chain import SmoothSampler
+from estimix.bayes.smooths.space import SmoothSpace, uncoupled
+from estimix.bayes.smooths.starts import fitted_point, read_state
 from estimix.design import Design
 from estimix.families.base import Family
 from estimix.mixtures.estimator import MixtureModel, build_model
@@ -30,6 +34,7 @@ from estimix.parallel.threads import blas_threads
 
 TIED_PROPORTIONS = 0.1  # times 1 / sqrt(k n): a smaller gap is within Monte Carlo error
 THREADED_WORK = 2e6  # rows times iterations: a shorter run is over before threads pay
+SMOOTH_EFFORT = 9  # what smooths add to an iteration, in iterations
 
 
 def sample_mixture(
@@ -47,31 +52,47 @@ def sample_mixture(
 ) -> MixturePosterior:
     """The search of ``ex.mixture`` leads to the modes."""
     likelihood = build_model(design, options, family, k, True, "hessian", threads)
-    layout, sample, streams, stop = likelihood.layout, likelihood.sample, Streams(seed), Event()
-    samples = reserve(len(layout.names), schedule)
+    layout, streams, stop = likelihood.layout, Streams(seed), Event()
+    samples = reserve(drawn_of(layout).size, schedule)
     with blas_threads(1):
-        numbers = MixturePrior(prior, design, layout, sample)
-        space = Space(sample, layout, numbers, stop)
-        points = [_start_point(space, start) for start in starts]
+        own = replace(likelihood, sample=uncoupled(likelihood.sample, layout))
+        numbers = MixturePrior(prior, design, layout, own.sample)
+        space = (SmoothSpace if layout.is_smooth else Space)(own.sample, layout, numbers, stop)
+        points = [
+            read_state(space, each) if isinstance(space, SmoothSpace) else _start_point(space, each)
+            for each in starts
+        ]
         best = likelihood.estimate(threads=threads).solution
+        sampler: Sampler | SmoothSampler
         with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
-            modes = find_modes(space, best, points, streams(schedule.chains))
-            sampler = Sampler(space, modes, points, schedule)
-        top = space.thetas(modes[0].point[None])[0]
-        separation = None if best.converged else find_separation(space, top, design.index)
-        if sample.rows * layout.k * schedule.iterations < THREADED_WORK:
+            if isinstance(space, SmoothSpace):
+                point = fitted_point(space, best.theta, likelihood.sample.coordinates)
+                sampler = SmoothSampler(space, point, points, schedule)
+            else:
+                modes = find_modes(space, best, points, streams(schedule.chains))
+                sampler = Sampler(space, modes, points, schedule)
+        top, separation = sampler.top, None
+        if not best.converged:
+            separation = find_separation(
+                Space(own.smoothed_as(best).sample, layout, numbers, stop), top, design.index
+            )
+        if own.sample.rows * layout.k * schedule.iterations < THREADED_WORK / (
+            1 + SMOOTH_EFFORT * layout.is_smooth
+        ):
             threads = 1
         tuning = Tuning(sampler.stages, sampler.adapt, stop)
-        make_chain = partial(MixtureChain, sampler)
-        chains = run_chains(make_chain, samples, streams, threads=threads, progress=progress, tuning=tuning)
+        chains: list[Any] = run_chains(
+            sampler.chain, samples, streams, threads=threads, progress=progress, tuning=tuning
+        )
         visits = np.array([chain.visits for chain in chains])
-        collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(likelihood, top)
+        collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(own, top)
         survey = Survey(sampler.masses, visits, collapsed, separation, *ties)
-        kind = MixturePosterior if design.groups is None else GroupPosterior
-        posterior = kind(BayesianMixture(design, likelihood, numbers, survey), samples)
         if layout.k > 1:
-            reference = user_table(top, layout, sample.coordinates)
+            reference = user_table(top, layout, own.sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
+        edf = sampler.mean_edf(samples.draws) if isinstance(sampler, SmoothSampler) else np.zeros(0)
+        kind = MixturePosterior if design.groups is None else GroupPosterior
+        posterior = kind(BayesianMixture(design, own, numbers, survey, edf), samples)
         widen(posterior.model, posterior._own_cases(), samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)
 

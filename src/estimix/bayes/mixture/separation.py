@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix._core.fit.penalty import Quadratic, Term
+from estimix._core.fit.penalty import Quadratic, Ridge, Term
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
 from estimix.design.table import listed
@@ -32,7 +32,10 @@ def find_separation(space: Space, theta: Floats, index: pd.Index) -> Separation 
     left: Divergence | None = found
     if stated.any():
         # Whether a maximum exists does not depend on the prior's centre or width, so any will do.
-        span, rows = layout.span["location"], space.sample.coordinates.bases["location"].matrix[stated]
+        span, rows = (
+            layout.span["location"],
+            space.sample.coordinates.bases["location"].matrix[np.flatnonzero(stated)],
+        )
         root = np.ascontiguousarray(rows / np.hypot.reduce(rows, axis=1, keepdims=True))
         left = _divergence(space, theta, [Quadratic(span, theta[0, span].copy(), root)])
     if left is None:
@@ -49,6 +52,7 @@ def find_separation(space: Space, theta: Floats, index: pd.Index) -> Separation 
 def _divergence(space: Space, theta: Floats, terms: list[Term]) -> Divergence | None:
     """The default penalty holds every other part, as it does in ``ex.mixture``."""
     layout, sample = space.layout, space.sample
+    terms = terms if sample.ridge is None else [*terms, Ridge(sample.ridge)]
     climber = space.climber(space.objective([*default_penalty(sample, layout), *terms]))
     ascent = climber.climb(theta.ravel(), 0, MOST_STEPS, 1e-14 * sample.total)
     ascent.theta = ascent.theta.reshape(theta.shape)

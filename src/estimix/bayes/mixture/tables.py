@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.model import Rows
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
@@ -17,8 +18,7 @@ def to_tables(draws: Floats, layout: Layout) -> Floats:
     """From parameters x draws. Shared entries are repeated, and held ones filled in."""
     blank = np.array([part.held for part in layout.part_at])
     blank[layout.span["gate"]] = not layout.gated
-    rows = {name: row for row, name in enumerate(layout.names)}
-    sources = np.array([[rows.get(name, -1) for name in names] for names in layout.entry_names])
+    sources = drawn_of(layout).sources
     return np.where(sources >= 0, draws.T[:, sources], blank)
 
 
@@ -40,14 +40,16 @@ def as_rows(rows: NewRows) -> Rows:
 
 def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], batch: int = 1024) -> None:
     """Takes component j of each draw from ``choose(tables)[..., j]``, in parameters x chains x draws."""
+    drawn = drawn_of(layout)
     for chain in draws.swapaxes(0, 1):
         for first in range(0, chain.shape[1], batch):
             some = chain[:, first : first + batch]
             tables = to_tables(some, layout)
-            tables = tables[np.arange(len(tables))[:, None], choose(tables)]
+            chosen = np.arange(len(tables))[:, None], choose(tables)
+            tables, some.T[:, drawn.own_sds] = tables[chosen], some.T[:, drawn.own_sds][chosen]
             if layout.gated:
                 tables[..., layout.span["gate"]] -= tables[:, :1, layout.span["gate"]].copy()
-            some[:] = tables.reshape(len(tables), -1)[:, layout.positions].T
+            some[drawn.entries] = tables.reshape(len(tables), -1)[:, drawn.positions].T
 
 
 def spaced(draws: Floats, most: int) -> Floats:

@@ -10,6 +10,7 @@ import numpy as np
 
 from estimix._core.linalg.bands import SparseBasis
 from estimix.aliases import Floats, Ints
+from estimix.design.design import Block
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.mixtures.model.coordinates import Basis, Expansion
 from estimix.mixtures.model.parts import CurveColumns
@@ -60,6 +61,25 @@ class SmoothMatrix:
 
 
 Matrix = Floats | SmoothMatrix
+
+
+def some_rows(matrix: Matrix, rows: slice | Ints) -> Matrix:
+    """Smooths stay sparse."""
+    if isinstance(matrix, SmoothMatrix):
+        return SmoothMatrix(matrix.dense[rows], [term.take(rows) for term in matrix.terms])
+    return matrix[rows]
+
+
+def block_rows(block: Block, rows: slice | Ints) -> Matrix:
+    dense = block.part(rows)
+    return SmoothMatrix(dense, [term.take(rows) for term in block.smooths]) if block.smooths else dense
+
+
+def predictor(coefficients: Floats, matrix: Matrix) -> Floats:
+    """One product for all the draws and components."""
+    flat = coefficients.reshape(-1, coefficients.shape[-1])
+    flat = matrix.times(flat) if isinstance(matrix, SmoothMatrix) else flat @ matrix.T
+    return flat.reshape(*coefficients.shape[:-1], len(matrix))
 
 
 def sparse_basis(rows: SmoothRows) -> SparseBasis:

@@ -16,7 +16,7 @@ from estimix.mixtures.model.parameters import effects_root, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix
+from estimix.mixtures.model.smooth_columns import Matrix, predictor
 from estimix.mixtures.predict.ranges import log_within
 from estimix.mixtures.predict.subjects import Subjects, grouped, realised, row_membership, with_random_effects
 
@@ -366,7 +366,7 @@ def on_new_rows(
     for name, part in layout.parts.items():
         linear[name] = table[..., part.span]
         if part.varies or name == "location":
-            linear[name] = _times(linear[name], matrices[name])
+            linear[name] = predictor(linear[name], matrices[name])
             if offsets and name in offsets:
                 linear[name] += offsets[name]
             missing = missing | np.isnan(linear[name].reshape(-1, len(index) or 1)[:1]).any(axis=0)
@@ -381,13 +381,6 @@ def on_new_rows(
     if not layout.effects:
         return own
     return with_random_effects(own, matrices["random"][:].T, effects_root(table, layout))
-
-
-def _times(coefficients: Floats, matrix: Matrix) -> Floats:
-    """One product for all the draws and components."""
-    flat = coefficients.reshape(-1, coefficients.shape[-1])
-    flat = matrix.times(flat) if isinstance(matrix, SmoothMatrix) else flat @ matrix.T
-    return flat.reshape(*coefficients.shape[:-1], len(matrix))
 
 
 def _from_predictors(

@@ -1,0 +1,1 @@
+"""Sampling of models with smooth terms, whose standard deviations are parameters."""
