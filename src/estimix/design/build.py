@@ -94,7 +94,7 @@ def build_design(
         parts.pop("instruments", None)
     no_options = weights is freq_weights is cluster is group is trials is None
     is_exact = censor is None and truncate is None and rounded is None
-    factors = None
+    factors = codes = None
     if (
         no_options
         and is_exact
@@ -114,9 +114,10 @@ def build_design(
         options["group"] = group
         design = inputs.design(options, {} if is_exact else given_limits(censor, truncate, rounded), discrete)
         factors = inputs.factors.learn() if inputs.factors else None
+        codes = inputs.formulas.codes() if inputs.formulas else None
     if is_constant(design.y) and not _exposure_varies(design):
         raise _constant_response(design)
-    drop_redundant_dummies(design)
+    drop_redundant_dummies(design, codes)
     if instrumental:
         design.blocks.setdefault("instruments", design.blocks["location"])
     return design if factors is None else within(design, factors)

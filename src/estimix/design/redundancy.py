@@ -5,7 +5,7 @@ is, in order: a named baseline; a factor that finer ones explain; a slope by lev
 the factor with the fewest; and, as in R, the last. Collinear numeric columns are left for `check_rank`.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +15,8 @@ from estimix.design.algebra import lengths, quiet_blas
 from estimix.design.design import Block, Design
 from estimix.design.dropped import ROUNDING, Dropped
 from estimix.design.encoder import Encoder, FormulaEncoder
-from estimix.design.formula.terms import Origin
+from estimix.design.formula.parser import Atom
+from estimix.design.formula.terms import Origin, Product
 from estimix.design.rank import triangular_factor
 
 DEPENDENT = 1e-11  # what pivoting leaves of a unit column that others explain is rounding, well below this
@@ -25,28 +26,49 @@ ROWS_FOR_EACH_COLUMN = 16  # in a sample that misses a level of ordinary size on
 CHUNK_ROWS = 4_096
 
 
-def drop_redundant_dummies(design: Design, is_resample: bool = False) -> None:
-    """Replaces each block that has any. An exogenous regressor that is kept stays an instrument."""
+def drop_redundant_dummies(design: Design, codes: Mapping[Atom, Ints] | None = None) -> None:
+    """Replaces each block that has any. An exogenous regressor that is kept stays an instrument.
+
+    The factors' ``codes``, if each of their levels has rows, spare most blocks a pass over their columns.
+    """
     blocks = design.blocks
     for part, block in blocks.items():
+        if not (crossing := _products_with_factors(block.encoder)):
+            continue
         fixed = blocks["location"].names if part == "instruments" else ()
-        # A lone factor has rows at each of its levels, so none of its dummies is redundant.
-        if _count_crossings(block.encoder) <= (0 if fixed or is_resample else 1):
+        is_additive = not fixed and all(len(product) == 1 for product in crossing)
+        if codes and is_additive and _are_linked([codes[product[0][0]] for product in crossing]):
             continue
         with quiet_blas(design.n_rows, len(block.names)):
             if not _is_clearly_independent(block, design.n_rows):
                 R = triangular_factor(block.columns)
                 blocks[part] = block.without(redundant_dummies(block.encoder, R, fixed))
-                design.endogenous = tuple(
-                    name for name in design.endogenous if name in blocks["location"].names
-                )
+    if design.endogenous:
+        design.endogenous = tuple(name for name in design.endogenous if name in blocks["location"].names)
 
 
-def _count_crossings(encoder: Encoder) -> int:
-    """The atoms of the products that have a factor."""
+def _products_with_factors(encoder: Encoder) -> list[Product]:
     if not isinstance(encoder, FormulaEncoder):
-        return 0
-    return sum(len(each) for each in encoder.products if any(encoder.features[a].coding for a, _ in each))
+        return []
+    return [each for each in encoder.products if any(encoder.features[atom].coding for atom, _ in each)]
+
+
+def _are_linked(factors: list[Ints]) -> bool:
+    """Whether these factors' dummies share only the constant, as tables of counts show. False is no proof."""
+    if len(factors) == 1:
+        return True
+    (size, largest), *others = sorted(((int(each.max()) + 1, each) for each in factors), key=lambda p: -p[0])
+
+    def against_others(levels: int, codes: Ints) -> Floats:
+        tables = [
+            np.bincount(codes * n + other, minlength=levels * n).reshape(levels, n) for n, other in others
+        ]
+        return np.hstack([table[:, 1:] for table in tables], dtype=np.float64)
+
+    gram = np.vstack([against_others(*other)[1:] for other in others])
+    shared = against_others(size, largest) / np.sqrt(np.bincount(largest))[:, None]
+    with quiet_blas(*shared.shape):
+        return _is_clearly_positive(gram - shared.T @ shared, gram.diagonal())
 
 
 def _is_clearly_independent(block: Block, n: int) -> bool:
@@ -63,8 +85,12 @@ def has_full_rank(chunks: Iterable[Floats]) -> bool:
     """Whether cross-products show the columns of these rows to be independent. False is no proof."""
     with np.errstate(all="ignore"):
         gram = np.asarray(sum(part.T @ part for part in chunks))
-        factor, failed = linalg.lapack.dpotrf(gram)
-        return not failed and bool((factor.diagonal() ** 2 > CLEARLY_INDEPENDENT * gram.diagonal()).all())
+        return _is_clearly_positive(gram, gram.diagonal())
+
+
+def _is_clearly_positive(gram: Floats, squares: Floats) -> bool:
+    factor, failed = linalg.lapack.dpotrf(gram)
+    return not failed and bool((factor.diagonal() ** 2 > CLEARLY_INDEPENDENT * squares).all())
 
 
 def redundant_dummies(encoder: Encoder, R: Floats, fixed: Collection[str] = ()) -> Dropped | None:
@@ -77,18 +103,6 @@ def redundant_dummies(encoder: Encoder, R: Floats, fixed: Collection[str] = ()) 
     gone = [at for at in np.flatnonzero(is_zero & is_free).tolist() if origins[at].factors]
     gone += _remove_dummies(space, origins, is_free)
     return _record(encoder.names, R, sorted(gone), space.independent()) if gone else None
-
-
-def explained_columns(encoder: Encoder, R: Floats, reason: str = "redundant") -> Dropped | None:
-    """Columns to drop for full rank, whether or not they are dummies, though these go first.
-
-    A column that is to count as zero must be exactly so in R.
-    """
-    space, origins = Dependence(R), encoder.origins
-    gone = np.flatnonzero(~R.any(axis=0)).tolist()
-    gone += _remove_dummies(space, origins, np.ones(len(origins), dtype=bool))
-    gone += space.remove(range(len(origins) - 1, -1, -1))
-    return _record(encoder.names, R, sorted(gone), space.independent(), reason) if gone else None
 
 
 class Dependence:
@@ -187,7 +201,7 @@ def _remove_dummies(space: Dependence, origins: Sequence[Origin], is_free: np.nd
 
 
 def _record(
-    names: tuple[str, ...], R: Floats, gone: list[int], independent: Ints, reason: str = "redundant"
+    names: tuple[str, ...], R: Floats, gone: list[int], independent: Ints
 ) -> Dropped:
     sizes, rank = lengths(R), len(independent)
     relation = np.zeros((len(names), len(gone)))
@@ -196,4 +210,4 @@ def _record(
         shares = linalg.solve_triangular(factor[:rank, :rank], factor[:rank, rank:])
         shares[np.abs(shares) <= ROUNDING * sizes[gone]] = 0
         relation[independent] = shares / sizes[independent, None]
-    return Dropped(names, np.array(gone), reason, np.delete(relation, gone, axis=0), sizes[gone])
+    return Dropped(names, np.array(gone), "redundant", np.delete(relation, gone, axis=0), sizes[gone])

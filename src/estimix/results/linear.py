@@ -176,7 +176,7 @@ class DesignModel:
         design = self.resample(rows, counts)
         if design.absorbed is not None:
             return within_again(design, design.absorbed, rows)
-        drop_redundant_dummies(design, is_resample=True)
+        drop_redundant_dummies(design)
         return design
 
     def as_whole(self, again: Fit, design: Design) -> Fit:

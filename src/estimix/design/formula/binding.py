@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from estimix._core.linalg.columns import all_finite
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design.design import Block
 from estimix.design.encoder import FormulaEncoder
 from estimix.design.formula.endogeneity import refuse_self_instruments
@@ -224,6 +224,10 @@ class Formulas:
     def _plan(self, terms: tuple[Term, ...]) -> tuple[Product, ...]:
         products = plan(terms, self.features)
         return tuple(filter(None, products)) if self.absorbed else products
+
+    def codes(self) -> dict[Atom, Ints]:
+        """Each row's level of every factor."""
+        return {atom: self._values[atom] for atom, feature in self.features.items() if feature.coding}
 
     def _encoder(self, atoms: tuple[Atom, ...]) -> FormulaEncoder:
         """An encoder with one column for each of these atoms; for two levels, whether it is the second."""
