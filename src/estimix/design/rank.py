@@ -19,6 +19,10 @@ _NEAR_UNDERFLOW = 1e-280
 SINGLE_ROUNDING = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 
 
+class CollinearError(ValueError):
+    """Some column is a combination of others."""
+
+
 def triangular_factor(columns: Sequence[Floats], sqrt_weights: Floats | None = None) -> Floats:
     """R of a Householder QR of the columns side by side, each row multiplied by ``sqrt_weights``.
 
@@ -55,10 +59,12 @@ def check_rank(
     column, shares = found
     name = names[column]
     if not R[:, column].any():
-        raise ValueError(f"The columns of {what} are collinear: {name!r} is zero in every row that is used.")
+        raise CollinearError(
+            f"The columns of {what} are collinear: {name!r} is zero in every row that is used."
+        )
     if np.abs(R[:, column]).max() < _NEAR_UNDERFLOW:  # the factor has lost what is left of it
         raise out_of_range(f"The column {name!r}")
-    raise ValueError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
+    raise CollinearError(f"The columns of {what} are collinear: {_relation(names, column, shares, 1e-7)}")
 
 
 def _blame(origin: Origin) -> int:

@@ -200,9 +200,7 @@ def _remove_dummies(space: Dependence, origins: Sequence[Origin], is_free: np.nd
     return gone + space.remove([at for columns in groups for at in columns])
 
 
-def _record(
-    names: tuple[str, ...], R: Floats, gone: list[int], independent: Ints
-) -> Dropped:
+def _record(names: tuple[str, ...], R: Floats, gone: list[int], independent: Ints) -> Dropped:
     sizes, rank = lengths(R), len(independent)
     relation = np.zeros((len(names), len(gone)))
     if rank:

@@ -198,8 +198,8 @@ class LeastSquares(DesignModel):
         return scores.T
 
     def refit(self, fit: OLSFit, rows: Ints, counts: Floats | None = None) -> Fit:
-        design = self._plain.identified_resample(rows, counts)
-        return self.as_whole(LeastSquares(design, self._plain.errors).fit(), design)
+        plain = self._plain
+        return plain.refit_with(lambda design: LeastSquares(design, plain.errors).fit(), rows, counts)
 
     @cached_property
     def _plain(self) -> "LeastSquares":

@@ -45,7 +45,7 @@ class Factors:
         try:
             check_rank(whole, Z.names, "the instruments", Z.matrix.T, Z.encoder)
         except ValueError as error:
-            raise ValueError(f"The weight matrix is singular. {error}") from None
+            raise type(error)(f"The weight matrix is singular. {error}") from None
         self.inverse, self.correlations = algebra.invert_upper(self.R), Q[:q]
         self.lengths, reach = algebra.lengths(self.R), algebra.lengths(self.inverse, axis=1)
         check_magnitudes(design.response, float(algebra.lengths(self.response)), X.names, reach)

@@ -227,8 +227,10 @@ class LinearGMM(_GMM):
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
     def refit(self, fit: IVFit, rows: Ints, counts: Floats | None = None) -> Fit:
+        return self.refit_with(self._estimates_on, rows, counts)
+
+    def _estimates_on(self, design: Design) -> Fit:
         """Resampling reads only the estimates, so there is no covariance."""
-        design = self.identified_resample(rows, counts)
         p, instruments = len(design.blocks["location"].names), design.blocks["instruments"].encoder
         if len(instruments.names) < p:
             raise ValueError("The model is not identified: the resample has too few instruments left.")
@@ -236,7 +238,7 @@ class LinearGMM(_GMM):
         for step in instruments.dropped[len(self.design.blocks["instruments"].encoder.dropped) :]:
             options = options.without(step)
         model = LinearGMM(design, self.errors, options)
-        with algebra.quiet_blas(len(rows), fit.n_moments):
+        with algebra.quiet_blas(design.n_rows, len(instruments.names)):
             conditions = LinearConditions(design)
             if (method := model._method(conditions)) == "liml":
                 found = Found(liml.solve(conditions)[0])
@@ -244,7 +246,7 @@ class LinearGMM(_GMM):
                 found = locate(
                     conditions, method, model.errors, model._first_whitener(conditions), np.zeros(p)
                 )[0]
-        again = Fit(
+        return Fit(
             model=None,
             names=conditions.names,
             estimates=conditions.coefficients(found.point),
@@ -253,7 +255,6 @@ class LinearGMM(_GMM):
             converged=not found.fault,
             message=found.fault,
         )
-        return self.as_whole(again, design)
 
 
 class NonlinearGMM(_GMM):

@@ -15,6 +15,7 @@ from estimix.design.absorb.within import UNCONVERGED, within_again
 from estimix.design.algebra import constant_column, one_blas_thread
 from estimix.design.categories import factorize
 from estimix.design.magnitudes import refusing_overflow
+from estimix.design.rank import CollinearError
 from estimix.design.redundancy import drop_redundant_dummies
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
@@ -171,15 +172,19 @@ class DesignModel:
             )
         return design
 
-    def identified_resample(self, rows: Ints, counts: Floats | None = None) -> Design:
-        """`resample`, without the dummies that it makes redundant."""
+    def refit_with(self, estimate: Callable[[Design], Fit], rows: Ints, counts: Floats | None) -> Fit:
+        """The fit to a resample, without any dummies that it makes redundant."""
         design = self.resample(rows, counts)
         if design.absorbed is not None:
-            return within_again(design, design.absorbed, rows)
-        drop_redundant_dummies(design)
-        return design
+            design = within_again(design, design.absorbed, rows)
+        try:
+            again = estimate(design)
+        except CollinearError:  # most resamples have every level, so looking first would only slow them
+            drop_redundant_dummies(design)
+            again = estimate(design)
+        return self._as_whole(again, design)
 
-    def as_whole(self, again: Fit, design: Design) -> Fit:
+    def _as_whole(self, again: Fit, design: Design) -> Fit:
         """A refit to ``design`` with every coefficient of this model, marking those that it cannot tell."""
         ours, theirs = self.design.blocks["location"].encoder, design.blocks["location"].encoder
         if not (steps := theirs.dropped[len(ours.dropped) :]):
