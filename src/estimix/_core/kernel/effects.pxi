@@ -37,7 +37,7 @@ ctypedef struct Effects:
     double* crossed  # P: Z'WX for the location's coefficients, and Z'W diag(r) H for the scale's
     double* pulled  # Y P, times the group's weight and share. `crossed` then becomes Y P too
     double* tilted  # Z'W diag(h) Z, for each column h of the scale
-    double* weighted  # Y `tilted` Y' / 2, times the weight and share. `tilted` then becomes Y `tilted` Y'
+    double* weighted  # half of Y `tilted` Y', times the weight and share. `tilted` is turned likewise
 
 
 cdef inline Py_ssize_t packed(Py_ssize_t a, Py_ssize_t b) noexcept nogil:

@@ -14,6 +14,7 @@ class Coordinate:
 
     floor, ceiling, curved = -math.inf, math.inf, False
     zero: float | None = None
+    lost_at_floor = 1  # how many parameters a model at the floor has fewer
 
     def __init__(self, at: int, slope: Floats) -> None:
         self.at, self._slope = at, slope

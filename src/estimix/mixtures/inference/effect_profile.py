@@ -80,6 +80,10 @@ class _Deviation(EffectCoordinate):
 
     floor = 0.0
 
+    def __init__(self, at: int, layout: Layout, basis: Basis, effects: list[int]) -> None:
+        super().__init__(at, layout, basis, effects)
+        self.lost_at_floor = len(layout.effects)
+
     def to_user(self, value: float) -> float:
         return max(value, 0.0) * self._rate(value)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from estimix.aliases import Floats
 from estimix.mixtures.inference.absence import absence_deviances
@@ -26,6 +27,7 @@ RIVAL_ROOT = 4.0  # a maximum or a ridge further down than this lies outside any
 OFF_RIDGE = 0.5  # in standard errors; a parameter that a shape's profile takes this far off is profiled too
 HOPELESS_ROOT = 25  # a climb to a zero this far down is long, and would change no verdict
 SHRUNK = 0.1  # in standard errors; a smaller bias costs no coverage to speak of
+FAR_FROM_FLOOR = 4  # in standard errors; a lower limit this far up leaves no doubt of a variance
 MOST_RESTARTS = 2  # for each limit
 WORTH_A_RESTART = 0.8  # of the way to the limit found, which another point must promise to reach
 
@@ -250,6 +252,11 @@ def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> t
             point = maximise(max(limit, other.value, key=distance), other)
             if point.root < cutoff - CLOSE:
                 limit, last = walk(point)
+    if side < 0 and parameter.held.lost_at_floor > 1 and end < limit < FAR_FROM_FLOOR * parameter.error:
+        # Stram and Lee's test: with a variance go its covariances, so the usual cut-off is too low.
+        point, lost = maximise(end, last), parameter.held.lost_at_floor
+        if special.chdtrc([lost - 1, lost], point.root**2).mean() > special.chdtrc(1, cutoff**2):
+            return end, last
     return limit, last
 
 
