@@ -129,6 +129,7 @@ SUBJECTS = each(
         "classes.predict(visits, given=visits)",
         f"(by_hand.lines(classes, visits) * {MEMBERSHIP}[visits['id']]).sum(axis=1)",
     ),
+    ("growth.random_covariance", "growth.params.filter(like='random').to_frame() ** 2"),
     ("growth.random_effects", "by_hand.intercepts(growth, visits)[0]"),
     ("growth.random_effects_sd", "by_hand.intercepts(growth, visits)[1]"),
 )

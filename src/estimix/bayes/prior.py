@@ -48,8 +48,9 @@ class Prior:
         The normal prior, with mean 0, of the coefficients of the log odds between any two components. It has
         the forms of ``variance``.
     random_covariance, random_df : optional
-        The mean and the degrees of freedom of the Wishart prior of the random effects' covariance. The mean
-        has the forms of ``variance``. By default the degrees of freedom are the number of effects.
+        The mean, in the forms of ``variance``, and the degrees of freedom (by default the number of effects)
+        of a Wishart prior of the random effects' covariance. Without either, standard deviations are
+        half-normal and correlations uniform.
     smooth_sd, smooth_df : optional
         The scale and the degrees of freedom of the half-t prior of each smoothing sd. The scale is a number
         for all, or a dict by term or part: ``{"s(x)": 2, "scale:s(x)": 0.5, "df": 0.1}``. By default it is

@@ -12,8 +12,8 @@ from libc.string cimport memset
 
 from estimix._core.dispatch cimport current, family_number
 from estimix._core.kernel.interface cimport (
-    ALL_PARTS, BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, ROW_MULTIPLE, RUN, SCALE, SCORES, VALUE, Band,
-    Predictor, Steps, is_tabulated,
+    ALL_PARTS, BLOCK, EM_CURVATURE, GATE, HESSIAN, LOCATION, MOST_EFFECTS, ROW_MULTIPLE, RUN, SCALE, SCORES,
+    VALUE, Band, Predictor, Steps, is_tabulated,
 )
 
 from estimix._core.linalg.whitening import padded_columns
@@ -95,6 +95,8 @@ cdef void describe(Problem* problem, sample, str family, Py_ssize_t k, parts, li
             predictor.columns = block_address(sample.columns[part.name], stride)
         if part.effects:
             problem.effects = len(part.effects)
+            if not len(sample.columns[part.name]) == problem.effects <= MOST_EFFECTS:
+                raise ValueError("The random effects are too many, or differ in number from their columns.")
             predictor.columns = block_address(sample.columns[part.name], stride)
         if a != LOCATION:  # whose offset is already out of y
             predictor.known = address(sample.offsets.get(part.name), stride)

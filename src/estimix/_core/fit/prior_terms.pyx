@@ -65,11 +65,21 @@ cdef class LogNormal(OfLog):
         return 0.5 * (level - self.top) * (level - self.top), level - self.top, 1
 
 
-cdef class Power(OfLog):
-    """A factor of the density: the quantity, to the power of `weight`."""
+cdef class Power(Term):
+    """A factor of the density: the length of the entries that `means` marks with 1, to the power `weight`."""
 
-    cdef (double, double, double) derivatives(self, double level) noexcept nogil:
-        return -level, -1, 0
+    cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
+        cdef Direction marked = self.direction(at, j, &self.scratch[0])
+        cdef double square
+        cdef Py_ssize_t a
+        for a in range(self.size):
+            self.scratch[a] = self.means[a] * at.theta[marked.start + a]
+        square = along(at, marked)
+        subtract_slope(at, marked, -self.weight / square)
+        subtract_outer(at, marked, marked, 2 * self.weight / (square * square))
+        for a in range(self.size):
+            subtract_entry(at, marked.start + a, marked.start + a, -self.weight * self.means[a] / square)
+        return -0.5 * self.weight * log(square)
 
 
 cdef class SoftplusJacobian(OfLog):

@@ -37,7 +37,7 @@ ctypedef struct Effects:
     double* crossed  # P: Z'WX for the location's coefficients, and Z'W diag(r) H for the scale's
     double* pulled  # Y P, times the group's weight and share. `crossed` then becomes Y P too
     double* tilted  # Z'W diag(h) Z, for each column h of the scale
-    double* weighted  # half of Y `tilted` Y', times the weight and share. `tilted` is turned likewise
+    double* weighted  # Y `tilted` Y' / 2, times the weight and share. `tilted` is turned likewise
 
 
 cdef inline Py_ssize_t packed(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
@@ -47,7 +47,7 @@ cdef inline Py_ssize_t packed(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
 
 cdef Py_ssize_t effects_size(const Problem* problem) noexcept nogil:
     cdef Py_ssize_t q = problem.effects, m = packed(q, 0), width = problem.width
-    cdef Py_ssize_t columns = problem.k * 3 * q * (q + 1) + 2 * q * width + 2 * q * q * problem.parts[SCALE].size
+    cdef Py_ssize_t columns = problem.k * 3 * q * (q + 1) + 2 * q * (width + q * problem.parts[SCALE].size)
     return columns * STRIDE + m * width * ROW_MULTIPLE
 
 

@@ -3,7 +3,8 @@
 A point holds the free parameters, each under its Warp, which keeps it in range and makes it nearer normal.
 Its location and scale are sheared, so that they stand for about the errors' mean and log variance. The data
 fix those whatever the skew and df, which straightens the posterior's curved ridges. A shear keeps volumes, so
-it adds no Jacobian.
+it adds no Jacobian. Each row of the random effects' factor is a length, which stands in the diagonal's place,
+and the ratios of its other entries to the diagonal.
 """
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from libc.math cimport INFINITY, cosh, exp, fabs, fmax, isfinite, log, log1p, sinh, sqrt
 from libc.string cimport memcpy, memset
 
-from estimix._core.kernel.interface cimport GRADIENT, SCALE, SKEW, TAIL, VALUE, Order, Problem
+from estimix._core.kernel.interface cimport GRADIENT, RANDOM, SCALE, SKEW, TAIL, VALUE, Order, Problem
 
 cdef double HALF_NORMAL_MEAN = 0.7978845608028654
 cdef double FARTHEST = 100  # of an exponent, so that the kernel's squares stay finite
@@ -71,6 +72,7 @@ cdef class LogPosterior:
                 elif self.warps[a] != PLAIN:
                     inside = inside and fabs(row[a]) < FARTHEST
                     row[a] = sinh(row[a]) if self.warps[a] == SINH else exp(row[a])
+            place_factor(row + problem.parts[<int>RANDOM].offset, problem.effects)
             mean = skew_mean(self.skew(row))
             by_skew = log(1 - mean * mean)
             by_tail = 2 * log1p(self.tail(row))  # this makes the t's scale orthogonal to its df
@@ -113,6 +115,8 @@ cdef class LogPosterior:
                 in_mean += 2 * mean / (1 - mean * mean) * dot(own + scale, self.skew_stretch)
                 in_mean *= HALF_NORMAL_MEAN / ((1 + skew * skew) * sqrt(1 + skew * skew))
                 add(own + problem.parts[SKEW].offset, in_mean, self.skew_means)
+            a = problem.parts[<int>RANDOM].offset
+            pull_back_factor(row + a, problem.effects, own + a)
             tail = self.tail(row)
             in_tail = -2 / (1 + tail) * dot(own + scale, self.tail_stretch)
             add(own + problem.parts[TAIL].offset, in_tail * (1 if problem.parts[TAIL].bounded else tail),
@@ -160,6 +164,35 @@ cdef class LogPosterior:
                 self.place(&points[i, 0])
                 memcpy(&rows[i, 0], &self.theta[0], self.theta.shape[0] * sizeof(double))
         return out
+
+
+cdef void place_factor(double* entries, Py_ssize_t effects) noexcept nogil:
+    cdef Py_ssize_t a, b
+    cdef double square
+    for a in range(effects):
+        square = 1
+        for b in range(a):
+            square += entries[b] * entries[b]
+        entries[a] /= sqrt(square)
+        for b in range(a):
+            entries[b] *= entries[a]
+        entries += a + 1
+
+
+cdef void pull_back_factor(const double* entries, Py_ssize_t effects, double* slopes) noexcept nogil:
+    """A length's slope is left in its log over the diagonal entry, by which its warp then multiplies it."""
+    cdef Py_ssize_t a, b
+    cdef double square, radial
+    for a in range(effects):
+        square = radial = 0
+        for b in range(a + 1):
+            square += entries[b] * entries[b]
+            radial += entries[b] * slopes[b]
+        for b in range(a):
+            slopes[b] = entries[a] * (slopes[b] - radial * entries[b] / square)
+        slopes[a] = radial / entries[a]
+        entries += a + 1
+        slopes += a + 1
 
 
 cdef void check_length(str what, Py_ssize_t length, Py_ssize_t wanted) except *:

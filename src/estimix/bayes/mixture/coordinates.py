@@ -15,7 +15,7 @@ from estimix._core.fit.penalty import Radial, Term
 from estimix._core.fit.prior_terms import SoftplusJacobian
 from estimix._core.mcmc.log_posterior import LogPosterior, Warp
 from estimix.aliases import Floats, Ints
-from estimix.bayes.mixture.effects_prior import with_positive_diagonal
+from estimix.bayes.mixture.effects_prior import ratio_jacobians, to_ratios, with_positive_diagonal
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
@@ -45,6 +45,7 @@ class Space:
         slots = layout.slots.ravel()
         self._entries = np.flatnonzero(slots >= 0)[np.unique(slots[slots >= 0], return_index=True)[1]]
         self._warps = np.where(layout.bounded, Warp.EXP, Warp.PLAIN).astype(np.intp)
+        self._warps[layout.span["random"]] = Warp.SINH
         self._warps[layout.span["random"].start + diagonal_places(len(layout.effects))] = Warp.EXP
         if layout.slanted:
             self._warps[layout.span["skew"]][: layout.parts["skew"].n_dense] = Warp.SINH
@@ -78,8 +79,9 @@ class Space:
         # The Jacobian of sinh is the root of 1 + skew^2. The priors' terms hold those of the logs.
         jacobians: list[Term] = [
             Radial(slice(at, at + 1), -0.5 / (layout.k if layout.tied[at] else 1), np.zeros(1), 1, 1)
-            for at in np.flatnonzero(self._warps == Warp.SINH).tolist()
+            for at in np.flatnonzero(self._warps[: layout.span["random"].start] == Warp.SINH).tolist()
         ]
+        jacobians += ratio_jacobians(layout)
         if Warp.SOFTPLUS in self._warps:
             jacobians.append(SoftplusJacobian(df.span, 1 / repeats(layout, "df"), np.ones(1), self._knee))
         none, is_sheared = np.zeros(0), layout.family.scaled and not layout.family.scale_vanishes
@@ -127,6 +129,8 @@ class Space:
     def _unsheared(self, theta: Floats) -> Floats:
         table = theta.copy()
         table[self.layout.bounded & (theta <= 0)] = SMALLEST_START
+        if self.layout.effects:
+            table[:, self.layout.span["random"]] = to_ratios(table[:, self.layout.span["random"]])
         inverses: dict[Warp, Callable[[Floats], Floats]] = {
             Warp.SINH: np.arcsinh,
             Warp.EXP: np.log,

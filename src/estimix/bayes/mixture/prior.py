@@ -124,7 +124,7 @@ class MixturePrior:
         self.smooths = sd_priors(prior, design, layout, {**widths, "location": WIDTH * sketch.deviations[-1]})
         if layout.effects:
             makers, self.centre[layout.span["random"]], note = effects_prior(
-                prior, layout, self._bases["random"]
+                prior, layout, sample.coordinates
             )
             self._makers += makers
             self.notes.append(note)

@@ -12,6 +12,7 @@ from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
 from estimix.bayes.mixture.chain import Sampler
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.drawn import drawn_of
+from estimix.bayes.mixture.effects_prior import on_plain_axes
 from estimix.bayes.mixture.group_posterior import GroupPosterior
 from estimix.bayes.mixture.labels import Labeller
 from estimix.bayes.mixture.model import BayesianMixture, Survey
@@ -51,7 +52,7 @@ def sample_mixture(
     progress: bool,
 ) -> MixturePosterior:
     """The search of ``ex.mixture`` leads to the modes."""
-    likelihood = build_model(design, options, family, k, True, "hessian", threads)
+    likelihood = on_plain_axes(build_model(design, options, family, k, True, "hessian", threads))
     layout, streams, stop = likelihood.layout, Streams(seed), Event()
     samples = reserve(drawn_of(layout).size, schedule)
     with blas_threads(1):
