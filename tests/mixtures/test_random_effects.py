@@ -167,6 +167,7 @@ def test_a_likelihood_ratio_warns_of_the_boundary(data):
         ({"family": "t"}, "needs family='normal' or 'log-normal'"),
         ({"censor": (0, None)}, "censored, truncated or rounded"),
         ({"zero": "~ 1"}, "with zero="),
+        ({"random": "~ t | id"}, "random='~ t', group='id'"),
         ({"random": "~ offset(x)"}, "no offset"),
         ({"random": "~ t + I(2 * t)"}, "random model"),
         ({"random": "~ poly(t, 10)"}, "past the limit of 10"),
@@ -185,6 +186,18 @@ def test_refusals(data, options, message):
 def test_two_waves_cannot_separate_slopes_from_errors():
     with pytest.raises(ValueError, match="No group has more than 2 rows"):
         fit_to(growth([2] * 100).assign(t=np.arange(200) % 2))
+
+
+def test_effects_that_leave_no_errors_are_no_maximum():
+    data = growth([2] * 20, sigmas=0.1, seed=1).assign(t=lambda d: np.arange(40) % 2 * 3 + d.t / 10)
+    with pytest.warns(ex.ConvergenceWarning, match="Sigma runs to zero"):
+        fit_to(data)
+
+
+def test_a_penalised_intercept_for_a_higher_level_leaves_the_slopes_interval():
+    data = growth([5] * 80).assign(site=lambda d: d.id // 8)
+    nested, plain = fit_to(data, "y ~ t + re(site)"), fit_to(data)
+    assert_allclose(nested.conf_int().loc[SPREADS[1]], plain.conf_int().loc[SPREADS[1]], rtol=0.05)
 
 
 def test_a_mixture_on_a_pile_is_refused():

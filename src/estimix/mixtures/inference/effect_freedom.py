@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.mixtures.search.objective import Surface
+from estimix.mixtures.search.objective import likelihood_of
 from estimix.mixtures.solution import Solution
 
 MANY_GROUPS = 1_000  # in every component. Then the groups alone are as good as endless
@@ -30,7 +30,8 @@ def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom |
     layout, sample, theta, shares = model.layout, model.sample, solution.theta, solution.proportions
     if not layout.effects or shares.min() * sample.n_units / sample.design_effect > MANY_GROUPS:
         return None
-    location, single = layout.span["location"], Surface(sample, layout.with_components(1), False).likelihood
+    location, alone = layout.span["location"], layout.with_components(1)
+    single = likelihood_of(sample, alone, list(alone.parts.values()))
     spread = layout.spread.reshape(layout.k, layout.width, -1)[:, location]
     spread = spread[..., spread.any(axis=(0, 1))]
 
@@ -45,7 +46,8 @@ def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom |
     moves = (axes[:, is_kept] * np.sqrt(variances[is_kept])).T.reshape(-1, *theta.shape)
     usual = information(theta)
     slopes = np.array([information(theta + DIFFERENCE * move) - usual for move in moves]) / DIFFERENCE
-    covariance = np.linalg.inv(usual)
+    ridge = np.zeros(theta.shape) if sample.ridge is None else sample.ridge
+    covariance = np.linalg.inv(usual + np.diag(np.einsum("jp,jpa->a", ridge[:, location], spread)))
     step = -np.einsum("mab,ab->m", slopes, covariance) / 2
     contrasts = sample.coordinates.bases["location"].matrix
     contrasts = (contrasts / np.abs(contrasts).max(axis=1, keepdims=True)) @ spread

@@ -1,5 +1,8 @@
 """Checks that a model's random effects can be integrated out exactly, and that its groups determine them."""
 
+import re
+from typing import Any
+
 import numpy as np
 
 from estimix.aliases import Floats, Ints
@@ -14,6 +17,15 @@ FAMILIES = ("normal", "log-normal")
 SCREENED_GROUPS = 64
 UNDETERMINED = 1e-12  # of the largest eigenvalue
 INEXACT = "Random effects are integrated out exactly, which"
+
+
+def refuse_bar(random: Any) -> None:
+    """nlme's ``~ t | id``."""
+    found = isinstance(random, str) and re.fullmatch(
+        r"([^|]+)\|+ *([\w.]+)", random.lstrip("~ (").rstrip(") ")
+    )
+    if found and found[1].count("(") == found[1].count(")"):
+        raise ValueError(f"random takes no |. Write random={'~ ' + found[1].strip()!r}, group={found[2]!r}.")
 
 
 def check_effects(design: Design) -> None:

@@ -15,7 +15,7 @@ from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 from estimix.inputs.arguments import check_count, suggestion
 from estimix.mixtures.model.effects import entry_labels
-from estimix.mixtures.model.effects_design import check_effects, check_effects_family
+from estimix.mixtures.model.effects_design import check_effects, check_effects_family, refuse_bar
 from estimix.mixtures.model.grouped_design import check_groups, require_groups
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
 from estimix.mixtures.model.parts import INTERCEPT, CurveColumns
@@ -62,6 +62,7 @@ class Options(NamedTuple):
         if self.zero is not None:
             parts["zero"] = self.zero
         if self.random is not None:
+            refuse_bar(self.random)
             parts["random"] = self.random
         binary = self.trials is None and any(each.has_trials for each in families)
         design = build_design(

@@ -15,6 +15,7 @@ from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
 
 MOST_NAMED = 5
+NO_ERRORS = 1e8  # a precision, over that of the least-squares residuals
 AT_BOUND = {
     "df": "df is infinite{}: the tails are no heavier than normal ones.",
     "scale": "Sigma is zero{}: the counts vary no more than Poisson ones.",
@@ -116,6 +117,11 @@ def describe(found: Found, theta: Floats, culprit: int, layout: Layout, penalise
     if part.name == "gate" and part.varies:
         return (
             f"The gate of component {component} has no finite maximum: it separates the components.{remedy}"
+        )
+    if layout.effects and ascent.precisions.max() > NO_ERRORS * ascent.counts[ascent.precisions.argmax()]:
+        return (
+            "Sigma runs to zero, as the random effects can fit the rows of the groups exactly. Drop one of "
+            f"them from random=, or use groups with more rows.{remedy * (layout.k > 1)}"
         )
     what = name.partition(":")[0]
     return (
