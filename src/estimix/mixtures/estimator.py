@@ -34,7 +34,7 @@ from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties
-from estimix.mixtures.smoothing.search import UNSETTLED, search_smooth
+from estimix.mixtures.smoothing.search import UNSETTLED, SmoothSearch
 from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.uncertainty import added_covariance, smoothness_of
 from estimix.mixtures.solution import Solution
@@ -85,9 +85,9 @@ class MixtureModel:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
             if self.layout.is_smooth:
-                problem = self.sample, self.layout, self.penalised, threads, plan
-                found, choice = search_smooth(*problem, n_starts, random_generator(seed), given)
-                return MixtureFit(self, self._solution(found, choice.surface, choice))
+                smooth = SmoothSearch(self.sample, self.layout, self.penalised, threads, plan)
+                found = smooth.run(n_starts, random_generator(seed), given)
+                return MixtureFit(self, self._solution(found, smooth.choice.surface, smooth.choice))
             search = Search(self.sample, self.layout, self.penalised, threads, plan)
             found = search.run(n_starts, random_generator(seed), given)
             return MixtureFit(self, self._solution(found, search.whole))

@@ -19,6 +19,9 @@ from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.rows import Sample
 
 
+LEAST_REST = 0.01  # of the residuals' spread
+
+
 class Outline(NamedTuple):
     """A row of its theta, times ``embedding``, is a row of the smooth model's."""
 
@@ -27,14 +30,19 @@ class Outline(NamedTuple):
     embedding: Floats
 
 
-def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int]) -> Outline:
-    """``ranks`` gives the columns that each spline of a part keeps. A tensor keeps twice as many."""
+def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int], pooled: Floats | None = None) -> Outline:
+    """``ranks`` gives the columns that each spline of a part keeps. A tensor keeps twice as many.
+
+    The rest of a ``pooled`` location, as its entries of theta, makes one column more.
+    """
     names, columns, means = dict(layout.structure.columns), dict(sample.columns), dict(sample.means)
     bases, origin = dict(sample.coordinates.bases), sample.coordinates.origin
     embeddings = {name: np.eye(len(part.columns)) for name, part in layout.parts.items()}
     for name in sample.smooths:
         part, basis = layout.parts[name], bases[name]
         entries = _smoothest(part, sample, ranks.get(name, 0))
+        if name == "location" and pooled is not None:
+            entries = _with_rest(entries, pooled, layout.tied[part.span], embeddings[name])
         entries = entries[np.argsort(layout.tied[part.span][entries], kind="stable")]
         values = sample.times(name, embeddings[name][entries])
         roots = None if sample.row_weights is None else np.sqrt(sample.row_weights)
@@ -43,7 +51,7 @@ def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int]) -> Outl
         factor = triangular_factor([values.T], roots) / np.sqrt(sample.total)
         embeddings[name] = solve_triangular(factor, embeddings[name][entries], trans="T")
         own = columns[name] = padded_columns(len(entries), sample.rows)
-        own[:, : sample.rows] = embeddings[name][:, entries] @ values
+        own[:, : sample.rows] = solve_triangular(factor, values, trans="T")
         means[name] = np.average(own[:, : sample.rows], axis=1, weights=sample.row_weights)
         # The user's columns here are the dense ones and the whitened smooth ones.
         users, is_dense = part.order[entries], entries < part.n_dense
@@ -62,6 +70,16 @@ def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int]) -> Outl
         sample, coordinates=coordinates, columns=columns, means=means, smooths={}, ridge=None, tilt=None
     )
     return Outline(rows, small, embedding)
+
+
+def _with_rest(entries: Ints, pooled: Floats, tied: np.ndarray, columns: Floats) -> Ints:
+    """Rewrites an unused row of ``columns`` as what ``entries`` leave of ``pooled``. So too for the ``tied``."""
+    is_left = ~np.isin(np.arange(len(pooled)), entries)
+    for is_own in (is_left & ~tied, is_left & tied):
+        if (size := np.linalg.norm(pooled[is_own])) > LEAST_REST:
+            entries = np.append(entries, is_own.argmax())
+            columns[entries[-1]] = pooled * is_own / size
+    return entries
 
 
 def _smoothest(part: Part, sample: Sample, rank: int) -> Ints:

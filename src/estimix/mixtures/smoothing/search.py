@@ -1,9 +1,11 @@
-"""The search for the best fit of a model with smooth terms."""
+"""The search for the best fit of a model with smooth terms. Fits are ranked by their marginal likelihood."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
@@ -11,66 +13,115 @@ from estimix.mixtures.model.penalties import is_cut_off
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.group_starts import thinner_for
 from estimix.mixtures.search.maxima import Maximum, leaders
-from estimix.mixtures.search.plan import FULL_SEARCH, Plan
+from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.search import BACKBONE, Found, Search
 from estimix.mixtures.search.starts import single_starts
+from estimix.mixtures.smoothing.crossings import Crossings
 from estimix.mixtures.smoothing.outline import outline_of
 from estimix.mixtures.smoothing.selection import Choice, Selector
 
-PILOT_ROWS, PILOT_SHARE = 10_000, 1 / 16  # on large data, smoothness is first chosen on a subsample
-# The columns that an outline keeps of each curve. Stiff ones find the components; supple ones follow them.
-OUTLINES = ({"location": 2, "gate": 1}, {"location": 6, "scale": 1, "gate": 2})
-ROWS_FOR_EACH_COLUMN = 8
+PILOT_ROWS, PILOT_SHARE = 5_000, 1 / 32  # on large data, smoothness is first chosen on a subsample
+# The columns that an outline keeps of each curve. Stiff ones find the components, and supple ones follow them.
+STRAIGHT_OUTLINE: dict[str, int] = {}
+STIFF_OUTLINE = {"location": 2, "gate": 1}
+SUPPLE_OUTLINE = {"location": 6, "scale": 1, "gate": 2}
+FINE_OUTLINE = {"location": 12, "scale": 2, "gate": 3}
+ROWS_FOR_EACH_COLUMN = 6  # or else an outline's maxima are chance's
 CANDIDATE_MARGIN, CANDIDATES = 10, 3  # of an outline's maxima
+SAME_EVIDENCE, MOST_TRADES = 0.1, 10
 UNSETTLED = (
     "The smoothing parameters did not settle. The data may not support so many smooth terms: try a straight "
     "line, or a constant, in the parts that matter least."
 )
 
 
-def search_smooth(
-    sample: Sample,
-    layout: Layout,
-    penalised: bool,
-    threads: int,
-    plan: Plan,
-    n_starts: int | None,
-    rng: np.random.Generator,
-    given: Sequence[Floats],
-) -> tuple[Found, Choice]:
-    """The arguments are those of `Search`. Starts are ranked by their marginal likelihood."""
-    pilot = _pilot(sample, layout, threads)
-    found = Found([], 0, 0, False, False, 0, False)
-    starts = [(theta, frozenset([at])) for at, theta in enumerate([*given, *plan.hints])]
-    if n_starts != 0 and layout.k == single_starts(layout) == 1 and not layout.slanted:
-        starts.append((plain_theta(layout, sample), frozenset([len(starts)])))
-    elif n_starts != 0:
-        for ranks in OUTLINES[layout.k == 1 :]:
-            outline = outline_of(pilot if layout.k == 1 else sample, layout, ranks)
-            search = Search(outline.sample, outline.layout, True, threads, FULL_SEARCH._replace(short=True))
+class _Start(NamedTuple):
+    """``origin`` is the search that found it, and ``numbers`` are that search's starts which led there."""
+
+    theta: Floats
+    numbers: frozenset[int]
+    origin: Found
+
+
+class SmoothSearch:
+    """Takes what `Search` does. ``choice`` is that of the last run."""
+
+    choice: Choice
+
+    def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int, plan: Plan) -> None:
+        self.sample, self.layout, self.threads, self.plan = sample, layout, threads, plan
+        self.penalised, self.pilot = penalised, sample
+        size = max(PILOT_ROWS * layout.k, round(PILOT_SHARE * sample.rows))
+        if sample.rows >= 4 * size:
+            thinner = thinner_for(sample, np.random.default_rng(BACKBONE), one_start=layout.k == 1)
+            self.pilot = thinner.subsamples([size], layout.k, threads)[0]
+
+    def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:
+        sample, layout, thetas = self.sample, self.layout, [*given, *self.plan.hints]
+        has_one_start = layout.k == single_starts(layout) == 1 and not layout.slanted
+        thetas += [plain_theta(layout, sample)] * (has_one_start and n_starts != 0)
+        origin = Found([], len(thetas), 0, False, False, 0, False)
+        starts = [_Start(theta, frozenset([at]), origin) for at, theta in enumerate(thetas)]
+        if n_starts != 0 and not has_one_start:
+            starts += self._from_outlines(n_starts, rng)
+        start, rough = starts[0], None
+        if len(starts) > 1 or (self.pilot is not sample and not given):
+            start, rough = self._best_of(starts, trades=n_starts != 0)
+        selector = Selector(sample, layout, self.penalised, self.threads)
+        if rough is None or rough.marginal is None:
+            self.choice = selector.run(start.theta)
+        else:
+            self.choice = selector.run(rough.ascent.theta, rough.logs)
+        return start.origin._replace(
+            maxima=[Maximum(self.choice.ascent, start.numbers)],
+            in_doubt=False,
+            cut_short=False,
+            fewest_rows=self.choice.surface.fewest_rows,
+            cut_off=is_cut_off(self.choice.ascent.theta, sample, layout),
+        )
+
+    def _from_outlines(self, n_starts: int | None, rng: np.random.Generator) -> Iterator[_Start]:
+        """The straight outline gets the full search, so that curves never do worse than lines."""
+        layout, pilot = self.layout, self.pilot
+        curves = [curve for curve in layout.parts["location"].curves if curve.kind != "re"]
+        room = pilot.total / (ROWS_FOR_EACH_COLUMN * layout.k * max(len(curves), 1)) - 2
+        outlines = [STRAIGHT_OUTLINE] * (layout.k > 1) + [STIFF_OUTLINE] * (layout.k > 1 or room < 6)
+        outlines += [SUPPLE_OUTLINE] * (room >= 6) + [FINE_OUTLINE] * (room >= 24 and layout.k > 1 and bool(curves))
+        for ranks in outlines:
+            is_full = ranks is STRAIGHT_OUTLINE and not self.plan.short
+            pooled = self._pooled_curve() if ranks is STIFF_OUTLINE and layout.k > 1 else None
+            outline = outline_of(self.sample if is_full else pilot, layout, ranks, pooled)
+            search = Search(outline.sample, outline.layout, True, self.threads, Plan(short=not is_full))
             found = search.run(n_starts, rng)
-            tops = leaders(found.maxima, CANDIDATE_MARGIN, CANDIDATES)
-            starts += [(each.ascent.theta @ outline.embedding, each.starts) for each in tops]
-    theta, numbers, logs = *starts[0], None
-    if len(starts) > 1 or pilot is not sample:
-        rough = Selector(pilot, layout, penalised or pilot is not sample, threads)
-        ends = [(rough.run(start, exact=False), own) for start, own in starts]
-        best, numbers = max(ends, key=lambda end: end[0].evidence)
-        if best.marginal is not None:
-            theta, logs = best.ascent.theta, best.logs
-    choice = Selector(sample, layout, penalised, threads).run(theta, logs)
-    return found._replace(
-        maxima=[Maximum(choice.ascent, numbers)],
-        tried=max(found.tried, len(starts)),
-        in_doubt=False,
-        fewest_rows=choice.surface.fewest_rows,
-        cut_off=is_cut_off(choice.ascent.theta, sample, layout),
-    ), choice
+            for top in leaders(found.maxima, CANDIDATE_MARGIN, CANDIDATES):
+                yield _Start(top.ascent.theta @ outline.embedding, top.starts, found)
+
+    def _pooled_curve(self) -> Floats | None:
+        """The location of a single component, which has any fine detail that all of them have."""
+        single = self.layout.with_components(1)
+        if not single.parts["location"].curves:
+            return None
+        end = Selector(self.pilot, single, True, self.threads).run(plain_theta(single, self.pilot), exact=False)
+        return None if end.marginal is None else end.ascent.theta[0, single.span["location"]]
+
+    def _best_of(self, starts: list[_Start], trades: bool) -> tuple[_Start, Choice]:
+        # A subsample is always penalised, as in `Search`.
+        selector = Selector(self.pilot, self.layout, self.penalised or self.pilot is not self.sample, self.threads)
+        start, best = max(((each, selector.run(each.theta, exact=False)) for each in starts), key=lambda end: _rank(end[1]))
+        if not trades or self.layout.k == 1:
+            return start, best
+        crossings = Crossings(self.pilot, self.layout)
+        for _ in range(MOST_TRADES if best.marginal is not None else 0):
+            assert best.marginal is not None
+            ascent, ridge = best.ascent, best.penalties.ridge(best.marginal.precisions(best.logs))
+            traded = crossings.starts(ascent.theta, ridge, np.sqrt(ascent.counts / ascent.precisions))
+            ends = (selector.run(theta, exact=False) for theta in traded)
+            better = next((end for end in ends if _rank(end) > _rank(best, SAME_EVIDENCE)), None)
+            if better is None:
+                break
+            best = better
+        return start, best
 
 
-def _pilot(sample: Sample, layout: Layout, threads: int) -> Sample:
-    size = max(PILOT_ROWS * layout.k, round(PILOT_SHARE * sample.rows))
-    if sample.rows < 4 * size:
-        return sample
-    thinner = thinner_for(sample, np.random.default_rng(BACKBONE), one_start=layout.k == 1)
-    return thinner.subsamples([size], layout.k, threads)[0]
+def _rank(choice: Choice, lead: float = 0.0) -> tuple[bool, float]:
+    return choice.settled and choice.ascent.outcome == Outcome.CONVERGED, choice.evidence + lead
