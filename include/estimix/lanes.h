@@ -92,3 +92,13 @@ EX_INLINE ex_lanes ex_at_most(ex_lanes x, ex_lanes bound) { return EX_X86(min)(b
 EX_INLINE ex_lanes ex_at_least(ex_lanes x, ex_lanes bound) { return ex_if_less(x, bound, bound, x); }
 EX_INLINE ex_lanes ex_at_most(ex_lanes x, ex_lanes bound) { return ex_if_less(bound, x, bound, x); }
 #endif
+
+/* out[0:4] += factor * values[0:4], as one operation at any width. Compilers do not find this themselves. */
+EX_INLINE void ex_add_four(double *out, double factor, const double *values) {
+#if EX_WIDTH == 1
+    for (int at = 0; at < 4; at++) out[at] += factor * values[at];
+#else
+    typedef double four __attribute__((vector_size(32), aligned(8)));
+    *(four *)out += factor * *(const four *)values;
+#endif
+}

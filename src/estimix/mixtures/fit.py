@@ -82,7 +82,7 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
 
     @property
     def penalty(self) -> float:
-        """The penalty at the estimates; 0 for plain maximum likelihood."""
+        """The penalty at the estimates; 0 for plain maximum likelihood. It includes that of smoothing."""
         return self.loglik - self.objective
 
     @property
@@ -361,6 +361,18 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
 
     def _sections(self) -> Sections:
         return description.sections(self._layout)
+
+    def _bootstrap_notes(self) -> list[str]:
+        terms = [
+            curve.term for part in self._layout.parts.values() for curve in part.curves if curve.kind == "re"
+        ]
+        if not terms:
+            return []
+        return [
+            f"Every resample has the same levels of {terms[0]}, with the same effects. So these errors "
+            "leave out the variation between levels, and are too small for the intercept and the levels' own "
+            "covariates. The fit's own errors allow for it."
+        ]
 
     def _notes(self) -> list[str]:
         model, theta, curves = self.model, self.solution.theta, self._terms()

@@ -40,19 +40,15 @@ cdef void expand_band(Band band, const double* factor, Py_ssize_t n, double* col
 
 
 cdef inline void add_multiple(double* out, double factor, const double* values, int length) noexcept nogil:
-    """All loads come before the stores, which lets the compiler use one register for a run."""
-    cdef double sums[RUN]
-    cdef int c
-    for c in range(length):
-        sums[c] = out[c] + factor * values[c]
-    for c in range(length):
-        out[c] = sums[c]
+    if length == RUN:
+        add_four(out, factor, values)
+    else:
+        out[0] += factor * values[0]
 
 
 cdef inline void fill_cells(Band band, int length, const Column* columns, int count, Py_ssize_t n,
                             double* cells) noexcept nogil:
     cdef const double* factors[COLUMNS_AT_ONCE]
-    cdef double values[RUN]
     cdef double* cell
     cdef Py_ssize_t i
     cdef int c
@@ -60,10 +56,8 @@ cdef inline void fill_cells(Band band, int length, const Column* columns, int co
         factors[c] = columns[c].values
     for i in range(n):
         cell = cells + band.first[i] * count * length
-        for c in range(length):
-            values[c] = band.values[i * band.step + c]
         for c in range(count):
-            add_multiple(cell + c * length, factors[c][i], values, length)
+            add_multiple(cell + c * length, factors[c][i], band.values + i * band.step, length)
 
 
 cdef void add_band_by_columns(Band band, const Column* columns, Py_ssize_t count, Py_ssize_t n, double* cells,
@@ -97,19 +91,16 @@ cdef void add_band_by_columns(Band band, const Column* columns, Py_ssize_t count
 
 cdef inline void add_tiles(Band left, int breadth, Band right, int height, const double* weight, Py_ssize_t n,
                            double* out, Py_ssize_t step, bint is_cell) noexcept nogil:
-    cdef double values[RUN]
     cdef double factors[RUN]
     cdef double* tile
     cdef Py_ssize_t i
     cdef int c
     for i in range(n):
         tile = out + (left.first[i] * RUN * RUN if is_cell else right.first[i] * step + left.first[i])
-        for c in range(breadth):
-            values[c] = weight[i] * left.values[i * left.step + c]
         for c in range(height):
-            factors[c] = right.values[i * right.step + c]
+            factors[c] = weight[i] * right.values[i * right.step + c]
         for c in range(height):
-            add_multiple(tile + c * step, factors[c], values, breadth)
+            add_multiple(tile + c * step, factors[c], left.values + i * left.step, breadth)
 
 
 cdef void add_band_by_band(Band left, Band right, const double* weight, Py_ssize_t n, double* cells,
@@ -117,8 +108,10 @@ cdef void add_band_by_band(Band left, Band right, const double* weight, Py_ssize
     """out[right, left] += their weighted products. `left` does not come after `right`."""
     cdef Py_ssize_t place, a, b
     out += right.offset * side + left.offset
-    if left.length == 1 or right.length == 1:
-        add_tiles(left, left.length, right, right.length, weight, n, out, side, False)
+    if right.length == 1:
+        add_tiles(left, left.length, right, 1, weight, n, out, side, False)
+    elif left.length == 1:
+        add_tiles(left, 1, right, RUN, weight, n, out, side, False)
     elif left.first != right.first:
         add_tiles(left, RUN, right, RUN, weight, n, out, side, False)
     else:

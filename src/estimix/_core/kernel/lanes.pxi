@@ -7,6 +7,7 @@ cdef extern from "estimix/elementary.h" nogil:
     lanes splat "ex_splat"(double x)
     lanes load "ex_load"(const double* address)
     void store "ex_store"(double* address, lanes x)
+    void add_four "ex_add_four"(double* out, double factor, const double* values)
     double first "ex_first"(lanes x)
     double total "ex_sum"(lanes x)
     lanes magnitude "ex_abs"(lanes x)

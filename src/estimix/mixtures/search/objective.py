@@ -79,6 +79,7 @@ class Surface:
     ) -> None:
         self.sample, self.layout, self.penalised = sample, layout, penalised
         self.symmetric, self.ties, self.work = symmetric, ties, 0.0
+        self.own_coefficients: float = layout.own_coefficients  # a choice of smoothness updates it
         self.smallest_scale = max(10 * sample.coordinates.resolution, 1e-14)
         # A finite maximum needs rows on both sides of the location, which bounds skew by about n.
         self.largest_skew = min(max(200, 2 * sample.total), 1e5)
@@ -158,7 +159,7 @@ class Surface:
         is_free = self.layout.effects and self.judges_collapse and steps is None
         ascent = self._past_saddles(climb_from, theta) if is_free else climb_from(theta)
         thin = min(ascent.counts.tolist()) < self.fewest_rows
-        handicap = (THIN_HANDICAP + self.layout.own_coefficients) * self.sample.design_effect
+        handicap = (THIN_HANDICAP + self.own_coefficients) * self.sample.design_effect
         by_chance = thin or self._has_sliver(ascent) or is_cut_off(ascent.theta, self.sample, self.layout)
         ascent.merit = ascent.value - by_chance * handicap
         if self.judges_collapse and is_usable(ascent):
@@ -179,7 +180,7 @@ class Surface:
 
     def _has_sliver(self, ascent: Ascent) -> bool:
         """Whether a small component is much tighter than the widest. Any cloud of rows hides many such."""
-        counts, rows = ascent.counts.tolist(), ROWS_FOR_EACH_COEFFICIENT * self.layout.own_coefficients
+        counts, rows = ascent.counts.tolist(), ROWS_FOR_EACH_COEFFICIENT * self.own_coefficients
         few = min(rows * self.sample.design_effect, SLIVER_SHARE * max(counts))
         if self.layout.family.discrete or not (self.penalised and min(counts) < few and is_usable(ascent)):
             return False

@@ -213,9 +213,9 @@ class Repeats:
         cells, is_replaced = np.zeros((*theta.shape, len(some))), np.zeros(theta.shape)
         for name, values in slopes.items():
             span, unit = layout.span[name], sample.coordinates.unit if name == "location" else 1.0
-            cells[:, span] = (unit * values[:, kept] / probabilities[kept])[:, None] * taken.matrix(name)[
-                :, some
-            ]
+            cells[:, span] = (unit * values[:, kept] / probabilities[kept])[:, None] * taken.matrix(
+                name, some
+            )
             is_replaced[:, span] = 1  # all but a hurdle's part
         change = (cells.reshape(theta.size, -1).T @ spread - scores[some]) * (
             is_replaced.ravel() @ spread > 0
@@ -314,16 +314,16 @@ def find_repeats(design: Design, sample: Sample) -> Repeats | None:
         )
     sides, step = _sides(counts), _step(values)
     if sides[1:-1].any():
-        sides[1:-1][_are_copies(sample.matrix("location", rows), places)[1:-1]] = 0
+        keys = sample.times("location", np.sin(np.arange(len(sample.means["location"])) + 1), rows)
+        sides[1:-1][_are_copies(keys.round(9), places)[1:-1]] = 0
     for end, beyond in (0, values[0] - step), (-1, values[-1] + step):
         if step and sides[end] and (np.abs(design.y - beyond) < OFF_LATTICE * step).any():
             sides[end] = 0  # the lattice goes on, in rows that are censored or under a hurdle
     return Repeats(design.response, sample, rows, places, weights, values, counts, sides, step, stands_for)
 
 
-def _are_copies(x: Floats, places: Ints) -> np.ndarray:
+def _are_copies(keys: Floats, places: Ints) -> np.ndarray:
     """The values whose rows share their covariates too, where few rows do. A limit would gather others."""
-    keys = (np.sin(np.arange(len(x)) + 1) @ x).round(9)
     patterns, numbers = np.unique(keys, return_inverse=True)
     kinds = np.bincount(np.unique(places * len(patterns) + numbers) // len(patterns))
     return (kinds == 1) & (2 * len(patterns) > max(len(kinds), OTHER_VALUES))

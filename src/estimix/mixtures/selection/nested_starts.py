@@ -80,7 +80,7 @@ def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> S
     best = _climb_from(model, own, smaller)
     highest = max(smaller, key=lambda each: each.solution.loglik)
     floor = highest.solution.loglik
-    if has_likelihood(best) and (model.penalised or best.loglik >= floor):
+    if has_likelihood(best) and (model.penalised or model.layout.is_smooth or best.loglik >= floor):
         return best
     rounding = ROUNDING * (abs(floor) + model.sample.total)
     if not (has_likelihood(best) and best.loglik >= floor - rounding):
@@ -150,7 +150,8 @@ def _split(smaller: Smaller, layout: Layout, sample: Sample, j: int, way: str) -
         spread = math.exp(min(sample.log_variances(theta, layout)[j], 200) / 2)
     step = 0.7 * spread if way == "location" else 1.0
     # Without an intercept the means are near zero, and it is the tilt that parts the copies.
-    direction = means[way] + 0.1 / math.sqrt(len(means[way]))
+    dense = layout.parts[way].n_dense
+    direction = means[way] + 0.1 / math.sqrt(dense) * (np.arange(len(means[way])) < dense)
     theta[copies, span[way]] += step * np.outer(np.linspace(-1, 1, len(copies)), direction)
     return layout.tidy(theta)
 

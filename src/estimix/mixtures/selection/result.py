@@ -85,7 +85,9 @@ class Selection(Summarized):
         model, rows = self._first.model, self._rows
         columns = {key: Column([row[key] for row in rows], name, 2) for key, name in FIGURES.items()}
         columns = {
-            "parameters": Column([row["parameters"] for row in rows], "Parameters", 0),
+            "parameters": Column(
+                [row["parameters"] for row in rows], "Parameters", 2 * model.layout.is_smooth
+            ),
             **{key: column for key, column in columns.items() if key != "penalty" or model.penalised},
             "converged": Column([row["converged"] for row in rows], "Converged"),
         }

@@ -1,6 +1,6 @@
 """Starts in which two components trade curves where these meet.
 
-Curves that cross, and curves that touch and turn back, fit the rows alike. No climb leads from one to the other.
+Curves that cross, and curves that touch and turn back, fit the rows alike. No climb leads between them.
 """
 
 from itertools import combinations
@@ -30,12 +30,14 @@ class Crossings:
         self.grams = {name: basis.gram(self.weights) for name, basis in self.bases.items()}
 
     def starts(self, theta: Floats, ridge: Floats, sigmas: Floats) -> list[Floats]:
-        """The closest meetings come first. ``sigmas`` are the components' spreads, on the location's scale."""
+        """The closest meetings come first. ``sigmas`` are the components' spreads about the location."""
         layout, meetings = self.layout, []
         values = {name: self.sample.times(name, theta[:, layout.span[name]]) for name in self.bases}
         for pair in combinations(range(layout.k), 2) if self.places else ():
             one, other = pair
-            gaps = np.abs(values["location"][one] - values["location"][other]) / max(sigmas[one], sigmas[other])
+            gaps = np.abs(values["location"][one] - values["location"][other]) / max(
+                sigmas[one], sigmas[other]
+            )
             for number, places in enumerate(self.places):
                 steps = np.flatnonzero(counts := np.bincount(places))
                 means = np.bincount(places, gaps)[steps] / counts[steps]

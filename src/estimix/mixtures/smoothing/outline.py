@@ -18,7 +18,6 @@ from estimix.mixtures.model.layout import Layout, layout_of
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.rows import Sample
 
-
 LEAST_REST = 0.01  # of the residuals' spread
 
 
@@ -30,7 +29,9 @@ class Outline(NamedTuple):
     embedding: Floats
 
 
-def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int], pooled: Floats | None = None) -> Outline:
+def outline_of(
+    sample: Sample, layout: Layout, ranks: Mapping[str, int], pooled: Floats | None = None
+) -> Outline:
     """``ranks`` gives the columns that each spline of a part keeps. A tensor keeps twice as many.
 
     The rest of a ``pooled`` location, as its entries of theta, makes one column more.
@@ -73,7 +74,7 @@ def outline_of(sample: Sample, layout: Layout, ranks: Mapping[str, int], pooled:
 
 
 def _with_rest(entries: Ints, pooled: Floats, tied: np.ndarray, columns: Floats) -> Ints:
-    """Rewrites an unused row of ``columns`` as what ``entries`` leave of ``pooled``. So too for the ``tied``."""
+    """Rewrites a spare row of ``columns`` as what ``entries`` leave of ``pooled``; another if ``tied``."""
     is_left = ~np.isin(np.arange(len(pooled)), entries)
     for is_own in (is_left & ~tied, is_left & tied):
         if (size := np.linalg.norm(pooled[is_own])) > LEAST_REST:

@@ -30,7 +30,7 @@ class PartBasis:
     def sums(self, weights: Floats) -> Floats:
         """X' weights"""
         column = dense_basis(weights[None])
-        sparse = (basis.products(column, None)[:, 0] for basis, _ in self.terms)
+        sparse = (column.products(basis, None)[0] for basis, _ in self.terms)
         return np.concatenate([self.dense @ weights, *sparse]) @ self.expansion
 
     def gram(self, weights: Floats) -> Floats:

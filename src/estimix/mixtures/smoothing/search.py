@@ -21,7 +21,7 @@ from estimix.mixtures.smoothing.outline import outline_of
 from estimix.mixtures.smoothing.selection import Choice, Selector
 
 PILOT_ROWS, PILOT_SHARE = 5_000, 1 / 32  # on large data, smoothness is first chosen on a subsample
-# The columns that an outline keeps of each curve. Stiff ones find the components, and supple ones follow them.
+# The columns that an outline keeps of each curve. Stiff ones find the components; supple ones follow them.
 STRAIGHT_OUTLINE: dict[str, int] = {}
 STIFF_OUTLINE = {"location": 2, "gate": 1}
 SUPPLE_OUTLINE = {"location": 6, "scale": 1, "gate": 2}
@@ -86,7 +86,9 @@ class SmoothSearch:
         curves = [curve for curve in layout.parts["location"].curves if curve.kind != "re"]
         room = pilot.total / (ROWS_FOR_EACH_COLUMN * layout.k * max(len(curves), 1)) - 2
         outlines = [STRAIGHT_OUTLINE] * (layout.k > 1) + [STIFF_OUTLINE] * (layout.k > 1 or room < 6)
-        outlines += [SUPPLE_OUTLINE] * (room >= 6) + [FINE_OUTLINE] * (room >= 24 and layout.k > 1 and bool(curves))
+        outlines += [SUPPLE_OUTLINE] * (room >= 6) + [FINE_OUTLINE] * (
+            room >= 24 and layout.k > 1 and bool(curves)
+        )
         for ranks in outlines:
             is_full = ranks is STRAIGHT_OUTLINE and not self.plan.short
             pooled = self._pooled_curve() if ranks is STIFF_OUTLINE and layout.k > 1 else None
@@ -101,13 +103,19 @@ class SmoothSearch:
         single = self.layout.with_components(1)
         if not single.parts["location"].curves:
             return None
-        end = Selector(self.pilot, single, True, self.threads).run(plain_theta(single, self.pilot), exact=False)
+        end = Selector(self.pilot, single, True, self.threads).run(
+            plain_theta(single, self.pilot), exact=False
+        )
         return None if end.marginal is None else end.ascent.theta[0, single.span["location"]]
 
     def _best_of(self, starts: list[_Start], trades: bool) -> tuple[_Start, Choice]:
         # A subsample is always penalised, as in `Search`.
-        selector = Selector(self.pilot, self.layout, self.penalised or self.pilot is not self.sample, self.threads)
-        start, best = max(((each, selector.run(each.theta, exact=False)) for each in starts), key=lambda end: _rank(end[1]))
+        selector = Selector(
+            self.pilot, self.layout, self.penalised or self.pilot is not self.sample, self.threads
+        )
+        start, best = max(
+            ((each, selector.run(each.theta, exact=False)) for each in starts), key=lambda end: _rank(end[1])
+        )
         if not trades or self.layout.k == 1:
             return start, best
         crossings = Crossings(self.pilot, self.layout)

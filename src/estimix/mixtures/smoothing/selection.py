@@ -12,6 +12,7 @@ from scipy.linalg.lapack import dposv
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import NOMINAL_EDF
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import EM_STEPS, Surface
 from estimix.mixtures.smoothing.acceleration import Accelerator
@@ -105,6 +106,7 @@ class Selector:
                 gain, rates = math.inf, rates / 2
                 continue
             ceiling, safe = marginal.ceiling, (ascent.theta, logs, self.tilt[1].copy())
+            self._count_coefficients(ascent)
             step, weights, gain = self._newton(marginal, logs)
             lean, lean_weights = self._lean(ascent)
             is_long = np.abs(step).max() > 0.99 * LONGEST_STEP
@@ -162,6 +164,16 @@ class Selector:
             own = roughness @ squares[block.coefficients]
             logs[block.penalties] = math.log(min(count / own, 100 * usual) if own else usual)
         return logs
+
+    def _count_coefficients(self, ascent: Ascent) -> None:
+        """Tells the surface what the smallest component spends, as a supple one threads more rows."""
+        own = slice(j := int(ascent.counts.argmin()), j + 1)
+        edfs = [
+            edf
+            for block, edf in zip(self.penalties.blocks, self.edfs, strict=True)
+            if block.components == own
+        ]
+        self.surface.own_coefficients = self.layout.own_coefficients + sum(edfs) - NOMINAL_EDF * len(edfs)
 
     def _restored(self) -> float:
         return float(self.edfs @ self.is_located) * self.is_restricted

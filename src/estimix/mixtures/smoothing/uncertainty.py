@@ -1,11 +1,16 @@
 """Degrees of freedom, and the covariance that comes from not knowing the smoothing parameters."""
 
+import math
+
 import numpy as np
 
 from estimix.aliases import Floats
 from estimix.mixtures.smoothing.marginal import Scan, inverse
-from estimix.mixtures.smoothing.selection import Choice
+from estimix.mixtures.smoothing.selection import EDF_GROWTH, Choice
 from estimix.mixtures.smoothing.smoothness import Smoothness
+
+# A curve too faint to be told from a line is shrunk by about half, even where its lambda is finite.
+STRAIGHTENED_BIAS = 2
 
 
 def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
@@ -78,12 +83,14 @@ def added_covariance(choice: Choice) -> Floats:
 
 
 def _spread_root(scan: Scan, chosen: float) -> Floats:
-    """A root of the coefficients' posterior mean square about their estimates, less that at ``chosen``.
+    """A root of the mean square by which the estimates would move, under the posterior of lambda.
 
-    The prior is uniform in the effective degrees of freedom.
+    The prior is uniform in the effective degrees of freedom, as far as the quadratic model is trusted.
     """
-    weights = np.exp(scan.gains - scan.gains.max()) * np.abs(np.gradient(scan.edfs))
+    edf = float(np.interp(math.log(chosen), np.log(scan.factors), scan.edfs))
+    gains = np.where(scan.edfs < 2 * edf + EDF_GROWTH, scan.gains, -np.inf)
+    weights = np.exp(gains - gains.max()) * np.abs(np.gradient(scan.edfs))
     weights /= weights.sum() or 1
-    variances, own = 1 / (scan.information + scan.factors[:, None]), 1 / (scan.information + chosen)
-    gaps = (variances - own) * scan.scores * np.sqrt(weights)[:, None]
-    return np.hstack([gaps[weights > 1e-9].T, np.diag(np.sqrt(np.maximum(weights @ variances - own, 0)))])
+    moves = scan.scores * (1 / (scan.information + scan.factors[:, None]) - 1 / (scan.information + chosen))
+    roots = (moves * np.sqrt(weights)[:, None])[weights > 1e-9].T
+    return roots * STRAIGHTENED_BIAS if chosen > scan.factors[-1] else roots
