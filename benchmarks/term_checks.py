@@ -121,7 +121,7 @@ def replicate(design, rng):
         "converged": fit.converged,
         "p < 0.05": p < 0.05,
         "p < 0.01": p < 0.01,
-        "too small": any("too small" in note for note in fit.summary(method="wald").notes),
+        "too small": any("too small" in note for note in fit._notes()),
         "band covers": ((band.lower <= truth) & (truth <= band.upper)).mean(),
     }
 
@@ -129,9 +129,9 @@ def replicate(design, rng):
 def main(replications="200", only=""):
     shares = {}
     with warnings.catch_warnings(action="ignore", category=ex.ConvergenceWarning):
-        for name, design in DESIGNS.items():
+        for seed, (name, design) in enumerate(DESIGNS.items()):
             if only in name:
-                generators = np.random.default_rng(0).spawn(int(replications))
+                generators = np.random.default_rng(seed).spawn(int(replications))
                 shares[name] = pd.DataFrame([replicate(design, rng) for rng in generators]).mean()
     print(pd.DataFrame(shares).T.to_string(float_format="{:.1%}".format))
 

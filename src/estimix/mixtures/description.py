@@ -129,7 +129,7 @@ def link_notes(layout: Layout) -> list[str]:
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
     layout = model.layout
     listed: list[tuple[str, Any]] = [
-        ("Parameters", round(solution.n_parameters(layout), 2)),
+        ("Parameters", f"{solution.n_parameters(layout):,.2f}" if layout.is_smooth else layout.free),
         *dropped_facts(model.source),
     ]
     listed += group_facts(model.source.groups)
