@@ -82,9 +82,8 @@ class MixturePlots:
         level, shown, weights = check_level(level), self.model.source.shown, self._weights()
         with blas_threads(1), np.errstate(all="ignore"):
             y, weights = self._response()[shown], None if weights is None else weights[shown]
-            own, groups = self._shown_rows(), self.model.sample.groups
-            shares = own.membership(y) if groups is None else self._unit_membership()[:, groups.codes[shown]]
-            panels = Panels(self.model, self._table, own, y, weights, shares)
+            own = self._shown_rows()
+            panels = Panels(self.model, self._table, own, y, weights, self._shown_membership(own, y))
             known = panels.covariates.movable() if x is None else list(panels.covariates.values)
             chosen = _chosen(x, known, MOST_DEFAULT_PANELS if ax is None else 1)
             scatter = panels.scatter(chosen, level, log)
@@ -171,6 +170,14 @@ class MixturePlots:
         model, shown = self.model, self.model.source.shown
         own = on_sample(self.solution.theta, model.layout, model.sample, model.source.index[shown], shown)
         return own if (seen := own.observation) is None else among_seen(own, seen.floor, seen.ceiling)
+
+    def _shown_membership(self, own: Conditional, y: Floats) -> Floats:
+        """Only if a long group was thinned does it take all the rows."""
+        if (groups := self.model.sample.groups) is not None:
+            codes = groups.codes[self.model.source.shown]
+            if groups.sizes[np.unique(codes)].sum() > len(codes):
+                return self._unit_membership()[:, codes]
+        return own.membership(y)
 
     def _imputed(self) -> Floats:
         y = self._response()
