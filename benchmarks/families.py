@@ -11,7 +11,7 @@ from glum import GeneralizedLinearRegressor
 from scipy import special
 
 import estimix as ex
-from benchmarks.harness import on_each_kernel, timed, timed_r
+from benchmarks.harness import fixest_rscript, on_each_kernel, timed, timed_r
 
 COLUMNS = 10
 
@@ -77,7 +77,10 @@ def negative_binomial(n, goal=None):
         }})
     """
     ours = partial(location_and_errors, formula, data, family="negative-binomial")
-    work, peers = f"negative binomial by formula, n = {n:,}, p = {COLUMNS}", {"fixest": timed_r(code, d=data)}
+    work, peers = (
+        f"negative binomial by formula, n = {n:,}, p = {COLUMNS}",
+        {"fixest": timed_r(code, rscript=fixest_rscript(), d=data)},
+    )
     yield from on_each_kernel(work, ours, np.asarray, peers, goal, "avx2", rtol=1e-3, atol=1e-5)
 
 

@@ -77,12 +77,15 @@ def gamlss_rscript() -> str:
     return os.environ.get("GAMLSS_RSCRIPT", "Rscript")
 
 
+def fixest_rscript() -> str:
+    return os.environ.get("FIXEST_RSCRIPT", "Rscript")
+
+
 def timed_fixest(formula: str, data: pd.DataFrame, options: str) -> Timing:
-    """feols' estimates and errors. FIXEST_RSCRIPT names the R installation that has it, if another."""
+    """feols' estimates and errors."""
     code = (R_PRELUDE.parent / "fixest.R").read_text(encoding="utf-8")
     used = [name for name in data if re.search(rf"\b{name}\b", f"{formula} {options}")]
-    rscript = os.environ.get("FIXEST_RSCRIPT", "Rscript")
-    return timed_r(f"{code}\ntime_feols({formula}, d, {options})", rscript=rscript, d=data[used])
+    return timed_r(f"{code}\ntime_feols({formula}, d, {options})", rscript=fixest_rscript(), d=data[used])
 
 
 def peak_bytes(work: Callable[[], Any]) -> int:

@@ -28,7 +28,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     """
 
     def __init__(self, solution: Solution, width: float | None, leverage: float, **fit: Any) -> None:
-        """No row's or cluster's leverage is above ``leverage``, which is 0 where leverage does not bias the errors."""
+        """No unit's leverage is above ``leverage``, which is 0 where leverage does not bias the errors."""
         loglik = _normal_loglik(solution, fit["nobs"])
         super().__init__(loglik=loglik, n_parameters=fit["nobs"] - fit["df_resid"] + 1, use_t=True, **fit)
         self._solution, self._width, self._leverage = solution, width, leverage
