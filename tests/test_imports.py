@@ -14,14 +14,14 @@ PACKAGE = Path(__file__).parents[1] / "src" / "estimix"
 LAYERS = [
     ("aliases", "caching", "exceptions"),
     ("memory",),
-    ("_core", "inputs", "datasets"),
+    ("_core", "inputs", "datasets", "storage"),
     ("parallel", "report", "cpu"),
     ("optimize", "design"),
     ("results",),
     ("least_squares", "moments", "custom_mle", "families"),
     ("mixtures",),
     ("bayes", "distributions"),
-    ("montecarlo", "sklearn"),
+    ("montecarlo", "sklearn", "loading"),
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 ON_CALL = {

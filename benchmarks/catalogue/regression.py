@@ -59,6 +59,7 @@ LINEAR = [
         ("str(iv.summary())", "str(lm.summary)", None),
         ("str(ex.compare([ols, ols]))", "str(summary_col([sm, sm]))", None),
     ),
+    Call("ols.save(file), ex.load(file)", "sm.save(file), sm.load(file)", None, peer_limit=NARROW),
     Call("ols.lr_test(small_ols).statistic", "sm.compare_lr_test(small_sm)[0]"),
     Call("ols.profile('x1').interval", "sm.conf_int()", None, 0),
     *each(

@@ -5,6 +5,7 @@
 
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import arviz as az
 import numpy as np
@@ -60,6 +61,8 @@ def nuts(y, X, H, warmup, draws):
 
 
 TOOLS = {
+    "Path": Path,
+    "TemporaryDirectory": TemporaryDirectory,
     **{tool.__name__: tool for tool in (drawn, logit_rows, logit_loss, logit_slope, iv_moments, bowl)},
     **{tool.__name__: tool for tool in (count_calls, nuts, partial, summary_col, acf, log_score)},
     **{"ex": ex, "np": np, "pd": pd, "az": az, "optimize": optimize, "special": special, "stats": stats},
@@ -77,6 +80,8 @@ VALUES = {
     "y": "sample[0]",
     "X": "sample[1]",
     "H": "sample[2]",
+    "file": "str(Path(folder.name) / 'model.estimix')",
+    "folder": "TemporaryDirectory()",
     "groups": "np.arange(n) // 5",
     "Z": "np.column_stack([X[:, :-1], X[:, -1:] + np.random.default_rng(1).normal(size=(n, 2))])",
     "frame": "data.as_frame(y, X, H).assign(z1=Z[:, -2], z2=Z[:, -1])",

@@ -7,6 +7,7 @@ from .cpu import kernel_level as kernel_level
 from .distributions.skewtnorm import skewtnorm as skewtnorm
 from .exceptions import ConvergenceWarning as ConvergenceWarning
 from .least_squares.ols import ols as ols
+from .loading import load as load
 from .mixtures.mixture import mixture as mixture
 from .mixtures.mle import mle as mle
 from .mixtures.selection.select import select as select

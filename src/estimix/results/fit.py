@@ -20,7 +20,10 @@ from estimix.results.calibration import Calibration
 from estimix.results.dropped import dropped_names, dropped_notes
 from estimix.results.hypothesis import HypothesisTest
 from estimix.results.restrictions import linear_system
+from estimix.results.stored import estimates_record, restored
 from estimix.results.terms import with_terms_expanded
+from estimix.storage.record import Fields, Record
+from estimix.storage.saveable import Saveable, require_rows
 
 # These bring in SciPy's optimisers or the process pool, so the methods that need them import them.
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ if TYPE_CHECKING:
     from estimix.results.profile import Profile
 
 
-class Fit(Summarized):
+class Fit(Summarized, Saveable):
     """Estimates, their covariance, and the tests and intervals that follow from them.
 
     Attributes
@@ -256,6 +259,7 @@ class Fit(Summarized):
         """
         from estimix.results.bootstrap import bootstrap
 
+        require_rows(self.model, "bootstrap()")
         options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
         return bootstrap(self, replications, method, block_length, seed, **options)
 
@@ -304,8 +308,8 @@ class Fit(Summarized):
 
     def _test_df(self) -> float:
         """Degrees of freedom of t and F tests. Infinity gives z and chi-squared tests."""
-        if (cluster := getattr(self.model, "cluster", None)) is not None:
-            return int(cluster.max())
+        if self._n_clusters is not None:
+            return self._n_clusters - 1
         return self.df_resid if self.use_t else math.inf
 
     def _calibrate(self) -> Calibration | None:
@@ -340,6 +344,11 @@ class Fit(Summarized):
         return []
 
     # Shared steps.
+
+    @cached_property
+    def _n_clusters(self) -> int | None:
+        cluster = getattr(self.model, "cluster", None)
+        return None if cluster is None else int(cluster.max()) + 1
 
     @cached_property
     def _calibration(self) -> Calibration | None:
@@ -399,6 +408,9 @@ class _DerivedFit(Fit):
     def _calibrate(self) -> Calibration | None:
         return self._inherited
 
+    def _record(self) -> Fields:
+        return {"kind": "delta", **estimates_record(self)}
+
     def _title(self) -> str:
         return "Delta method"
 
@@ -406,6 +418,10 @@ class _DerivedFit(Fit):
         if np.isnan(self._covariance).any():
             return ["A value has no standard error if it depends on a parameter that has none."]
         return []
+
+
+def read_delta(record: Record) -> Fit:
+    return restored(_DerivedFit, record, None)
 
 
 class LikelihoodFit(Fit):
@@ -474,6 +490,7 @@ class LikelihoodFit(Fit):
         """
         from estimix.results.profile import Profile
 
+        require_rows(self.model, "profile()")
         return Profile(self, name, level)
 
     def _profile_branches(self, name: str, cutoff: float) -> list[tuple[float, Any]]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design import Encoder
+from estimix.storage.saveable import require_rows
 
 
 class RowValues:
@@ -20,11 +21,13 @@ class RowValues:
     @property
     def fitted(self) -> pd.Series:
         """The fitted mean of each row used."""
+        require_rows(self.model, "fitted", "Use predict(data).")
         return self._by_row(self._fitted(), "fitted")
 
     @property
     def residuals(self) -> pd.Series:
         """The response minus the fitted mean, for each row used."""
+        require_rows(self.model, "residuals")
         return self._by_row(self._residuals(), "residual")
 
     @property
