@@ -15,7 +15,7 @@ from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
-from estimix.mixtures.model.effects import at_ends, covariance_frame
+from estimix.mixtures.model.effects import at_ends
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
 from estimix.mixtures.predict.fitted_classes import FittedClasses
@@ -160,11 +160,6 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
             for j in range(self.k)
         }
         return {**hidden, **self.params}
-
-    @property
-    def random_covariance(self) -> pd.DataFrame:
-        """The covariance matrix of the random effects; empty without ``random=``."""
-        return covariance_frame(self._table[:1, self._layout.span["random"]], self._layout.effects)
 
     @property
     def location_se(self) -> Floats:

@@ -14,7 +14,6 @@ from estimix.bayes.mixture.posterior import AVERAGED_DRAWS, MOST_AVERAGED_VALUES
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Predictor, Rows
 from estimix.caching import cached_property
-from estimix.mixtures.model.effects import covariance_frame
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.new_groups import Measured, known, shared_rows
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
@@ -27,12 +26,6 @@ MOST_HELD_VALUES = 1 << 22  # draws times components times the rows of one group
 
 class GroupPosterior(MixturePosterior):
     """Draws from the posterior of a model in which the rows of a group share a component."""
-
-    @property
-    def random_covariance(self) -> pd.DataFrame:
-        """The posterior mean of the random effects' covariance matrix; empty without ``random=``."""
-        layout = self.model.layout
-        return covariance_frame(to_tables(self._pooled, layout)[:, 0, layout.span["random"]], layout.effects)
 
     def _own_cases(self) -> GroupCases:
         return GroupCases.fitted(self.model.design)
@@ -117,6 +110,9 @@ class GroupPosterior(MixturePosterior):
     @cached_property
     def _effects(self) -> Floats:
         return self._over_draws(self._own_cases(), self.model.design.y, _effect_moments)
+
+    def _every_table(self) -> Floats:
+        return to_tables(self._pooled, self.model.layout)
 
     def _effect_moments(self) -> tuple[Floats, Floats]:
         return self._effects[0].T, self._effects[1].T

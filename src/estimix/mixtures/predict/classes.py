@@ -9,9 +9,12 @@ from scipy import special
 
 from estimix.aliases import Floats
 from estimix.design.magnitudes import refusing_overflow
+from estimix.mixtures.model.effects import covariance_frame
 from estimix.mixtures.predict.new_groups import GroupReader, Measured
 from estimix.mixtures.predict.new_rows import check_row_options
 from estimix.report.table import Column, Table
+
+NO_EFFECTS = "The model has no random effects. Fit it with group= and random=."
 
 
 class ClassReports:
@@ -25,6 +28,10 @@ class ClassReports:
         raise NotImplementedError
 
     def _unit_weights(self) -> Floats | None:
+        raise NotImplementedError
+
+    def _every_table(self) -> Floats:
+        """The estimates' table, or each draw's."""
         raise NotImplementedError
 
     def _effect_moments(self) -> tuple[Floats, Floats]:
@@ -75,6 +82,14 @@ class ClassReports:
             return 1.0
         each = special.entr(self._unit_membership()).sum(axis=0)
         return float(1 - np.average(each, weights=self._unit_weights()) / np.log(self.k))
+
+    @property
+    def random_covariance(self) -> pd.DataFrame:
+        """The covariance matrix of the random effects, or its posterior mean."""
+        layout = self.model.layout
+        if not layout.effects:
+            raise AttributeError(NO_EFFECTS)
+        return covariance_frame(self._every_table()[:, 0, layout.span["random"]], layout.effects)
 
     @property
     def random_effects(self) -> pd.DataFrame:
@@ -136,7 +151,7 @@ class ClassReports:
 
     def _by_effect(self, moment: int) -> pd.DataFrame:
         if (encoder := self.model.source.encoders.get("random")) is None:
-            raise AttributeError("The model has no random effects. Fit it with group= and random=.")
+            raise AttributeError(NO_EFFECTS)
         values, labels = self._effect_moments()[moment], self._group_labels("random_effects")
         return pd.DataFrame(values, labels, list(encoder.names), copy=True)
 

@@ -33,6 +33,9 @@ class FittedClasses(ClassReports):
         sample = self.model.sample
         return sample.row_weights if sample.groups is None else sample.groups.weights
 
+    def _every_table(self) -> Floats:
+        return self._table[None]
+
     def _effect_moments(self) -> tuple[Floats, Floats]:
         return self._once("effects", lambda: self._evidence().effect_moments())
 
