@@ -32,7 +32,10 @@ def default_penalty(sample: Sample, layout: Layout) -> list[Term]:
 def smoothing_penalty(sample: Sample, layout: Layout) -> list[Term]:
     """That of the smoothing parameters which the sample carries."""
     terms: list[Term] = [] if sample.ridge is None else [Ridge(sample.ridge)]
-    return terms if sample.tilt is None else [*terms, Tilt(layout.span["scale"], *sample.tilt)]
+    if (tilt := sample.tilt) is not None:
+        span = layout.span["scale"]
+        terms += [Tilt(span, tilt[0], tilt[1]), Quadratic(span, tilt[0], tilt[2:])]
+    return terms
 
 
 def smooth_shape_penalty(sample: Sample, layout: Layout) -> list[Term]:

@@ -50,7 +50,7 @@ class Sample:
     ridge : matrix or None
         The prior precisions that smoothness has been given, in theta's shape.
     tilt : matrix or None
-        The centre and the slopes of the scale's correction for the location's smooths.
+        The scale's correction for the location's smooths: a centre, the slopes there, and a curvature's root.
     offsets : dict
         The location's offset, and what the columns leave of any other part's.
     weights : ndarray or None

@@ -12,6 +12,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.smoothing.marginal import inverse
 from estimix.mixtures.smoothing.part_basis import PartBasis
 
+LOW_LEVERAGE = 0.1
 CENSORED_INFORMATION = 0.3  # on the scale, against an exact row's
 
 
@@ -37,19 +38,40 @@ class ScaleGuard:
         level = self.sample.means["scale"] + 1e-8
         return self._gram * abs(level @ observed @ level) / (level @ self._gram @ level)
 
-    def slopes(self, theta: Floats, information: Floats, edf: float) -> Floats:
-        """The gradient in theta of half the sum of leverage times log sigma^2, which integrating out adds.
+    def restored(self, edf: float) -> float:
+        """The degrees of freedom to correct for, when the location's penalised columns have ``edf``.
 
-        The leverages are those that the curves add to the dense columns' own, and they sum to ``edf``.
+        The dense columns count once there is a curve, so that straight lines keep their maximum likelihood.
         """
-        sample, layout, total = self.sample, self.layout, self.sample.design_effect * edf / 2
+        return edf + min(edf, 1) * self.layout.parts["location"].n_dense
+
+    def correction(self, theta: Floats, information: Floats, ridge: Floats, edf: float) -> Floats:
+        """What integrating the location out adds, in the scale's entries of theta.
+
+        The first row is its gradient, that of half the sum of leverage times log sigma^2. The rest are a root
+        of its curvature, which matters only where leverages are high.
+        """
+        sample, layout, restored = self.sample, self.layout, self.restored(edf)
+        size, effect = len(layout.columns["scale"]), sample.design_effect
+        out = np.zeros((1 + size, size))
         if not layout.parts["scale"].varies:
-            return np.full(1, total)
+            out[0] = effect * restored / 2
+            return out
         span, p = layout.span["location"], layout.parts["location"].n_dense
         covariance = inverse(information[span, span])
-        covariance[:p, :p] -= inverse(information[:p, :p])
+        lost = covariance * ridge[0, span]
+        covariance[:p, :p] -= max(1 - edf, 0) * inverse(information[:p, :p])
         logs = sample.times("scale", theta[0, layout.span["scale"]])
         if "scale" in sample.offsets:
             logs += sample.offsets["scale"][: sample.rows]
-        leverages = self.location.forms(covariance).clip(0) * np.exp(logs.min() - logs) * self.weights
-        return self.scale.sums(leverages * (total / (leverages.sum() or 1)))
+        leverages = self.location.forms(covariance).clip(0) * np.exp(logs.min() - logs)
+        leverages *= restored / (leverages @ self.weights or 1)
+        out[0] = self.scale.sums(leverages * self.weights) * effect / 2
+        if leverages.max() > LOW_LEVERAGE:
+            # A row with coefficients of its own has curvature h (1 - h) / 2. The sum is tr(F - FF) / 2.
+            spare = (1 - leverages).clip(0) * self.weights
+            share = (lost.trace() - (lost * lost.T).sum()) / (leverages @ spare or 1)
+            curvature = self.scale.gram((leverages - LOW_LEVERAGE).clip(0) * spare / (1 - LOW_LEVERAGE))
+            values, vectors = np.linalg.eigh(curvature * min(share, 1) * effect / 2)
+            out[1:] = (vectors * np.sqrt(values.clip(0))).T
+        return out

@@ -15,23 +15,16 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import NOMINAL_EDF
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import EM_STEPS, Surface
-from estimix.mixtures.smoothing.acceleration import Accelerator
 from estimix.mixtures.smoothing.leverage import ScaleGuard, has_own_scale
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal, cholesky, eliminated, with_diagonal
-from estimix.mixtures.smoothing.penalties import Block, Penalties
+from estimix.mixtures.smoothing.penalties import Penalties
+from estimix.mixtures.smoothing.proposals import LONGEST_STEP, ROUGHLY_SETTLED, Proposer
 
 CEILING = 1e8  # of a coefficient's information: a precision that holds it at zero, and leaves H its digits
 START_EDF, START_ROWS = 5, 6  # a location's curve starts with so many, but with this many rows for each
-# A curve must raise the marginal likelihood this much to bend at all. Noise does so about one time in 20.
-EVIDENCE = 1.0
-LEAST_EVIDENCE = 1e-4  # the same for a random effect, whose variance is of interest however small
-MOST_ROUNDS, MOST_RELEASES, MOST_LEAPS, MOST_RETREATS = 150, 3, 3, 6
-RETREAT = 2.0  # in log lambda, after a climb that fails
-LONGEST_STEP = 1.0  # further than this, a scan knows better than Newton's method
-# A scan trusts the quadratic model this far, or to twice the present edf. At first a location may go further.
-EDF_GROWTH, FREE_ROUNDS, SCANNED_ROUNDS = 4, 8, 14
-SETTLED, ROUGHLY_SETTLED = 1e-10, 1e-2  # the gain that the next step promises
-CLIMB_GAIN, LEAST_CURVATURE = 0.05, 1e-4
+MOST_ROUNDS, MOST_RETREATS = 150, 6
+SETTLED, ONE_ROUND_LEFT = 1e-10, 1e3  # the gain that the next step promises, and what a round divides it by
+CLIMB_GAIN = 0.05
 FAILURES = Outcome.COLLAPSED, Outcome.NOT_FINITE, Outcome.RUNAWAY, Outcome.UNFINISHED
 
 
@@ -60,9 +53,10 @@ class Selector:
     def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int = 1) -> None:
         self.penalties, self.layout, self.sample = Penalties(layout, sample), layout, sample
         self.ridge = np.zeros((layout.k, layout.width))
-        self.tilt = np.zeros((2, len(layout.columns["scale"])))
         self.guard = ScaleGuard(sample, layout) if has_own_scale(layout) else None
         self.is_restricted = self.guard is not None and bool(layout.parts["location"].curves)
+        self.tilted = layout.span["scale"] if self.is_restricted else slice(0, 0)
+        self.tilt = np.zeros((2 + (size := self.tilted.stop - self.tilted.start), size))
         self.spare_rows = math.inf
         if self.guard is not None and self.guard.is_normal:
             self.spare_rows = max(sample.total / sample.design_effect - layout.parts["location"].n_dense, 1)
@@ -75,22 +69,17 @@ class Selector:
 
     def run(self, theta: Floats, logs: Floats | None = None, exact: bool = True) -> Choice:
         """Without ``logs``, the first lambdas are those that suit theta's own curves."""
-        penalties, scale = self.penalties, self.layout.span["scale"]
-        logs = self._first_logs(theta) if logs is None else logs.copy()
+        penalties, scale = self.penalties, self.tilted
+        logs = self._first_logs(theta) if logs is None else logs
         ceiling = np.full(len(penalties.slots), CEILING * self.sample.total)
         self.edfs, self.inflation = np.zeros(len(penalties.blocks)), np.ones(len(ceiling))
-        self.releases, self.tilt[:] = np.zeros(len(logs), np.intp), 0
-        tolerance, accelerator = SETTLED if exact else ROUGHLY_SETTLED, Accelerator()
-        gain, settled, is_scanned, leaps, retreats = math.inf, False, False, 0, 0
-        rates, last, safe = (
-            np.ones(len(logs)),
-            np.zeros(len(logs)),
-            (theta, logs + STRAIGHT, self.tilt[1].copy()),
-        )
+        self.tilt[:], proposer = 0, Proposer(penalties, self.spare_rows)
+        tolerance, gain, settled, retreats = SETTLED if exact else ROUGHLY_SETTLED, math.inf, False, 0
+        safe = theta, logs + STRAIGHT, self.tilt.copy()
         for turn in range(MOST_ROUNDS):
             precisions = np.minimum(np.exp(logs) @ penalties.roughness, ceiling)
             self.ridge[:], self.tilt[0] = penalties.ridge(precisions), theta[0, scale]
-            is_last = exact and gain < 1e3 * tolerance
+            is_last = exact and gain < ONE_ROUND_LEFT * tolerance
             ascent = self.surface.climb(
                 theta, em_steps=EM_STEPS * (turn == 0), exact=is_last, rough_gain=min(CLIMB_GAIN, gain)
             )
@@ -98,58 +87,32 @@ class Selector:
             if marginal is None:
                 if (retreats := retreats + 1) > MOST_RETREATS:
                     break
-                theta, safe_logs, self.tilt[1] = safe
-                gaps = np.maximum(safe_logs - logs, 0)
-                logs = logs + np.where(
-                    gaps > STRAIGHT / 2, RETREAT * retreats, gaps - np.minimum(gaps / 4, 1)
-                )
-                gain, rates = math.inf, rates / 2
+                theta, self.tilt[:], gain = safe[0], safe[2], math.inf
+                logs = proposer.retreat(logs, safe[1], retreats)
                 continue
-            ceiling, safe = marginal.ceiling, (ascent.theta, logs, self.tilt[1].copy())
+            ceiling, safe = marginal.ceiling, (ascent.theta, logs, self.tilt.copy())
             self._count_coefficients(ascent)
-            step, weights, gain = self._newton(marginal, logs)
-            lean, lean_weights = self._lean(ascent)
-            is_long = np.abs(step).max() > 0.99 * LONGEST_STEP
-            is_close = gain < ROUGHLY_SETTLED and not is_long
-            if turn >= SCANNED_ROUNDS and is_long:
-                # Scans can leap between two peaks for ever. From here on, they only straighten a curve.
-                is_straight = self._swept(marginal, logs, False) > STRAIGHT / 2
-                if (is_straight & (logs < STRAIGHT / 2)).any():
-                    step, gain = np.where(is_straight, STRAIGHT - logs, 0), math.inf
-            elif turn == 0 or is_long or (is_close and not is_scanned and leaps < MOST_LEAPS):
-                scanned = self._swept(marginal, logs, turn < FREE_ROUNDS)
-                is_scanned = is_close and np.abs(scanned - logs).max() < LONGEST_STEP
-                if not is_scanned:
-                    step, gain, leaps = scanned - logs, math.inf, leaps + is_close
-            gain += float(np.sum((lean * lean_weights) ** 2)) / 2
+            correction = self._correction(ascent)
+            lean, errors = (
+                correction[0] - self.tilt[1],
+                (np.abs(ascent.information.diagonal()[scale]) + 1e-8) ** -0.5,
+            )
+            step, weights, gain = proposer.step(marginal, logs, self.edfs)
+            unmet = lean + self.tilt[2:] @ (ascent.theta[0, scale] - self.tilt[0]) @ self.tilt[2:]
+            gain += float(np.sum((unmet * errors) ** 2)) / 2
             settled = gain < tolerance and (is_last or not exact)
             if settled or turn + 1 == MOST_ROUNDS:
                 break
-            if gain == math.inf:
-                accelerator.forget()
-                rates = np.where(step * last < 0, rates / 2, 1.5 * rates).clip(0.1, 1)
-                is_finite = np.abs(step) < STRAIGHT / 2
-                step, last = np.where(is_finite, rates * step, step), step * is_finite
-            else:
-                both = accelerator.move(np.append(step, lean), np.append(weights, lean_weights))
+            if gain < math.inf:
+                both = proposer.accelerator.move(np.append(step, lean), np.append(weights, errors))
                 step, lean = both[: len(step)].clip(-LONGEST_STEP, LONGEST_STEP), both[len(step) :]
-            logs = logs + step
-            self.tilt[1] += lean
+            logs, self.tilt[1], self.tilt[2:] = logs + step, self.tilt[1] + lean, correction[1:]
             theta = (
-                ascent.theta if gain == math.inf else self._foreseen(ascent, marginal.precisions(logs), lean)
+                self._foreseen(ascent, marginal.precisions(logs), lean) if gain < math.inf else ascent.theta
             )
         evidence = -math.inf if marginal is None else self._evidence(ascent, marginal, logs)
-        return Choice(
-            self.surface,
-            penalties,
-            ascent,
-            logs,
-            marginal,
-            self.inflation,
-            settled,
-            evidence,
-            self._restored(),
-        )
+        found = marginal, self.inflation, settled, evidence, self._restored()
+        return Choice(self.surface, penalties, ascent, logs, *found)
 
     def _first_logs(self, theta: Floats) -> Floats:
         """A curve that theta leaves at zero gets a few degrees of freedom if it is a location's."""
@@ -176,15 +139,13 @@ class Selector:
         self.surface.own_coefficients = self.layout.own_coefficients + sum(edfs) - NOMINAL_EDF * len(edfs)
 
     def _restored(self) -> float:
-        return float(self.edfs @ self.is_located) * self.is_restricted
+        return 0.0 if self.guard is None else self.guard.restored(float(self.edfs @ self.is_located))
 
-    def _lean(self, ascent: Ascent) -> tuple[Floats, Floats]:
-        """The step in the scale's correction, and each entry's rough standard error."""
-        slopes, span = self.tilt[1], self.layout.span["scale"]
+    def _correction(self, ascent: Ascent) -> Floats:
         if self.guard is None or not self.is_restricted or ascent.outcome != Outcome.CONVERGED:
-            return 0 * slopes, 0 * slopes
-        wanted = self.guard.slopes(ascent.theta, ascent.information, self._restored())
-        return wanted - slopes, ascent.information.diagonal()[span] ** -0.5
+            return self.tilt[1:].copy()
+        edf = float(self.edfs @ self.is_located)
+        return self.guard.correction(ascent.theta, ascent.information, self.ridge, edf)
 
     def _foreseen(self, ascent: Ascent, precisions: Floats, lean: Floats) -> Floats:
         """Where Newton's method puts the maximum under new precisions. It saves the next climb a pass."""
@@ -193,7 +154,7 @@ class Selector:
             return theta
         change = self.penalties.ridge(precisions) - self.ridge
         pull = -change * theta
-        pull[0, layout.span["scale"]] += lean
+        pull[0, self.tilted] += lean
         inside, spread = layout.off_bounds(theta), layout.spread
         information = with_diagonal(ascent.information, change.ravel() @ spread)
         if not inside.all():
@@ -268,51 +229,10 @@ class Selector:
                 factors[at] *= left / max(rows[own].sum() - used[own].sum(), 0.05 * left) if left > 0 else 1
         return np.repeat(factors, self.sizes)
 
-    def _newton(self, marginal: Marginal, logs: Floats) -> tuple[Floats, Floats, float]:
-        """The step in the finite log lambdas, their rough precision, and the gain that it promises."""
-        gradient, curvature = marginal.derivatives(logs)
-        step, weights = np.zeros(len(logs)), np.sqrt(curvature.diagonal().clip(LEAST_CURVATURE))
-        bent = np.flatnonzero(logs < STRAIGHT / 2)
-        if not len(bent):
-            return step, weights, 0.0
-        values, vectors = np.linalg.eigh(curvature[bent][:, bent])
-        # Two terms that can stand for each other leave a level direction.
-        step[bent] = vectors @ (gradient[bent] @ vectors / np.maximum(np.abs(values), LEAST_CURVATURE))
-        return step / max(np.abs(step).max() / LONGEST_STEP, 1), weights, float(gradient @ step) / 2
-
-    def _swept(self, marginal: Marginal, logs: Floats, is_early: bool) -> Floats:
-        """Gives each lambda in turn its best value over its whole range, and each tensor's pair together."""
-        logs = logs.copy()
-        for block, edf in zip(self.penalties.blocks, self.edfs.tolist(), strict=True):
-            is_quadratic = block.part.name == "location" and self.layout.k == 1 or block.curve.kind == "re"
-            most = math.inf if is_quadratic and is_early else edf + max(edf, EDF_GROWTH)
-            needed = LEAST_EVIDENCE if block.curve.kind == "re" else EVIDENCE
-            spare = self.spare_rows if block.part.name == "location" else math.inf
-            for moved in _directions(block):
-                is_straight = logs[moved] > STRAIGHT / 2
-                if (
-                    is_straight.any() != is_straight.all()
-                    or (is_straight & (self.releases[moved] >= MOST_RELEASES)).any()
-                ):
-                    continue
-                offsets = logs[moved] - logs[moved].max()
-                scan = marginal.scan(logs, moved, np.exp(offsets))
-                place, gain = (
-                    (0.0, 0.0) if scan is None else scan.peak(most, math.exp(logs[moved].max()), spare)
-                )
-                self.releases[moved] += is_straight & (gain > needed)
-                logs[moved] = place + offsets if gain > needed else STRAIGHT
-        return logs
-
     def _evidence(self, ascent: Ascent, marginal: Marginal, logs: Floats) -> float:
         precisions = marginal.precisions(logs)
         pivots = cholesky(with_diagonal(marginal.information, precisions)).diagonal()
         return ascent.merit + self.sample.design_effect * float(np.log(np.sqrt(precisions) / pivots).sum())
-
-
-def _directions(block: Block) -> list[slice]:
-    each = [slice(at, at + 1) for at in range(block.penalties.start, block.penalties.stop)]
-    return each if len(each) == 1 else [block.penalties, *each]
 
 
 def _positive(information: Floats, typical: Floats) -> Floats:

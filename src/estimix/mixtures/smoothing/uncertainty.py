@@ -6,7 +6,8 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.mixtures.smoothing.marginal import Scan, inverse
-from estimix.mixtures.smoothing.selection import EDF_GROWTH, Choice
+from estimix.mixtures.smoothing.proposals import EDF_GROWTH
+from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.smoothness import Smoothness
 
 # A curve too faint to be told from a line is shrunk by about half, even where its lambda is finite.
