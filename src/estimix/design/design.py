@@ -1,5 +1,6 @@
 """The checked numbers that every estimator starts from."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -118,6 +119,8 @@ class Design:
     ways : Ways or None
         The clusters, if they are in several ways.
     groups : Groups or None
+    level_terms : mapping
+        The ``re`` terms of each part that an estimator has taken out of its block, to eliminate them.
     n_dropped, n_zero_weight : int
         The rows left out for a missing value, and for a weight of zero.
     endogenous : tuple of str
@@ -140,6 +143,7 @@ class Design:
     cluster: Ints | None = None
     ways: Ways | None = None
     groups: Groups | None = None
+    level_terms: Mapping[str, tuple[SmoothRows, ...]] = {}
     n_dropped = 0
     n_zero_weight = 0
     endogenous: tuple[str, ...] = ()

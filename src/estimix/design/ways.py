@@ -62,13 +62,14 @@ def read_ways(codes: Sequence[Ints]) -> tuple[Ints, Ways | None]:
     """
     kept = list(codes)
     for at in range(len(kept) - 1, -1, -1):
-        if any(_is_nested(kept[at], other) for other in kept[:at] + kept[at + 1 :]):
+        if any(is_nested(kept[at], other) for other in kept[:at] + kept[at + 1 :]):
             del kept[at]
     ways = Ways(tuple(kept))
     return (kept[0], None) if len(kept) == 1 else (ways.fewest, ways)
 
 
-def _is_nested(inner: Ints, outer: Ints) -> bool:
+def is_nested(inner: np.ndarray, outer: np.ndarray) -> bool:
+    """Whether the rows of each inner code share one outer code."""
     outer_of = np.empty(inner.max() + 1, outer.dtype)
     outer_of[inner] = outer
     return bool((outer_of[inner] == outer).all())

@@ -127,15 +127,19 @@ def link_notes(layout: Layout) -> list[str]:
 
 
 def facts(model: Any, solution: Solution) -> list[tuple[str, Any]]:
-    layout = model.layout
+    layout, count = model.layout, solution.n_parameters(model.layout) + solution.level_edf
     listed: list[tuple[str, Any]] = [
-        ("Parameters", f"{solution.n_parameters(layout):,.2f}" if layout.is_smooth else layout.free),
+        ("Parameters", f"{count:,.2f}" if layout.is_smooth or solution.levels else layout.free),
         *dropped_facts(model.source),
     ]
+    if solution.levels is not None:
+        listed.insert(0, ("Marginal log-likelihood", f"{solution.levels.loglik:.3f}"))
     listed += group_facts(model.source.groups)
     listed += observation_facts(model.sample.observation, model.freq_weights)
     listed += [*outcome_facts(model.source.response_levels), *fixed_shapes(layout)]
-    listed.append(("Penalty", f"{solution.loglik - solution.objective:.3f}" if model.penalised else "none"))
+    listed.append(
+        ("Penalty", f"{solution.marginal_loglik - solution.objective:.3f}" if model.penalised else "none")
+    )
     listed.append(("Standard errors", ERRORS[model.cov]))
     if model.cluster is not None:
         listed.append(("Clusters", model.ways.describe() if model.ways else int(model.cluster.max()) + 1))
@@ -176,6 +180,8 @@ def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
         listed.append(f"{remark} {SINGULAR}")
     if layout.family.additive and not df.varies and (table[:, df.span] <= 1).any():
         listed.append("With df at or below 1, the response has no mean.")
+    if model.sample.level_terms and model.cluster is not None:
+        listed.append("The clusters of the standard errors hold whole levels of the largest re().")
     if model.penalised:
         listed.append(
             f"Penalised likelihood: a weak penalty on {_penalised_parts(model)} keeps the estimates finite. "

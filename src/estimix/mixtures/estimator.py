@@ -10,7 +10,7 @@ from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Design
 from estimix.design.recording import Recorder
-from estimix.design.ways import Ways
+from estimix.design.ways import Ways, read_ways
 from estimix.families.base import Family
 from estimix.inputs.arguments import random_generator
 from estimix.inputs.weights import repeated_rows
@@ -18,6 +18,11 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
+from estimix.mixtures.levels.design import resampled_levels
+from estimix.mixtures.levels.effects import LevelEffects
+from estimix.mixtures.levels.fitted import CONFOUNDED, FittedLevels
+from estimix.mixtures.levels.response import response_of
+from estimix.mixtures.levels.search import search_levels
 from estimix.mixtures.model.effects import boundary_remark, to_spreads
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.narrowing import narrowed
@@ -74,6 +79,29 @@ class MixtureModel:
     def groups(self) -> Ints | None:
         return None if self.sample.groups is None else self.sample.groups.codes
 
+    @property
+    def level_units(self) -> Ints | None:
+        """The smallest units that split no group, cluster or level of an eliminated term, if any do."""
+        if not self.sample.level_terms:
+            return None
+        outer = [codes for codes in (self.groups, self.cluster) if codes is not None]
+        factors = [term.first.astype(np.intp) for terms in self.sample.level_terms.values() for term in terms]
+        codes, ways = read_ways([*factors, *outer])
+        return None if ways else codes
+
+    def bootstrap_method(self, method: str | None) -> str | None:
+        """A resample that split the levels of an eliminated term would take sigma for their variance."""
+        if not self.sample.level_terms or method == "parametric":
+            return method
+        if self.level_units is not None and method != "blocks":
+            return "groups" if self.cluster is None else "clusters"
+        if method is None and not self.source.weighted:
+            return "parametric"
+        raise ValueError(
+            "Resamples must keep the levels of re() whole. Blocks do not, and nothing does if factors are "
+            "crossed. Use method='parametric', or the fit's own errors."
+        )
+
     def estimate(
         self,
         n_starts: int | None = None,
@@ -84,13 +112,23 @@ class MixtureModel:
     ) -> MixtureFit:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
+            problem = self._unfitted().sample, self.layout, self.penalised, threads, plan
             if self.layout.is_smooth:
-                smooth = SmoothSearch(self.sample, self.layout, self.penalised, threads, plan)
+                smooth = SmoothSearch(*problem)
                 found = smooth.run(n_starts, random_generator(seed), given)
                 return MixtureFit(self, self._solution(found, smooth.choice.surface, smooth.choice))
-            search = Search(self.sample, self.layout, self.penalised, threads, plan)
+            if self.sample.level_terms:
+                found, surface = search_levels(*problem, n_starts, random_generator(seed), given)
+                return MixtureFit(self, self._solution(found, surface))
+            search = Search(*problem)
             found = search.run(n_starts, random_generator(seed), given)
             return MixtureFit(self, self._solution(found, search.whole))
+
+    def _unfitted(self, start: LevelEffects | None = None) -> "MixtureModel":
+        """With the effects of eliminated terms free."""
+        if self.sample.level_effects is None:
+            return self
+        return replace(self, sample=replace(self.sample, level_effects=None, level_start=start))
 
     def _solution(self, found: Found, surface: Surface, choice: Choice | None = None) -> Solution:
         """The best maximum with its covariance and verdict, and its components in descending proportion."""
@@ -99,7 +137,14 @@ class MixtureModel:
         # The last step is too small to change the objective. It shifts the two parts by up to about 1e-7,
         # which is worth a pass only where that is within the log-likelihood's first twelve digits.
         loglik = best.loglik if surface.has_penalty else best.value
-        if surface.has_penalty and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
+        profile, response, levels = surface.profile, None, None
+        if profile is not None:
+            sample, loglik = (
+                replace(sample, level_effects=profile.effects(best.theta)),
+                profile.loglik(best.theta),
+            )
+            response = response_of(profile) if winner.usable else None
+        elif surface.has_penalty and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
             loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0]
         logits = best.theta[:, layout.span["gate"].start]
         shares = surface.mean_memberships(best) if layout.gated else softmax(logits)
@@ -119,6 +164,7 @@ class MixtureModel:
                 self.cluster,
                 self.freq_weights,
                 self.ways,
+                response,
             )
         fault, smoothness = "", None
         if choice is not None:
@@ -127,6 +173,12 @@ class MixtureModel:
             )
             covariance = covariance + matrix @ added_covariance(choice) @ matrix.T
             fault = UNSETTLED * (best.outcome == Outcome.CONVERGED and not choice.settled)
+        if sample.level_effects is not None:
+            back, is_known = renumbering(np.argsort(order), layout), np.isfinite(covariance).all()
+            levels = FittedLevels.of(
+                sample.level_effects, best.loglik + offset, response, back @ covariance @ back.T
+            ).renumbered(order, back)
+            fault = fault or CONFOUNDED * (best.outcome == Outcome.CONVERGED and not is_known)
         if divergence := find_divergence(best, layout, sample):
             number = order.tolist().index(divergence.component)
             fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
@@ -157,10 +209,15 @@ class MixtureModel:
             abandoned=best.outcome == Outcome.ABANDONED,
             rests_on_ties=bool(refusal),
             smoothness=smoothness,
+            levels=levels,
         )
 
     def smoothed_as(self, solution: Solution) -> "MixtureModel":
         """With the smoothing parameters held where a fit chose them, as its profiles hold them."""
+        if solution.levels is not None:
+            effects = solution.levels.effects
+            source = replace(self.source, level_effects=effects.for_user(self.sample.coordinates.unit))
+            self = replace(self, sample=replace(self.sample, level_effects=effects), source=source)
         if solution.smoothness is None:
             return self
         return replace(
@@ -195,7 +252,10 @@ class MixtureModel:
             numbers = layout.width + 8 * layout.k + 10
             rows = repeated_rows(self.freq_weights, numbers, "Drawing a response")
             model = self.on_rows(rows, codes=None if self.groups is None else self.groups[rows])
-        own = on_sample(theta, layout, model.sample, model.source.index)
+        drawn = model.sample
+        if drawn.level_effects is not None:
+            drawn = replace(drawn, level_effects=drawn.level_effects.redrawn(rng))
+        own = on_sample(theta, layout, drawn, model.source.index)
         if own.observation is None:
             return replace(model, sample=model.sample.with_response(own.draw(rng)))
         recorder = Recorder(own.observation, model.sample.row_weights, not layout.family.additive)
@@ -204,6 +264,9 @@ class MixtureModel:
 
     def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
         model = self.on_rows(rows, counts)
+        if self.sample.level_terms:  # only the estimates are read
+            terms = resampled_levels(self.sample.level_terms, rows)
+            model = replace(model, sample=replace(model.sample, level_terms=terms), cov="hessian")
         with blas_threads(1):
             fewer = narrowed(model.sample, model.layout)
         if fewer is None:
@@ -226,11 +289,13 @@ class MixtureModel:
     def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:
         theta = fit.solution.theta if start is None else start
         with blas_threads(1):
-            return maximise_holding(self, name, value, theta, fit.solution.covariance)
+            return maximise_holding(
+                self._unfitted(self.sample.level_effects), name, value, theta, fit.solution.covariance
+            )
 
     def inverse_information(self, solution: Solution) -> Floats:
         """The covariance of theta that ``cov="hessian"`` gives."""
-        if self.cov == "hessian":
+        if self.cov == "hessian" and solution.levels is None:
             return solution.covariance if solution.smoothness is None else solution.smoothness.conditional
         surface = Surface(self.sample, self.layout, self.penalised)
         information = surface.objective.derivatives(solution.theta.ravel())[2]

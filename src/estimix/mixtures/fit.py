@@ -52,6 +52,7 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
     def __init__(self, model: Any, solution: Solution) -> None:
         layout: Layout = model.layout
         model, n_parameters = model.smoothed_as(solution), solution.n_parameters(layout)
+        n_parameters += solution.level_edf
         self.solution, self._layout, self._kept = solution, layout, {}
         self._table = user_table(solution.theta, layout, model.sample.coordinates)
         jacobian = table_jacobian(solution.theta, self._table, layout, model.sample.coordinates)
@@ -83,7 +84,7 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
     @property
     def penalty(self) -> float:
         """The penalty at the estimates; 0 for plain maximum likelihood. It includes that of smoothing."""
-        return self.loglik - self.objective
+        return self.solution.marginal_loglik - self.objective
 
     @property
     def icl(self) -> float:
@@ -307,6 +308,13 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
 
     def _is_likelihood(self) -> bool:
         return not self.model.source.weighted and self.model.cluster is None
+
+    def _marginal_figures(self) -> tuple[float, float]:
+        levels = self.solution.levels
+        count = self.solution.n_parameters(self._layout) + (
+            0 if levels is None else len(levels.effects.variances)
+        )
+        return self.solution.marginal_loglik, count
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         if getattr(smaller, "k", 1) != self.k:

@@ -9,6 +9,7 @@ from estimix.families.registry import find_family
 from estimix.inputs.arguments import check_count, check_flag
 from estimix.mixtures.estimator import MAX_STARTS, build_model
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.levels.design import set_levels_apart
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start
 from estimix.parallel.threads import resolve_threads
@@ -133,6 +134,7 @@ def mixture(
         random=random,
     )
     design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
+    kind = set_levels_apart(design, [law], check_count("k", k), kind)
     model = build_model(design, options, law, k, penalised, kind, threads)
     if start is None:
         fit = model.estimate(n_starts, seed, threads=threads)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.mixtures.levels.fitted import FittedLevels
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.smoothing.smoothness import Smoothness
 
@@ -37,6 +38,7 @@ class Solution:
     abandoned: bool
     rests_on_ties: bool
     smoothness: Smoothness | None = None
+    levels: FittedLevels | None = None
 
     @property
     def edf(self) -> Floats:
@@ -48,6 +50,16 @@ class Solution:
         """The degrees of freedom that the scale already allows for."""
         return 0.0 if self.smoothness is None else self.smoothness.restored
 
+    @property
+    def level_edf(self) -> float:
+        """The effective degrees of freedom of the terms that are eliminated."""
+        return 0 if self.levels is None else self.levels.edf
+
+    @property
+    def marginal_loglik(self) -> float:
+        """With their effects integrated out."""
+        return self.loglik if self.levels is None else self.levels.loglik
+
     def n_parameters(self, layout: Layout) -> float:
-        """The free parameters; with smooths, the effective degrees of freedom."""
+        """The free parameters of theta; with smooths, their effective degrees of freedom."""
         return layout.free if self.smoothness is None else self.smoothness.n_parameters

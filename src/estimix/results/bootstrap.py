@@ -53,6 +53,8 @@ def bootstrap(
     check_storage(count, len(fit.names))
     if fit.model is None:
         raise ValueError("This result has no model to refit. Bootstrap the fit that it came from.")
+    if hasattr(fit.model, "bootstrap_method"):
+        method = fit.model.bootstrap_method("blocks" if method is None and block_length else method)
     if method is None:
         method = "blocks" if block_length is not None else _default_method(fit)
     method = check_choice("method", method, METHODS)
@@ -126,6 +128,8 @@ def _cases(model: Model) -> Resampler:
 
 def _unit_codes(model: Model, method: str) -> Ints:
     """Each row's cluster or group."""
+    if (codes := getattr(model, "level_units", None)) is not None:
+        return codes
     codes = model.cluster if method == "clusters" else getattr(model, "groups", None)
     if codes is None and method == "groups":
         codes = getattr(model, "short_levels", None)

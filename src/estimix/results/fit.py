@@ -497,6 +497,10 @@ class LikelihoodFit(Fit):
         """Values of ``name``, with starts, from which its profile may go further than from the estimate."""
         return []
 
+    def _marginal_figures(self) -> tuple[float, float]:
+        """The log-likelihood and the number of parameters, with any random levels integrated out."""
+        return self.loglik, self.n_parameters
+
     def _is_likelihood(self) -> bool:
         """False with relative weights or clusters, where a difference of deviances is not chi-squared."""
         return True

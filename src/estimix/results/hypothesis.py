@@ -123,31 +123,32 @@ def wald_test(
 
 def likelihood_ratio_test(first: Any, second: Any) -> HypothesisTest:
     """Tests whichever of two likelihood fits has fewer parameters against the other."""
-    smaller, larger = sorted([first, second], key=lambda fit: fit.n_parameters)
+    smaller, larger = sorted([first, second], key=lambda fit: fit._marginal_figures()[1])
+    (low, fewer), (high, more) = smaller._marginal_figures(), larger._marginal_figures()
     _check_same_data(smaller, larger)
     if not (smaller._is_likelihood() and larger._is_likelihood()):
         raise ValueError("With weights or clusters the likelihood ratio is not chi-squared. Use wald_test.")
-    count = larger.n_parameters - smaller.n_parameters
+    count = more - fewer
     if count == 0:
         raise ValueError(
-            f"other: both fits have {larger.n_parameters} parameters, so neither is nested in the other. "
+            f"other: both fits have {more} parameters, so neither is nested in the other. "
             "Compare their AIC or BIC."
         )
     _check_nested(smaller._form(), larger._form())
     notes = [
-        f"Log-likelihood {smaller.loglik:.4f} with {smaller.n_parameters} "
-        f"parameter{'s' * (smaller.n_parameters != 1)}, "
-        f"against {larger.loglik:.4f} with {larger.n_parameters}.",
+        f"Log-likelihood {low:.4f} with {fewer} "
+        f"parameter{'s' * (fewer != 1)}, "
+        f"against {high:.4f} with {more}.",
         *larger._lr_notes(smaller),
     ]
     for size, fit in (("smaller", smaller), ("larger", larger)):
         if not fit.converged:
             notes.append(f"Not to be trusted, as the {size} fit did not converge: {fit.message}")
-    statistic = 2 * (larger.loglik - smaller.loglik)
-    if not statistic > -1e-6 - 1e-12 * abs(larger.loglik):
+    statistic = 2 * (high - low)
+    if not statistic > -1e-6 - 1e-12 * abs(high):
         raise ValueError(
-            f"other: the fit with more parameters has the lower log-likelihood ({larger.loglik:.6g} against "
-            f"{smaller.loglik:.6g}). The models are not nested, or that fit is not at its maximum."
+            f"other: the fit with more parameters has the lower log-likelihood ({high:.6g} against "
+            f"{low:.6g}). The models are not nested, or that fit is not at its maximum."
         )
     return HypothesisTest("Likelihood-ratio test", max(statistic, 0.0), count, None, tuple(notes))
 

@@ -56,6 +56,7 @@ ctypedef struct Predictor:
     Py_ssize_t band_count
     Py_ssize_t sparse  # the last of the `size` coefficients, which belong to the bands
     const double* known  # the formula's offset, or NULL
+    const double* const* shifts  # NULL, or for each component a further offset or NULL
     Py_ssize_t size
     Py_ssize_t offset  # among a component's parameters
     bint free  # whether its derivatives are wanted
@@ -84,6 +85,13 @@ ctypedef struct Problem:
     # interleaved in bundles of ROW_MULTIPLE groups, each of which starts at its entry of `bundles`.
     const Problem* groups
     const Py_ssize_t* bundles
+    # NULL, or the columns that take each row's weighted derivatives in the predictors: see `output_place`.
+    double* const* outputs
+
+
+cdef inline Py_ssize_t output_place(Py_ssize_t j, int a, int b) noexcept nogil:
+    """For the second derivative in parts a <= b. A `b` of PARTS is the first, and the gate's is the share."""
+    return (j * PARTS + a) * (PARTS + 1) + b
 
 
 cdef inline bint is_gated(const Problem* problem) noexcept nogil:

@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from estimix._core.kernel.interface cimport (
     BLOCK, EM_CURVATURE, GATE, GRADIENT, HESSIAN, LOCATION, MOST_EFFECTS, PARTS, RANDOM, ROW_MULTIPLE, RUN,
     SCALE, SCORES, SKEW, STRIDE, TAIL, VALUE, ZERO, Argument, Band, Kernel, Order, Predictor, Problem, Sums,
-    is_gated, is_tabulated,
+    is_gated, is_tabulated, output_place,
 )
 
 include "lanes.pxi"

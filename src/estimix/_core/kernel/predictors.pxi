@@ -15,6 +15,10 @@ cdef void predict(const Block* block, Py_ssize_t j, int a) noexcept nogil:
     if known != NULL or first(shift) != 0:
         for i from 0 <= i < n by WIDTH:
             store(out + i, load(out + i) + (shift if known == NULL else shift + load(known + start + i)))
+    if predictor.shifts != NULL and predictor.shifts[j] != NULL:
+        known = predictor.shifts[j] + start
+        for i from 0 <= i < n by WIDTH:
+            store(out + i, load(out + i) + load(known + i))
     if predictor.link != 0:
         apply_link(&block.components[j], a, predictor.link)
 
@@ -72,12 +76,26 @@ cdef Py_ssize_t list_scores(const Block* block, Py_ssize_t j, Py_ssize_t source,
     return count
 
 
+cdef void write_outputs(const Block* block, Py_ssize_t j, Py_ssize_t slopes) noexcept nogil:
+    """Copies out the rows' derivatives, for coefficients that are too many to be in theta."""
+    cdef double* out
+    cdef int a, b
+    for a in range(PARTS):
+        for b in range(a if block.order == HESSIAN else PARTS, PARTS + 1):
+            out = block.problem.outputs[output_place(j, a, b)]
+            if out != NULL:
+                memcpy(out + block.start, block.components[j].second + pair(a, b) if b < PARTS
+                       else common(block, (FIRST if a == GATE else slopes) + a), block.n * sizeof(double))
+
+
 cdef void add_own_terms(const Block* block, Py_ssize_t j, Py_ssize_t slopes, Sums* sums) noexcept nogil:
     """A component's gradient, from the columns at `slopes`, and its own block of the Hessian, from SECOND."""
     cdef const Component* component = &block.components[j]
     cdef Py_ssize_t size, count, side = block.problem.k * block.problem.width
     cdef Column first_column
     cdef int a, b
+    if block.problem.outputs != NULL:
+        write_outputs(block, j, slopes)
     for a in range(PARTS):
         if not component.wanted[a]:
             continue

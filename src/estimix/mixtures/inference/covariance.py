@@ -6,6 +6,8 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.design.ways import Ways
+from estimix.mixtures.levels.response import Response
+from estimix.mixtures.levels.robust import LevelScores
 from estimix.mixtures.model.parameters import table_jacobian, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.search.objective import Surface
@@ -26,10 +28,12 @@ def theta_covariance(
     cluster: Ints | None,
     counts: Floats | None,
     ways: Ways | None = None,
+    response: Response | None = None,
 ) -> tuple[Floats, str]:
     """The covariance of ``renumber @ theta.ravel()``, all NaN if there is none, and a caution or ''.
 
-    What is at a bound is treated as known. ``counts`` are the rows' frequency weights.
+    What is at a bound is treated as known. ``counts`` are the rows' frequency weights. ``response`` is
+    that of any eliminated terms.
     """
     layout, sample, inside = surface.layout, surface.sample, surface.layout.off_bounds(theta)
     spread, information = layout.spread[:, inside], information[inside][:, inside]
@@ -39,7 +43,14 @@ def theta_covariance(
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
         contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
-    scores = _unit_scores(surface, theta, spread, cluster, counts, ways)
+    levels = _level_scores(surface, theta, cluster, response)
+    if levels is not None:
+        penalty = sample.design_effect * spread.T @ levels.curvature @ spread + (
+            0 if penalty is None else penalty
+        )
+    if response is not None:
+        information = information - spread.T @ response.loss @ spread
+    scores = _unit_scores(surface, theta, spread, cluster, counts, ways, levels)
     weights = None if kind == "hessian" else _relative_weights(surface, scores.counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
     if covariance is None:
@@ -55,7 +66,9 @@ def calibration(
 ) -> Calibration:
     """That of the reported parameters, under a sandwich."""
     spread = surface.layout.spread[:, surface.layout.off_bounds(theta)]
-    scores = _unit_scores(surface, theta, spread, cluster, counts, ways)
+    scores = _unit_scores(
+        surface, theta, spread, cluster, counts, ways, _level_scores(surface, theta, cluster, None)
+    )
     return calibrate_scores(
         scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, scores.counts)
     )
@@ -76,6 +89,14 @@ def _contrasts(surface: Surface, theta: Floats) -> Floats:
     return np.where(np.isfinite(jacobian), jacobian, 0)
 
 
+def _level_scores(
+    surface: Surface, theta: Floats, cluster: Ints | None, response: Response | None
+) -> LevelScores | None:
+    if surface.profile is None or cluster is None:
+        return None
+    return LevelScores(surface.profile, theta, cluster, None if response is None else response.regression)
+
+
 def _unit_scores(
     surface: Surface,
     theta: Floats,
@@ -83,13 +104,17 @@ def _unit_scores(
     cluster: Ints | None,
     counts: Floats | None,
     ways: Ways | None,
+    levels: LevelScores | None,
 ) -> UnitRows:
     """A frequency weight repeats a row within its group, and never the group."""
     sample = surface.sample
     cluster = None if cluster is None else cluster[sample.unit_rows]
     ways = ways if ways is None or sample.groups is None else ways.take(sample.unit_rows)
     return UnitRows(
-        partial(row_scores, surface, theta, spread), cluster, counts if sample.groups is None else None, ways
+        partial(row_scores, surface, theta, spread, levels),
+        cluster,
+        counts if sample.groups is None else None,
+        ways,
     )
 
 
@@ -110,7 +135,7 @@ def _penalty_curvature(surface: Surface, theta: Floats, information: Floats, spr
     return (vectors * values.clip(0)) @ vectors.T
 
 
-def row_scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
+def row_scores(surface: Surface, theta: Floats, spread: Floats, levels: LevelScores | None = None) -> Chunks:
     """Each unit's unweighted gradient in the free parameters, a chunk at a time."""
     sample, gate = surface.sample.units, surface.layout.span["gate"]
     for start in range(0, sample.rows, CHUNK_ROWS):
@@ -118,11 +143,15 @@ def row_scores(surface: Surface, theta: Floats, spread: Floats) -> Chunks:
         scores = surface.likelihood.scores(theta.ravel(), rows.start, rows.stop)
         if sample.limits is not None:  # the gate's own normalising terms cancel
             scores -= surface.likelihood.scores(theta.ravel(), rows.start, rows.stop, True)
+        if levels is not None:
+            scores -= levels.explained(rows)
         if sample.weights is not None:
             scores /= sample.weights[rows]
         if sample.limits is None:
             columns = sample.matrix("gate", rows)
             proportions = softmax(theta[:, gate] @ columns, axis=0)
+            if surface.profile is not None and "gate" in sample.level_terms:
+                proportions = surface.profile.proportions(theta)[:, rows]
             for j in range(1, len(theta)):
                 scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
         yield rows, (spread.T @ scores).T

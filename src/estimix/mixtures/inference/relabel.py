@@ -159,4 +159,5 @@ def renumbered(solution: Solution, order: Ints, layout: Layout) -> Solution:
         covariance=matrix @ solution.covariance @ matrix.T,
         proportions=solution.proportions[order],
         smoothness=solution.smoothness and solution.smoothness.renumbered(order, matrix),
+        levels=solution.levels and solution.levels.renumbered(order, renumbering(np.argsort(order), layout)),
     )

@@ -77,7 +77,15 @@ class Layout:
         self.slots = self.slots_holding()
         self.free = int(self.slots.max()) + 1
         if self.free > MAX_PARAMETERS:
-            raise ValueError(f"The model has {self.free:,} parameters, past the limit of {MAX_PARAMETERS:,}.")
+            has_levels = any(
+                each.kind == "re" and each.size > MAX_PARAMETERS / 10
+                for own in curves.values()
+                for each in own
+            )
+            raise ValueError(
+                f"The model has {self.free:,} parameters, past the limit of {MAX_PARAMETERS:,}."
+                + " gibbs counts each level of re() as one; mle and mixture do not." * has_levels
+            )
         own = ~self.tied & (self.slots[0] >= 0)
         self.is_smooth = bool(curves)
         # What each entry counts for, in rules of thumb that come before smoothness is chosen.

@@ -94,6 +94,7 @@ class Options(NamedTuple):
             part
             for part, block in design.blocks.items()
             if block.smooths
+            or part in design.level_terms
             or not is_intercept(block.columns)
             or (part != "location" and block.offset is not None)
         )
@@ -101,7 +102,8 @@ class Options(NamedTuple):
         curves = {
             part: curve_columns(block.smooths) for part, block in design.blocks.items() if block.smooths
         }
-        layout = self.layout_for(columns, varying, family, k, in_grid, curves)
+        levels = [(part, term.smooth.label) for part, own in design.level_terms.items() for term in own]
+        layout = self.layout_for(columns, varying, family, k, in_grid, curves, levels)
         require_groups(design.groups, layout.k)
         codes = None if design.groups is None else design.groups.codes
         check_identified(layout, design.trials, codes, design.freq_weights)
@@ -115,8 +117,12 @@ class Options(NamedTuple):
         k: Any,
         in_grid: bool = False,
         curves: Mapping[str, tuple[CurveColumns, ...]] | None = None,
+        levels: Sequence[tuple[str, str]] = (),
     ) -> Layout:
-        """``given`` names the columns of each part's formula, of which ``varying`` are not a constant."""
+        """``given`` names the columns of each part's formula, of which ``varying`` are not a constant.
+
+        ``levels`` has the part and the label of each term that is eliminated.
+        """
         k = check_count("k", k, maximum=MAX_COMPONENTS)
         _check_skew(self.skew)
         _check_df(self.df)
@@ -148,6 +154,12 @@ class Options(NamedTuple):
             always.append("df")
         meanings = _shareable({"scale": INTERCEPT, **columns}, varying, absent | set(held))
         meanings = _with_curves_whole(meanings, columns, curves)
+        for part, label in levels:
+            if part in meanings:
+                meanings[part].append(name := f"{part}:{label}")
+                meanings[name] = [name]
+            elif part in ("zero", "df"):
+                always.append(f"{part}:{label}")
         entries = _entries(self.shared) if k > 1 else []
         shared = _read_shared(
             [each for each in entries if not (in_grid and each.partition(":")[0] in absent)], meanings

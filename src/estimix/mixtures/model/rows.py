@@ -13,6 +13,7 @@ from estimix.design.observation import Observation
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.families.base import Family, Working
 from estimix.inputs.weights import Weighting, resampled_clusters
+from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
 from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.intervals import (
@@ -47,6 +48,12 @@ class Sample:
         Each part's columns, orthogonal with mean square 1; None for a constant. They leave out the smooths'.
     smooths : dict
         The sparse bases of each part that has any. Their whitened columns follow the others in theta.
+    level_terms : dict
+        The ``re`` terms of each part that have too many levels to be in theta.
+    level_effects : LevelEffects or None
+        Their effects, once they are fitted. Climbs then hold all but their means.
+    level_start : LevelEffects or None
+        Effects from which a climb starts, in place of zeros.
     ridge : matrix or None
         The prior precisions that smoothness has been given, in theta's shape.
     tilt : matrix or None
@@ -90,6 +97,9 @@ class Sample:
     smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
     ridge: Floats | None = None
     tilt: Floats | None = None
+    level_terms: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
+    level_effects: LevelEffects | None = None
+    level_start: LevelEffects | None = None
 
     @cached_property
     def interleaved(self) -> "Sample":
@@ -281,6 +291,7 @@ class Sample:
             limits=taken(self.limits),
             columns=columns,
             smooths=take_smooths(self.smooths, rows),
+            level_terms=take_smooths(self.level_terms, rows),
             offsets={part: taken(values) for part, values in self.offsets.items()},
             weights=weights,
             means={
@@ -352,6 +363,7 @@ class Sample:
             coordinates=replace(self.coordinates, bases=bases) if dropped else self.coordinates,
             columns={**self.columns, **dict.fromkeys(dropped)},
             smooths={name: terms for name, terms in self.smooths.items() if name not in dropped},
+            level_terms={name: terms for name, terms in self.level_terms.items() if name not in dropped},
             offsets={name: values for name, values in self.offsets.items() if name not in dropped},
             means={**self.means, **{name: np.ones(len(layout.columns[name])) for name in dropped}},
         )

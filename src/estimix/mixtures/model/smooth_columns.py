@@ -12,6 +12,7 @@ from estimix._core.linalg.bands import SparseBasis
 from estimix.aliases import Floats, Ints
 from estimix.design.design import Block
 from estimix.design.smooths.smooth import SmoothRows
+from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.coordinates import Basis, Expansion
 from estimix.mixtures.model.parts import CurveColumns
 
@@ -37,26 +38,44 @@ def curve_columns(terms: Sequence[SmoothRows]) -> tuple[CurveColumns, ...]:
 
 
 class SmoothMatrix:
-    """New rows of a part with smooths, in the user's columns. It stands in for a large matrix."""
+    """New rows of a part with smooths, in the user's columns. It stands in for a large matrix.
 
-    def __init__(self, dense: Floats, terms: Sequence[SmoothRows]) -> None:
-        self.dense, self.terms = dense, terms
+    Its ``level_terms`` have no columns: their coefficients are the fit's ``effects``.
+    """
+
+    def __init__(
+        self, dense: Floats, terms: Sequence[SmoothRows], part: str = "", effects: LevelEffects | None = None
+    ) -> None:
+        self.dense, self.terms, self.part, self.effects = dense, terms, part, effects
+
+    @property
+    def level_terms(self) -> list[SmoothRows]:
+        apart = (
+            () if self.effects is None else [run.label for run in self.effects.runs if run.part == self.part]
+        )
+        return [term for term in self.terms if term.smooth.label in apart]
+
+    @property
+    def _in_theta(self) -> list[SmoothRows]:
+        apart = [term.smooth for term in self.level_terms]
+        return [term for term in self.terms if term.smooth not in apart]
 
     def __len__(self) -> int:
         return len(self.dense)
 
     def __getitem__(self, rows: slice | Ints) -> Floats:
-        size = self.dense.shape[1] + sum(term.smooth.n_free for term in self.terms)
+        size = self.dense.shape[1] + sum(term.smooth.n_free for term in self._in_theta)
         return self.times(np.eye(size), rows).T
 
     def times(self, coefficients: Floats, rows: slice | Ints = slice(None)) -> Floats:
         """The predictor for each row of ``coefficients``."""
         start, raw = self.dense.shape[1], []
         out = coefficients[:, :start] @ self.dense[rows].T
-        for smooth in (term.smooth for term in self.terms):
+        for smooth in (term.smooth for term in self._in_theta):
             free = coefficients[:, start : (start := start + smooth.n_free)]
             raw.append(free if smooth.transform is None else free @ smooth.transform.T)
-        add_smooths(self.terms, np.hstack(raw), rows, out)
+        if raw:
+            add_smooths(self._in_theta, np.hstack(raw), rows, out)
         return out
 
 
@@ -66,7 +85,9 @@ Matrix = Floats | SmoothMatrix
 def some_rows(matrix: Matrix, rows: slice | Ints) -> Matrix:
     """Smooths stay sparse."""
     if isinstance(matrix, SmoothMatrix):
-        return SmoothMatrix(matrix.dense[rows], [term.take(rows) for term in matrix.terms])
+        return SmoothMatrix(
+            matrix.dense[rows], [term.take(rows) for term in matrix.terms], matrix.part, matrix.effects
+        )
     return matrix[rows]
 
 
@@ -80,6 +101,10 @@ def predictor(coefficients: Floats, matrix: Matrix) -> Floats:
     flat = coefficients.reshape(-1, coefficients.shape[-1])
     flat = matrix.times(flat) if isinstance(matrix, SmoothMatrix) else flat @ matrix.T
     return flat.reshape(*coefficients.shape[:-1], len(matrix))
+
+
+def level_terms_of(matrices: Mapping[str, Matrix]) -> dict[str, list[SmoothRows]]:
+    return {part: own.level_terms for part, own in matrices.items() if isinstance(own, SmoothMatrix)}
 
 
 def sparse_basis(rows: SmoothRows) -> SparseBasis:

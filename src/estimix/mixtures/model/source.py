@@ -11,6 +11,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 from estimix.design.groups import Groups
 from estimix.design.ways import Ways
+from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.groups import Grouping
 
 MOST_SHOWN_ROWS = 5_000
@@ -47,7 +48,8 @@ class Source:
     """Labels, encoders and row options. It shares no memory with the caller.
 
     ``variables`` holds the data columns that the formulas read, for plots, on the rows ``shown``.
-    ``smoothed`` holds those of the formulas that have a smooth, on every row.
+    ``smoothed`` holds those of the formulas that have a smooth, on every row. ``level_effects`` are
+    those of a fit's eliminated terms, in the user's units.
     """
 
     response: str
@@ -67,6 +69,7 @@ class Source:
     shown: slice | Ints
     variables: dict[str, Any]
     smoothed: dict[str, Any]
+    level_effects: LevelEffects | None = None
 
     @classmethod
     def of(cls, design: Design) -> "Source":

@@ -69,7 +69,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
     )
     factor = location.factor
     origin, unit = factor[:-1, -1], float(factor[-1, -1])
-    if location.columns is None and "location" in smooths:
+    if location.columns is None and layout.parts["location"].varies:
         block[0, : design.n_rows] = 1
         location = location._replace(columns=block[:1])
     parts = {"location": location._replace(factor=factor[:-1, :-1])}
@@ -127,6 +127,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         weights=weights,
         means=means,
         smooths=smooths,
+        level_terms={part: terms for part, terms in design.level_terms.items() if part in order},
         design_effect=weighting.design_effect(),
         constant=response.constant,
         groups=None if design.groups is None else Grouping.of(design.groups.codes, weighting),

@@ -16,7 +16,7 @@ from estimix.mixtures.model.parameters import effects_root, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.model.smooth_columns import Matrix, predictor
+from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix, predictor
 from estimix.mixtures.predict.ranges import log_within
 from estimix.mixtures.predict.subjects import Subjects, grouped, realised, row_membership, with_random_effects
 
@@ -345,6 +345,9 @@ def predictor_on_sample(
         linear = sample.times(name, coordinates.origin + coordinates.unit * theta[..., part.span], rows)
     else:
         linear = sample.times(name, theta[..., part.span], rows)
+    if name in sample.level_terms and sample.level_effects is not None:
+        unit = coordinates.unit if name == "location" else 1.0
+        linear += unit * sample.level_effects.shifts(name, sample.level_terms, rows)
     return linear + sample.offsets[name][: sample.rows][rows] if name in sample.offsets else linear
 
 
@@ -366,7 +369,9 @@ def on_new_rows(
     for name, part in layout.parts.items():
         linear[name] = table[..., part.span]
         if part.varies or name == "location":
-            linear[name] = predictor(linear[name], matrices[name])
+            linear[name] = predictor(linear[name], matrix := matrices[name])
+            if isinstance(matrix, SmoothMatrix) and matrix.effects and matrix.level_terms:
+                linear[name] += matrix.effects.shifts(name, {name: matrix.level_terms})
             if offsets and name in offsets:
                 linear[name] += offsets[name]
             missing = missing | np.isnan(linear[name].reshape(-1, len(index) or 1)[:1]).any(axis=0)

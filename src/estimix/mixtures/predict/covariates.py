@@ -13,6 +13,7 @@ from estimix.design.dropped import NotIdentifiedError
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import as_values, kind_of, settle
 from estimix.inputs.arguments import suggestion
+from estimix.mixtures.levels.design import MOST_DENSE_LEVELS
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 from estimix.mixtures.predict.new_rows import NewRows, with_smooths
 
@@ -83,13 +84,21 @@ class Covariates:
         }
 
     def movable(self) -> list[str]:
-        """The covariates that can take all their values, with the others held, in identified predictions."""
+        """The covariates that can take all their values, with the others held, in identified predictions.
+
+        A factor of ``re`` that has many levels is left to ``plot_terms``.
+        """
+        few = [
+            name
+            for name, values in self.values.items()
+            if name not in self._random or len(pd.unique(values)) <= MOST_DENSE_LEVELS
+        ]
         if not any(encoder.dropped for encoder in self._formulas.values()):
-            return list(self.values)
+            return few
         names = []
-        for name, values in self.values.items():
+        for name in few:
             with suppress(NotIdentifiedError):
-                self.rows({name: values})
+                self.rows({name: self.values[name]})
                 names.append(name)
         return names
 
@@ -112,7 +121,13 @@ class Covariates:
             part: np.array([columns[own] for own in names]).T for part, names in self._matrices.items()
         }
         if self._formulas:
-            matrices |= with_smooths(new_rows(self._formulas, columns)[0], self._formulas, columns, True)
+            matrices |= with_smooths(
+                new_rows(self._formulas, columns)[0],
+                self._formulas,
+                columns,
+                True,
+                self.model.source.level_effects,
+            )
             self._clear_effects(matrices, self._random - given.keys())
         offsets = {part: _typical(own)[first] for part, own in self.offsets.items()}
         offsets |= {} if offset is None else {"location": offset}

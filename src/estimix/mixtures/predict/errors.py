@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.mixtures.levels.effects import RowEffects
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.observed import Observed
@@ -27,6 +28,7 @@ class RowErrors:
     layout: Layout
     covariance: Floats
     columns: Callable[[str, slice], Floats]
+    levels: RowEffects | None = None
 
     def of_mean(self) -> Floats:
         return self._errors(mean_slopes(self.conditional, self.layout))
@@ -55,8 +57,10 @@ class RowErrors:
                 np.multiply(
                     values[:, None, rows], self.columns(part, rows), out=gradient[:, layout.span[part]]
                 )
-            free = gradient.reshape(layout.slots.size, -1)[used]
-            np.einsum("an,an->n", covariance @ free, free, out=out[rows])
+            flat = gradient.reshape(layout.slots.size, -1)
+            own = 0 if self.levels is None else self.levels.eliminate(slopes, rows, flat)
+            free = flat[used]
+            out[rows] = np.einsum("an,an->n", covariance @ free, free) + own
         return np.sqrt(np.maximum(out, 0, out=out), out=out)
 
 

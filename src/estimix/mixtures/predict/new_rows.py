@@ -11,6 +11,7 @@ from estimix.design.new_limits import new_ends, new_observation
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
 from estimix.inputs.arguments import check_flag, suggestion
+from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS
 from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix
@@ -37,11 +38,18 @@ def check_row_options(new: Any, given: Mapping[str, Any]) -> None:
 
 
 def with_smooths(
-    dense: Mapping[str, Floats], encoders: Mapping[str, Encoder], new: Any, extrapolate: bool
+    dense: Mapping[str, Floats],
+    encoders: Mapping[str, Encoder],
+    new: Any,
+    extrapolate: bool,
+    effects: LevelEffects | None = None,
 ) -> dict[str, Matrix]:
     """Joins each part's smooths on the new rows to its ``dense`` columns there."""
     smooths = new_smooths(encoders, new, extrapolate)
-    return {part: SmoothMatrix(own, smooths[part]) if part in smooths else own for part, own in dense.items()}
+    return {
+        part: SmoothMatrix(own, smooths[part], part, effects) if part in smooths else own
+        for part, own in dense.items()
+    }
 
 
 def read_response(
@@ -67,7 +75,9 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
         if part in ("location", "random") or layout.parts[part].varies or part in parts
     }
     dense, index = new_rows(needed, new, **parts)
-    matrices = with_smooths(dense, needed, new, check_flag("extrapolate", given.get("extrapolate", False)))
+    matrices = with_smooths(
+        dense, needed, new, check_flag("extrapolate", given.get("extrapolate", False)), source.level_effects
+    )
     trials = given.get("trials")
     if trials is not None and not layout.family.has_trials:
         raise ValueError(f"trials is not for the {layout.family.name!r} family.")

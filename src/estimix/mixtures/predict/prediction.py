@@ -17,7 +17,8 @@ from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
 from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
-from estimix.mixtures.model.smooth_columns import Matrix
+from estimix.mixtures.levels.effects import RowEffects
+from estimix.mixtures.model.smooth_columns import Matrix, level_terms_of
 from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.covariates import Covariates
@@ -335,7 +336,13 @@ class MixturePrediction(CentileCharts):
         self, conditional: Conditional, matrices: Mapping[str, Matrix] | None, query: GroupQuery | None
     ) -> RowErrors | DifferenceErrors:
         sample = self.model.sample
-        if query is not None and not query.is_plain(conditional):
+        is_plain = query is None or query.is_plain(conditional)
+        if sample.level_terms and not is_plain and self.model.layout.k > 1:
+            raise ValueError(
+                "Intervals are not built for a mixture with an re() of many levels, under given= or for "
+                "truncated groups. Predict without interval=."
+            )
+        if query is not None and not (is_plain or sample.level_terms):
             theta, covariance = self.solution.theta, self.solution.covariance
             return DifferenceErrors(conditional, self.model.layout, covariance, theta, query.under)
 
@@ -345,7 +352,11 @@ class MixturePrediction(CentileCharts):
             own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part, rows)
             return sample.coordinates.unit * own if part == "location" else own
 
-        return RowErrors(conditional, self.model.layout, self.solution.covariance, columns)
+        levels = None
+        if sample.level_effects is not None:
+            terms = sample.level_terms if matrices is None else level_terms_of(matrices)
+            levels = RowEffects(sample.level_effects, terms, sample.coordinates.unit)
+        return RowErrors(conditional, self.model.layout, self.solution.covariance, columns, levels)
 
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Values by row are worked out on first use and kept. Users are handed copies."""

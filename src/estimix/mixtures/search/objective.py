@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from estimix._core.fit.climb import Ascent, Climber, Outcome
+from estimix._core.fit.level_likelihood import LevelLikelihood
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
 from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
+from estimix.mixtures.levels.profile import Profile
+from estimix.mixtures.levels.settle import CLIMB_STEPS, Settler
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.penalties import (
@@ -47,13 +50,14 @@ def likelihood_of(
     sample: Sample, layout: Layout, parts: Sequence[Part], share_out: Any = None, stop: Event | None = None
 ) -> Likelihood:
     """As a function of theta."""
-    raw = Likelihood(sample, layout.family.kernel, layout.k, parts, share_out, stop)
-    if not layout.is_smooth:
-        return raw
-    expansions = sample.coordinates.expansions
-    return SmoothLikelihood(
-        raw, [expansions[part.name].matrix if part.curves else np.eye(len(part.columns)) for part in parts]
-    )
+    plain = raw = Likelihood(sample, layout.family.kernel, layout.k, parts, share_out, stop)
+    if layout.is_smooth:
+        expansions = sample.coordinates.expansions
+        plain = SmoothLikelihood(
+            raw,
+            [expansions[part.name].matrix if part.curves else np.eye(len(part.columns)) for part in parts],
+        )
+    return LevelLikelihood(plain, Profile(plain, raw, sample, layout, parts)) if sample.level_terms else plain
 
 
 class Surface:
@@ -92,6 +96,8 @@ class Surface:
             share_out = partial(thread_map, threads=threads, stop=stop.set)
         parts = layout.symmetric_parts if symmetric else list(layout.parts.values())
         self.likelihood = likelihood_of(sample, layout, parts, share_out, stop)
+        self.profile: Profile | None = getattr(self.likelihood, "profile", None)
+        self.settler = Settler(self.profile) if self.profile and sample.level_effects is None else None
         if slots is None:
             slots = layout.symmetric_slots if symmetric else layout.slots
         penalty = default_penalty(sample, layout) if penalised else smooth_shape_penalty(sample, layout)
@@ -149,15 +155,21 @@ class Surface:
         rows = self.sample.total
         exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
         most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, rough_gain)
+        most_steps = most_steps if self.settler is None else CLIMB_STEPS
 
-        def climb_from(start: Floats) -> Ascent:
+        def climb_from(start: Floats, gain: float = gain) -> Ascent:
             ascent = self.climber.climb(start.ravel(), em_steps, steps or most_steps, gain, known, floor)
             self.work += ascent.work
             ascent.theta, ascent.exact = ascent.theta.reshape(start.shape), exact
             return ascent
 
         is_free = self.layout.effects and self.judges_collapse and steps is None
-        ascent = self._past_saddles(climb_from, theta) if is_free else climb_from(theta)
+        if self.settler is not None:
+            if em_steps:  # only a new start takes such steps
+                self.settler.restart(theta)
+            ascent = self.settler.run(climb_from, theta, gain, exact)
+        else:
+            ascent = self._past_saddles(climb_from, theta) if is_free else climb_from(theta)
         thin = min(ascent.counts.tolist()) < self.fewest_rows
         handicap = (THIN_HANDICAP + self.own_coefficients) * self.sample.design_effect
         by_chance = thin or self._has_sliver(ascent) or is_cut_off(ascent.theta, self.sample, self.layout)

@@ -80,7 +80,7 @@ def _fit_both(
 
 def _ratio(null: Solution, larger: Solution) -> float:
     """A penalty can leave the larger model lower, which is no evidence for it."""
-    return max(2 * (larger.loglik - null.loglik), 0.0)
+    return max(2 * (larger.marginal_loglik - null.marginal_loglik), 0.0)
 
 
 class ComponentsTest(Replications):

@@ -10,7 +10,9 @@ CRITERIA = ("bicc", "bic", "aic", "icl")
 
 def criterion_value(name: str, fit: MixtureFit) -> float:
     if name == "bicc":
-        return charge(name, fit.n_parameters, fit.model.sample) - 2 * fit.loglik
+        # A charge of log(n) for each level's share would favour the model that explains the levels worst.
+        loglik, parameters = fit._marginal_figures()
+        return charge(name, parameters, fit.model.sample) - 2 * loglik
     return float(getattr(fit, name))
 
 

@@ -57,7 +57,7 @@ def is_nested(small: Layout, large: Layout) -> bool:
 
 def with_layout(model: MixtureModel, layout: Layout) -> MixtureModel:
     """Another model of the same data."""
-    return replace(model, sample=model.sample.for_layout(layout), layout=layout)
+    return replace(model, sample=replace(model.sample.for_layout(layout), level_effects=None), layout=layout)
 
 
 def solve_nested(
@@ -78,6 +78,8 @@ def improve(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) -> S
     if not smaller:
         return own
     best = _climb_from(model, own, smaller)
+    if model.sample.level_terms:  # given the effects, a larger model's likelihood need not be higher
+        return best
     highest = max(smaller, key=lambda each: each.solution.loglik)
     floor = highest.solution.loglik
     if has_likelihood(best) and (model.penalised or model.layout.is_smooth or best.loglik >= floor):
@@ -109,6 +111,8 @@ def _climb_from(model: MixtureModel, own: Solution, smaller: Sequence[Smaller]) 
 def _is_unbeaten(model: MixtureModel, own: Solution, smaller: Smaller) -> bool:
     if not has_likelihood(own):
         return True
+    if own.levels is not None:  # the smaller models have already given it starts
+        return False
     if own.abandoned or own.loglik - smaller.solution.loglik > max(own.loglik - own.objective, 0):
         return False
     if smaller.layout.k < model.layout.k:

@@ -14,6 +14,7 @@ from estimix.families.registry import ERROR_FAMILIES, find_family
 from estimix.inputs.arguments import check_choice, check_count, check_flag
 from estimix.mixtures.estimator import MAX_STARTS, MixtureModel
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.levels.design import set_levels_apart
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import MAX_COMPONENTS, Options
 from estimix.mixtures.model.rows import Sample
@@ -120,6 +121,7 @@ def select(
     design = given.design(
         formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
+    kind = set_levels_apart(design, families, max(counts), kind)
     if design.cluster is not None:
         count_clusters(design.cluster)
     if shared is not None:  # a mistake in it is an error, not a row of the table

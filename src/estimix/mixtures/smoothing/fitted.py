@@ -7,6 +7,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.design.smooths.smooth import Curve, Smooth
+from estimix.mixtures.levels.fitted import level_terms
 from estimix.mixtures.solution import Solution
 
 NO_EDF = 1e-3  # effects that are held at zero keep less than this
@@ -25,6 +26,8 @@ class FittedSmooth(NamedTuple):
         With one for each dense column.
     sd : float or None
         That of the effects of ``re``.
+    ratio : float or None
+        For an ``re`` that is eliminated, the likelihood ratio statistic against a variance of zero.
     """
 
     name: str
@@ -36,9 +39,20 @@ class FittedSmooth(NamedTuple):
     covariance: Floats
     edf: float
     sd: float | None
+    ratio: float | None = None
 
 
-def fitted_smooths(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
+def fitted_smooths(model: Any, solution: Solution) -> list[FittedSmooth]:
+    """Part by part."""
+    curves, parts = list(_in_theta(model, solution)), list(model.layout.parts)
+    for term in level_terms(model, solution.levels, solution.covariance) if solution.levels else ():
+        label, is_tied = term.smooth.label, f"{term.part}:{term.smooth.label}" in model.layout.shared
+        name = f"{term.part}:{label}" if is_tied else f"{term.part}[{term.component or 0}]:{label}"
+        curves.append(FittedSmooth(name, curve=term.smooth.curves[0], **term._asdict()))
+    return sorted(curves, key=lambda curve: parts.index(curve.part))
+
+
+def _in_theta(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
     layout, sample, smoothness = model.layout, model.sample, solution.smoothness
     if smoothness is None:
         return

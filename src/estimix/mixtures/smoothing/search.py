@@ -1,12 +1,14 @@
 """The search for the best fit of a model with smooth terms. Fits are ranked by their marginal likelihood."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
+from estimix.mixtures.levels.search import search_levels
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.penalties import is_cut_off
@@ -52,7 +54,7 @@ class SmoothSearch:
         self.sample, self.layout, self.threads, self.plan = sample, layout, threads, plan
         self.penalised, self.pilot = penalised, sample
         size = max(PILOT_ROWS * layout.k, round(PILOT_SHARE * sample.rows))
-        if sample.rows >= 4 * size:
+        if sample.rows >= 4 * size and not sample.level_terms:  # a subsample would thin the levels
             thinner = thinner_for(sample, np.random.default_rng(BACKBONE), one_start=layout.k == 1)
             self.pilot = thinner.subsamples([size], layout.k, threads)[0]
 
@@ -62,12 +64,14 @@ class SmoothSearch:
         thetas += [plain_theta(layout, sample)] * (has_one_start and n_starts != 0)
         origin = Found([], len(thetas), 0, False, False, 0, False)
         starts = [_Start(theta, frozenset([at]), origin) for at, theta in enumerate(thetas)]
-        if n_starts != 0 and not has_one_start:
+        if n_starts != 0 and not has_one_start and sample.level_terms:
+            starts.append(self._with_levels(n_starts, rng))
+        elif n_starts != 0 and not has_one_start:
             starts += self._from_outlines(n_starts, rng)
         start, rough = starts[0], None
-        if len(starts) > 1 or (self.pilot is not sample and not given):
+        if len(starts) > 1 or (self.pilot is not self.sample and not given):
             start, rough = self._best_of(starts, trades=n_starts != 0)
-        selector = Selector(sample, layout, self.penalised, self.threads)
+        selector = Selector(self.sample, layout, self.penalised, self.threads)
         if rough is None or rough.marginal is None:
             self.choice = selector.run(start.theta)
         else:
@@ -97,6 +101,16 @@ class SmoothSearch:
             found = search.run(n_starts, rng)
             for top in leaders(found.maxima, CANDIDATE_MARGIN, CANDIDATES):
                 yield _Start(top.ascent.theta @ outline.embedding, top.starts, found)
+
+    def _with_levels(self, n_starts: int | None, rng: np.random.Generator) -> _Start:
+        """One outline serves, as climbs with eliminated terms are costly. Its effects start later ones."""
+        outline = outline_of(self.sample, self.layout, SUPPLE_OUTLINE)
+        problem = outline.sample, outline.layout, True, self.threads, Plan()
+        found, surface = search_levels(*problem, n_starts, rng, [], exact=False)
+        top = found.maxima[0]
+        assert surface.profile is not None
+        self.pilot = self.sample = replace(self.sample, level_start=surface.profile.effects(top.ascent.theta))
+        return _Start(top.ascent.theta @ outline.embedding, top.starts, found)
 
     def _pooled_curve(self) -> Floats | None:
         """The location of a single component, which has any fine detail that all of them have."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from estimix.mixtures.inference.small_sample import small_sample
 from estimix.mixtures.smoothing.fitted import FittedSmooth
@@ -31,6 +32,8 @@ def tested_terms(model: Any, solution: Solution, curves: Sequence[FittedSmooth],
 
 def _test(model: Any, solution: Solution, usual: Any, curve: FittedSmooth, df: float) -> TermTest:
     """``usual`` is the covariance of theta that is not robust."""
+    if curve.ratio is not None:  # with many levels, it is 0 half the time, and otherwise a chi-squared
+        return TermTest(curve.ratio, 1.0 if curve.ratio == 0 else float(special.chdtrc(1, curve.ratio)) / 2)
     layout, smoothness, j = model.layout, solution.smoothness, curve.component or 0
     assert smoothness is not None
     part, count = layout.parts[curve.part], len(curve.curve.columns)

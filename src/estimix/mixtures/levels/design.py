@@ -1,0 +1,103 @@
+"""Decides which ``re`` terms of a design are eliminated, and what that asks of its errors and resamples."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+from estimix.design import Design
+from estimix.design.smooths.smooth import SmoothRows
+from estimix.design.ways import is_nested, read_ways
+from estimix.families.base import Family
+from estimix.inputs.weights import resampled_clusters
+from estimix.mixtures.levels.effects import LevelTerms
+from estimix.mixtures.model.layout import MAX_PARAMETERS
+
+MOST_DENSE_LEVELS = 50  # an re() with more is eliminated
+
+
+def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: str) -> str:
+    """Moves the terms with many levels to ``design.level_terms``, and returns the kind of covariance.
+
+    ``k`` is the most components. Robust errors become those of clusters that hold whole levels.
+    """
+    terms = {
+        part: own
+        for part, block in design.blocks.items()
+        if part != "random" and (own := tuple(filter(_has_many_levels, block.smooths)))
+    }
+    if not families[0].discrete or (families[0].has_trials and design.trials is None):
+        _check_repeated(design.blocks["location"].smooths, design.freq_weights)
+    if not terms:
+        return cov
+    outer = [] if design.groups is None else [design.groups.codes]
+    outer += [] if design.cluster is None else design.ways.codes if design.ways else [design.cluster]
+    cluster = None if cov == "hessian" else whole_levels(terms, outer)
+    if obstacle := _obstacle(design, terms, k, cov, cluster):
+        count = k * sum(term.smooth.size for own in terms.values() for term in own)
+        if count >= MAX_PARAMETERS:
+            raise ValueError(
+                f"re() with {count:,} effects, {MAX_PARAMETERS:,} or more, is not built {obstacle}"
+            )
+        return cov
+    for part in terms:
+        block = design.blocks[part]
+        block.smooths = tuple(term for term in block.smooths if not _has_many_levels(term))
+    design.level_terms = terms
+    if cluster is None:
+        return cov
+    design.cluster, design.ways = cluster, None
+    return "cluster"
+
+
+def _has_many_levels(term: SmoothRows) -> bool:
+    return term.smooth.kind == "re" and term.smooth.size > MOST_DENSE_LEVELS
+
+
+def _check_repeated(terms: Sequence[SmoothRows], counts: Floats | None) -> None:
+    for term in terms:
+        if term.smooth.kind == "re" and np.bincount(term.first, counts).max() <= 1:
+            raise ValueError(
+                f"{term.smooth.label} has a level for each row, so it cannot be told from the errors."
+            )
+
+
+def _obstacle(design: Design, terms: LevelTerms, k: int, cov: str, cluster: Ints | None) -> str:
+    """The end of a sentence that says why the terms must stay in theta, or ''."""
+    if "random" in design.blocks:
+        return "beside random=. For a random intercept, use a second re() in place of random=."
+    if design.groups is not None and k > 1:
+        for term in (term for own in terms.values() for term in own):
+            if not is_nested(design.groups.codes, term.first):
+                return f"for a mixture by group= when, as in {term.smooth.label}, a group has several levels."
+    if cov == "opg":
+        return 'for cov="opg". Use "hessian" or "sandwich".'
+    if cov != "hessian" and cluster is None:
+        return (
+            "for robust errors whose clusters or groups are crossed with its largest factor. Cluster by a "
+            'column that holds whole levels, or use cov="hessian".'
+        )
+    return ""
+
+
+def whole_levels(terms: LevelTerms, outer: Sequence[Ints]) -> Ints | None:
+    """The coarsest of the ``outer`` codes and of the factors that hold the largest, if it holds the rest."""
+    factors = sorted((term for own in terms.values() for term in own), key=lambda term: -term.smooth.size)
+    holding = [term.first.astype(np.intp) for term in factors if is_nested(factors[0].first, term.first)]
+    for count in len(holding), 1:
+        codes, ways = read_ways([*holding[:count], *outer])
+        if ways is None:
+            return codes
+    return None
+
+
+def resampled_levels(terms: LevelTerms, rows: Ints) -> dict[str, tuple[SmoothRows, ...]]:
+    """On these rows, where a level that is taken twice becomes two."""
+
+    def taken(term: SmoothRows) -> SmoothRows:
+        codes = resampled_clusters(term.first.astype(np.intp), rows)
+        smooth = replace(term.smooth, size=int(codes.max()) + 1, levels=None)
+        return SmoothRows(smooth, codes.astype(np.int32), None)
+
+    return {part: tuple(map(taken, own)) for part, own in terms.items()}

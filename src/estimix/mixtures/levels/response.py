@@ -1,0 +1,112 @@
+"""What estimating the effects' variances and covariance takes from the information on theta.
+
+A climb holds both, so its curvature is too great: twice so for sigma, when levels have two rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from estimix.aliases import Floats
+from estimix.mixtures.levels.profile import Profile
+from estimix.mixtures.levels.settle import membership, overlaps
+
+WILD = 3  # times the response that nine effects in ten stay under
+NO_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
+
+
+class Response(NamedTuple):
+    """In the flattened theta, and in the log precisions of the effects' populations.
+
+    Attributes
+    ----------
+    loss : matrix
+        Of information on theta.
+    regression : matrix
+        Of theta's score on those of the log precisions, a row for each.
+    precision : matrix
+        The information on the log precisions, given theta.
+    """
+
+    loss: Floats
+    regression: Floats
+    precision: Floats
+
+
+def response_of(profile: Profile) -> Response:
+    """At the last maximum. With M the effects' information and V its inverse, two parameters' information
+    loses tr(V dM V dM) / 2."""
+    peak, effects, precisions = profile.peaks[-1], profile.held, profile.precisions
+    size, owned, variances = len(peak.point.theta), membership(profile.runs), effects.covariance.diagonal()
+    pulls, kept = (precisions * peak.means)[:, None] * owned, precisions * variances
+    moves = np.hstack([peak.follow, profile.eliminate(peak.point.information, precisions).solve(pulls)])
+    changes, bends = _changes(profile, moves)
+    scalings, own = np.hstack([np.zeros((len(owned), size)), owned]), peak.point.information[: len(owned)]
+    # V dM = ratios + E rest, where E = V diag(precisions). Across factors, M changes in proportion to itself.
+    if len({run.label for run in profile.runs}) == 1:
+        ratios, rest = np.zeros(changes.shape), scalings + changes / precisions[:, None]
+    else:
+        ratios = (
+            changes * (own / np.maximum(own**2, (0.1 * np.abs(1 - kept) / variances) ** 2 + 1e-300))[:, None]
+        )
+        rest = scalings - ratios
+    if profile.layout.k > 1:
+        damping = _damping(ratios + kept[:, None] * (rest - scalings), size, profile)
+        ratios, rest = damping * ratios, scalings + damping * (rest - scalings)
+    diagonal = ratios + kept[:, None] * rest
+    information = -(diagonal.T @ diagonal + rest.T @ (overlaps(effects.covariance, precisions) @ rest)) / 2
+    bends *= variances**2 / 2
+    information += diagonal.T @ (diagonal * (bends / np.maximum(1 + bends, 0.5))[:, None]) / 2
+    information[size:] -= pulls.T @ moves
+    information[size:, size:] += np.diag((precisions * peak.means**2 + kept) @ owned / 2)
+    free = size + np.flatnonzero((1 - kept) @ owned > NO_EDF * owned.sum(axis=0))
+    regression, precision = np.zeros((owned.shape[1], size)), np.zeros((owned.shape[1],) * 2)
+    inner, crossed = information[np.ix_(free, free)], information[free, :size]
+    precision[np.ix_(free - size, free - size)] = inner
+    roots = np.sqrt(np.abs(inner.diagonal()))[:, None]
+    regression[free - size] = np.linalg.pinv(inner / roots / roots.T, 1e-6) @ (crossed / roots) / roots
+    loss = crossed.T @ regression[free - size] - information[:size, :size]
+    return Response(profile.sample.design_effect * loss, regression, precision)
+
+
+def _damping(changes: Floats, size: int, profile: Profile) -> Floats:
+    """An effect that is about to jump to another mode responds without bound, though only for an instant."""
+    curvatures = np.abs(profile.peaks[-1].sums[-(size**2) :].reshape(size, size).diagonal())
+    lengths = np.sqrt(
+        changes[:, :size] ** 2 @ np.divide(1, curvatures, out=np.zeros(size), where=curvatures > 0)
+    )
+    return np.minimum(WILD * np.quantile(lengths, 0.9) / (lengths + 1e-300), 1)[:, None]
+
+
+def _changes(profile: Profile, moves: Floats) -> tuple[Floats, Floats]:
+    """The derivatives of each effect's information as the means move by minus ``moves``, whose first columns
+    go with theta's entries; and its second derivative in the effect itself.
+
+    By Stein's lemma, each is an average over the nodes of the curvature times a polynomial.
+    """
+    peak, rows, runs, codes = profile.peaks[-1], profile.rows, profile.runs, profile.pattern.codes
+    count, n = profile.root.shape[1:]
+    thirds, fourths, squares = np.zeros((count, len(rows.entries), n)), *np.zeros((2, count, n))
+    level = np.zeros((count, n))
+    for node, weight in profile.at_nodes(peak.means):
+        curves, tilt = rows.curvatures(peak.point.theta, False)[2], np.empty((count, n))
+        for c in reversed(range(count)):
+            tilt[c] = (node[c] - (profile.root[c + 1 :, c] * tilt[c + 1 :]).sum(axis=0)) / profile.root[c, c]
+            weights, own = weight * tilt[c] / profile.sample.design_effect, rows.along(curves[c], c)
+            for total, curve in zip(thirds[c], curves[c], strict=True):
+                total -= weights * curve
+            fourths[c] -= weights * tilt[c] * own
+            squares[c] += weights * tilt[c]
+            level[c] += weight * own
+    fourths += squares * level
+    changes, bends = np.zeros(moves.shape), np.empty(len(moves))
+    for at, (run, c) in enumerate(zip(runs, rows.channel_of, strict=True)):
+        rows.by_level(profile.codes[at], thirds[c], changes[run.span])
+        bends[run.span] = np.bincount(codes[at], fourths[c], run.size)
+        for other, (partner, channel) in enumerate(zip(runs, rows.channel_of, strict=True)):
+            entries = rows.along(thirds[c], channel), (codes[at], codes[other])
+            changes[run.span] -= (
+                sparse.coo_array(entries, (run.size, partner.size)).tocsr() @ moves[partner.span]
+            )
+    return changes, bends
