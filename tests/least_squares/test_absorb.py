@@ -120,6 +120,8 @@ def test_singletons_go_in_turn_and_can_still_be_predicted():
     assert_allclose(fit.conf_int(), want.conf_int(), rtol=1e-10)
     assert fit.residuals.index.equals(d.index)
     assert "Dropped (singleton)" in str(fit.summary())
+    with pytest.raises(ValueError, match="leave out 3 and 0 singletons"):
+        fit.lr_test(ex.ols(MODEL, whole))
     new = chain.assign(x=1.0, year=2)
     assert_allclose(fit.predict(new), ex.ols(DUMMIES, whole).predict(new), rtol=1e-9)
 

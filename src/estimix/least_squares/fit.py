@@ -81,6 +81,15 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
             With ``statistic``, ``df`` and ``pvalue``. With absorbed effects, whose number grows with the
             rows, the statistic is not chi-squared, and ``pvalue`` is that of the equivalent F test.
         """
+        if (
+            isinstance(other, LikelihoodFit)
+            and (lost := getattr(other, "n_singletons", 0)) != self.n_singletons
+            and other.nobs != self.nobs
+        ):
+            raise ValueError(
+                f"other: the fits have different rows, as they leave out {self.n_singletons:,} and {lost:,} "
+                "singletons. Fit both to the rows in the index of the shorter residuals."
+            )
         test = super().lr_test(other)
         if not (isinstance(other, OLSFit) and (self.absorbed or other.absorbed)):
             return test
