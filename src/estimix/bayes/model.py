@@ -12,6 +12,8 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Observation
+from estimix.mixtures.model.source import Source
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.report.summary import Table
 
 
@@ -89,6 +91,10 @@ class Regression(SampledModel, Predictor, Protocol):
     shares: tuple[str, ...]  # the parameters that sum to 1
     correlations: tuple[str, ...]  # those above the diagonal of a correlation matrix, row by row
 
+    @property
+    def source(self) -> Source:
+        """The covariates, on the rows that are plotted and checked."""
+
     def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""
 
@@ -103,6 +109,9 @@ class Regression(SampledModel, Predictor, Protocol):
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows, recorded as the rows' ``observation`` says."""
+
+    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+        """The response's distribution on these rows, under each draw."""
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         """The log-density of ``y``, as draws x rows; or as draws x groups, if the rows have any."""

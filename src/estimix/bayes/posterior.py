@@ -66,7 +66,7 @@ class Posterior(Fit):
         return self._by_name(self._warmup)
 
     @property
-    def message(self) -> str:  # type: ignore[override]
+    def _verdict(self) -> str:  # type: ignore[override]
         """Why the draws cannot be trusted, and what to do. Empty if they can."""
         if self._message is None:
             found = self.model.problems(self._draws) + mixing.problems(
@@ -80,7 +80,7 @@ class Posterior(Fit):
     @property
     def converged(self) -> bool:  # type: ignore[override]
         """Whether every R-hat is 1.01 at most, and every effective sample size 100 a chain at least."""
-        return not self.message
+        return not self._verdict
 
     @property
     def diagnostics(self) -> pd.DataFrame:
@@ -94,7 +94,7 @@ class Posterior(Fit):
 
     def checked(self) -> Self:
         """Judge convergence now, warning if it fails, and return this posterior."""
-        _ = self.message
+        _ = self._verdict
         return self
 
     def conf_int(self, level: float = 0.95) -> pd.DataFrame:  # type: ignore[override]
@@ -135,7 +135,7 @@ class Posterior(Fit):
             "ess_tail": Column(checks.ess_tail, "Tail ESS", 0),
             "rhat": Column(checks.rhat, "R-hat", 3),
         }
-        verdict = [] if self.converged else [f"Not converged: {self.message}"]
+        verdict = [*self._doubts(), *self._misfit_notes()]
         tables = [Table(self.names, columns, sections=self._sections()), *self._more_tables()]
         tables += self.model.tables()
         return Summary(self.model.title, self._facts(), tables, verdict + self.model.notes() + self._notes())

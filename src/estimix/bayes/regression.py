@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats, Seed
+from estimix.aliases import Floats, Ints, Seed
 from estimix.bayes import sampling_weights
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
+from estimix.bayes.mixture.tables import spaced
 from estimix.bayes.model import Predictor, Regression
 from estimix.bayes.posterior import Posterior
+from estimix.design.encoder import MatrixEncoder
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.new_limits import split_limits
 from estimix.inputs.arguments import check_choice, check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate, require
+from estimix.mixtures.checks.check import Checks
+from estimix.mixtures.model.source import Source
+from estimix.mixtures.predict.components import Components
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.parallel.threads import blas_threads
 from estimix.results.dropped import dropped_notes
 from estimix.results.linear import dropped_facts
@@ -31,7 +37,7 @@ MAX_REPLICATES = 1_000
 CHECKED_ROWS = 100_000  # a predictive check of more observations uses a random sample of them
 
 
-class RegressionPosterior(RowValues, Posterior):
+class RegressionPosterior(RowValues, Checks, Components, Posterior):
     """Draws from the posterior of a regression, and what they imply for its rows and for new ones."""
 
     model: Regression
@@ -261,6 +267,28 @@ class RegressionPosterior(RowValues, Posterior):
 
     def _notes(self) -> list[str]:
         return dropped_notes(self._encoders()) + [sampling_weights.NOTE] * (self.model.weights is not None)
+
+    def _source(self) -> Source:
+        return self.model.source
+
+    def _on_fitted(self, rows: slice | Ints, draws: int) -> tuple[Conditional, Floats]:
+        own = self.model.distributions(spaced(self._pooled, draws), self._own_cases().read(rows))
+        return own, self.model.design.y[rows]
+
+    def _matrix_covariates(self) -> Mapping[str, Any]:
+        blocks, shown = self.model.design.blocks.values(), self._source().shown
+        matrices = (block for block in blocks if isinstance(block.encoder, MatrixEncoder))
+        return {
+            name: column
+            for block in matrices
+            for name, column in zip(block.names, block.part(shown).T, strict=True)
+        }
+
+    def _weights(self) -> Floats | None:
+        return self.model.design.weighting().total
+
+    def _row_membership(self) -> Floats:
+        return np.ones((1, self.model.design.n_rows))
 
     def _own_cases(self) -> Cases:
         return Cases.of_design(self.model.design, self.model.weights)

@@ -13,11 +13,13 @@ from estimix.aliases import Floats, Seed
 from estimix.design import Encoder
 from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
+from estimix.mixtures.checks.check import Checks
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
 from estimix.mixtures.model.effects import at_ends
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
@@ -36,7 +38,9 @@ if TYPE_CHECKING:
     from estimix.mixtures.selection.components_test import ComponentsTest
 
 
-class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, LikelihoodFit):
+class MixtureFit(
+    FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Checks, Components, LikelihoodFit
+):
     """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
 
     Attributes
@@ -350,7 +354,7 @@ class MixtureFit(FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Li
         return [*super()._facts(), *description.facts(self.model, self.solution)]
 
     def _more_tables(self) -> list[Table]:
-        return [*self._term_tables(), *self._class_tables()]
+        return [*self._term_tables(), *self._component_tables(), *self._class_tables()]
 
     def _term_tables(self) -> list[Table]:
         if not (curves := self._terms()):

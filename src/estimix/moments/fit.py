@@ -126,16 +126,12 @@ class IVFit(LinearPrediction, GMMFit):
     def message(self) -> str:
         """Why the result cannot be trusted, and any cautions, such as that the instruments are weak."""
         if not self._is_weak:
-            return self._message
+            return self._verdict
         return (
-            f"{self._message} The instruments are weak: the effective first-stage F is "
+            f"{self._verdict} The instruments are weak: the effective first-stage F is "
             f"{self.effective_f:.3g}, below {first_stage.strong_f(self._factors):g}. The "
             "estimates may be biased."
         ).lstrip()
-
-    @message.setter
-    def message(self, text: str) -> None:
-        self._message = text
 
     @cached_property
     def effective_f(self) -> float:

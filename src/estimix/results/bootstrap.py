@@ -20,6 +20,7 @@ from estimix.results import intervals
 from estimix.results.blocks import Blocks, persistence
 from estimix.results.calibration import MANY_UNITS, Calibration
 from estimix.results.covariance import SERIAL_KINDS
+from estimix.results.maketables import Tabulated
 from estimix.results.model import Model
 from estimix.results.replications import (
     Failure,
@@ -191,7 +192,7 @@ def _gap_notes(names: Sequence[str], gaps: Ints, is_lost: np.ndarray) -> list[st
     return notes
 
 
-class Bootstrap(Replications):
+class Bootstrap(Tabulated, Replications):
     """The bootstrap distribution of a fit's estimates.
 
     Attributes

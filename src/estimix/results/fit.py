@@ -19,6 +19,7 @@ from estimix.results import hypothesis, intervals
 from estimix.results.calibration import Calibration
 from estimix.results.dropped import dropped_names, dropped_notes
 from estimix.results.hypothesis import HypothesisTest
+from estimix.results.maketables import Tabulated
 from estimix.results.restrictions import linear_system
 from estimix.results.stored import estimates_record, restored
 from estimix.results.terms import with_terms_expanded
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from estimix.results.profile import Profile
 
 
-class Fit(Summarized, Saveable):
+class Fit(Tabulated, Summarized, Saveable):
     """Estimates, their covariance, and the tests and intervals that follow from them.
 
     Attributes
@@ -45,8 +46,6 @@ class Fit(Summarized, Saveable):
         Residual degrees of freedom.
     converged : bool
         Whether the result can be trusted.
-    message : str
-        Why not, if it cannot.
     """
 
     _unidentified: np.ndarray | None = None  # in a refit, the parameters that its rows cannot tell
@@ -70,9 +69,14 @@ class Fit(Summarized, Saveable):
         self._covariance = covariance
         self.nobs = nobs
         self.converged = bool(converged)
-        self.message = message
+        self._verdict = message
         self.df_resid = df_resid
         self.use_t = use_t or getattr(model, "cluster", None) is not None
+
+    @property
+    def message(self) -> str:
+        """Why the result cannot be trusted, if so; any cautions; and a clear failure of ``check()``."""
+        return " ".join([self._verdict, *self._misfit_notes()]).lstrip()
 
     # Everything handed out is a copy, so that nothing done to it can change the fit.
 
@@ -171,7 +175,10 @@ class Fit(Summarized, Saveable):
         )
         table = Table(self.names, columns, sections=self._sections())
         with blas_threads(1):
-            facts, notes = self._facts(), [*self._doubts(), *dropped_notes(self._encoders()), *self._notes()]
+            facts, notes = (
+                self._facts(),
+                [*self._doubts(), *self._misfit_notes(), *dropped_notes(self._encoders()), *self._notes()],
+            )
         if own := self._interval_method():
             facts = [*facts, ("Intervals and p-values", "Wald" if wald else own)]
             notes += [] if wald else self._interval_notes()
@@ -356,6 +363,10 @@ class Fit(Summarized, Saveable):
         found = self._calibrate() if np.isfinite(self._covariance.diagonal()).any() else None
         return found if found is not None and found.changes(self._test_df()).any() else None
 
+    def _misfit_notes(self) -> list[str]:
+        """What is clearly wrong with a model whose estimates are sound."""
+        return []
+
     def _doubts(self) -> list[str]:
         return [] if self.converged else [f"Not converged: {self.message}"]
 
@@ -400,7 +411,7 @@ class _DerivedFit(Fit):
             covariance=covariance,
             nobs=source.nobs,
             converged=source.converged,
-            message=source.message,
+            message=source._verdict,
             df_resid=source._test_df() if source.use_t else source.df_resid,
             use_t=source.use_t,
         )

@@ -21,7 +21,7 @@ def estimates_record(fit: Any, message: str | None = None) -> Fields:
         "clusters": fit._n_clusters,
         "small_sample": calibration and {"scale": calibration.scale, "df": calibration.df},
         "converged": fit.converged,
-        "message": fit.message if message is None else message,
+        "message": fit._verdict if message is None else message,
     }
     if hasattr(fit, "loglik"):
         fields |= {"loglik": fit.loglik, "n_parameters": fit.n_parameters}
@@ -40,7 +40,7 @@ def restored(kind: type[AnyFit], record: Record, model: Any) -> AnyFit:
     fit._n_clusters = record.integer("clusters", 2) if record.has("clusters") else None
     fit.use_t, fit.converged = record.flag("use_t"), record.flag("converged")
     record.require(fit._n_clusters or not fit.use_t or fit.df_resid is not None, "df_resid", "a number")
-    fit.message, fit._calibration = record.text("message"), None
+    fit._verdict, fit._calibration = record.text("message"), None
     if record.has("small_sample"):
         own = record.record("small_sample")
         fit._calibration = Calibration(*(own.floats(key, (size,), False, 0) for key in ("scale", "df")))

@@ -15,9 +15,15 @@ from estimix.bayes.model import Limits, Rows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
+from estimix.caching import cached_property
 from estimix.design import Design, new_offsets, new_rows
 from estimix.design.rank import triangular_factor
+from estimix.families.base import Values
+from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.mixed import mixture_quantile
+from estimix.mixtures.model.response import ONE_TRIAL
+from estimix.mixtures.model.source import Source
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.report.numbers import format_number
 from estimix.report.summary import Table
 
@@ -152,6 +158,15 @@ class NormalLinear:
 
     def centres(self, draws: Floats, rows: Rows) -> Floats:
         return _line(rows, draws[:-1])
+
+    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+        location, one = self.centres(draws, rows)[:, None], np.ones((1, 1))
+        at = Values(location, np.sqrt(draws[-1])[:, None, None], 0 * one, np.inf * one, ONE_TRIAL)
+        return Conditional(FAMILIES["normal"], at, one, None, pd.RangeIndex(location.shape[-1]))
+
+    @cached_property
+    def source(self) -> Source:
+        return Source.of(self.design)
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         if self.weights is None:

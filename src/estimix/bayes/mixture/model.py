@@ -167,6 +167,9 @@ class BayesianMixture:
     def centres(self, draws: Floats, rows: Rows) -> Floats:
         return Centres(draws, self.layout).by_draw(rows)
 
+    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+        return on_rows(to_tables(draws, self.layout), self.layout, rows)
+
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         """A new response's limits are those of the exact mixture over some of the draws."""
         if not noise:

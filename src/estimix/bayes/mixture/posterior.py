@@ -119,6 +119,9 @@ class MixturePosterior(ClassReports, PosteriorCentiles, PosteriorTerms, Regressi
     def _unit_membership(self) -> Floats:
         return self._membership.T
 
+    def _row_membership(self) -> Floats:
+        return self._membership.T
+
     def _unit_weights(self) -> Floats | None:
         return self.model.design.weighting().total
 
@@ -162,7 +165,7 @@ class MixturePosterior(ClassReports, PosteriorCentiles, PosteriorTerms, Regressi
         return causes
 
     def _more_tables(self) -> list[Table]:
-        return [*self._term_tables(), *self._class_tables()]
+        return [*self._term_tables(), *self._component_tables(), *self._class_tables()]
 
     def _sections(self) -> Sections:
         return [*description.sections(self.model.layout), *self._sd_sections()]

@@ -70,6 +70,7 @@ class Source:
     variables: dict[str, Any]
     smoothed: dict[str, Any]
     level_effects: LevelEffects | None = None
+    is_resample: bool = False
 
     @classmethod
     def of(cls, design: Design) -> "Source":
@@ -109,4 +110,5 @@ class Source:
             shown=shown,
             variables={},
             smoothed={},
+            is_resample=True,
         )

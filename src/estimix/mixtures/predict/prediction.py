@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Floats, Seed
+from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Observation
 from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
@@ -19,6 +19,7 @@ from estimix.inputs.arguments import check_choice, check_flag, random_generator
 from estimix.mixtures.inference.small_sample import small_sample
 from estimix.mixtures.levels.effects import RowEffects
 from estimix.mixtures.model.smooth_columns import Matrix, level_terms_of
+from estimix.mixtures.model.source import Source
 from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
 from estimix.mixtures.predict.covariates import Covariates
@@ -274,6 +275,20 @@ class MixturePrediction(CentileCharts):
 
     def _covariates(self) -> Covariates:
         return Covariates(self.model, self._table)
+
+    def _source(self) -> Source:
+        return self.model.source
+
+    def _on_fitted(self, rows: slice | Ints, draws: int = 1) -> tuple[Conditional, Floats]:
+        model = self.model
+        own = on_sample(self.solution.theta, model.layout, model.sample, model.source.index[rows], rows)
+        return own, model.sample.response(rows)
+
+    def _matrix_covariates(self) -> Mapping[str, Any]:
+        return self._covariates().values
+
+    def _row_membership(self) -> Floats:
+        return self._membership()
 
     def _weights(self) -> Floats | None:
         return self.model.sample.row_weights

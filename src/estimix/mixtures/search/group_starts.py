@@ -10,7 +10,7 @@ from estimix.mixtures.model.groups import Grouping
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.starts import Seeder, least_squares
-from estimix.mixtures.search.subsample import LEVEL_ROWS, Thinner, leverages, sort_keys, spaced_quantiles
+from estimix.mixtures.search.subsample import LEVEL_ROWS, Thinner, draw_by_size, leverages, sort_keys
 from estimix.mixtures.search.subset_starts import SubsetSeeder
 
 GROUP_WORTH = 3  # in rows. However long the groups are, a draw has this share of as many groups as rows
@@ -53,10 +53,9 @@ def draw_groups(sample: Sample, sizes: Floats, rows: int) -> Sample:
     groups, within = sample.groups, sample.within_weights
     masses = groups.sum(sizes) / (groups.sizes if within is None else groups.sum(within))
     order = np.argsort(groups.sum(sample.y[: sample.rows]) / groups.sizes)
-    cumulative = masses[order].cumsum()
     wanted = rows_worth(sample, rows) * groups.count / sample.rows
-    count = max(round(min(wanted, cumulative[-1])), 2)
-    return whole_groups(sample, order[np.searchsorted(cumulative, spaced_quantiles(count) * cumulative[-1])])
+    count = max(round(min(wanted, masses.sum())), 2)
+    return whole_groups(sample, order[draw_by_size(masses[order], count)])
 
 
 class GroupThinner(Thinner):
@@ -72,9 +71,7 @@ class GroupThinner(Thinner):
 
     def _draw(self, chances: Floats) -> Ints:
         """No group twice, as no chance is over 1."""
-        cumulative = chances[self.order].cumsum()
-        count = max(math.floor(cumulative[-1] + 1e-6), 1)
-        return self.order[np.searchsorted(cumulative, spaced_quantiles(count) * cumulative[-1])]
+        return self.order[draw_by_size(chances[self.order], max(math.floor(chances.sum() + 1e-6), 1))]
 
     def pool_of_groups(self, count: int) -> tuple[Ints, Grouping]:
         """The rows of some groups, for fitting lines to, and their groups. Long ones are thinned."""

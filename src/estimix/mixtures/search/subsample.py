@@ -54,8 +54,8 @@ class Thinner:
 
     def rows(self, count: int) -> Ints:
         if self.cumulative is None:
-            return self.order[(spaced_quantiles(count) * len(self.order)).astype(np.intp)]
-        return self.order[np.searchsorted(self.cumulative, spaced_quantiles(count) * self.cumulative[-1])]
+            return self.order[(_quantiles(count) * len(self.order)).astype(np.intp)]
+        return self.order[np.searchsorted(self.cumulative, _quantiles(count) * self.cumulative[-1])]
 
     def pool(self, count: int) -> Ints:
         """About ``count`` rows to fit lines to, if there are so many."""
@@ -110,15 +110,20 @@ def leverages(sample: Sample, rows: slice) -> Floats:
 def draw_evenly(sample: Sample, rows: Ints, sizes: Floats, count: int) -> Ints:
     """Places in ``rows``, each drawn in proportion to its size, evenly through the sorted responses."""
     order = np.argsort(sample.y[rows])
-    cumulative = sizes[order].cumsum()
-    return order[np.searchsorted(cumulative, spaced_quantiles(count) * cumulative[-1])]
+    return order[draw_by_size(sizes[order], count)]
+
+
+def draw_by_size(sizes: Floats, count: int) -> Ints:
+    """Places, each as often as its size calls for, to within one."""
+    cumulative = sizes.cumsum()
+    return np.searchsorted(cumulative, _quantiles(count) * cumulative[-1])
 
 
 def row_weights(sample: Sample, rows: Ints) -> Floats:
     return np.ones(len(rows)) if sample.weights is None else sample.weights[rows]
 
 
-def spaced_quantiles(count: int) -> Floats:
+def _quantiles(count: int) -> Floats:
     return (np.arange(count) + 0.5 + 1e-7) / count  # nudged off the boundaries between rows
 
 

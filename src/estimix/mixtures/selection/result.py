@@ -142,6 +142,10 @@ class Selection(Summarized):
 
     def _notes(self) -> list[str]:
         notes = [self.message] if self.converged and self.message else []
+        notes += [
+            f"{_label(self._rows[self._winner(self.criterion)])}: {each}"
+            for each in (self.best._misfit_notes() if self.converged else [])
+        ]
         notes += dropped_notes(self._first.model.source.encoders)
         notes.append(
             "Lower criteria are better. BICc is BIC corrected for small samples. Only a converged fit can be "
@@ -173,7 +177,7 @@ def _row(cell: Cell) -> dict[str, Any]:
     if has_likelihood(fit.solution):
         row |= {"loglik": fit.loglik, "penalty": fit.penalty}
         row |= {name: criterion_value(name, fit) for name in CRITERIA}
-    return {**row, "parameters": fit.n_parameters, "converged": fit.converged, "message": fit.message}
+    return {**row, "parameters": fit.n_parameters, "converged": fit.converged, "message": fit._verdict}
 
 
 def _label(row: dict[str, Any]) -> str:

@@ -1,0 +1,92 @@
+"""``check``, for fits and for posteriors."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
+from estimix.mixtures.checks.advice import Fitted, about_shape, about_trend
+from estimix.mixtures.checks.covariates import read_covariates
+from estimix.mixtures.checks.result import ModelCheck
+from estimix.mixtures.checks.trends import Residuals, Test
+from estimix.mixtures.model.source import MOST_SHOWN_ROWS, Source
+from estimix.mixtures.predict.fitted_rows import FittedRows
+from estimix.mixtures.predict.subjects import in_turn
+from estimix.mixtures.search.subsample import draw_by_size
+from estimix.parallel.threads import blas_threads
+
+DRAWS = 20  # of a posterior, whose predictive distribution gives the residuals
+FURTHEST = 40  # in standard deviations
+
+
+class Checks(FittedRows):
+    converged: Any
+
+    def check(self) -> ModelCheck:
+        """Tests the quantile residuals: their mean, spread and skew along each covariate, and their shape.
+
+        A clear failure is also in ``message`` and the summary. Of over 5,000 rows, it reads so many.
+
+        Returns
+        -------
+        ModelCheck
+            With ``passed``, ``message``, ``pvalue``, ``table`` and ``summary()``.
+        """
+        return self._check
+
+    def _misfit_notes(self) -> list[str]:
+        return [self._misfit] if self.converged and self._misfit else []
+
+    @cached_property
+    def _misfit(self) -> str:
+        """A refit keeps no covariates to check along."""
+        return "" if self._source().is_resample else self._check.message
+
+    @cached_property
+    def _check(self) -> ModelCheck:
+        source = self._source()
+        with blas_threads(1), np.errstate(all="ignore"):
+            own, y = self._on_fitted(source.shown, DRAWS)
+            rows, units = _observations(source, self._weights(), len(y))
+            ahead = in_turn(own, y)
+            if own.at.location.ndim > 2:
+                ahead = replace(ahead.pooled(), observation=ahead.observation)
+            z = np.nan_to_num(ahead.take(rows).normal_scores(y[rows])).clip(-FURTHEST, FURTHEST)
+            residuals = Residuals(z, units)
+            covariates = {each.name: each for each in read_covariates(source, self._matrix_covariates)}
+            tests = [
+                test
+                for name, each in covariates.items()
+                for test in residuals.trend_tests(name, each.codes[rows], each.is_factor)
+            ]
+            tests += residuals.shape_tests()
+        formulas = {part for part, encoder in source.encoders.items() if encoder.variables}
+        is_positive = bool(y.min() > 0) or not own.family.additive
+        model = Fitted(own.family, own.at.location.shape[-2], formulas, own.zero is not None, is_positive)
+
+        def explain(test: Test) -> tuple[str, str]:
+            if test.along is None:
+                return about_shape(test, z, model)
+            return about_trend(test, covariates[test.along], model)
+
+        return ModelCheck(tests, len(z), explain)
+
+
+def _observations(source: Source, weights: Floats | None, count: int) -> tuple[Ints, Ints | None]:
+    """Places among the rows shown, drawn by their weights; and codes for those that may depend on each other.
+
+    The copies that a frequency weight stands for are independent, but within a group a row's residual
+    allows only for the rows before it, so it counts once.
+    """
+    rows, shown = np.arange(count), source.shown
+    counts = np.ones(count) if source.freq_weights is None else source.freq_weights[shown]
+    if weights is not None:
+        sizes, wanted = (
+            (weights[shown], counts.sum()) if source.groups is None else (weights[shown] / counts, count)
+        )
+        rows = draw_by_size(sizes, min(round(wanted), MOST_SHOWN_ROWS))
+    if source.cluster is not None:
+        return rows, source.cluster[shown][rows]
+    return rows, rows if source.weighted else None

@@ -1,0 +1,72 @@
+"""The covariates along which a model is checked, and the parts that each is already in."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Ints
+from estimix.design.encoder import FormulaEncoder
+from estimix.design.smooths.levels import Grouping
+from estimix.design.values import kind_of, settle
+from estimix.mixtures.model.source import Source
+
+
+class Covariate(NamedTuple):
+    """``codes`` rank its values. ``spelt`` is how a formula names it, or '' if it is a matrix's column."""
+
+    name: str
+    codes: Ints
+    is_factor: bool
+    spelt: str = ""
+    parts: frozenset[str] = frozenset()
+    smoothed: frozenset[str] = frozenset()
+
+    @property
+    def can_bend(self) -> bool:
+        return not self.is_factor and bool(self.codes.max() > 1)
+
+
+def read_covariates(source: Source, columns: Callable[[], Mapping[str, Any]]) -> list[Covariate]:
+    """On the rows that are shown. ``columns`` gives at least those of the parts that are matrices."""
+    formulas = {part: each for part, each in source.encoders.items() if isinstance(each, FormulaEncoder)}
+    names = dict.fromkeys(name for encoder in formulas.values() for name in encoder.variables)
+    found = {
+        name: _variable(name, source.variables[name], formulas)
+        for name in names
+        if source.variables[name].ndim == 1
+    }
+    if len(formulas) < len(source.encoders):
+        for name, values in columns().items():
+            parts = frozenset(part for part, encoder in source.encoders.items() if name in encoder.names)
+            found.setdefault(name, Covariate(name, _ranks(values), False, parts=parts))
+    return list(found.values())
+
+
+def _variable(name: str, values: Any, formulas: Mapping[str, FormulaEncoder]) -> Covariate:
+    values = settle(values)
+    codes, is_text = _ranks(values), kind_of(values) == "labels"
+    is_factor = is_text or any(
+        isinstance(feature, Grouping)
+        or (feature.coding is not None and len(feature.coding.levels) > codes.max())
+        for encoder in formulas.values()
+        for feature in encoder.features.values()
+        if feature.variables == (name,)
+    )
+    spelt = name if name.replace(".", "_").isidentifier() else f"`{name}`"
+    smoothed = frozenset(
+        part
+        for part, encoder in formulas.items()
+        for term in encoder.smooths
+        if any(name in encoder.features[atom].variables for atom in term.spec.atoms)
+    )
+    parts = frozenset(part for part, encoder in formulas.items() if name in encoder.variables)
+    return Covariate(
+        name, codes, is_factor, f"C({spelt})" if is_factor and not is_text else spelt, parts, smoothed
+    )
+
+
+def _ranks(values: Any) -> Ints:
+    """From 0. A missing value, which the formula must have filled in, ranks last."""
+    return np.asarray(pd.factorize(values, sort=True, use_na_sentinel=False)[0])

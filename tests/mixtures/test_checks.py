@@ -1,0 +1,90 @@
+"""``check``, and what the summary and ``message`` say of a model that does not fit."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import estimix as ex
+from benchmarks.checks import RIGHT, failure_rate, rows
+from tests.reference import frame
+
+
+def test_spending_needs_a_scale_model():
+    data = frame("CreditCard.csv")
+    fit = ex.mle("expenditure ~ income", data, family="skew-t-normal")
+    assert fit.converged
+    assert not fit.check().passed
+    for text in fit.message, str(fit.summary()), pickle.loads(pickle.dumps(fit)).message:
+        assert 'try scale="~ income".' in text
+    mended = ex.mle("expenditure ~ income", data, family="skew-t-normal", scale="~ income")
+    assert mended.check().passed
+    assert mended.message == "Converged."
+
+
+@pytest.mark.parametrize(
+    ("drawn", "fitted", "change"),
+    [
+        ({"bend": 2}, {}, r"mean changes along x: try s\(x\) in the formula"),
+        ({"wedge": 0.5}, {}, 'spread changes along x: try scale="~ x"'),
+        ({"wedge": 0.5}, {"scale": "~ w"}, "try adding x to scale="),
+        ({"family": "skew-normal"}, {}, 'skewed to the (right|left): try family="skew-t-normal"'),
+        ({"family": "t"}, {}, 'heavy tails: try family="t"'),
+        ({"classes": 5}, {"family": "skew-t-normal"}, "try a mixture with k=2"),
+        ({"family": "negative-binomial"}, {"family": "poisson"}, 'try family="negative-binomial"'),
+    ],
+)
+def test_a_failure_names_the_change(drawn, fitted, change):
+    data = rows(np.random.default_rng(0), 4_000, **drawn)
+    assert pd.Series(ex.mle("y ~ x + w + g", data, **fitted).message).str.count(change)[0] == 1
+
+
+def test_right_models_pass():
+    assert np.mean([failure_rate(*design, 150, 4) for design in RIGHT.values()]) <= 0.02
+
+
+def test_the_test_of_a_line_is_a_rank_correlation():
+    data = rows(np.random.default_rng(1), 30)
+    fit = ex.mle("y ~ 1", data, scale="~ x")
+    scores = stats.norm.ppf((stats.rankdata(fit.quantile_residuals) - 0.5) / 30)
+    found = fit.check().table.set_index(["along", "aspect"]).loc["x", "mean"]
+    assert_allclose(found["statistic"], 30 * np.corrcoef(scores, stats.rankdata(data.x))[0, 1] ** 2)
+
+
+def test_row_order_units_and_arrays_change_nothing():
+    data = rows(np.random.default_rng(2), 300, wedge=0.5)
+    want = ex.mle("y ~ x", data).check().table["statistic"]
+    other = data[::-1].assign(x=data.x * 1e6 + 3, y=data.y / 100)
+    assert_allclose(ex.mle("y ~ x", other).check().table["statistic"], want)
+    on_arrays = ex.mle(data.y, np.column_stack([np.ones(300), data.x])).check()
+    assert_allclose(on_arrays.table["statistic"], want)
+    assert "among the columns of scale=" in on_arrays.message
+
+
+def test_a_table_of_counts_is_checked_as_its_observations():
+    rng = np.random.default_rng(3)
+    for counts, is_right in (rng.poisson(3, 3_000), True), (rng.negative_binomial(3, 0.5, 3_000), False):
+        table = pd.Series(counts, name="y").value_counts().reset_index()
+        assert ex.mle("y ~ 1", table, family="poisson", freq_weights="count").check().passed == is_right
+
+
+def test_a_slight_misfit_on_many_rows_is_no_failure():
+    found = ex.mle("y ~ x", rows(np.random.default_rng(4), 20_000, wedge=0.1)).check()
+    assert found.passed
+    assert found.pvalue < 0.01
+
+
+@pytest.mark.parametrize("options", [{}, {"family": "t"}, {"group": "id", "random": "~ 1"}])
+def test_a_posterior_is_checked_too(options):
+    rng = np.random.default_rng(5)
+    right, wrong = (
+        ex.gibbs("y ~ x", rows(rng, 300, wedge=wedge, per_group=5, sd=0.5), seed=0, **options)
+        for wedge in (0, 0.8)
+    )
+    assert right.message == ""
+    assert wrong.converged
+    assert 'scale="~ x"' in wrong.message
+    assert wrong.message in str(wrong.summary())
