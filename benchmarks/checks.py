@@ -51,6 +51,13 @@ RIGHT = {
     "clustered": (partial(rows, per_group=5, sd=1), partial(ex.mle, FORMULA, cluster="id")),
     "mixture": (partial(rows, classes=5), partial(ex.mixture, "y ~ x", family="normal", n_starts=5)),
     "random effects": (partial(rows, per_group=5, sd=1), partial(ex.mle, FORMULA, group="id", random="~ 1")),
+    **{
+        f"{name} with re() on pairs of rows": (
+            partial(rows, family=name, per_group=2, sd=1),
+            partial(ex.mle, "y ~ x + re(id)", family=name),
+        )
+        for name in ("normal", "poisson")
+    },
 }
 WRONG = {
     "a bend": (partial(rows, bend=1.5), partial(ex.mle, FORMULA)),

@@ -54,6 +54,8 @@ class Checks(FittedRows):
             if own.at.location.ndim > 2:
                 ahead = replace(ahead.pooled(), observation=ahead.observation)
             z = np.nan_to_num(ahead.take(rows).normal_scores(y[rows])).clip(-FURTHEST, FURTHEST)
+            if any(encoder.smooths for encoder in source.encoders.values()):
+                z /= np.clip(z.std(), 0.1, 1)  # each row draws its own level's effect toward it
             residuals = Residuals(z, units)
             covariates = {each.name: each for each in read_covariates(source, self._matrix_covariates)}
             tests = [

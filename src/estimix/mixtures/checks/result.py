@@ -40,9 +40,13 @@ class ModelCheck(Summarized):
         ordered = sorted(worst.values(), key=lambda test: (test.along is None, -test.size))
         changes: dict[str, list[str]] = {}
         for finding, change in map(explain, ordered):
-            changes.setdefault(change, []).append(finding)
+            # One change of family may answer both a trend and the shape.
+            same = (
+                each for each in changes if each.startswith("family") and each.split()[0] == change.split()[0]
+            )
+            changes.setdefault(next(same, change), []).append(finding)
         sentences = [
-            f"{' and '.join(dict.fromkeys(findings))}: try {change}."
+            f"{', and '.join(dict.fromkeys(findings))}: try {change}."
             for change, findings in list(changes.items())[:MOST_FINDINGS]
         ]
         self.message = " ".join(

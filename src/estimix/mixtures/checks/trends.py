@@ -93,7 +93,7 @@ def _polynomial_basis(codes: Ints) -> Floats:
     if len(codes) - counts.max() < FEWEST_IN_LEVEL:
         return np.empty((len(codes), 0))
     degree = min(bisect(DEGREE_FROM, len(codes)), int(np.count_nonzero(counts)) - 1)
-    return _orthonormal(legendre.legvander(2 * _mid_ranks(codes) - 1, degree))
+    return _orthonormal(np.asarray(legendre.legvander(2 * _mid_ranks(codes) - 1, degree), np.float64))
 
 
 def _level_basis(codes: Ints) -> Floats:
