@@ -27,7 +27,7 @@ DOCUMENT = "model.json"
 MAX_FILE_BYTES = 2_000_000_000
 MAX_DOCUMENT_BYTES = 16_000_000
 MAX_ARRAYS = 20_000
-MAX_DEPTH = 40
+MAX_DEPTH = 200
 
 _SEAL = 64  # the zip's comment: the SHA-256, in hexadecimal, of every byte before it
 _END = struct.Struct("<4s4H2LH")  # a zip's last record, which gives the size of its directory
@@ -70,13 +70,18 @@ def write(path: str | os.PathLike[str], content: Mapping[str, Any]) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def as_read(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """What reading would give for these fields, so that they can be checked before they are written."""
+    return _plain(fields, None, 0)
+
+
 def _check_size(size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise ValueError(f"The model is too large to save: {size:,} {unit}, past the limit of {limit:,}.")
 
 
-def _plain(value: Any, arrays: list[np.ndarray], depth: int) -> Any:
-    """The value as JSON. Its arrays go to the list, and leave their names behind."""
+def _plain(value: Any, arrays: list[np.ndarray] | None, depth: int) -> Any:
+    """The value as JSON. Its arrays go to the list, if there is one, and leave their names behind."""
     _check_size(depth, MAX_DEPTH, "levels of nesting")
     if isinstance(value, np.generic) and value.dtype.kind in "fiubU":
         value = value.item()
@@ -86,6 +91,8 @@ def _plain(value: Any, arrays: list[np.ndarray], depth: int) -> Any:
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in _DTYPES:
         dtype = value.dtype if value.dtype == np.uint8 else _DTYPES[value.dtype.kind]
+        if arrays is None:
+            return value.astype(dtype, copy=False)
         arrays.append(value.astype(dtype, copy=False))
         return {"$array": f"{len(arrays) - 1}.npy"}
     if isinstance(value, Mapping) and all(isinstance(key, str) and key != "$array" for key in value):

@@ -141,7 +141,7 @@ def read_value(record: Record, key: Key) -> Any:
 
 def read_values(record: Record, key: Key, most: int = 2**31) -> list[Any]:
     items = record.items(key, most=most)
-    return [read_value(items, at) for at in items.keys()]  # noqa: SIM118
+    return [read_value(items, at) for at in items]
 
 
 def read_levels(record: Record, key: Key, most: int) -> list[Any]:

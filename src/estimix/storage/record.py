@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,6 +28,9 @@ class Record:
     ) -> None:
         self._fields = dict(enumerate(fields)) if isinstance(fields, list) else fields
         self.functions, self._path = functions, path
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._fields)
 
     def keys(self) -> list[Any]:
         return list(self._fields)
@@ -60,14 +63,14 @@ class Record:
 
     def records(self, key: Key, count: int | None = None, most: int = LARGEST_COUNT) -> list["Record"]:
         items = self.items(key, count, most)
-        return list(map(items.record, items.keys()))
+        return list(map(items.record, items))
 
     def text(self, key: Key) -> str:
         return self._typed(key, str, "text")
 
     def texts(self, key: Key, count: int | None = None, most: int = LARGEST_COUNT) -> tuple[str, ...]:
         items = self.items(key, count, most)
-        return tuple(map(items.text, items.keys()))
+        return tuple(map(items.text, items))
 
     def names(self, key: Key, count: int | None = None, most: int = LARGEST_COUNT) -> tuple[str, ...]:
         """Texts, all different."""

@@ -52,6 +52,7 @@ class Slot(NamedTuple):
 
 class Program(NamedTuple):
     code: CodeType
+    tree: ast.expr  # what was compiled
     slots: tuple[Slot, ...]  # the code reads slot i as the variable _i
     callees: tuple[tuple[str, ...], ...]  # what it calls, such as ("np", "log")
     indexes: bool  # it has a subscript or an attribute, such as x[0], which may reach other rows
@@ -136,8 +137,9 @@ def _compile(source: str, dotted: tuple[str, ...]) -> Program:
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     rewriter = _Rewriter(quoted, dotted, local)
-    code = compile(ast.fix_missing_locations(rewriter.visit(tree)), "<formula>", "eval")
-    return Program(code, tuple(rewriter.slots), tuple(rewriter.callees), rewriter.indexes)
+    tree = ast.fix_missing_locations(rewriter.visit(tree))
+    code = compile(tree, "<formula>", "eval")
+    return Program(code, tree.body, tuple(rewriter.slots), tuple(rewriter.callees), rewriter.indexes)
 
 
 @lru_cache(maxsize=2048)
@@ -159,7 +161,7 @@ def _reach(
     return find_reach(tree, variables, name_of, dict(functions))
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     """An operand of +, - or *. NumPy would add booleans as "or", and double "1,5" into "1,51,5"."""
     if isinstance(value, pd.Series) and is_text(value):
         _blame_text({str(value.name): value})
@@ -174,7 +176,7 @@ def _blame_text(columns: Mapping[str, Values]) -> None:
             refuse_numbers_as_text(counts.index, counts.to_numpy(), name)
 
 
-def _series(values: Values, slot: Slot, index: pd.Index | None) -> Any:
+def as_series(values: Values, slot: Slot, index: pd.Index | None) -> Any:
     """A copy for the code to work on. Numbers become float64, so that integers cannot overflow."""
     settled = settle(values)
     if settled is not values and settled.dtype.kind == "f":  # perhaps only to hold a missing value
@@ -201,6 +203,8 @@ class Expression:
     ``is_variable`` says whether a name holds one value a row, and ``scope`` gives the caller's names.
     ``is_local`` is set where a row's value is known to need no other row.
     """
+
+    can_run = True  # a saved model leaves out code that is of no use on new rows
 
     def __init__(
         self,
@@ -281,19 +285,9 @@ class Expression:
                 self._learn(site, function, result, frame.n_rows)
             return result
 
-        index = None if self.is_local else frame.labels()
-        program = self.program
-        names = {"_call": call, "_number": _number}
-        for position, slot in enumerate(program.slots):
-            if slot in self.constants:
-                names[f"_{position}"] = self.constants[slot]
-            elif slot.role != "call" and slot.name in self.variables:
-                names[f"_{position}"] = _series(frame.columns[slot.name], slot, index)
-            else:
-                names[f"_{position}"] = BUILT_IN[slot.name]
         try:
             with np.errstate(all="ignore"):  # values that are not finite get an error of their own
-                result = eval(program.code, names)
+                result = self._run(frame, call)
             result = result if self.is_local else frame.in_order(result)
         except MemoryError:
             raise
@@ -302,6 +296,19 @@ class Expression:
             raise ValueError(f"Cannot evaluate {self.source}: {error}") from error
         self.learnt = True
         return result
+
+    def _run(self, frame: Frame, call: Callable[..., Any]) -> Any:
+        index = None if self.is_local else frame.labels()
+        program = self.program
+        names = {"_call": call, "_number": as_number}
+        for position, slot in enumerate(program.slots):
+            if slot in self.constants:
+                names[f"_{position}"] = self.constants[slot]
+            elif slot.role != "call" and slot.name in self.variables:
+                names[f"_{position}"] = as_series(frame.columns[slot.name], slot, index)
+            else:
+                names[f"_{position}"] = BUILT_IN[slot.name]
+        return eval(program.code, names)
 
     def _learn(self, site: int, function: Any, result: Any, n_rows: int) -> None:
         """Keep a summary such as ``x.mean()``, so that new rows meet the value that the fit used."""

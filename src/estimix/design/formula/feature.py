@@ -65,6 +65,8 @@ class Feature:
         """The feature's values on these rows, before any coding."""
         if self.expression is None:
             return Raw(frame.columns[self.name])
+        if not self.expression.can_run:
+            self.require_row_wise()
         raw = _unpack(self.name, self.expression.evaluate(frame, used), frame)
         if len(raw.values) != frame.n_rows:
             raise ValueError(f"{self.name} gives {len(raw.values):,} values for {frame.n_rows:,} rows.")

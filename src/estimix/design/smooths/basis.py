@@ -50,6 +50,14 @@ def raw_rows(margins: Sequence[Margin], inputs: Inputs) -> tuple[NDArray[np.int3
     return first, values
 
 
+def pattern_of(margins: Sequence[Margin]) -> NDArray[np.int32]:
+    """Where the weights of `raw_rows` fall, counting from a row's first column."""
+    pattern: Any = np.arange(4, dtype=np.int32)
+    for margin in margins[1:]:
+        pattern = (pattern[:, None] * margin.size + np.arange(4, dtype=np.int32)).ravel()
+    return pattern
+
+
 def line(margins: Sequence[Margin], powers: Sequence[int], inputs: Inputs) -> Floats:
     """The product of the straight modes that ``powers`` picks, in every level."""
     column = inputs.by

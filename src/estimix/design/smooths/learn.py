@@ -17,7 +17,7 @@ from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import ones
 from estimix.design.limits import MAX_BASIS, check_expansion
 from estimix.design.rank import independent_columns, triangular_factor
-from estimix.design.smooths.basis import Inputs, in_level, line, raw_rows
+from estimix.design.smooths.basis import Inputs, in_level, line, pattern_of, raw_rows
 from estimix.design.smooths.levels import Grouping
 from estimix.design.smooths.margin import FEWEST_VALUES, Margin
 from estimix.design.smooths.smooth import Curve, Smooth, SmoothRows, Straight
@@ -105,9 +105,7 @@ class Learner:
         powers = list(itertools.product(*(range(margin.n_straight) for margin in margins)))
         check_expansion(spec.label, len(inputs.covariates[0]), len(labels) * len(powers))
         first, values = raw_rows(margins, inputs)
-        pattern: Any = np.arange(4, dtype=np.int32)
-        for margin in margins[1:]:
-            pattern = (pattern[:, None] * margin.size + np.arange(4, dtype=np.int32)).ravel()
+        pattern = pattern_of(margins)
 
         flat, curved, penalties = _tensor_modes(margins, taken)
         lines = [line(margins, each, inputs) for each in powers]

@@ -1,0 +1,130 @@
+"""Data for saved models, and ways to alter a file that leave its checksum right."""
+
+import copy
+import hashlib
+import io
+import json
+import zipfile
+
+import numpy as np
+import pandas as pd
+
+
+def patients(n=240, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {
+            "x": rng.uniform(1, 5, n),
+            "z": rng.normal(size=n),
+            "w": rng.uniform(0.5, 2, n),
+            "count": rng.integers(0, 4, n),
+            "g": rng.permutation(np.resize(["north", "south", "east"], n)),
+            "site": rng.permutation(np.arange(n) % 12),
+            "flag": rng.random(n) < 0.4,
+            "day": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 700, n), "D"),
+            "ward": [f"WARD-{at % 30:03d}" for at in range(n)],
+        },
+        index=pd.Index([f"PATIENT-{at:06d}" for at in range(n)], name="id"),
+    )
+    data["e"] = data.z + data.w + rng.normal(size=n)
+    return data.assign(y=np.sin(data.x) + data.e + (data.g == "east") + data.site / 6 + rng.normal(size=n))
+
+
+def unpacked(path):
+    """The document, with its arrays in place."""
+    with zipfile.ZipFile(path) as archive:
+
+        def with_array(fields):
+            return np.load(io.BytesIO(archive.read(fields["$array"]))) if "$array" in fields else fields
+
+        return json.loads(archive.read("model.json"), object_hook=with_array)
+
+
+def sealed(members, compression=zipfile.ZIP_STORED):
+    """The bytes of a zip of these members, written as docs/file-format.md says."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
+        archive.comment = bytes(64)
+        for name, content in members.items():
+            archive.writestr(name, content)
+    body = buffer.getvalue()[:-64]
+    return body + hashlib.sha256(body).hexdigest().encode()
+
+
+def packed(tree):
+    members = {}
+
+    def name_of(array):
+        np.save(buffer := io.BytesIO(), array)
+        members[name := f"{len(members)}.npy"] = buffer.getvalue()
+        return {"$array": name}
+
+    document = json.dumps(tree, default=name_of)
+    return sealed({"model.json": document, **members})
+
+
+def places(tree):
+    """Every container in the tree, with each of its keys."""
+    for key in tree if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from places(tree[key])
+
+
+ODD = [
+    None,
+    True,
+    False,
+    0,
+    1,
+    -1,
+    2,
+    7,
+    10**9,
+    10**400,
+    -0.5,
+    1e308,
+    "nan",
+    "inf",
+    "",
+    "x",
+    "**",
+    [],
+    [0],
+    {},
+]
+
+
+def mutated(tree, rng):
+    """A copy with one field changed, removed, repeated or replaced by another."""
+    tree = copy.deepcopy(tree)
+    every = list(places(tree))
+    (holder, key), (other, own) = (every[at] for at in rng.integers(len(every), size=2))
+    value, way = holder[key], rng.integers(8)
+    if way == 0:
+        del holder[key]
+    elif way == 1:
+        holder[key] = copy.deepcopy(other[own])
+    elif way < 6 and isinstance(value, np.ndarray) and value.size:
+        holder[key] = _mutated_array(value, rng)
+    elif way < 6 and isinstance(value, list):
+        holder[key] = [value[:-1], value + value[:1], value[::-1], value[1:]][way - 2]
+    elif way < 6 and isinstance(value, bool):
+        holder[key] = not value
+    elif way < 6 and isinstance(value, int | float):
+        holder[key] = [value + 1, value - 1, -value, value * 1000][way - 2]
+    elif way < 6 and (alike := [each[at] for each, at in every if at == key]):
+        holder[key] = copy.deepcopy(alike[rng.integers(len(alike))])
+    else:
+        holder[key] = ODD[rng.integers(len(ODD))]
+    return tree
+
+
+def _mutated_array(array, rng):
+    if (way := rng.integers(10)) < 6:
+        return [array[:-1], array[..., :0], array.T, array[None], array[::-1], np.zeros_like(array)][way]
+    odd = (
+        [np.nan, np.inf, -1, 0, 1e300] if array.dtype.kind == "f" else [-1, 0, 2**31, 2**62, array.max() + 1]
+    )
+    array.flat[rng.integers(array.size)] = np.array(odd[rng.integers(5)]).astype(array.dtype)
+    return array
