@@ -48,14 +48,14 @@ class Checks(FittedRows):
     def _check(self) -> ModelCheck:
         source = self._source()
         with blas_threads(1), np.errstate(all="ignore"):
-            own, y = self._on_fitted(source.shown, DRAWS)
+            # A level's mean effect leans toward its own few rows. Under one draw, their residuals are normal.
+            kinds = {term.smooth.kind for encoder in source.encoders.values() for term in encoder.smooths}
+            own, y = self._on_fitted(source.shown, 1 if "re" in kinds else DRAWS)
             rows, units = _observations(source, self._weights(), len(y))
             ahead = in_turn(own, y)
             if own.at.location.ndim > 2:
                 ahead = replace(ahead.pooled(), observation=ahead.observation)
             z = np.nan_to_num(ahead.take(rows).normal_scores(y[rows])).clip(-FURTHEST, FURTHEST)
-            if any(encoder.smooths for encoder in source.encoders.values()):
-                z /= np.clip(z.std(), 0.1, 1)  # each row draws its own level's effect toward it
             residuals = Residuals(z, units)
             covariates = {each.name: each for each in read_covariates(source, self._matrix_covariates)}
             tests = [

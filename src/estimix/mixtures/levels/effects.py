@@ -106,6 +106,10 @@ class LevelEffects:
         """With new effects from the populations."""
         return replace(self, means=rng.standard_normal(len(self.means)) / np.sqrt(self.precisions))
 
+    def drawn(self, rng: np.random.Generator) -> "LevelEffects":
+        """With each effect drawn from its own posterior."""
+        return replace(self, means=rng.normal(self.means, np.sqrt(self.covariance.diagonal())))
+
     def spread(self, places: Sequence[Ints], factors: Sequence[Floats | float]) -> Floats:
         """Given theta, the variances of sums in which the effects at ``places`` have these ``factors``."""
         total, variances = np.zeros(len(places[0])), self.covariance.diagonal()

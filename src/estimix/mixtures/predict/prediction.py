@@ -21,7 +21,13 @@ from estimix.mixtures.levels.effects import RowEffects
 from estimix.mixtures.model.smooth_columns import Matrix, level_terms_of
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.predict.centiles import CentileCharts
-from estimix.mixtures.predict.conditional import Conditional, on_new_rows, on_sample, predictor_on_sample
+from estimix.mixtures.predict.conditional import (
+    RESIDUAL_SEED,
+    Conditional,
+    on_new_rows,
+    on_sample,
+    predictor_on_sample,
+)
 from estimix.mixtures.predict.covariates import Covariates
 from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
 from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
@@ -279,10 +285,26 @@ class MixturePrediction(CentileCharts):
     def _source(self) -> Source:
         return self.model.source
 
-    def _on_fitted(self, rows: slice | Ints, draws: int = 1) -> tuple[Conditional, Floats]:
-        model = self.model
-        own = on_sample(self.solution.theta, model.layout, model.sample, model.source.index[rows], rows)
-        return own, model.sample.response(rows)
+    def _on_fitted(self, rows: slice | Ints, draws: int) -> tuple[Conditional, Floats]:
+        """The estimates stand for many draws. For one, the parts that have level effects are drawn."""
+        layout, sample, theta = self.model.layout, self.model.sample, self.solution.theta
+        if draws == 1:
+            rng = np.random.default_rng(RESIDUAL_SEED + 1)
+            is_drawn = np.tile(
+                [any(curve.kind == "re" for curve in part.curves) for part in layout.part_at], layout.k
+            )
+            if is_drawn.any():
+                theta, covariance = (
+                    theta.copy(),
+                    np.nan_to_num(self.solution.covariance[np.ix_(is_drawn, is_drawn)]),
+                )
+                theta.flat[is_drawn] = rng.multivariate_normal(
+                    theta.flat[is_drawn], covariance, check_valid="ignore", method="eigh"
+                )
+            if sample.level_effects is not None:
+                sample = replace(sample, level_effects=sample.level_effects.drawn(rng))
+        own = on_sample(theta, layout, sample, self.model.source.index[rows], rows)
+        return own, sample.response(rows)
 
     def _matrix_covariates(self) -> Mapping[str, Any]:
         return self._covariates().values
