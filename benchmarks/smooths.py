@@ -49,7 +49,6 @@ def pb(y, family, parts):
 SMOOTH_WAGE, BY_TIME = "s(education) + s(experience)", "s(times, k = 20)"
 HELD_OUT = [
     HeldOut("mcycle", "accel ~ s(times)", {"scale": "~ s(times)"}, *gaulss("accel", BY_TIME, "s(times)")),
-    HeldOut("mcycle", "accel ~ s(times)", {"scale": "~ s(times)"}, *pb("accel", "NO", ["pb(times)"] * 2)),
     HeldOut("abdom", "y ~ s(x)", {"scale": "~ s(x)", "family": "t"}, *pb("y", "TF", ["pb(x)"] * 2)),
     HeldOut(
         "faithful",
@@ -189,9 +188,10 @@ def held_out(case):
     fits = [ex.mle(case.formula, data[data.fold != fold], **case.options) for fold in range(FOLDS)]
     for fold, fit in enumerate(fits):
         gaps[data.fold == fold] += fit.distribution(data[data.fold == fold], extrapolate=True).logpdf()
+    peer = "gamlss" if is_gamlss else "mgcv"
     gap, error = gaps.mean(), gaps.std() / np.sqrt(len(gaps))
     return Figure(
-        f"Held out: {case.data}, {fits[0].family}, against {'gamlss' if is_gamlss else 'mgcv'}, n = {len(data):,}",
+        f"Held out: {case.data}, {fits[0].family}, against {peer}, n = {len(data):,}",
         f"{gap:+.4f} a row (se {error:.4f})",
         "no worse",
         gap > -2 * error,

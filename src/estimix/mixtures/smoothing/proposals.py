@@ -9,8 +9,8 @@ from estimix.mixtures.smoothing.acceleration import Accelerator
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal
 from estimix.mixtures.smoothing.penalties import Block, Penalties
 
-# A curve must raise the log marginal likelihood this much to bend at all. Noise does so about one time in 20.
-EVIDENCE = 1.0
+# A curve must raise the log marginal likelihood this much to bend at all. Noise does so one time in ten.
+EVIDENCE = 0.5
 LEAST_EVIDENCE = 1e-4  # the same for a random effect, whose variance is of interest however small
 MOST_RELEASES, MOST_LEAPS = 3, 3  # of a straight curve, and from a peak that was all but reached
 LONGEST_STEP = 1.0  # in log lambda; further than this, a scan knows better than Newton's method
