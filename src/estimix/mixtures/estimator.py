@@ -112,6 +112,8 @@ class MixtureModel:
     ) -> MixtureFit:
         """Fits from ``n_starts`` random starts (None: the default) and the ``given`` thetas. Never warns."""
         with blas_threads(1):
+            if self.sample.level_terms and n_starts != 0:  # each start is costly, and the search has its own
+                plan = plan._replace(hints=plan.hints[:1])
             problem = self._unfitted().sample, self.layout, self.penalised, threads, plan
             if self.layout.is_smooth:
                 smooth = SmoothSearch(*problem)

@@ -258,6 +258,14 @@ def test_what_is_not_built_says_so(options, words):
         fit_to("y" + LINE, many_levels(np.random.default_rng(0), 1_000, 2), **options)
 
 
-def test_a_level_for_each_row_is_refused():
-    with pytest.raises(ValueError, match="a level for each row"):
-        fit_to("y ~ x + re(id)", DATA.assign(id=DATA.index))
+@pytest.mark.parametrize(
+    ("formula", "family", "words"),
+    [
+        ("y ~ re(id)", "normal", "a level for each row"),
+        ("sign ~ re(g)", "binomial", "never varies within a level"),
+        ("y ~ re(g) + re(z)", "normal", "the same levels"),
+    ],
+)
+def test_a_variance_that_the_rows_cannot_tell_is_refused(formula, family, words):
+    with pytest.raises(ValueError, match=words):
+        fit_to(formula, DATA.assign(id=DATA.index, sign=DATA.u > 0), family=family)

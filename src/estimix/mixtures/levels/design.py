@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimix.aliases import Floats, Ints
+from estimix.aliases import Ints
 from estimix.design import Design
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.ways import is_nested, read_ways
@@ -27,8 +27,7 @@ def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: st
         for part, block in design.blocks.items()
         if part != "random" and (own := tuple(filter(_has_many_levels, block.smooths)))
     }
-    if not families[0].discrete or (families[0].has_trials and design.trials is None):
-        _check_repeated(design.blocks["location"].smooths, design.freq_weights)
+    _check_determined(design, families[0])
     if not terms:
         return cov
     outer = [] if design.groups is None else [design.groups.codes]
@@ -55,12 +54,21 @@ def _has_many_levels(term: SmoothRows) -> bool:
     return term.smooth.kind == "re" and term.smooth.size > MOST_DENSE_LEVELS
 
 
-def _check_repeated(terms: Sequence[SmoothRows], counts: Floats | None) -> None:
-    for term in terms:
-        if term.smooth.kind == "re" and np.bincount(term.first, counts).max() <= 1:
-            raise ValueError(
-                f"{term.smooth.label} has a level for each row, so it cannot be told from the errors."
-            )
+def _check_determined(design: Design, family: Family) -> None:
+    """Refuses an ``re`` of the location, of any size, whose variance the rows cannot tell."""
+    terms = [term for term in design.blocks["location"].smooths if term.smooth.kind == "re"]
+    is_binary = family.has_trials and design.trials is None
+    for at, term in enumerate(terms):
+        label, codes = term.smooth.label, term.first
+        if (is_binary or not family.discrete) and np.bincount(codes, design.freq_weights).max() <= 1:
+            raise ValueError(f"{label} has a level for each row, so it cannot be told from the errors.")
+        if is_binary and np.ptp(design.y) and is_nested(codes, design.y):
+            raise ValueError(f"The response never varies within a level of {label}, so its sd is infinite.")
+        for other in terms[:at]:
+            if other.smooth.size == term.smooth.size and is_nested(codes, other.first):
+                raise ValueError(
+                    f"{other.smooth.label} and {label} have the same levels. Remove one of them."
+                )
 
 
 def _obstacle(design: Design, terms: LevelTerms, k: int, cov: str, cluster: Ints | None) -> str:

@@ -99,7 +99,7 @@ class Profile:
         )
         self.nodes, self.weights = quadrature(len(self.rows.channels), self.is_quadratic)
         self.peaks: list[Peak] = []
-        self.is_current = False
+        self.is_current, self.evaluations = False, 0
         self.held: LevelEffects
         if held is None:
             self.restart()
@@ -126,7 +126,7 @@ class Profile:
         for run, rate in zip(self.runs, rates, strict=True):
             variances[run.variance] = np.nan_to_num(variances[run.variance], nan=FIRST_VARIANCE / rate)
         counts = (np.ones(len(self.codes[0])) if weights is None else weights) / self.sample.design_effect
-        self.peaks = []
+        self.peaks, self.evaluations = [], 0
         self.hold(self.pattern.summed(lambda a, b: counts * (rates[a] * (a == b))), variances)
         self.held = replace(self.held, means=means)
 
@@ -190,6 +190,7 @@ class Profile:
                 for own, total in zip(second[c], curves[c], strict=True):
                     daxpy(own, total, a=-weight / effect)
         sums = self.weights @ np.array(passes)
+        self.evaluations += 1
         if moments and not self.is_located:  # a penalty must not depend on the means
             rows.shift(np.zeros((count, n)))
             span = slice(1 + 2 * self.layout.k + len(theta), -(len(theta) ** 2))

@@ -16,6 +16,7 @@ SETTLED = 1e-9  # the gain that another round promises, for every thousand effec
 LEFT_OVER = 1e-4  # the most gain that a maximum may leave in the effects' means
 LEAST_VARIANCE = 1e-8  # over that of an average level's own estimate: it stands for zero
 MOST_ROUNDS, ROUGH_ROUNDS = 150, 20
+MOST_EVALUATIONS = 800  # from one start, over all its climbs; most fits take 30, and a hard mixture 300
 CLIMB_STEPS, MOST_LAPSES = 25, 6  # a lapse is a round whose climb finds no maximum in so many steps
 # In a mixture, a few effects with two modes may never come to rest. If PATIENCE rounds cut the gain by less
 # than SLOW, it is enough that theta and the variances have stayed within a twentieth of a standard error.
@@ -38,6 +39,10 @@ class Settler:
         self.profile.restart(theta)
         self.steady = None
 
+    def most_steps(self, is_new: bool) -> int:
+        """For each climb of the next run."""
+        return CLIMB_STEPS if is_new or self.profile.evaluations <= MOST_EVALUATIONS else 1
+
     def run(
         self, climb: Callable[[Floats, float], Ascent], theta: Floats, tolerance: float, exact: bool
     ) -> Ascent:
@@ -51,6 +56,9 @@ class Settler:
             profile.tolerance = max(rough, EXACT_GAIN)
             ascent = climb(theta, rough)
             theta = ascent.theta
+            if profile.evaluations > MOST_EVALUATIONS:
+                ascent.outcome = Outcome.UNFINISHED
+                return ascent
             lapses += ascent.outcome != Outcome.CONVERGED
             if (
                 ascent.outcome in (Outcome.COLLAPSED, Outcome.NOT_FINITE, Outcome.RUNAWAY)

@@ -15,7 +15,7 @@ from estimix._core.fit.objective import Objective
 from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.profile import Profile
-from estimix.mixtures.levels.settle import CLIMB_STEPS, Settler
+from estimix.mixtures.levels.settle import Settler
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.penalties import (
@@ -155,7 +155,7 @@ class Surface:
         rows = self.sample.total
         exact_gain = EXACT_GAIN * rows * min(1, rows / 50_000)
         most_steps, gain = (EXACT_STEPS, exact_gain) if exact else (ROUGH_STEPS, rough_gain)
-        most_steps = most_steps if self.settler is None else CLIMB_STEPS
+        most_steps = most_steps if self.settler is None else self.settler.most_steps(is_new=em_steps > 0)
 
         def climb_from(start: Floats, gain: float = gain) -> Ascent:
             ascent = self.climber.climb(start.ravel(), em_steps, steps or most_steps, gain, known, floor)

@@ -70,7 +70,7 @@ class SmoothSearch:
             starts += self._from_outlines(n_starts, rng)
         start, rough = starts[0], None
         if len(starts) > 1 or (self.pilot is not self.sample and not given):
-            start, rough = self._best_of(starts, trades=n_starts != 0)
+            start, rough = self._best_of(starts, trades=n_starts != 0 and not sample.level_terms)
         selector = Selector(self.sample, layout, self.penalised, self.threads)
         if rough is None or rough.marginal is None:
             self.choice = selector.run(start.theta)
