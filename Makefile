@@ -13,8 +13,8 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-f
 .PHONY: demo test lint bench sanitize api build clean
 .NOTPARALLEL:
 
-demo: build $(VENV)/has-plot $(VENV)/has-arviz
-	$(RUN) examples/athletes.py
+demo: build $(VENV)/has-plot
+	$(RUN) examples/tour.py
 
 test: build $(VENV)/has-test
 	$(RUN) -m pytest $(PYTEST_FLAGS) $(TESTS)

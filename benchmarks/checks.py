@@ -50,6 +50,10 @@ RIGHT = {
     "weighted": (rows, partial(ex.mle, FORMULA, weights="w")),
     "clustered": (partial(rows, per_group=5, sd=1), partial(ex.mle, FORMULA, cluster="id")),
     "mixture": (partial(rows, classes=5), partial(ex.mixture, "y ~ x", family="normal", n_starts=5)),
+    "classes of groups": (
+        partial(rows, classes=2, per_group=5),
+        partial(ex.mixture, "y ~ x", family="normal", group="id", n_starts=5),
+    ),
     "random effects": (partial(rows, per_group=5, sd=1), partial(ex.mle, FORMULA, group="id", random="~ 1")),
     **{
         f"{name} with re() on pairs of rows": (
@@ -64,6 +68,10 @@ WRONG = {
     "a wedge": (partial(rows, wedge=0.4), partial(ex.mle, FORMULA)),
     "skew and heavy tails": (partial(rows, family="skew-t-normal"), partial(ex.mle, FORMULA)),
     "overdispersion": (partial(rows, family="negative-binomial"), partial(ex.mle, FORMULA, family="poisson")),
+    "groups without their effects": (
+        partial(rows, per_group=5, sd=0.5),
+        partial(ex.mle, FORMULA, group="id"),
+    ),
     "two classes": (partial(rows, classes=5), partial(ex.mle, FORMULA)),
 }
 

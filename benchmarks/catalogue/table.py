@@ -7,7 +7,10 @@ from benchmarks.catalogue.posteriors import POSTERIORS
 from benchmarks.catalogue.regression import FUNCTIONS, LINEAR, REPLICATIONS
 
 OTHERS = each(
-    ("ex.datasets.ais(), ex.datasets.mtcars()", "[pd.read_csv(file) for file in data_files]"),
+    (
+        "ex.datasets.ais(), ex.datasets.chicks(), ex.datasets.mtcars()",
+        "[pd.read_csv(file) for file in data_files]",
+    ),
     ("ex.Prior(np.zeros(p), np.eye(p)).of_scale", "stats.multivariate_normal(np.zeros(p), np.eye(p))"),
     ("ex.kernel_level()", "np.lib.introspect.opt_func_info('^exp$')"),
     rtol=None,

@@ -33,6 +33,7 @@ def test_spending_needs_a_scale_model():
         ({"wedge": 0.5}, {"scale": "~ w"}, "try adding x to scale="),
         ({"family": "skew-normal"}, {}, 'skewed to the (right|left): try family="skew-t-normal"'),
         ({"family": "t"}, {}, 'heavy tails: try family="t"'),
+        ({"per_group": 5, "sd": 0.5}, {"group": "id"}, 'correlated: try random="~ 1"'),
         ({"classes": 5}, {"family": "skew-t-normal"}, "try a mixture with k=2"),
         ({"family": "negative-binomial"}, {"family": "poisson"}, 'try family="negative-binomial"'),
     ],
@@ -40,6 +41,12 @@ def test_spending_needs_a_scale_model():
 def test_a_failure_names_the_change(drawn, fitted, change):
     data = rows(np.random.default_rng(0), 4_000, **drawn)
     assert pd.Series(ex.mle("y ~ x + w + g", data, **fitted).message).str.count(change)[0] == 1
+
+
+def test_a_gate_is_advised_only_for_what_belongs_to_a_group():
+    message = ex.mixture("weight ~ Time", ex.datasets.chicks(), family="normal", group="Chick").message
+    assert 'try scale="~ Time".' in message
+    assert "gate" not in message
 
 
 def test_right_models_pass():

@@ -1,10 +1,10 @@
-"""Two small classic data sets."""
+"""Three small classic data sets."""
 
 from importlib import resources
 
 import pandas as pd
 
-__all__ = ["ais", "mtcars"]
+__all__ = ["ais", "chicks", "mtcars"]
 
 
 def ais() -> pd.DataFrame:
@@ -24,6 +24,22 @@ def ais() -> pd.DataFrame:
     *An Introduction to Regression Graphics*, Wiley. The values are those of the R package sn.
     """
     return _read("ais.csv")
+
+
+def chicks() -> pd.DataFrame:
+    """The growth of 50 chicks on four diets, each weighed up to twelve times in its first three weeks.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``weight`` in grams, ``Time`` in days since birth, and the numbers of the ``Chick`` and its ``Diet``.
+
+    References
+    ----------
+    Crowder and Hand (1990), *Analysis of Repeated Measures*, Chapman and Hall. The values are those of
+    ChickWeight in R's datasets package.
+    """
+    return _read("chicks.csv")
 
 
 def mtcars() -> pd.DataFrame:

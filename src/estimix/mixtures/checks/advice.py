@@ -31,7 +31,11 @@ def about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, s
     finding = f"the residuals' {test.aspect} {verb} {covariate.name}"
     unused = [
         part
-        for part, has in (("gate", model.k > 1), ("scale", family.scaled), ("zero", model.has_zero))
+        for part, has in (
+            ("gate", model.k > 1 and covariate.is_of_units),
+            ("scale", family.scaled),
+            ("zero", model.has_zero),
+        )
         if has and part not in parts
     ]
     if test.aspect == "mean":
@@ -70,6 +74,15 @@ def _other_family(model: Fitted, part: str, covariate: Covariate) -> str:
     if family.scaled or family.has_trials:
         return _more_components(model)
     return 'family="negative-binomial"' + formula * (part == "scale")
+
+
+def about_dependence(model: Fitted, has_effects: bool) -> tuple[str, str]:
+    changes = [_more_components(model)]
+    if model.family.name in ("normal", "log-normal"):
+        changes.insert(0, "more columns in random=" if has_effects else 'random="~ 1"')
+    else:
+        changes.insert(0, 'cov="sandwich"')
+    return "the residuals of a group are correlated", " or ".join(changes)
 
 
 def about_shape(test: Test, z: Floats, model: Fitted) -> tuple[str, str]:

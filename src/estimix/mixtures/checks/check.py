@@ -7,7 +7,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
-from estimix.mixtures.checks.advice import Fitted, about_shape, about_trend
+from estimix.mixtures.checks.advice import Fitted, about_dependence, about_shape, about_trend
 from estimix.mixtures.checks.covariates import read_covariates
 from estimix.mixtures.checks.result import ModelCheck
 from estimix.mixtures.checks.trends import Residuals, Test
@@ -17,6 +17,8 @@ from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.search.subsample import draw_by_size
 from estimix.parallel.threads import blas_threads
 
+LEVEL = 0.01  # for all the tests together
+LEVEL_OF_A_DRAW = 0.001  # the effects of levels with few counts are drawn only roughly
 DRAWS = 20  # of a posterior, whose predictive distribution gives the residuals
 FURTHEST = 40  # in standard deviations
 
@@ -64,16 +66,20 @@ class Checks(FittedRows):
                 for test in residuals.trend_tests(name, each.codes[rows], each.is_factor)
             ]
             tests += residuals.shape_tests()
+            if source.groups is not None:
+                tests += residuals.dependence_tests(source.groups.codes[source.shown][rows])
         formulas = {part for part, encoder in source.encoders.items() if encoder.variables}
         is_positive = bool(y.min() > 0) or not own.family.additive
         model = Fitted(own.family, own.at.location.shape[-2], formulas, own.zero is not None, is_positive)
 
         def explain(test: Test) -> tuple[str, str]:
+            if test.aspect == "dependence":
+                return about_dependence(model, "random" in source.encoders)
             if test.along is None:
                 return about_shape(test, z, model)
             return about_trend(test, covariates[test.along], model)
 
-        return ModelCheck(tests, len(z), explain)
+        return ModelCheck(tests, len(z), LEVEL_OF_A_DRAW if "re" in kinds else LEVEL, explain)
 
 
 def _observations(source: Source, weights: Floats | None, count: int) -> tuple[Ints, Ints | None]:

@@ -22,6 +22,7 @@ class Covariate(NamedTuple):
     spelt: str = ""
     parts: frozenset[str] = frozenset()
     smoothed: frozenset[str] = frozenset()
+    is_of_units: bool = True  # false if it varies within a group, so that no gate may have it
 
     @property
     def can_bend(self) -> bool:
@@ -41,7 +42,10 @@ def read_covariates(source: Source, columns: Callable[[], Mapping[str, Any]]) ->
         for name, values in columns().items():
             parts = frozenset(part for part, encoder in source.encoders.items() if name in encoder.names)
             found.setdefault(name, Covariate(name, _ranks(values), False, parts=parts))
-    return list(found.values())
+    if source.groups is None:
+        return list(found.values())
+    groups = source.groups._replace(codes=source.groups.codes[source.shown])
+    return [each._replace(is_of_units=not groups.first_varying(each.codes)) for each in found.values()]
 
 
 def _variable(name: str, values: Any, formulas: Mapping[str, FormulaEncoder]) -> Covariate:

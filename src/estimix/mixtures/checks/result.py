@@ -6,10 +6,9 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
-from estimix.mixtures.checks.trends import Test
+from estimix.mixtures.checks.trends import SHAPE_ASPECTS, Test
 from estimix.report.summary import Column, Summarized, Summary, Table
 
-LEVEL = 0.01  # for all the tests together
 CLEAR_SIZE = 0.1  # a smaller departure is real on enough rows, but moves a quantile by about a tenth of an sd
 MOST_FINDINGS = 2
 
@@ -20,24 +19,26 @@ class ModelCheck(Summarized):
     Attributes
     ----------
     passed : bool
-        False if some test is significant at 1%, allowing for how many there are, and its size is over 0.1.
+        False if some test is significant, allowing for how many there are, and its size is over 0.1.
     message : str
         What failed and the change to make; empty if nothing did.
     pvalue : float
         The smallest of the tests', times their number.
     """
 
-    def __init__(self, tests: list[Test], rows: int, explain: Callable[[Test], tuple[str, str]]) -> None:
-        self._tests, self._rows = tests, rows
+    def __init__(
+        self, tests: list[Test], rows: int, level: float, explain: Callable[[Test], tuple[str, str]]
+    ) -> None:
+        self._tests, self._rows, self._level = tests, rows, level
         self._pvalues = np.array([test.pvalue for test in tests])
         adjusted = np.minimum(self._pvalues * len(tests), 1)
-        self._failed = (adjusted < LEVEL) & (np.array([test.size for test in tests]) > CLEAR_SIZE)
+        self._failed = (adjusted < level) & (np.array([test.size for test in tests]) > CLEAR_SIZE)
         self.pvalue, self.passed = float(adjusted.min()), not self._failed.any()
         failures = sorted(compress(tests, self._failed), key=lambda test: test.size)
         # Covariates that go together show the same fault, so each aspect is told once, and the shape as one.
-        worst = {test.along and test.aspect: test for test in failures}
+        worst = {"shape" if test.aspect in SHAPE_ASPECTS else test.aspect: test for test in failures}
         # A trend left in the residuals also spoils their shape, so it is the first thing to mend.
-        ordered = sorted(worst.values(), key=lambda test: (test.along is None, -test.size))
+        ordered = sorted(worst.values(), key=lambda test: (test.aspect in SHAPE_ASPECTS, -test.size))
         changes: dict[str, list[str]] = {}
         for finding, change in map(explain, ordered):
             # One change of family may answer both a trend and the shape.
@@ -71,6 +72,6 @@ class ModelCheck(Summarized):
         }
         names = [test.aspect if test.along is None else f"{test.along}: {test.aspect}" for test in tests]
         facts = [("Residuals", self._rows), ("Passed", "yes" if self.passed else "no")]
-        rule = f"A test fails if p is under {LEVEL:g} / {len(tests)}, and its size is over {CLEAR_SIZE:g}."
+        rule = f"A test fails if p is under {self._level:g} / {len(tests)}, and its size over {CLEAR_SIZE:g}."
         notes = [self.message] * bool(self.message) + [rule]
         return Summary("Check of the quantile residuals", facts, [Table(names, columns)], notes)

@@ -9,12 +9,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.polynomial import legendre
 from scipy import special
 
 from estimix.aliases import Floats, Ints
 
 TREND_ASPECTS = ("mean", "spread", "skew")
+SHAPE_ASPECTS = ("asymmetry", "tails")
 DEGREE_FROM = (0, 40, 120, 1_000)  # the rows from which a trend's polynomial gains each degree
 FEWEST_IN_LEVEL, MOST_LEVELS = 8, 20  # other levels of a factor are pooled
 CLIP = 2.5  # in standard deviations
@@ -49,8 +51,19 @@ class Residuals:
         """Neyman's smooth test, in its odd and its even terms."""
         terms = legendre.legvander(2 * special.ndtr(self.z) - 1, SHAPE_DEGREE)
         terms *= np.sqrt(2 * np.arange(SHAPE_DEGREE + 1) + 1)
-        yield self._test("asymmetry", None, terms[:, 1::2])
-        yield self._test("tails", None, terms[:, 2::2])
+        for first, aspect in enumerate(SHAPE_ASPECTS, 1):
+            yield self._test(aspect, None, terms[:, first::2])
+
+    def dependence_tests(self, groups: Ints) -> Iterator[Test]:
+        """Whether the earlier residuals of a group foretell its next."""
+        scores = pd.Series(self.normal.clip(-CLIP, CLIP))
+        grouped = scores.groupby(groups)
+        counts = grouped.cumcount().to_numpy()
+        earlier = (grouped.cumsum() - scores).to_numpy() / np.sqrt(np.maximum(counts, 1))
+        if self.units is None and np.count_nonzero(counts) >= FEWEST_IN_LEVEL:
+            yield self._test(
+                "dependence", None, (scores.to_numpy() * earlier.clip(-CLIP, CLIP))[counts > 0, None]
+            )
 
     def trend_tests(self, name: str, codes: Ints, is_factor: bool) -> Iterator[Test]:
         """``codes`` rank the covariate's values. Each trend is taken out before the next is sought."""
