@@ -2,6 +2,7 @@
 # is Student's t, cut off where y would be negative. The log-density of log y is
 # v r - log(sigma) + log t(z) - log F(q), where F is the t's cdf and q = 1 / (sigma |v|).
 
+from numpy.polynomial.laguerre import laggauss
 from numpy.polynomial.legendre import leggauss
 
 cdef enum:
@@ -18,6 +19,11 @@ cdef enum:
 cdef double[CUT_NODES] CUT_POINTS = (leggauss(CUT_NODES)[0] + 1) / 2
 cdef double[CUT_NODES] CUT_WEIGHTS = leggauss(CUT_NODES)[1] / 2
 cdef double CUT_REACH = 72  # of w^2, past which the integrand is below rounding
+# Further out the mass is small, and a short Laguerre rule in w^2 / 2 has it to 1e-14. The rules have 8
+# nodes and then 4, and serve from these values of w^2.
+cdef double FAR_CUT = 14, REMOTE_CUT = 32
+cdef double[12] FAR_POINTS = [2 * x for n in (8, 4) for x in laggauss(n)[0]]
+cdef double[12] FAR_WEIGHTS = [w * 2.718281828459045 ** x for n in (8, 4) for x, w in zip(*laggauss(n))]
 cdef double[8] POWER_SERIES = [
     1.0 / 3, 1.0 / 4, 1.0 / 10, 1.0 / 36, 1.0 / 168, 1.0 / 960, 1.0 / 6480, 1.0 / 50400]
 
@@ -35,19 +41,31 @@ cdef inline void uncut_mass(lanes q, const Shape* shape, bint in_tau, lanes* out
     cdef lanes start = if_less(shape.tau, splat(1e-200), q * q, shape.df * log_spread(q, shape.tau))
     cdef lanes length, square, spread, excess, stretch, term, growth
     cdef Slopes d
-    cdef int node
+    cdef int node, nodes = CUT_NODES, skipped = 0
     out[0], out[1], out[2] = splat(1), splat(0), splat(0)
     if not any_less(start, splat(CUT_REACH)):
         return
-    start = root(at_most(start, splat(CUT_REACH)))
-    length = root(start * start + CUT_REACH) - start
-    for node in range(CUT_NODES):
-        square = start + length * CUT_POINTS[node]
-        square *= square
+    start = at_most(start, splat(CUT_REACH))
+    cdef bint is_far = not any_less(start, splat(FAR_CUT))
+    if is_far:
+        skipped, nodes = (0, 8) if any_less(start, splat(REMOTE_CUT)) else (8, 12)
+    else:
+        start = root(start)
+        length = root(start * start + CUT_REACH) - start
+    for node in range(skipped, nodes):
+        if is_far:
+            square = start + FAR_POINTS[node]
+        else:
+            square = start + length * CUT_POINTS[node]
+            square *= square
         spread = at_least(shape.tau * square, splat(1e-100))
         growth = exp_and_excess(at_most(spread, splat(200)), &excess)
         stretch = 1 + excess / spread  # x^2 / w^2
-        term = CUT_WEIGHTS[node] * length * exp(shape.constant - 0.5 * square) * root(spread + 1 / stretch)
+        term = exp(shape.constant - 0.5 * square)
+        if is_far:
+            term *= FAR_WEIGHTS[node] * root((spread * stretch + 1) / (stretch * square))
+        else:
+            term *= CUT_WEIGHTS[node] * length * root(spread + 1 / stretch)
         out[0] -= term
         if in_tau:
             tail_slopes(square * stretch, shape.tau * square, 1 / growth, shape, &d)
