@@ -17,6 +17,8 @@ from estimix._core.mcmc.smooth_prior cimport MOST_SDS, CurvePrior, SmoothPosteri
 
 cdef enum:
     MOST_WIDTHS = 16  # of a slice
+    FORWARD = 0
+    BACKWARD = 1
 
 
 cdef class CurveMoves:
@@ -27,13 +29,14 @@ cdef class CurveMoves:
     move by `response` times a change in b.
     """
 
-    cdef CurveMoves next
+    cdef void* neighbours[2]  # which the mover keeps alive
     cdef CurvePrior prior
     cdef const Py_ssize_t[::1] sources
     cdef const double[:, ::1] information, coupling, response
     cdef const double[::1] linear
     cdef bint is_diagonal, is_integrated
     cdef double logs[MOST_SDS]
+    cdef double former[MOST_SDS]
     cdef double squares[MOST_SDS]
     cdef double fit  # the log marginal density, plus the log determinant of `factor`
     cdef double[:, ::1] factor
@@ -61,8 +64,8 @@ cdef class CurveMoves:
         self.prior.set_logs(self.logs)
         return after - before
 
-    cdef double propose(self, const double* point, double* out, bitgen_t* rng) noexcept nogil:
-        """Sets `logs`, and moves the copy of the point in `out`. Returns the approximation's own gain."""
+    cdef double propose(self, double* point, bitgen_t* rng) noexcept nogil:
+        """Moves the sds and the point, under the approximation. Returns its own gain."""
         cdef Py_ssize_t a, b, size = self.prior.size
         cdef double total
         for b in range(self.sources.shape[0]):
@@ -72,19 +75,21 @@ cdef class CurveMoves:
             for b in range(self.sources.shape[0]):
                 total -= self.coupling[a, b] * self.gathered[b]
             self.pull[a], self.whitened[a] = total, point[self.prior.at[a]]
+        memcpy(self.former, self.logs, sizeof(self.logs))
         self.is_integrated = True
         cdef double height = self.height(), before = self.fit
         if not height > -INFINITY:
             return INFINITY
         self.whiten()
         self.slide(height, fmin(3, 30 / sqrt(size)), rng)
+        self.prior.set_logs(self.logs)
         self.restore()
         for a in range(size):
-            out[self.prior.at[a]] = self.whitened[a]
-            self.whitened[a] -= point[self.prior.at[a]]
+            total, point[self.prior.at[a]] = point[self.prior.at[a]], self.whitened[a]
+            self.whitened[a] -= total
         for b in range(self.response.shape[0]):
             for a in range(size):
-                out[self.sources[b]] += self.response[b, a] * self.whitened[a]
+                point[self.sources[b]] += self.response[b, a] * self.whitened[a]
         return self.fit - before
 
     cdef void whiten(self) noexcept nogil:
@@ -165,46 +170,64 @@ cdef class CurveMoves:
 
 
 cdef class SmoothMover(Mover):
-    """The `others` that follow each sweep's point are the logs of the sds. Call follow() before run()."""
+    """The `others` that follow each sweep's point are the logs of the sds. Call follow() before run().
 
-    cdef CurveMoves first
+    A carry costs a likelihood value. It is of one curve, or of all of them `together`.
+    """
+
+    cdef CurveMoves first, last
+    cdef tuple curves
+    cdef bint together
     cdef readonly long long carries, carries_taken
 
     def __init__(self, SmoothPosterior density not None, bit_generator, start):
         Mover.__init__(self, density, bit_generator, start)
         self.others = sum([(<CurvePrior>curve).count for curve in density.curves])
 
-    def follow(self, SmoothChart chart not None, curves, steps):
+    def follow(self, SmoothChart chart not None, curves, steps, bint together):
         """`curves` has the CurveMoves of each of the density's curves."""
-        cdef CurveMoves curve
+        cdef CurveMoves before, after
         self.use(chart, steps)
-        self.first, self.carries, self.carries_taken = None, 0, 0
-        for curve in reversed(curves):
-            curve.next, self.first = self.first, curve
+        self.curves, self.first, self.last = tuple(curves), curves[0], curves[len(curves) - 1]
+        self.together, self.carries, self.carries_taken = together, 0, 0
+        for before, after in zip(curves, curves[1:]):
+            before.neighbours[FORWARD], after.neighbours[BACKWARD] = <void*>after, <void*>before
 
     cdef int move_others(self, double* out) except -1 nogil:
         cdef void* curve = <void*>self.first
-        while curve != <void*>None:
-            self.move_curve(<CurveMoves>curve)
+        while curve != NULL:
+            self.here.value += (<CurveMoves>curve).redraw(self.here.point, self.rng)
+            if not self.together:
+                self.carry(curve, (<CurveMoves>curve).neighbours[FORWARD], FORWARD)
+            curve = (<CurveMoves>curve).neighbours[FORWARD]
+        # Taking either order by chance makes the whole reversible under the approximation.
+        if self.together and random_standard_uniform(self.rng) < 0.5:
+            self.carry(<void*>self.first, NULL, FORWARD)
+        elif self.together:
+            self.carry(<void*>self.last, NULL, BACKWARD)
+        curve = <void*>self.first
+        while curve != NULL:
             memcpy(out, (<CurveMoves>curve).prior.logs, (<CurveMoves>curve).prior.count * sizeof(double))
             out += (<CurveMoves>curve).prior.count
-            curve = <void*>(<CurveMoves>curve).next
+            curve = (<CurveMoves>curve).neighbours[FORWARD]
         (<SmoothChart>self.charts).refresh()
         self.cover(&self.here)
         self.here.has_gradient = False
         return 0
 
-    cdef int move_curve(self, CurveMoves curve) except -1 nogil:
-        cdef double logs[MOST_SDS]
-        self.here.value += curve.redraw(self.here.point, self.rng)
-        memcpy(logs, curve.logs, sizeof(logs))
+    cdef int carry(self, void* start, void* stop, int direction) except -1 nogil:
+        cdef void* curve = start
+        cdef double expected = 0
         memcpy(self.trial.point, self.here.point, self.density.size * sizeof(double))
-        cdef double expected = curve.propose(self.here.point, self.trial.point, self.rng)
-        curve.prior.set_logs(curve.logs)
+        while curve != stop:
+            expected += (<CurveMoves>curve).propose(self.trial.point, self.rng)
+            curve = (<CurveMoves>curve).neighbours[direction]
         self.trial.value = self.density.evaluate(self.trial.point, NULL)
         self.carries += 1
         if self.accept(self.trial.value - self.here.value - expected):
             self.carries_taken += 1
-        else:
-            curve.prior.set_logs(logs)
+            return 0
+        while start != stop:
+            (<CurveMoves>start).prior.set_logs((<CurveMoves>start).former)
+            start = (<CurveMoves>start).neighbours[direction]
         return 0
