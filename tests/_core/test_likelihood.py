@@ -260,7 +260,7 @@ def group_logliks(problem, theta, group):
 
     values = mixed(rows.component_log_densities(sample.response()))
     if (seen := sample.observation) is not None and seen.floor is not None:
-        values -= mixed(rows._component_log_within(seen.floor, seen.ceiling, None))
+        values -= mixed(rows.component_log_within(seen.floor, seen.ceiling, None))
     return weights * values
 
 

@@ -14,6 +14,8 @@ from scipy import special
 from estimix.aliases import Floats
 
 MAX_RHAT = 1.01
+# Among thousands of coefficients that have all mixed well, chance alone puts some R-hat over 1.01.
+MANY_COEFFICIENTS, MAX_RHAT_OF_MANY = 1000, 1.05
 MIN_ESS_PER_CHAIN = 100
 MIN_DRAWS = 12  # halves of fewer than six draws hold no pair of autocorrelations beyond the first
 TAILS = (0.05, 0.95)
@@ -91,8 +93,8 @@ def measure(draws: Floats) -> Mixing:
     return Mixing(*values)
 
 
-def problems(draws: Floats, names: Sequence[str], mixing: Mixing) -> list[str]:
-    """Why the draws cannot be trusted, with advice. Empty if they can."""
+def problems(draws: Floats, names: Sequence[str], mixing: Mixing, hidden: int = 0) -> list[str]:
+    """Why the draws cannot be trusted, with advice. Empty if they can. The last ``hidden`` are smooths'."""
     _, chains, length = draws.shape
     if length < MIN_DRAWS:
         return [f"Chains of {length} draws are too short to judge. Use draws=1000 or more."]
@@ -105,11 +107,14 @@ def problems(draws: Floats, names: Sequence[str], mixing: Mixing) -> list[str]:
             "Try another start, and check that the parameter's spread is not lost in rounding."
         ]
     found = []
-    worst = int(np.argmax(mixing.rhat))
-    if not mixing.rhat[worst] <= MAX_RHAT:
+    limits = np.full(len(names), MAX_RHAT)
+    if hidden > MANY_COEFFICIENTS:
+        limits[-hidden:] = MAX_RHAT_OF_MANY
+    worst = int(np.argmax(mixing.rhat - limits))
+    if not mixing.rhat[worst] <= limits[worst]:
         who = "The chains disagree" if chains > 1 else "The chain's halves disagree"
         found.append(
-            f"{who}: R-hat is {mixing.rhat[worst]:.3f} for {names[worst]!r}, above {MAX_RHAT}. "
+            f"{who}: R-hat is {mixing.rhat[worst]:.3f} for {names[worst]!r}, above {limits[worst]:g}. "
             "Raise warmup and draws, and look at plot_trace() for drift or separate modes."
         )
     sizes = np.fmin(mixing.ess_bulk, mixing.ess_tail)

@@ -69,9 +69,8 @@ class Posterior(Fit):
     def _verdict(self) -> str:  # type: ignore[override]
         """Why the draws cannot be trusted, and what to do. Empty if they can."""
         if self._message is None:
-            found = self.model.problems(self._draws) + mixing.problems(
-                self._draws, self.names + self.model.hidden, self._mixing
-            )
+            found, hidden = self.model.problems(self._draws), self.model.hidden
+            found += mixing.problems(self._draws, self.names + hidden, self._mixing, len(hidden))
             self._message = " ".join([*found, *self._likely_causes()] if found else [])
             if found:
                 warn_unconverged(self._message)

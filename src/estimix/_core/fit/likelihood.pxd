@@ -9,7 +9,7 @@ cdef class Likelihood:
     cdef Sums sums  # filled by run()
     cdef readonly Py_ssize_t size  # of theta
     cdef object sample, share_out, stop, bands
-    cdef bint shared
+    cdef bint shared, first_order
     cdef double[::1] totals, partial, scratch
     cdef double work
     cdef double effort  # a pass costs this many times one over exact rows

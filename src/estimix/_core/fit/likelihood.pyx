@@ -25,6 +25,7 @@ cdef enum:
 
 cdef double TABLE_EFFORT = 1.3  # what intervals add to a pass, in passes
 cdef double QUADRATURE_EFFORT = 20
+cdef double MOST_SPARSE_WORK = 2000  # of a row, where most of theta is levels that it does not read
 cdef double WORK_BETWEEN_CHECKS = 3e8  # multiplications: some tens of milliseconds
 
 
@@ -108,14 +109,15 @@ cdef class Likelihood:
     `sample` is a mixtures.model.rows.Sample, whose arrays come from `padded_columns`, and `parts` are those
     of mixtures.model.parts, in order. `share_out(function, items)` maps over threads, and `stop` is an event
     that ends the work early. A smooth's coefficients are those of its raw basis: see smooth_likelihood.pyx.
+    With `first_order` it gives only values and gradients, and no buffer grows as the square of theta.
     """
 
-    def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None):
+    def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None, bint first_order=False):
         cdef Problem* problem = &self.problem
         cdef const Py_ssize_t[::1] bundles
         cdef Py_ssize_t a
         self.kernel, self.sample, self.stop, self.bands = current(), sample, stop, []
-        self.add = self.kernel.add_rows
+        self.add, self.first_order = self.kernel.add_rows, first_order
         if sample.groups is not None:
             bundles = sample.groups.interleaving.starts
             describe(&self.groups, sample.units, family, k, parts, self.bands)
@@ -139,9 +141,9 @@ cdef class Likelihood:
 
     cdef Py_ssize_t used(self, Order order) noexcept nogil:
         """How much of a buffer of sums this order fills."""
-        cdef Py_ssize_t side = self.problem.parts[SCALE].size + 1
+        cdef Py_ssize_t side = 0 if self.first_order else self.problem.parts[SCALE].size + 1
         cdef Py_ssize_t length = 1 + self.problem.k * (2 + side * side) + self.size
-        return length + self.size * self.size if order >= EM_CURVATURE else length
+        return length + self.size * self.size if order >= EM_CURVATURE and not self.first_order else length
 
     cdef Sums sums_in(self, double* buffer) noexcept nogil:
         cdef Sums sums
@@ -169,10 +171,11 @@ cdef class Likelihood:
                        double* buffer) except -1 nogil:
         cdef Py_ssize_t rows = self.problem.rows, length = slice_length(rows), start, stop
         cdef double row_work = self.size * (self.size if order == HESSIAN else 20) + 200 * self.problem.k
-        row_work *= self.effort
+        row_work = self.effort * (min(row_work, MOST_SPARSE_WORK) if self.first_order else row_work)
         cdef Py_ssize_t step = SLICE_ROWS if row_work * SLICE_ROWS < WORK_BETWEEN_CHECKS else 2 * BLOCK
         cdef Sums sums = self.sums_in(buffer)
-        memset(buffer, 0, self.used(order) * sizeof(double))
+        if index == 0 or not self.first_order:
+            memset(buffer, 0, self.used(order) * sizeof(double))
         for start from index * length <= start < min(rows, (index + 1) * length) by step:
             stop = min(rows, (index + 1) * length, start + step)
             self.add(&self.problem, theta, order, start, stop, aligned(scratch), &sums)
@@ -197,6 +200,13 @@ cdef class Likelihood:
 
     cdef int run(self, const double* theta, Order order) except -1 nogil:
         cdef Py_ssize_t index, i
+        if self.first_order:
+            if order >= EM_CURVATURE or self.problem.moments:
+                with gil:
+                    raise ValueError("This likelihood has only first derivatives.")
+            for index in range(slice_count(self.problem.rows)):
+                self.add_slice(theta, order, index, &self.scratch[0], &self.totals[0])
+            return 0
         if self.shared:
             with gil:
                 return self.run_shared(theta, order)

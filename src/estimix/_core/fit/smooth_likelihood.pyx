@@ -14,11 +14,15 @@ from estimix._core.kernel.interface cimport ALL_PARTS, EM_CURVATURE, SCALE, Orde
 
 
 cdef class SmoothLikelihood(Likelihood):
-    """`raw` is the likelihood on the raw bases. Each part's matrix gives those coefficients from theta's."""
+    """`raw` is the likelihood on the raw bases. Each part's matrix gives those coefficients from theta's.
+
+    If `raw` is of first order, a part may have further coefficients at its end, which are the same in both.
+    """
 
     cdef Likelihood raw
     cdef object matrices
     cdef const double* expansions[7]
+    cdef Py_ssize_t passed[7]
     cdef double[::1] coefficients, half
 
     def __init__(self, Likelihood raw not None, matrices):
@@ -29,26 +33,30 @@ cdef class SmoothLikelihood(Likelihood):
         self.kernel, self.stop, self.effort, self.problem.width = raw.kernel, raw.stop, raw.effort, 0
         for a in range(ALL_PARTS):
             matrix, predictor = matrices[a], &self.problem.parts[a]
-            if matrix.shape[0] != predictor.size:
+            self.passed[a] = predictor.size - matrix.shape[0]
+            if self.passed[a] < 0 or self.passed[a] and not raw.first_order:
                 raise ValueError("A matrix must have a row for each of its part's raw coefficients.")
             self.expansions[a] = &matrix[0, 0] if predictor.size else NULL
-            predictor.size, predictor.offset = matrix.shape[1], self.problem.width
+            predictor.size, predictor.offset = matrix.shape[1] + self.passed[a], self.problem.width
             self.problem.width += predictor.size
-        self.size = self.problem.k * self.problem.width
+        self.size, self.first_order = self.problem.k * self.problem.width, raw.first_order
         self.totals, self.coefficients = np.zeros(self.used(EM_CURVATURE)), np.empty(raw.size)
-        self.half = np.empty((raw.problem.width + 1) * (self.problem.width + 1))
+        self.half = np.empty(0 if raw.first_order else (raw.problem.width + 1) * (self.problem.width + 1))
         self.sums = self.sums_in(&self.totals[0])
 
     cdef void expand(self, const double* theta) noexcept nogil:
-        cdef const Predictor* own
-        cdef const Predictor* raw
         cdef Py_ssize_t j, a
         for j in range(self.problem.k):
             for a in range(ALL_PARTS):
-                own, raw = &self.problem.parts[a], &self.raw.problem.parts[a]
-                product(False, raw.size, 1, own.size, self.expansions[a], own.size,
-                        theta + j * self.problem.width + own.offset, 1,
-                        &self.coefficients[j * self.raw.problem.width + raw.offset], 1)
+                self.apply(a, False, theta + place(self, j, a), &self.coefficients[place(self.raw, j, a)])
+
+    cdef void apply(self, Py_ssize_t a, bint transposed, const double* values, double* out) noexcept nogil:
+        """Part a's matrix, or its transpose, times a vector."""
+        cdef Py_ssize_t passed = self.passed[a]
+        cdef Py_ssize_t own = self.problem.parts[a].size - passed, raw = self.raw.problem.parts[a].size - passed
+        cdef Py_ssize_t rows = own if transposed else raw, inner = raw if transposed else own
+        product(transposed, rows, 1, inner, self.expansions[a], own, values, 1, out, 1)
+        memcpy(out + rows, values + inner, passed * sizeof(double))
 
     cdef int run(self, const double* theta, Order order) except -1 nogil:
         cdef Sums* sums = &self.raw.sums
@@ -59,9 +67,7 @@ cdef class SmoothLikelihood(Likelihood):
         memcpy(self.sums.value, sums.value, (1 + 2 * k) * sizeof(double))
         for j in range(k):
             for a in range(ALL_PARTS):
-                product(True, self.problem.parts[a].size, 1, self.raw.problem.parts[a].size,
-                        self.expansions[a], self.problem.parts[a].size,
-                        sums.gradient + place(self.raw, j, a), 1, self.sums.gradient + place(self, j, a), 1)
+                self.apply(a, True, sums.gradient + place(self.raw, j, a), self.sums.gradient + place(self, j, a))
             if self.problem.moments:
                 self.contract_moments(j)
         if order >= EM_CURVATURE:

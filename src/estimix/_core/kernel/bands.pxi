@@ -68,6 +68,9 @@ cdef void add_band_by_columns(Band band, const Column* columns, Py_ssize_t count
     """
     cdef Py_ssize_t done, place, c, a, own, other
     cdef int some
+    if side == 1 and count == 1 and band.length == 1 and band.places > n:  # most cells would be empty
+        fill_cells(band, 1, columns, 1, n, out + band.offset)
+        return
     for done from 0 <= done < count by COLUMNS_AT_ONCE:
         some = min(<Py_ssize_t>COLUMNS_AT_ONCE, count - done)
         memset(cells, 0, band.places * some * band.length * sizeof(double))

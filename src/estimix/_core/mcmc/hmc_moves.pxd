@@ -40,6 +40,7 @@ cdef class Mover:
     cdef readonly double[::1] steps, tuned
     cdef readonly long long jumps, jumps_taken, trajectories, trajectories_taken, gradients
     cdef Py_ssize_t others
+    cdef public double reach
 
     cdef int move_others(self, double* out) except -1 nogil
     cdef void cover(self, State* state) noexcept nogil

@@ -19,6 +19,7 @@ class Mover:
     trajectories: int
     trajectories_taken: int
     gradients: int
+    reach: float
     def __init__(
         self, density: LogPosterior, bit_generator: np.random.BitGenerator, start: Floats
     ) -> None: ...

@@ -127,7 +127,7 @@ cdef class Mover:
     """One chain's state. Call use() before run().
 
     `steps` holds each chart's step length, and `tuned` how often that was adjusted. They and the counts of
-    moves and of evaluations start afresh at each use().
+    moves and of evaluations start afresh at each use(). `reach` adds to the longest duration.
     """
 
     def __init__(self, LogPosterior density not None, bit_generator, start):
@@ -231,7 +231,7 @@ cdef class Mover:
         cdef Py_ssize_t chart = self.enter_chart()
         cdef double stiffness = self.stiffness(chart, &self.here), score = random_standard_normal(self.rng)
         cdef double longest = self.steps[chart] * exp(STEP_SPREAD * score - stiffness)
-        cdef double duration = SHORTEST + (LONGEST - SHORTEST) * random_standard_uniform(self.rng)
+        cdef double duration = SHORTEST + (LONGEST - SHORTEST + self.reach) * random_standard_uniform(self.rng)
         cdef double count = fmin(ceil(duration / longest), MOST_STEPS), score_back
         cdef double gain = self.integrate(chart, <Py_ssize_t>count, fmin(longest, duration / count))
         if tuning:

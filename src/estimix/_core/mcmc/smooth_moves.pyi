@@ -16,6 +16,8 @@ class CurveMoves:
         linear: Floats,
         coupling: Floats,
         response: Floats,
+        absorbers: Ints,
+        amounts: Floats,
     ) -> None: ...
 
 class SmoothMover(Mover):

@@ -9,7 +9,9 @@ import numpy as np
 from libc.math cimport INFINITY, exp, fmin, log, sqrt
 from libc.string cimport memcpy
 from numpy.random cimport bitgen_t
-from numpy.random.c_distributions cimport random_standard_exponential, random_standard_uniform
+from numpy.random.c_distributions cimport (
+    random_standard_exponential, random_standard_normal, random_standard_uniform,
+)
 
 from estimix._core.mcmc.hmc_moves cimport Mover
 from estimix._core.mcmc.smooth_chart cimport SmoothChart, factorise, solve, times_transpose
@@ -26,14 +28,15 @@ cdef class CurveMoves:
 
     A is `information`, or for levels has that one row as its diagonal. The pull is `linear` less `coupling`
     times the point's entries at `sources`. The first of those, which are unpenalised, are integrated out, and
-    move by `response` times a change in b.
+    move by `response` times a change in b. The entries at `absorbers` can take up a constant that b loses, in
+    these `amounts`.
     """
 
     cdef void* neighbours[2]  # which the mover keeps alive
     cdef CurvePrior prior
-    cdef const Py_ssize_t[::1] sources
+    cdef const Py_ssize_t[::1] sources, absorbers
     cdef const double[:, ::1] information, coupling, response
-    cdef const double[::1] linear
+    cdef const double[::1] linear, amounts
     cdef bint is_diagonal, is_integrated
     cdef double logs[MOST_SDS]
     cdef double former[MOST_SDS]
@@ -42,10 +45,13 @@ cdef class CurveMoves:
     cdef double[:, ::1] factor
     cdef double[::1] precisions, pull, solved, whitened, gathered
 
-    def __init__(self, CurvePrior prior not None, sources, information, linear, coupling, response):
+    def __init__(self, CurvePrior prior not None, sources, information, linear, coupling, response,
+                 absorbers, amounts):
+        self.absorbers, self.amounts = absorbers, amounts
         self.prior, self.sources, self.information, self.linear = prior, sources, information, linear
         self.coupling, self.response, self.is_diagonal = coupling, response, len(information) < prior.size
         if not (coupling.shape == (prior.size, len(sources)) and len(response) <= len(sources)
+                and len(absorbers) == len(amounts)
                 and information.shape[1] == response.shape[1] == len(linear) == prior.size):
             raise ValueError("The arrays' shapes disagree.")
         self.factor, self.gathered = np.empty_like(information), np.empty(len(sources))
@@ -91,6 +97,21 @@ cdef class CurveMoves:
             for a in range(size):
                 point[self.sources[b]] += self.response[b, a] * self.whitened[a]
         return self.fit - before
+
+    cdef double shift(self, double* point, bitgen_t* rng) noexcept nogil:
+        """Redraws the levels' mean from their prior, against the intercept. Returns the prior's gain."""
+        cdef Py_ssize_t a
+        cdef double precision = 0, mean = 0
+        for a in range(self.prior.size):
+            precision += self.prior.precisions[a]
+            mean += self.prior.precisions[a] * point[self.prior.at[a]]
+        mean /= precision
+        cdef double score = random_standard_normal(rng), change = score / sqrt(precision) - mean
+        for a in range(self.prior.size):
+            point[self.prior.at[a]] += change
+        for a in range(self.absorbers.shape[0]):
+            point[self.absorbers[a]] -= change * self.amounts[a]
+        return 0.5 * (precision * mean * mean - score * score)
 
     cdef void whiten(self) noexcept nogil:
         cdef Py_ssize_t a
@@ -196,6 +217,8 @@ cdef class SmoothMover(Mover):
     cdef int move_others(self, double* out) except -1 nogil:
         cdef void* curve = <void*>self.first
         while curve != NULL:
+            if (<CurveMoves>curve).absorbers.shape[0]:
+                self.shift(<CurveMoves>curve)
             self.here.value += (<CurveMoves>curve).redraw(self.here.point, self.rng)
             if not self.together:
                 self.carry(curve, (<CurveMoves>curve).neighbours[FORWARD], FORWARD)
@@ -213,6 +236,13 @@ cdef class SmoothMover(Mover):
         (<SmoothChart>self.charts).refresh()
         self.cover(&self.here)
         self.here.has_gradient = False
+        return 0
+
+    cdef int shift(self, CurveMoves curve) except -1 nogil:
+        memcpy(self.trial.point, self.here.point, self.density.size * sizeof(double))
+        cdef double expected = curve.shift(self.trial.point, self.rng)
+        self.trial.value = self.density.evaluate(self.trial.point, NULL)
+        self.accept(self.trial.value - self.here.value - expected)
         return 0
 
     cdef int carry(self, void* start, void* stop, int direction) except -1 nogil:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
+from estimix.bayes.mixture.tables import affordable, on_rows, spaced, to_tables
 from estimix.bayes.model import Rows
 from estimix.families.base import Values
 from estimix.mixtures.model.layout import Layout
@@ -31,7 +31,7 @@ class Centres:
         is_solved = _shapes_vary(layout)
         if layout.family.centre == "median":
             is_solved |= layout.parts["scale"].varies or not _is_single(layout)
-        centres = cls(spaced(draws, SOLVED_DRAWS) if is_solved else draws, layout)
+        centres = cls(spaced(draws, SOLVED_DRAWS) if is_solved else affordable(draws), layout)
         if centres._errors is not None:
             centres._prepare_line(centres._errors)
         return centres

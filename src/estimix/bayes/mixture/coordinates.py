@@ -34,6 +34,21 @@ TAIL_KNEE = 2.5
 DIFFERENCE = 1e-5
 
 
+def objective_of(sample: Sample, layout: Layout, terms: list[Term], stop: Event | None) -> Objective:
+    likelihood = likelihood_of(sample, layout, list(layout.parts.values()), None, stop)
+    return Objective(likelihood, terms, layout.slots.ravel())
+
+
+def climber_of(sample: Sample, objective: Objective) -> Climber:
+    """Priors keep an empty component and a large skew finite, so only a vanishing scale stops it."""
+    return Climber(objective, fewest_rows=0, smallest_scale=smallest_scale(sample), largest_skew=math.inf)
+
+
+def smallest_scale(sample: Sample) -> float:
+    """One below this is lost in the response's rounding error."""
+    return 0.0 if sample.family.discrete else max(100 * sample.coordinates.resolution, 1e-13)
+
+
 class Space:
     """One posterior, for one thread at a time. Setting ``stop`` ends a long evaluation."""
 
@@ -61,18 +76,7 @@ class Space:
         return other
 
     def objective(self, terms: list[Term]) -> Objective:
-        layout, parts = self.layout, list(self.layout.parts.values())
-        likelihood = likelihood_of(self.sample, layout, parts, None, self.stop)
-        return Objective(likelihood, terms, layout.slots.ravel())
-
-    def climber(self, objective: Objective) -> Climber:
-        """Priors keep an empty component and a large skew finite, so only a vanishing scale stops it."""
-        return Climber(objective, fewest_rows=0, smallest_scale=self.smallest_scale, largest_skew=math.inf)
-
-    @property
-    def smallest_scale(self) -> float:
-        """One below this is lost in the response's rounding error."""
-        return 0.0 if self.layout.family.discrete else max(100 * self.sample.coordinates.resolution, 1e-13)
+        return objective_of(self.sample, self.layout, terms, self.stop)
 
     def _new_density(self) -> LogPosterior:
         layout, means, df = self.layout, self.sample.means, self.layout.parts["df"]

@@ -1,7 +1,7 @@
 """The rows of a posterior's draws: the parameters, the smoothing sds, and the smooths' coefficients."""
 
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -87,9 +87,11 @@ class Drawn:
         return np.concatenate([rows[:0], *(rows[each.sds] for each in self.curves if each.component == j)])
 
 
-@lru_cache(maxsize=64)
+_KNOWN: WeakKeyDictionary[Layout, Drawn] = WeakKeyDictionary()
+
+
 def drawn_of(layout: Layout) -> Drawn:
-    return Drawn(layout)
+    return _KNOWN.get(layout) or _KNOWN.setdefault(layout, Drawn(layout))
 
 
 def _sd_marks(curve: CurveColumns) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from estimix.bayes.mixture.centres import Centres
 from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.separation import Separation
-from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
+from estimix.bayes.mixture.tables import affordable, as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Rows
 from estimix.bayes.smooths.prior import prior_table
 from estimix.caching import cached_property
@@ -144,7 +144,7 @@ class BayesianMixture:
         blocks = {part: part_values(table, layout, part) for part in layout.parts}
         if not layout.gated:
             blocks["proportions"] = blocks["gate"]
-            logs = np.log(to_tables(draws, layout)[..., layout.span["gate"]] + 1e-300).mean(axis=0)
+            logs = np.log(to_tables(affordable(draws), layout)[..., layout.span["gate"]] + 1e-300).mean(axis=0)
             blocks["gate"] = logs - logs[0]
         return blocks
 

@@ -9,7 +9,7 @@ import numpy as np
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.bayes.mixture.conflict import is_conflicted, prior_led_starts
-from estimix.bayes.mixture.coordinates import Space
+from estimix.bayes.mixture.coordinates import Space, climber_of, smallest_scale
 from estimix.design.rank import triangular_factor
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.search.group_starts import rows_worth, seeder_for, thinner_for
@@ -95,17 +95,17 @@ def has_long_tail(space: Space, mode: Mode) -> bool:
 
 def is_collapsed(space: Space, point: Floats) -> bool:
     """Whether a component's scale is down at the response's rounding error, as it can be on tied values."""
-    if not space.smallest_scale or not space.sample.means["scale"].any():
+    if not (smallest := smallest_scale(space.sample)) or not space.sample.means["scale"].any():
         return False
     levels = space.sample.log_variances(space.thetas(point[None])[0], space.layout)
-    return bool(levels.min() < 2 * math.log(space.smallest_scale))
+    return bool(levels.min() < 2 * math.log(smallest))
 
 
 class _Modes:
     """The distinct modes so far."""
 
     def __init__(self, space: Space) -> None:
-        self.space, self._climber = space, space.climber(space.density.objective)
+        self.space, self._climber = space, climber_of(space.sample, space.density.objective)
         self.modes: list[Mode] = []
 
     def heaviest(self) -> list[Mode]:

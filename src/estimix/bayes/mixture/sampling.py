@@ -23,6 +23,7 @@ from estimix.bayes.mixture.separation import find_separation
 from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
 from estimix.bayes.smooths.chain import SmoothSampler
+from estimix.bayes.smooths.levels import check_levels, with_levels, with_levels_last, with_stand_ins
 from estimix.bayes.smooths.space import SmoothSpace, uncoupled
 from estimix.bayes.smooths.starts import fitted_point, read_state
 from estimix.design import Design
@@ -35,7 +36,7 @@ from estimix.parallel.threads import blas_threads
 
 TIED_PROPORTIONS = 0.1  # times 1 / sqrt(k n): a smaller gap is within Monte Carlo error
 THREADED_WORK = 2e6  # rows times iterations: a shorter run is over before threads pay
-SMOOTH_EFFORT = 9  # what smooths add to an iteration, in iterations
+SMOOTH_EFFORT = 10  # an iteration with smooths costs so many without
 
 
 def sample_mixture(
@@ -52,48 +53,41 @@ def sample_mixture(
     progress: bool,
 ) -> MixturePosterior:
     """The search of ``ex.mixture`` leads to the modes."""
-    likelihood = on_plain_axes(build_model(design, options, family, k, True, "hessian", threads))
-    layout, streams, stop = likelihood.layout, Streams(seed), Event()
+    design, streams, stop = with_levels_last(design), Streams(seed), Event()
+    fitted = on_plain_axes(build_model(with_stand_ins(design), options, family, k, True, "hessian", threads))
+    plain = replace(fitted, sample=uncoupled(fitted.sample, fitted.layout))
+    model = with_levels(plain, design)
+    layout, sample = model.layout, model.sample
+    check_levels(layout, design, schedule)
     samples = reserve(drawn_of(layout).size, schedule)
     with blas_threads(1):
-        own = replace(likelihood, sample=uncoupled(likelihood.sample, layout))
-        numbers = MixturePrior(prior, design, layout, own.sample)
-        space = (SmoothSpace if layout.is_smooth else Space)(own.sample, layout, numbers, stop)
-        points = [
-            read_state(space, each) if isinstance(space, SmoothSpace) else _start_point(space, each)
-            for each in starts
-        ]
-        best = likelihood.estimate(threads=threads).solution
+        numbers = MixturePrior(prior, design, layout, sample)
+        space = (SmoothSpace if layout.is_smooth else Space)(sample, layout, numbers, stop)
+        points = [_start_point(space, start) for start in starts]
+        best = fitted.estimate(threads=threads).solution
         sampler: Sampler | SmoothSampler
         with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
             if isinstance(space, SmoothSpace):
-                point = fitted_point(space, best.theta, likelihood.sample.coordinates)
-                sampler = SmoothSampler(space, point, points, schedule)
+                sampler = SmoothSampler(space, fitted_point(space, fitted, best.theta), points, schedule)
+                judged, top = fitted.smoothed_as(best), best.theta
             else:
-                modes = find_modes(space, best, points, streams(schedule.chains))
-                sampler = Sampler(space, modes, points, schedule)
-        top, separation = sampler.top, None
-        if not best.converged:
-            separation = find_separation(
-                Space(own.smoothed_as(best).sample, layout, numbers, stop), top, design.index
-            )
-        if own.sample.rows * layout.k * schedule.iterations < THREADED_WORK / (
-            1 + SMOOTH_EFFORT * layout.is_smooth
-        ):
-            threads = 1
-        tuning = Tuning(sampler.stages, sampler.adapt, stop)
+                sampler = Sampler(space, find_modes(space, best, points, streams(schedule.chains)), points, schedule)
+                judged, top = model, sampler.top
+        separation = None if best.converged else find_separation(judged, top, numbers.stated, stop)
+        work = sample.rows * layout.k * schedule.iterations * (SMOOTH_EFFORT if layout.is_smooth else 1)
+        tuning, threads = Tuning(sampler.stages, sampler.adapt, stop), threads if work >= THREADED_WORK else 1
         chains: list[Any] = run_chains(
             sampler.chain, samples, streams, threads=threads, progress=progress, tuning=tuning
         )
         visits = np.array([chain.visits for chain in chains])
-        collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(own, top)
+        collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(judged, top)
         survey = Survey(sampler.masses, visits, collapsed, separation, *ties)
         if layout.k > 1:
-            reference = user_table(top, layout, own.sample.coordinates)
+            reference = user_table(sampler.top, layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)
         edf = sampler.mean_edf(samples.draws) if isinstance(sampler, SmoothSampler) else np.zeros(0)
         kind = MixturePosterior if design.groups is None else GroupPosterior
-        posterior = kind(BayesianMixture(design, own, numbers, survey, edf), samples)
+        posterior = kind(BayesianMixture(design, model, numbers, survey, edf), samples)
         widen(posterior.model, posterior._own_cases(), samples.draws)
         return posterior if layout.k == 1 else _in_descending_order(posterior)
 
@@ -107,6 +101,8 @@ def _judge_ties(model: MixtureModel, mode: Floats) -> tuple[bool, str]:
 
 
 def _start_point(space: Space, start: Any) -> Floats:
+    if isinstance(space, SmoothSpace):
+        return read_state(space, start)
     with np.errstate(all="ignore"):
         point = space.point(read_start(start, space.layout, space.sample))
     if not space.density.value(point) > -math.inf:

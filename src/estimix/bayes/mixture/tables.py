@@ -8,10 +8,12 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.model import Rows
-from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.layout import MAX_PARAMETERS, Layout
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 from estimix.mixtures.predict.new_rows import NewRows
 from estimix.mixtures.predict.subjects import given_rows, grouped
+
+MOST_TABLED_VALUES, FEWEST_TABLES = 1 << 25, 400
 
 
 def to_tables(draws: Floats, layout: Layout) -> Floats:
@@ -50,6 +52,11 @@ def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], ba
             if layout.gated:
                 tables[..., layout.span["gate"]] -= tables[:, :1, layout.span["gate"]].copy()
             some[drawn.entries] = tables.reshape(len(tables), -1)[:, drawn.positions].T
+
+
+def affordable(draws: Floats) -> Floats:
+    """All of them, unless there are so many levels that their tables would be large."""
+    return draws if len(draws) <= MAX_PARAMETERS else spaced(draws, max(FEWEST_TABLES, MOST_TABLED_VALUES // len(draws)))
 
 
 def spaced(draws: Floats, most: int) -> Floats:

@@ -16,6 +16,8 @@ LEAST_CURVATURE = 1e-9  # on a unit diagonal
 LEAST_LEVEL = 1e-3  # of the levels' mean information
 MOST_STEPS, MOST_HALVINGS, ENOUGH_GAIN = 25, 30, 0.5
 
+ByCurve = tuple[Ints, Floats, Floats, Floats, Floats]
+
 
 class Approximation(NamedTuple):
     """The arguments of `SmoothChart`, in the space's order."""
@@ -57,8 +59,8 @@ class Approximation(NamedTuple):
     def chart(self, space: SmoothSpace, density: SmoothPosterior) -> SmoothChart:
         return SmoothChart(density, space.order, *self)
 
-    def by_curve(self, space: SmoothSpace) -> list[tuple[Ints, Floats, Floats, Floats, Floats]]:
-        """For each curve, the arguments of `CurveMoves` after the first."""
+    def by_curve(self, space: SmoothSpace) -> list[ByCurve]:
+        """For each curve, the arguments of `CurveMoves` that describe it."""
         plain, dense, found = space.n_plain, space.n_dense, []
         rows = np.hstack([self.information, self.border.T])
         for curve, own in _spans(space):
@@ -109,8 +111,9 @@ class Approximation(NamedTuple):
         return out
 
 
-def curve_moves(density: SmoothPosterior, by_curve: list) -> list[CurveMoves]:
-    return [CurveMoves(prior, *own) for prior, own in zip(density.curves, by_curve, strict=True)]
+def curve_moves(space: SmoothSpace, density: SmoothPosterior, by_curve: list[ByCurve]) -> list[CurveMoves]:
+    each = zip(density.curves, by_curve, space.curves, strict=True)
+    return [CurveMoves(prior, *own, *space.absorbers(curve)) for prior, own, curve in each]
 
 
 def climbed(space: SmoothSpace, point: Floats, logs: Floats) -> tuple[Floats, Approximation]:

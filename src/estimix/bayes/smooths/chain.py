@@ -32,6 +32,9 @@ CURVATURE_WORK, CURVED = 2000, (4, 32)  # the gradients spent on it in a stage; 
 WATCHED_LEVELS, EDF_DRAWS = 50, 100
 START_SPREAD = 0.5  # of a log sd
 USEFUL_JUMPS, ENOUGH_JUMPS = 0.15, 0.7  # shares accepted
+# Sweeps for an effective draw. Past this, some direction is far wider than the chart, and a longer trajectory
+# crosses it sooner than several short ones.
+LONG_MEMORY = 4.5
 MOST_REFUSED = 0.33  # of the carries, if all the curves are to be carried together
 
 
@@ -45,7 +48,7 @@ class SmoothSampler:
         self.by_curve, self.top = self.approximation.by_curve(space), space.thetas(self.point[None])[0]
         self.steps, self.recipe, self.masses = np.full(1, FIRST_STEP), Recipe(jumps=1), np.ones(1)
         self.stages = stage_ends(schedule.warmup)
-        self._stages_left, self.together = len(self.stages), False
+        self._stages_left, self.together, self.reach = len(self.stages), False, 0.0
         levels = space.order[space.n_dense :]
         levels = levels[:: len(levels) // WATCHED_LEVELS + 1]
         self.watched = np.concatenate(
@@ -70,6 +73,8 @@ class SmoothSampler:
             self.by_curve = self.approximation.by_curve(space)
             refused = 1 - sum(mover.carries_taken for mover in movers) / sum(mover.carries for mover in movers)
             self.together = refused * (1 if self.together else len(space.curves)) < MOST_REFUSED
+            if memory > LONG_MEMORY and self._stages_left < len(self.stages) - 1:
+                self.reach += math.pi
         self._revise_recipe(movers, memory)
         for chain in chains:
             chain.follow()
@@ -116,7 +121,8 @@ class SmoothChain:
     def follow(self) -> None:
         sampler = self.sampler
         chart = sampler.approximation.chart(self.space, self.density)
-        self.mover.follow(chart, curve_moves(self.density, sampler.by_curve), sampler.steps, sampler.together)
+        self.mover.reach = sampler.reach
+        self.mover.follow(chart, curve_moves(self.space, self.density, sampler.by_curve), sampler.steps, sampler.together)
 
     @property
     def block(self) -> int:

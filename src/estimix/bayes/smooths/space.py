@@ -6,18 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimix._core.fit.objective import Objective
+from estimix._core.fit.penalty import Term
 from estimix._core.mcmc.smooth_prior import CurvePrior, SmoothPosterior
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.drawn import Smoothed, drawn_of
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.smooths.levels import LevelBasis, level_likelihood
 from estimix.bayes.smooths.prior import SdPrior
 from estimix.mixtures.inference.relabel import order_by_membership
+from estimix.mixtures.levels.design import MOST_DENSE_LEVELS
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.rows import Sample
 
-MOST_DENSE_LEVELS = 50
 SMALLEST_FIRST_SD = 0.01  # of the prior's scale
 
 
@@ -62,10 +65,19 @@ class SmoothSpace(Space):
             [np.arange(self.drawn.size)[self.drawn.sds][c.smoothed.sds] for c in self.curves]
         )
 
+    def objective(self, terms: list[Term]) -> Objective:
+        if not self.layout.structure.levels:
+            return super().objective(terms)
+        return Objective(level_likelihood(self.sample, self.layout, self.stop), terms, self.layout.slots.ravel())
+
     def _penalised(self, smoothed: Smoothed, prior: SdPrior) -> Penalised:
         layout, coordinates, part, span = self.layout, self.sample.coordinates, smoothed.part, smoothed.span
         own = slice(span.start - part.span.start, span.stop - part.span.start)
-        roughness = prior.roughness @ coordinates.bases[part.name].matrix[own, own] ** 2
+        basis = coordinates.bases[part.name]
+        if isinstance(basis, LevelBasis) and own.start >= len(basis.shift):
+            roughness = prior.roughness * basis.unit**2
+        else:
+            roughness = prior.roughness @ basis.matrix[own, own] ** 2
         slots, share = layout.slots[smoothed.component or 0, span][None], 0.0
         if part.name == "gate":
             # The sd is that of the log odds between any two components, as the gate's other priors are.
@@ -76,6 +88,19 @@ class SmoothSpace(Space):
         return Penalised(
             slots.ravel(), roughness, len(slots), share, prior.scale, prior.df, is_diagonal, smoothed
         )
+
+    def absorbers(self, curve: Penalised) -> tuple[Ints, Floats]:
+        """The entries that add 1 to the curve's part, if its levels vie with another factor's. Else none.
+
+        The chart lacks the products of two factors, so it cannot see that only their sum is well known.
+        """
+        part, j = curve.smoothed.part, curve.smoothed.component
+        factors = {each.smoothed.at for each in self.curves if each.is_diagonal and each.smoothed.part is part}
+        if not curve.is_diagonal or len(factors) < 2 or part.name == "gate":
+            return np.empty(0, np.intp), np.empty(0)
+        slots = self.layout.slots[slice(None) if j is None else [j], part.span][:, : part.n_dense]
+        slots, first = np.unique(slots, return_index=True)
+        return slots, self.sample.means[part.name][first % part.n_dense]
 
     def joint(self, logs: Floats) -> SmoothPosterior:
         """A new one, which shares the buffers of ``density``."""

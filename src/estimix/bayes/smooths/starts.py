@@ -10,16 +10,19 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.bayes.smooths.space import SmoothSpace
 from estimix.inputs.parameters import numbers
-from estimix.mixtures.model.coordinates import Coordinates
+from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.model.parameters import plain_theta, read_start
 
 
-def fitted_point(space: SmoothSpace, theta: Floats, coordinates: Coordinates) -> Floats:
-    """The point of a fit's theta, in its own ``coordinates``; or least squares, if the fit failed."""
-    theta, own = theta.copy(), space.sample.coordinates
-    for name in own.expansions:
-        span = space.layout.span[name]
-        theta[:, span] = own.bases[name].to_whitened(coordinates.bases[name].to_user(theta[:, span]))
+def fitted_point(space: SmoothSpace, model: MixtureModel, fitted: Floats) -> Floats:
+    """The point of the ``model``'s theta, with many levels at zero; or least squares, if that fit failed."""
+    theta, own = space.layout.blank(), space.sample.coordinates
+    for name, span in model.layout.span.items():
+        values = fitted[:, span]
+        if name in own.expansions:
+            values = model.sample.coordinates.bases[name].to_user(values)[:, : len(own.bases[name].shift)]
+            values = own.bases[name].to_whitened(values)
+        theta[:, space.layout.span[name]][:, : values.shape[1]] = values
     for each in (theta, plain_theta(space.layout, space.sample)):
         if space.density.value(point := space.point(each)) > -math.inf:
             return point

@@ -31,7 +31,7 @@ def matching_order(theta: Floats, variances: Floats, layout: Layout, sample: Sam
     """
     items = tuple((name, float(value)) for name, value in _by_name(reference).items())
     wanted = _read_reference(items, layout)
-    if np.isnan(wanted[:, layout.span["location"]]).any():
+    if np.isnan(wanted if layout.structure.levels else wanted[:, layout.span["location"]]).any():
         return _order_by_value(user_table(theta, layout, sample.coordinates), variances, wanted)
     average, bases = theta.mean(axis=0), sample.coordinates.bases
     other = theta_of_table(wanted, layout, sample.coordinates)

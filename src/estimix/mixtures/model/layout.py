@@ -33,6 +33,7 @@ class Structure(NamedTuple):
     held: tuple[tuple[str, float], ...]
     shared: frozenset[str]
     curves: tuple[tuple[str, tuple[CurveColumns, ...]], ...] = ()
+    levels: int = 0  # entries of a row of theta that a sampler keeps out of every matrix
 
 
 class Layout:
@@ -76,7 +77,7 @@ class Layout:
         self.tied, self.width = np.array(tied), len(tied)
         self.slots = self.slots_holding()
         self.free = int(self.slots.max()) + 1
-        if self.free > MAX_PARAMETERS:
+        if self.free > MAX_PARAMETERS and not structure.levels:
             has_levels = any(
                 each.kind == "re" and each.size > MAX_PARAMETERS / 10
                 for own in curves.values()
@@ -84,7 +85,7 @@ class Layout:
             )
             raise ValueError(
                 f"The model has {self.free:,} parameters, past the limit of {MAX_PARAMETERS:,}."
-                + " gibbs counts each level of re() as one; mle and mixture do not." * has_levels
+                + " In gibbs, each level of re() counts in a gate or beside random=." * has_levels
             )
         own = ~self.tied & (self.slots[0] >= 0)
         self.is_smooth = bool(curves)

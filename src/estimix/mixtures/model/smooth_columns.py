@@ -69,13 +69,17 @@ class SmoothMatrix:
 
     def times(self, coefficients: Floats, rows: slice | Ints = slice(None)) -> Floats:
         """The predictor for each row of ``coefficients``."""
-        start, raw = self.dense.shape[1], []
+        start, splines, raw = self.dense.shape[1], [], []
         out = coefficients[:, :start] @ self.dense[rows].T
-        for smooth in (term.smooth for term in self._in_theta):
-            free = coefficients[:, start : (start := start + smooth.n_free)]
-            raw.append(free if smooth.transform is None else free @ smooth.transform.T)
+        for term in self._in_theta:
+            free = coefficients[:, start : (start := start + term.smooth.n_free)]
+            if term.smooth.transform is None:  # the rows may have few of very many levels
+                out += free[:, term.first[rows]] * (1 if term.values is None else term.values[rows, 0])
+            else:
+                splines.append(term)
+                raw.append(free @ term.smooth.transform.T)
         if raw:
-            add_smooths(self._in_theta, np.hstack(raw), rows, out)
+            add_smooths(splines, np.hstack(raw), rows, out)
         return out
 
 
