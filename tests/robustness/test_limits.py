@@ -24,7 +24,8 @@ mixtures.estimator:MAX_STARTS families.counts:LARGEST_COUNT design.censoring:LAR
 mixtures.predict.distribution:MAX_VALUES
 inputs.parameters:MAX_PARAMETERS optimize.optim:MAX_STARTS
 optimize.grid:MAX_GRID_POINTS optimize.grid:MAX_GRID_PARAMETERS
-bayes.linear.model:MAX_COEFFICIENTS bayes.metropolis.metropolis:MAX_PARAMETERS
+bayes.linear.model:MAX_COEFFICIENTS bayes.smooths.levels:MAX_STORED_EFFECTS
+bayes.metropolis.metropolis:MAX_PARAMETERS
 bayes.chains:MAX_CHAINS bayes.chains:MAX_ITERATIONS
 parallel.runner:MAX_REPLICATIONS results.replications:MAX_STORED_ESTIMATES
 report.plots.figure:MAX_PANELS mixtures.predict.plotting:MAX_BINS bayes.regression:MAX_REPLICATES

@@ -144,7 +144,9 @@ class BayesianMixture:
         blocks = {part: part_values(table, layout, part) for part in layout.parts}
         if not layout.gated:
             blocks["proportions"] = blocks["gate"]
-            logs = np.log(to_tables(affordable(draws), layout)[..., layout.span["gate"]] + 1e-300).mean(axis=0)
+            logs = np.log(to_tables(affordable(draws), layout)[..., layout.span["gate"]] + 1e-300).mean(
+                axis=0
+            )
             blocks["gate"] = logs - logs[0]
         return blocks
 

@@ -71,7 +71,9 @@ def sample_mixture(
                 sampler = SmoothSampler(space, fitted_point(space, fitted, best.theta), points, schedule)
                 judged, top = fitted.smoothed_as(best), best.theta
             else:
-                sampler = Sampler(space, find_modes(space, best, points, streams(schedule.chains)), points, schedule)
+                sampler = Sampler(
+                    space, find_modes(space, best, points, streams(schedule.chains)), points, schedule
+                )
                 judged, top = model, sampler.top
         separation = None if best.converged else find_separation(judged, top, numbers.stated, stop)
         work = sample.rows * layout.k * schedule.iterations * (SMOOTH_EFFORT if layout.is_smooth else 1)

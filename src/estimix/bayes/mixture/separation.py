@@ -54,7 +54,9 @@ def _divergence(model: MixtureModel, theta: Floats, terms: list[Term], stop: Eve
     """The default penalty holds every other part, as it does in ``ex.mixture``."""
     layout, sample = model.layout, model.sample
     terms = terms if sample.ridge is None else [*terms, Ridge(sample.ridge)]
-    climber = climber_of(sample, objective_of(sample, layout, [*default_penalty(sample, layout), *terms], stop))
+    climber = climber_of(
+        sample, objective_of(sample, layout, [*default_penalty(sample, layout), *terms], stop)
+    )
     ascent = climber.climb(theta.ravel(), 0, MOST_STEPS, 1e-14 * sample.total)
     ascent.theta = ascent.theta.reshape(theta.shape)
     found = find_divergence(ascent, layout, sample)

@@ -56,7 +56,11 @@ def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], ba
 
 def affordable(draws: Floats) -> Floats:
     """All of them, unless there are so many levels that their tables would be large."""
-    return draws if len(draws) <= MAX_PARAMETERS else spaced(draws, max(FEWEST_TABLES, MOST_TABLED_VALUES // len(draws)))
+    return (
+        draws
+        if len(draws) <= MAX_PARAMETERS
+        else spaced(draws, max(FEWEST_TABLES, MOST_TABLED_VALUES // len(draws)))
+    )
 
 
 def spaced(draws: Floats, most: int) -> Floats:

@@ -71,7 +71,9 @@ class SmoothSampler:
             curved = min(len(points), int(np.clip(CURVATURE_WORK // space.n_dense, *CURVED)))
             self.approximation = Approximation.over(space, points, curved)
             self.by_curve = self.approximation.by_curve(space)
-            refused = 1 - sum(mover.carries_taken for mover in movers) / sum(mover.carries for mover in movers)
+            refused = 1 - sum(mover.carries_taken for mover in movers) / sum(
+                mover.carries for mover in movers
+            )
             self.together = refused * (1 if self.together else len(space.curves)) < MOST_REFUSED
             if memory > LONG_MEMORY and self._stages_left < len(self.stages) - 1:
                 self.reach += math.pi
@@ -95,8 +97,9 @@ class SmoothSampler:
             recipe = replace(
                 recipe, jumps=int(acceptance > USEFUL_JUMPS), chance=0.5 if acceptance > ENOUGH_JUMPS else 1
             )
+        margin = 0.5 if self.space.layout.k == 1 else 1.0  # a mixture has slow corners that a stage misses
         most = MOST_EVALUATIONS / (recipe.sweep_cost + len(self.space.curves))
-        self.recipe = replace(recipe, sweeps=max(1, min(math.ceil(0.4 * memory), int(most))))
+        self.recipe = replace(recipe, sweeps=max(1, min(math.ceil(margin * memory), int(most))))
 
 
 class SmoothChain:
@@ -122,7 +125,9 @@ class SmoothChain:
         sampler = self.sampler
         chart = sampler.approximation.chart(self.space, self.density)
         self.mover.reach = sampler.reach
-        self.mover.follow(chart, curve_moves(self.space, self.density, sampler.by_curve), sampler.steps, sampler.together)
+        self.mover.follow(
+            chart, curve_moves(self.space, self.density, sampler.by_curve), sampler.steps, sampler.together
+        )
 
     @property
     def block(self) -> int:

@@ -38,7 +38,9 @@ class LevelBasis(Basis):
 
     def to_user(self, whitened: Floats) -> Floats:
         size = len(self.shift)
-        return np.concatenate([super().to_user(whitened[..., :size]), whitened[..., size:] * self.unit], axis=-1)
+        return np.concatenate(
+            [super().to_user(whitened[..., :size]), whitened[..., size:] * self.unit], axis=-1
+        )
 
     def to_whitened(self, coefficients: Floats) -> Floats:
         first, levels = np.split(coefficients, [len(self.shift)], axis=-1)
@@ -61,7 +63,9 @@ def with_levels_last(design: Design) -> Design:
 def with_stand_ins(design: Design) -> Design:
     blocks = {part: copy(design.blocks[part]) for part in _levels(design)}
     for part, block in blocks.items():
-        block.smooths = tuple(_stand_in(term) if _is_apart(design, part, term) else term for term in block.smooths)
+        block.smooths = tuple(
+            _stand_in(term) if _is_apart(design, part, term) else term for term in block.smooths
+        )
     return _with_blocks(design, blocks)
 
 
@@ -71,7 +75,12 @@ def with_levels(model: MixtureModel, design: Design) -> MixtureModel:
         return model
     structure, sample, coordinates = model.layout.structure, model.sample, model.sample.coordinates
     columns, curves, shared = dict(structure.columns), dict(structure.curves), set(structure.shared)
-    bases, expansions, means, count = dict(coordinates.bases), dict(coordinates.expansions), dict(sample.means), 0
+    bases, expansions, means, count = (
+        dict(coordinates.bases),
+        dict(coordinates.expansions),
+        dict(sample.means),
+        0,
+    )
     for part, terms in levels.items():
         kept, added = slice(-STAND_IN_LEVELS * len(terms)), curve_columns(terms)
         columns[part] = (*columns[part][kept], *(name for curve in added for name in curve.names))
@@ -87,7 +96,10 @@ def with_levels(model: MixtureModel, design: Design) -> MixtureModel:
         means[part], count = np.append(means[part][kept], np.zeros(size)), count + size
     layout = Layout(
         structure._replace(
-            columns=tuple(columns.items()), curves=tuple(curves.items()), shared=frozenset(shared), levels=count
+            columns=tuple(columns.items()),
+            curves=tuple(curves.items()),
+            shared=frozenset(shared),
+            levels=count,
         )
     )
     origin = np.zeros(len(means["location"]))
@@ -126,12 +138,16 @@ def level_likelihood(sample: Sample, layout: Layout, stop: Event | None) -> Like
             count = len(part.columns) - len(sample.coordinates.bases[part.name].shift)
             matrix = matrix[:-count, :-count].toarray()  # type: ignore[attr-defined]
         matrices.append(matrix)
-    return SmoothLikelihood(Likelihood(sample, layout.family.kernel, layout.k, parts, None, stop, True), matrices)
+    return SmoothLikelihood(
+        Likelihood(sample, layout.family.kernel, layout.k, parts, None, stop, True), matrices
+    )
 
 
 def _levels(design: Design) -> dict[str, list[SmoothRows]]:
     blocks = design.blocks.items()
-    found = {part: [term for term in block.smooths if _is_apart(design, part, term)] for part, block in blocks}
+    found = {
+        part: [term for term in block.smooths if _is_apart(design, part, term)] for part, block in blocks
+    }
     return {part: terms for part, terms in found.items() if terms}
 
 
@@ -143,7 +159,9 @@ def _is_apart(design: Design, part: str, term: SmoothRows) -> bool:
 
 def _stand_in(term: SmoothRows) -> SmoothRows:
     curves = (term.smooth.curves[0]._replace(free=slice(0, STAND_IN_LEVELS)),)
-    smooth = replace(term.smooth, size=STAND_IN_LEVELS, penalties=np.ones((1, STAND_IN_LEVELS)), curves=curves)
+    smooth = replace(
+        term.smooth, size=STAND_IN_LEVELS, penalties=np.ones((1, STAND_IN_LEVELS)), curves=curves
+    )
     return SmoothRows(smooth, term.first % STAND_IN_LEVELS, None)
 
 

@@ -32,7 +32,8 @@ def sd_priors(prior: Prior, design: Design, layout: Layout, widths: Mapping[str,
     """One for each of ``Drawn.curves``. ``widths`` has each part's default scale."""
     curves, given = drawn_of(layout).curves, prior.smooth_sd
     named = {_bare(str(key)): value for key, value in given.items()} if isinstance(given, dict) else {}
-    _check_names(given, curves)
+    if curves:  # one Prior can serve models without smooths too
+        _check_names(given, curves)
     priors = []
     for each in curves:
         usual = widths[each.part.name]

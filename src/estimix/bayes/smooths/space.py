@@ -68,7 +68,9 @@ class SmoothSpace(Space):
     def objective(self, terms: list[Term]) -> Objective:
         if not self.layout.structure.levels:
             return super().objective(terms)
-        return Objective(level_likelihood(self.sample, self.layout, self.stop), terms, self.layout.slots.ravel())
+        return Objective(
+            level_likelihood(self.sample, self.layout, self.stop), terms, self.layout.slots.ravel()
+        )
 
     def _penalised(self, smoothed: Smoothed, prior: SdPrior) -> Penalised:
         layout, coordinates, part, span = self.layout, self.sample.coordinates, smoothed.part, smoothed.span
@@ -95,7 +97,9 @@ class SmoothSpace(Space):
         The chart lacks the products of two factors, so it cannot see that only their sum is well known.
         """
         part, j = curve.smoothed.part, curve.smoothed.component
-        factors = {each.smoothed.at for each in self.curves if each.is_diagonal and each.smoothed.part is part}
+        factors = {
+            each.smoothed.at for each in self.curves if each.is_diagonal and each.smoothed.part is part
+        }
         if not curve.is_diagonal or len(factors) < 2 or part.name == "gate":
             return np.empty(0, np.intp), np.empty(0)
         slots = self.layout.slots[slice(None) if j is None else [j], part.span][:, : part.n_dense]
