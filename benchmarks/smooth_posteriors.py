@@ -1,4 +1,4 @@
-"""``ex.gibbs`` with smooth terms: simulation-based calibration, the bands' coverage, and default runs on real data."""
+"""``ex.gibbs`` with smooth terms: calibration, the bands' coverage, and default runs on real data."""
 
 import time
 from pathlib import Path

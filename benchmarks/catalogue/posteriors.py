@@ -71,6 +71,7 @@ POSTERIORS = [
     ),
     *each(
         ("post.params, post.standard_errors", "flat.mean(), flat.std()"),
+        ("blend.edf, blend.smooth_draws", "dict(enumerate(cube.T))", None),
         ("post.conf_int()", "flat.quantile([0.025, 0.975]).T"),
         (
             "post.to_frame()",

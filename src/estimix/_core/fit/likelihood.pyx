@@ -112,7 +112,8 @@ cdef class Likelihood:
     With `first_order` it gives only values and gradients, and no buffer grows as the square of theta.
     """
 
-    def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None, bint first_order=False):
+    def __init__(self, sample, str family, Py_ssize_t k, parts, share_out=None, stop=None,
+                 bint first_order=False):
         cdef Problem* problem = &self.problem
         cdef const Py_ssize_t[::1] bundles
         cdef Py_ssize_t a

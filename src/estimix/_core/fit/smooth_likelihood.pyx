@@ -52,8 +52,8 @@ cdef class SmoothLikelihood(Likelihood):
 
     cdef void apply(self, Py_ssize_t a, bint transposed, const double* values, double* out) noexcept nogil:
         """Part a's matrix, or its transpose, times a vector."""
-        cdef Py_ssize_t passed = self.passed[a]
-        cdef Py_ssize_t own = self.problem.parts[a].size - passed, raw = self.raw.problem.parts[a].size - passed
+        cdef Py_ssize_t passed = self.passed[a], own = self.problem.parts[a].size - passed
+        cdef Py_ssize_t raw = self.raw.problem.parts[a].size - passed
         cdef Py_ssize_t rows = own if transposed else raw, inner = raw if transposed else own
         product(transposed, rows, 1, inner, self.expansions[a], own, values, 1, out, 1)
         memcpy(out + rows, values + inner, passed * sizeof(double))
@@ -67,7 +67,8 @@ cdef class SmoothLikelihood(Likelihood):
         memcpy(self.sums.value, sums.value, (1 + 2 * k) * sizeof(double))
         for j in range(k):
             for a in range(ALL_PARTS):
-                self.apply(a, True, sums.gradient + place(self.raw, j, a), self.sums.gradient + place(self, j, a))
+                self.apply(a, True, sums.gradient + place(self.raw, j, a),
+                           self.sums.gradient + place(self, j, a))
             if self.problem.moments:
                 self.contract_moments(j)
         if order >= EM_CURVATURE:

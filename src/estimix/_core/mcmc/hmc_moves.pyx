@@ -231,7 +231,8 @@ cdef class Mover:
         cdef Py_ssize_t chart = self.enter_chart()
         cdef double stiffness = self.stiffness(chart, &self.here), score = random_standard_normal(self.rng)
         cdef double longest = self.steps[chart] * exp(STEP_SPREAD * score - stiffness)
-        cdef double duration = SHORTEST + (LONGEST - SHORTEST + self.reach) * random_standard_uniform(self.rng)
+        cdef double spread = LONGEST - SHORTEST + self.reach
+        cdef double duration = SHORTEST + spread * random_standard_uniform(self.rng)
         cdef double count = fmin(ceil(duration / longest), MOST_STEPS), score_back
         cdef double gain = self.integrate(chart, <Py_ssize_t>count, fmin(longest, duration / count))
         if tuning:

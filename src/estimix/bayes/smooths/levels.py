@@ -124,7 +124,8 @@ def check_levels(layout: Layout, design: Design, schedule: Schedule) -> None:
         )
     if design.weights is not None and layout.free > MAX_PARAMETERS:
         raise ValueError(
-            f"gibbs with weights= is not built for over {MAX_PARAMETERS:,} coefficients, counting the levels of re(). Use mle."
+            f"gibbs with weights= is not built for over {MAX_PARAMETERS:,} coefficients, counting the "
+            "levels of re(). Use mle."
         )
 
 
