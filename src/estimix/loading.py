@@ -11,6 +11,10 @@ from estimix.storage.record import Record
 
 # For each kind of file, the function that makes a result of its Record. Only the one in use is imported.
 READERS = {
+    "ols": "estimix.least_squares.stored:read_ols",
+    "iv": "estimix.moments.fit:read_iv",
+    "gmm-function": "estimix.moments.fit:read_gmm",
+    "mle-function": "estimix.custom_mle.fit:read_function_fit",
     "delta": "estimix.results.fit:read_delta",
 }
 

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design.table import listed
+from estimix.inputs.parameters import Bounds
 from estimix.optimize.minimize import Minimum
 from estimix.results.calibration import Calibration
 from estimix.results.fit import LikelihoodFit
 from estimix.results.linear import dropped_facts
+from estimix.results.stored import estimates_record, left_out_record, read_left_out, read_ways, restored
+from estimix.storage.record import Fields, Record
+from estimix.storage.saveable import Rowless
 
 _ERRORS = {
     "hessian": "observed information",
@@ -98,8 +103,26 @@ class FunctionFit(LikelihoodFit):
         return None
 
     def _is_likelihood(self) -> bool:
-        design = self.model.likelihood.design
-        return design is None or (design.weights is None and design.cluster is None)
+        return not self._is_weighted and self._n_clusters is None
+
+    @cached_property
+    def _is_weighted(self) -> bool:
+        return getattr(self.model.likelihood.design, "weights", None) is not None
+
+    def _record(self) -> Fields:
+        lower, upper = self.model.bounds
+        return {
+            "kind": "mle-function",
+            **estimates_record(self),
+            **left_out_record(self.model.likelihood.design),
+            "errors": self.model.cov,
+            "caution": self._caution,
+            "weighted": self._is_weighted,
+            "lower": lower,
+            "upper": upper,
+            "on_bound": self.on_bound,
+            "evaluations": self.evaluations,
+        }
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         held = dict(zip(smaller.names, smaller.estimates, strict=True))
@@ -108,3 +131,19 @@ class FunctionFit(LikelihoodFit):
         if not edge:
             return []
         return [f"The smaller fit holds {listed(edge)} on a bound, so the p-value is conservative."]
+
+
+def read_function_fit(record: Record) -> FunctionFit:
+    fit = restored(FunctionFit, record, None)
+    lower, upper = (record.floats(key, (len(fit.names),), finite=False) for key in ("lower", "upper"))
+    record.require((lower <= upper).all(), "lower", "at most the upper bounds")
+    fit.model = Rowless(
+        bounds=Bounds(lower, upper),
+        cov=record.choice("errors", _ERRORS),
+        ways=read_ways(record),
+        likelihood=Rowless(design=Rowless(**read_left_out(record))),
+    )
+    fit.fixed = tuple(name for name, is_fixed in zip(fit.names, lower == upper, strict=True) if is_fixed)
+    fit.on_bound, fit.evaluations = record.names("on_bound"), record.integer("evaluations")
+    fit._caution, fit._is_weighted = record.text("caution"), record.flag("weighted")
+    return fit

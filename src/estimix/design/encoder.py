@@ -67,6 +67,13 @@ class Encoder:
         other.names, other.dropped = tuple(self.names[at] for at in dropped.kept), (*self.dropped, dropped)
         return other
 
+    def before(self, step: int) -> Self:
+        """As it was until this step of dropping, if it has no smooths."""
+        other = copy.copy(self)
+        if step < len(self.dropped):
+            other.names, other.dropped = self.dropped[step].among, self.dropped[:step]
+        return other
+
     def _reduced(self, matrix: Floats) -> Floats:
         for step in self.dropped:
             matrix = step.reduce(matrix)

@@ -52,7 +52,11 @@ class Ways:
         return replace(self, codes=tuple(pd.factorize(codes[rows])[0] for codes in self.codes))
 
     def describe(self) -> str:
-        return " by ".join(f"{size:,}" for size in self.sizes)
+        return describe_sizes(self.sizes)
+
+
+def describe_sizes(sizes: Sequence[int]) -> str:
+    return " by ".join(f"{size:,}" for size in sizes)
 
 
 def read_ways(codes: Sequence[Ints]) -> tuple[Ints, Ways | None]:

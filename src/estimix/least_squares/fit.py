@@ -8,12 +8,16 @@ import numpy as np
 from scipy import linalg, special
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.report.numbers import format_p_value
 from estimix.results.calibration import Calibration
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
 from estimix.results.linear import LinearPrediction, Solution, dropped_facts
+from estimix.results.stored import estimates_record
+from estimix.storage.record import Fields
+from estimix.storage.saveable import Rowless
 
 
 class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
@@ -99,8 +103,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         return dataclasses.replace(test, exact_pvalue=float(exact), notes=(*test.notes, note))
 
     def _title(self) -> str:
-        design = self.model.design
-        return f"{'Least' if design.weights is None else 'Weighted least'} squares: {design.response}"
+        return f"{'Weighted least' if self._is_weighted else 'Least'} squares: {self._response_name}"
 
     def _facts(self) -> list[tuple[str, Any]]:
         observations, *likelihood = super()._facts()
@@ -131,7 +134,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
     def _notes(self) -> list[str]:
         notes = [self.message] if self.converged and self.message else []
         notes += self._absorbed_notes()
-        if self.model.cluster is not None:
+        if self._n_clusters is not None:
             which = "clusters" if self.model.ways is None else "the fewest clusters"
             notes.append(f"Wald tests use t with {self._test_df()} degrees of freedom: {which} less one.")
         return notes
@@ -140,16 +143,26 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         return self.model.calibration(self)
 
     def _is_likelihood(self) -> bool:
-        return self.model.cluster is None
+        return self._n_clusters is None
 
-    def _response(self) -> Floats:
-        return self.model.design.given_y
+    def _response(self) -> Floats | None:
+        return None if isinstance(self.model, Rowless) else self.model.design.given_y
+
+    @cached_property
+    def _log_weights(self) -> float:
+        return _log_weights(self._solution)
+
+    def _record(self) -> Fields:
+        from estimix.results.stored_linear import errors_record, line_record
+
+        shared = estimates_record(self) | errors_record(self) | line_record(self)
+        return {"kind": "ols", **shared, "sum_log_weights": self._log_weights}
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         if self._solution.is_perfect:
             raise ValueError("other: a perfect fit has an unbounded likelihood, so it has no such test.")
         if isinstance(smaller, OLSFit):
-            ours, theirs = (_log_weights(fit._solution) for fit in (self, smaller))
+            ours, theirs = self._log_weights, smaller._log_weights
             if not math.isclose(ours, theirs, rel_tol=1e-9, abs_tol=1e-9):
                 raise ValueError("other: the fits have different weights.")
         if self.cov_type == "classical":

@@ -21,6 +21,8 @@ from estimix.results.errors import ErrorDetails
 from estimix.results.fit import Fit
 from estimix.results.intervals import name_index
 from estimix.results.linear import LinearPrediction, Solution, dropped_facts
+from estimix.results.stored import restored
+from estimix.storage.record import Fields, Record
 
 TITLES = {
     "2sls": "Two-stage least squares",
@@ -87,6 +89,11 @@ class GMMFit(ErrorDetails, Fit):
         wider = scale * math.sqrt((units + self.j_stat) / left), np.minimum(own_df, left)
         is_needed = undercovers(*wider, df) | (scale != 1) | (cluster is not None)
         return Calibration(np.where(is_needed, wider[0], scale), np.where(is_needed, wider[1], own_df))
+
+    def _record(self) -> Fields:
+        from estimix.moments.stored import moments_record
+
+        return {"kind": "gmm-function", **moments_record(self)}
 
     def _title(self) -> str:
         return TITLES[self.method]
@@ -191,7 +198,7 @@ class IVFit(LinearPrediction, GMMFit):
         )
         return [*super()._bootstrap_notes(), *[weak] * self._is_weak]
 
-    @property
+    @cached_property
     def kappa(self) -> float:
         """The estimator's k in the k-class: LIML's least variance ratio, 1 for "2sls", and otherwise NaN."""
         if self.method == "liml" and not self._solution.is_perfect:
@@ -202,10 +209,20 @@ class IVFit(LinearPrediction, GMMFit):
     def first_stage_f(self) -> pd.Series:
         """For each endogenous regressor, the classical F statistic of the excluded instruments."""
         names = tuple(self.names[j] for j in self._factors.endogenous)
-        values = first_stage.classical_f(self._factors, self.model.design.nobs_within)
-        return pd.Series(values, index=name_index(names), name="F")
+        return pd.Series(self._classical_f, index=name_index(names), name="F", copy=True)
 
-    @property
+    @cached_property
+    def _classical_f(self) -> Floats:
+        return first_stage.classical_f(self._factors, self.model.design.nobs_within)
+
+    @cached_property
+    def _robust_f(self) -> Floats:
+        if not self._factors.endogenous:
+            return np.empty(0)
+        with quiet_blas(self.model.n_rows, self.n_moments):
+            return first_stage.robust_f(LinearConditions(self.model.design), self.model.errors)
+
+    @cached_property
     def cragg_donald(self) -> float:
         """The first-stage F of the least well explained combination of the endogenous regressors."""
         return first_stage.cragg_donald(self._factors, self.model.design.nobs_within)
@@ -224,15 +241,13 @@ class IVFit(LinearPrediction, GMMFit):
         df, df_resid = first_stage.first_stage_df(self._factors, self.model.design.nobs_within)
         with np.errstate(divide="ignore"):
             partial_r2 = 1 / (1 + df_resid / (df * F.to_numpy()))
-        with quiet_blas(self.model.n_rows, self.n_moments):
-            robust = first_stage.robust_f(LinearConditions(self.model.design), self.model.errors)
         columns = {
             "F": F,
             "df": df,
             "df_resid": df_resid,
             "p": special.fdtrc(df, df_resid, F.to_numpy()),
             "partial_r2": partial_r2,
-            "robust_F": robust,
+            "robust_F": self._robust_f,
         }
         return pd.DataFrame(columns)
 
@@ -250,3 +265,23 @@ class IVFit(LinearPrediction, GMMFit):
 
     def _notes(self) -> list[str]:
         return [*super()._notes(), *self._absorbed_notes()]
+
+    def _record(self) -> Fields:
+        from estimix.moments.stored import instruments_record
+
+        return super()._record() | instruments_record(self) | {"kind": "iv"}
+
+
+def read_gmm(record: Record) -> GMMFit:
+    from estimix.moments.stored import read_moments
+
+    read_moments(fit := restored(GMMFit, record, None), record)
+    return fit
+
+
+def read_iv(record: Record) -> IVFit:
+    from estimix.moments.stored import read_instruments, read_moments
+
+    read_moments(fit := restored(IVFit, record, None), record)
+    read_instruments(fit, record)
+    return fit

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.design import Design, new_rows
 from estimix.design.absorb.absorbed import Absorbed
 from estimix.design.dropped import Dropped
 from estimix.design.table import listed
 from estimix.design.values import Mask
 from estimix.inputs.arguments import check_choice
+from estimix.storage.saveable import require_rows
 
 AGREEMENT = 1e-7  # of a dropped regressor's size: a new value that differs by more from its effects is new
 
@@ -40,7 +42,8 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
         known, effects = effects, np.full((len(index), effects.shape[1]), np.nan)
         effects[is_complete] = known
     X = given - effects[:, :-1]
-    for step in design.blocks["location"].encoder.dropped[len(absorbed.encoder.dropped) :]:
+    for step in design.encoders["location"].dropped[len(absorbed.encoder.dropped) :]:
+        absorbed.require_means(codes, "Checking the dropped columns")
         if step.relation is None:
             _refuse_departures(step, X[:, step.positions], absorbed.effects[:, step.positions])
         X = step.reduce(X)
@@ -48,10 +51,8 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
 
 
 def _refuse_unlinked(absorbed: Absorbed, codes: Ints, is_complete: Mask) -> None:
-    dummies, counts = absorbed.projection.dummies, absorbed.counts
-    n_free = dummies.n_levels - absorbed.n_singletons - counts.rank
-    if not codes.size or (counts.is_exact and n_free == len(dummies.spans) - 1):
-        return  # a constant can move from one factor to another, and nothing else
+    if not codes.size or absorbed.counts.is_linked(absorbed.factors.dummies.n_levels, absorbed.n_singletons):
+        return
     if not (is_fixed := absorbed.projection.identifies(codes)).all():
         raise ValueError(
             f"The prediction is not identified for the new rows at positions "
@@ -76,6 +77,7 @@ class AbsorbedEffects:
     """The part of a linear fit that describes what ``absorb=`` took out."""
 
     model: Any
+    names: tuple[str, ...]
     _solution: Any
     _estimates: Floats
 
@@ -99,21 +101,23 @@ class AbsorbedEffects:
     @property
     def r2_within(self) -> float | None:
         """The share that the regressors explain of what the absorbed effects leave. None without them."""
-        if self.model.design.absorbed is None:
-            return None
-        y = self.model.design.y
-        return float(1 - self._solution.rss / self._solution.weighting.dot(y, y))
+        return None if self._within_squares is None else float(1 - self._solution.rss / self._within_squares)
+
+    @cached_property
+    def _within_squares(self) -> float | None:
+        design = self.model.design
+        return None if design.absorbed is None else self._solution.weighting.dot(design.y, design.y)
 
     @property
     def fixed_effects(self) -> dict[str, pd.Series]:
         """For each absorbed factor, the effect of each level. The first factor's include the intercept."""
-        design = self.model.design
-        if (absorbed := design.absorbed) is None:
-            return {}
-        slopes = dict(zip(design.blocks["location"].names, self._estimates.tolist(), strict=True))
-        return absorbed.by_factor(
-            absorbed.effects @ [*(-slopes.get(name, 0) for name in absorbed.encoder.names), 1]
-        )
+        absorbed = self.model.design.absorbed
+        return {} if absorbed is None else absorbed.by_factor(absorbed.effects @ self._to_fixed_effects())
+
+    def _to_fixed_effects(self) -> Floats:
+        """What a level's effects on the regressors and on the response are multiplied by."""
+        slopes = dict(zip(self.names, self._estimates.tolist(), strict=True))
+        return np.array([*(-slopes.get(name, 0) for name in self.model.design.absorbed.encoder.names), 1.0])
 
     def connected_sets(self, first: str, second: str) -> dict[str, pd.Series]:
         """Which levels of two absorbed factors a chain of rows links. Only their effects can be compared.
@@ -130,6 +134,7 @@ class AbsorbedEffects:
         """
         if len(self.absorbed) < 2 or first == second:
             raise ValueError("Connected sets need two different absorbed factors.")
+        require_rows(self.model, "connected_sets()")
         factors = self.model.design.absorbed.factors
         chosen = [
             self.absorbed.index(check_choice(what, name, self.absorbed))

@@ -137,7 +137,7 @@ def _merged(lists: list[list[str]]) -> list[str]:
 
 def _differ(fits: list[Any]) -> bool:
     """Whether the fits are of different data: by their values where those are known, and else by name."""
-    known = [fit for fit in fits if isinstance(fit, LikelihoodFit) and fit._response() is not None]
+    known = [fit for fit in fits if isinstance(fit, LikelihoodFit) and fit._response_moments is not None]
     names = {getattr(fit, "_response_name", None) for fit in fits} - {None}
     return (
         len({fit.nobs for fit in fits} - {None}) > 1

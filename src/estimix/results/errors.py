@@ -49,13 +49,13 @@ class Errors(NamedTuple):
     def multiway(self, scores: Floats, freq_weights: Floats | None) -> MultiwayMeat:
         return multiway_meat(UnitRows.of(scores, None, freq_weights, self.ways), SUSPECT_VARIANCE)
 
-    def describe(self, width: float | None, cluster: Ints | None) -> str:
+    def describe(self, width: float | None, n_clusters: int | None) -> str:
         """The kind as a summary shows it."""
         prewhitened = ", prewhitened" if self.prewhite else ""
         if self.ways is not None:
             return f"cluster ({self.ways.describe()} clusters)"
-        if cluster is not None:
-            return f"cluster ({cluster.max() + 1:,} clusters)"
+        if n_clusters is not None:
+            return f"cluster ({n_clusters:,} clusters)"
         if width is None:
             return self.kind
         if self.kind == "HAC":
@@ -98,6 +98,7 @@ class ErrorDetails:
     model: Any
     cov_type: str
     _width: float | None
+    _n_clusters: Any
 
     @property
     def bandwidth(self) -> float | None:
@@ -110,4 +111,4 @@ class ErrorDetails:
         return int(self._width) if self.cov_type == "newey-west" and self._width is not None else None
 
     def _errors_fact(self) -> tuple[str, str]:
-        return "Standard errors", self.model.errors.describe(self._width, self.model.cluster)
+        return "Standard errors", self.model.errors.describe(self._width, self._n_clusters)

@@ -528,6 +528,14 @@ class LikelihoodFit(Fit):
         """The values that the likelihood is of, by which ``lr_test`` tells that two fits share their data."""
         return None
 
+    @cached_property
+    def _response_moments(self) -> Floats | None:
+        """Their mean and sd, which stand in for them in a saved fit."""
+        if (values := self._response()) is None:
+            return None
+        mean = np.average(values, weights=(counts := self.model.freq_weights))
+        return np.array([mean, math.sqrt(np.average((values - mean) ** 2, weights=counts))])
+
     def _observation(self) -> Observation | None:
         """What was seen of the response, if it is censored, truncated or rounded."""
         return None

@@ -188,9 +188,10 @@ def mixes_measures(*fits: Any) -> bool:
 def same_responses(*fits: Any) -> bool:
     """In any order of rows, and to rounding: a fit may rebuild its response from its own coordinates."""
     responses = [fit._response() for fit in fits]
-    if any(response is None for response in responses):
-        return True
-    return _same_values(responses, fits)
+    if all(response is not None for response in responses):
+        return _same_values(responses, fits)
+    ours, theirs = (fit._response_moments for fit in fits)
+    return ours is None or theirs is None or not np.abs(ours - theirs).max() > 1e-11 * np.abs(ours).max()
 
 
 def same_observation(*fits: Any) -> bool:

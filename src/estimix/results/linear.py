@@ -29,6 +29,7 @@ from estimix.results.intervals import critical_value, name_index
 from estimix.results.leverage import borrow_variance
 from estimix.results.lone_units import complete
 from estimix.results.regression import RowValues
+from estimix.storage.saveable import require_rows
 
 PERFECT_FIT = "The fit is perfect: its residuals are only rounding, so errors and tests mean nothing."
 # Resampling rows overstates errors by about 0.7 / T, for T rows in an absorbed level. Resampling G whole
@@ -225,9 +226,16 @@ class LinearPrediction(AbsorbedEffects, RowValues):
     @property
     def r2(self) -> float:
         """The share of the response's variation that is explained: about zero, if no column is constant."""
+        return float(1 - self._solution.rss / self._total_squares)
+
+    @cached_property
+    def _total_squares(self) -> Any:
         y, weighting = self.model.design.given_y, self._solution.weighting
-        total = weighting.squares_about_mean(y) if self._has_constant else weighting.dot(y, y)
-        return float(1 - self._solution.rss / total)
+        return weighting.squares_about_mean(y) if self._has_constant else weighting.dot(y, y)
+
+    @cached_property
+    def _is_weighted(self) -> bool:
+        return self.model.design.weights is not None
 
     @refusing_overflow
     def predict(
@@ -276,6 +284,7 @@ class LinearPrediction(AbsorbedEffects, RowValues):
                 "own few rows, so the line has no confidence interval. Fit with errors of one variance."
             )
         if new is None:
+            require_rows(self.model, "predict() with no rows given", "Pass new rows.")
             X, index, mean = design.blocks["location"].matrix, design.index.view(), self._fitted()
         elif absorbed is not None:
             rows = within_new_rows(design, absorbed, new, absorb)
@@ -295,6 +304,7 @@ class LinearPrediction(AbsorbedEffects, RowValues):
                 codes, known = (
                     (absorbed.codes, slice(None)) if rows is None else (rows.codes, rows.is_complete)
                 )
+                absorbed.require_means(codes, "An interval")
                 shares = absorbed.projection.variances(codes, "An interval")
                 variance[known] += self._solution.rss / self.df_resid * shares
         if interval == "prediction":

@@ -1,11 +1,21 @@
 """The fields that the file of every fit has: estimates, their covariance, and how to test them."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from estimix.design.ways import MAX_WAYS, describe_sizes
 from estimix.results.calibration import Calibration
 from estimix.storage.record import Fields, Record
 
 AnyFit = TypeVar("AnyFit")
+
+
+class WaySizes(NamedTuple):
+    """What a loaded fit has in place of its `Ways`."""
+
+    sizes: list[int]
+
+    def describe(self) -> str:
+        return describe_sizes(self.sizes)
 
 
 def estimates_record(fit: Any, message: str | None = None) -> Fields:
@@ -19,12 +29,14 @@ def estimates_record(fit: Any, message: str | None = None) -> Fields:
         "df_resid": fit.df_resid,
         "use_t": fit.use_t,
         "clusters": fit._n_clusters,
+        "ways": ways.sizes if (ways := getattr(fit.model, "ways", None)) else None,
         "small_sample": calibration and {"scale": calibration.scale, "df": calibration.df},
         "converged": fit.converged,
         "message": fit._verdict if message is None else message,
     }
     if hasattr(fit, "loglik"):
         fields |= {"loglik": fit.loglik, "n_parameters": fit.n_parameters}
+        fields["response_moments"] = fit._response_moments
     return fields
 
 
@@ -47,4 +59,25 @@ def restored(kind: type[AnyFit], record: Record, model: Any) -> AnyFit:
     if hasattr(kind, "aic"):
         fit.loglik = record.number("loglik", finite=False)
         fit.n_parameters = record.number("n_parameters", 0, finite=False)
+        has_moments = record.has("response_moments")
+        fit._response_moments = record.floats("response_moments", (2,), finite=False) if has_moments else None
     return fit
+
+
+def read_ways(record: Record) -> Any:
+    if not record.has("ways"):
+        return None
+    sizes = record.items("ways", most=MAX_WAYS)
+    return WaySizes([sizes.integer(at) for at in sizes])
+
+
+def left_out_record(design: Any) -> Fields:
+    """How many rows were not used."""
+    return {
+        "n_missing": design.n_dropped if design else 0,
+        "n_zero_weight": design.n_zero_weight if design else 0,
+    }
+
+
+def read_left_out(record: Record) -> Fields:
+    return {"n_dropped": record.integer("n_missing"), "n_zero_weight": record.integer("n_zero_weight")}

@@ -36,6 +36,10 @@ class Counts:
         """Those that count in the small-sample factor of clustered errors, by fixest's rule."""
         return min(1 + sum(self.levels[at] - 1 for at in self.unnested), self.rank)
 
+    def is_linked(self, n_levels: int, n_singletons: int) -> bool:
+        """Whether a constant can move from one factor to another, and nothing else can."""
+        return self.is_exact and n_levels - n_singletons - self.rank == len(self.levels) - 1
+
 
 @dataclass(frozen=True)
 class Absorbed:
@@ -107,7 +111,7 @@ class Absorbed:
             shifts[roots] = effects[ours][firsts]
             effects[ours] -= shifts[sets[ours]]
             effects[theirs] += shifts[sets[theirs]]
-        return {
-            term.name: pd.Series(effects[dummies.spans[place]], term.levels.copy(deep=True), name="effect")
-            for term, place in zip(self.factors.terms, places, strict=True)
-        }
+        return self.factors.by_factor(effects)
+
+    def require_means(self, codes: Ints, purpose: str) -> None:
+        """Every level has its effects on the regressors, unless the fit was loaded from a file."""

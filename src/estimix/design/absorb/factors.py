@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from estimix.aliases import Ints
+from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.encoder import new_table
 from estimix.design.formula.feature import Feature
@@ -59,6 +59,13 @@ class Factors(NamedTuple):
                 )
             codes.append(own)
         return self.dummies.stack(codes), selection
+
+    def by_factor(self, effects: Floats) -> dict[str, pd.Series]:
+        spans = [self.dummies.spans[place] for place in np.argsort(self.dummies.order)]
+        return {
+            term.name: pd.Series(effects[span].copy(), term.levels.copy(deep=True), name="effect")
+            for term, span in zip(self.terms, spans, strict=True)
+        }
 
     def _new_table(self, new: Any, vectors: Any, index: pd.Index) -> NamedColumns:
         names = [term.name for term in self.terms]

@@ -80,14 +80,22 @@ class Projection:
         return Projected(effects, lengths, after, after * ITERATED_ERROR, False)
 
     def identifies(self, codes: Ints) -> Mask:
-        """Whether the data fix the sum of each of these rows' effects.
+        """Whether the data fix the sum of each of these rows' effects."""
+        free = self.free_directions()
+        return np.abs(sum(free.take(own, axis=1) for own in codes)).max(axis=0) < FIXED
 
-        Random effects and their least-squares fit differ by a direction that the data leave free.
-        """
+    def free_directions(self) -> Floats:
+        """Random effects and their least-squares fit differ by a direction that the data leave free."""
         effects = np.random.default_rng(0).normal(size=(PROBES, self.dummies.n_levels))
         columns = np.ascontiguousarray(sum(effects.take(own, axis=1) for own in self.dummies.codes))
-        free = effects - self.remove(columns).effects.T
-        return np.abs(sum(free.take(own, axis=1) for own in codes)).max(axis=0) < FIXED
+        return effects - self.remove(columns).effects.T
+
+    def joint_root(self) -> Floats:
+        """A row for each level. The squared length of a sum of them is the later factors' `variances`."""
+        system = self._system()
+        assert system is not None
+        root = system.cholesky().inverse_root()
+        return np.vstack([system.table @ root / system.roots[:, None], -root])
 
     def variances(self, codes: Ints, purpose: str) -> Floats:
         """d' (D'WD)^- d for the dummies d of each of these rows: a fitted row's leverage over its weight."""
