@@ -12,6 +12,7 @@ from estimix.aliases import Floats, Ints, Seed
 from estimix.bayes import sampling_weights
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.chains import Samples
+from estimix.bayes.effects import LineEffects
 from estimix.bayes.mixture.tables import spaced
 from estimix.bayes.model import Predictor, Regression
 from estimix.bayes.posterior import Posterior
@@ -37,7 +38,7 @@ MAX_REPLICATES = 1_000
 CHECKED_ROWS = 100_000  # a predictive check of more observations uses a random sample of them
 
 
-class RegressionPosterior(RowValues, Checks, Components, Posterior):
+class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior):
     """Draws from the posterior of a regression, and what they imply for its rows and for new ones."""
 
     model: Regression

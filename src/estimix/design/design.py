@@ -12,6 +12,7 @@ from estimix.design.dropped import Dropped
 from estimix.design.encoder import Encoder, MatrixEncoder
 from estimix.design.formula.terms import ones
 from estimix.design.groups import Groups
+from estimix.design.needed import needed_variables
 from estimix.design.observation import Observation
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.ways import Ways
@@ -270,17 +271,23 @@ class Design:
         return mine
 
     def stacked(self) -> "Design":
-        """An `owned` design of whole matrices and no ``variables``, which copies each column only once."""
+        """An `owned` design of whole matrices and few ``variables``, which copies each column only once."""
         if self.absorbed is not None:
             return self
         bare = self.without_columns()
         bare.blocks = {p: b for p, b in self.blocks.items() if isinstance(b.encoder, MatrixEncoder)}
+        bare.variables = self.needed_variables()
         mine = bare.owned()
         mine.blocks = {
             part: mine.blocks.get(part) or block.holding(np.array(block.columns).T)
             for part, block in self.blocks.items()
         }
         return mine
+
+    def needed_variables(self) -> dict[str, Any]:
+        """Those that the effects on a line need, besides its columns."""
+        names = needed_variables([self.blocks["location"].encoder]) if self.variables else ()
+        return {name: self.variables[name] for name in names}
 
     def without_columns(self) -> "Design":
         bare = self._copy()

@@ -243,7 +243,7 @@ class MixtureModel:
         cov = "sandwich" if self.cov == "cluster" else self.cov
         sample = self.sample.take(rows, weights, counts=counts, codes=codes)
         codes = None if sample.groups is None else sample.groups.codes
-        source = replace(self.source.resampled(len(rows), codes), freq_weights=counts)
+        source = replace(self.source.resampled(rows, codes), freq_weights=counts)
         # Resampling makes ties of its own, and those of the data were judged with the first fit.
         return replace(self, sample=sample, source=source, cov=cov, repeats=None)
 

@@ -19,6 +19,7 @@ from estimix.mixtures.inference.relabel import matching_order, order_by_membersh
 from estimix.mixtures.model.effects import at_ends
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.predict.average_effects import MixtureEffects
 from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
@@ -39,7 +40,14 @@ if TYPE_CHECKING:
 
 
 class MixtureFit(
-    FittedClasses, SmoothTerms, MixturePrediction, MixturePlots, Checks, Components, LikelihoodFit
+    FittedClasses,
+    SmoothTerms,
+    MixturePrediction,
+    MixturePlots,
+    MixtureEffects,
+    Checks,
+    Components,
+    LikelihoodFit,
 ):
     """A fitted mixture of k location-and-scale regressions. Components come in descending proportion.
 

@@ -227,7 +227,7 @@ class Fit(Tabulated, Summarized, Saveable):
         """
         from estimix.results.delta import delta_method
 
-        return _DerivedFit(
+        return DerivedFit(
             self, *delta_method(fn, self.names, self._estimates, self._covariance, self._ranges())
         )
 
@@ -394,7 +394,7 @@ class Fit(Tabulated, Summarized, Saveable):
         return intervals.wald_limits(self._estimates, self.standard_errors, level, self._test_df(), ranges)
 
 
-class _DerivedFit(Fit):
+class DerivedFit(Fit):
     """A function of another fit's parameters."""
 
     def __init__(
@@ -432,7 +432,7 @@ class _DerivedFit(Fit):
 
 
 def read_delta(record: Record) -> Fit:
-    return restored(_DerivedFit, record, None)
+    return restored(DerivedFit, record, None)
 
 
 class LikelihoodFit(Fit):

@@ -23,6 +23,7 @@ from estimix.results.absorbed import AbsorbedEffects, within_new_rows
 from estimix.results.calibration import Calibration, Effects, calibrate
 from estimix.results.clusters import UnitRows
 from estimix.results.covariance import sandwich
+from estimix.results.effects.fit import LinearEffects
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.intervals import critical_value, name_index
@@ -205,7 +206,7 @@ class DesignModel:
         return whole
 
 
-class LinearPrediction(AbsorbedEffects, RowValues):
+class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
     """The part of a fit that follows from a `Solution`."""
 
     df_resid: Any

@@ -10,6 +10,7 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import Cases
 from estimix.bayes.chains import Samples
 from estimix.bayes.mixture.centiles import PosteriorCentiles
+from estimix.bayes.mixture.effects import PosteriorEffects
 from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.observed import ObservedMixture
 from estimix.bayes.mixture.tables import on_rows, renumber, spaced, to_tables
@@ -35,7 +36,9 @@ FEW_GROUPS = 4
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
-class MixturePosterior(ClassReports, PosteriorCentiles, PosteriorTerms, RegressionPosterior):
+class MixturePosterior(
+    ClassReports, PosteriorCentiles, PosteriorTerms, PosteriorEffects, RegressionPosterior
+):
     """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes

@@ -82,6 +82,7 @@ def within(design: Design, factors: Factors) -> Design:
             "every one exactly, as each is alone in a level. Does a factor identify the rows?"
         )
     result = design.without_columns()
+    result.variables = design.needed_variables()
     result = result.owned() if rows is None else result.take(rows)
     if result.ways is not None:
         result.ways = dataclasses.replace(result.ways, pooled=True)

@@ -56,7 +56,7 @@ class SmoothMatrix:
         return [term for term in self.terms if term.smooth.label in apart]
 
     @property
-    def _in_theta(self) -> list[SmoothRows]:
+    def in_theta(self) -> list[SmoothRows]:
         apart = [term.smooth for term in self.level_terms]
         return [term for term in self.terms if term.smooth not in apart]
 
@@ -64,14 +64,14 @@ class SmoothMatrix:
         return len(self.dense)
 
     def __getitem__(self, rows: slice | Ints) -> Floats:
-        size = self.dense.shape[1] + sum(term.smooth.n_free for term in self._in_theta)
+        size = self.dense.shape[1] + sum(term.smooth.n_free for term in self.in_theta)
         return self.times(np.eye(size), rows).T
 
     def times(self, coefficients: Floats, rows: slice | Ints = slice(None)) -> Floats:
         """The predictor for each row of ``coefficients``."""
         start, splines, raw = self.dense.shape[1], [], []
         out = coefficients[:, :start] @ self.dense[rows].T
-        for term in self._in_theta:
+        for term in self.in_theta:
             free = coefficients[:, start : (start := start + term.smooth.n_free)]
             if term.smooth.transform is None:  # the rows may have few of very many levels
                 out += free[:, term.first[rows]] * (1 if term.values is None else term.values[rows, 0])

@@ -10,6 +10,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 from estimix.design.groups import Groups
+from estimix.design.needed import needed_variables
 from estimix.design.ways import Ways
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.groups import Grouping
@@ -48,7 +49,7 @@ class Source:
     """Labels, encoders and row options. It shares no memory with the caller.
 
     ``variables`` holds the data columns that the formulas read, for plots, on the rows ``shown``.
-    ``smoothed`` holds those of the formulas that have a smooth, on every row. ``level_effects`` are
+    ``smoothed`` holds those that smooths and effects need, on every row. ``level_effects`` are
     those of a fit's eliminated terms, in the user's units.
     """
 
@@ -75,7 +76,7 @@ class Source:
     @classmethod
     def of(cls, design: Design) -> "Source":
         shown = spread_groups(design.n_rows, design.groups, MOST_SHOWN_ROWS)
-        smoothed = {name for each in design.encoders.values() if each.smooths for name in each.variables}
+        needed = needed_variables(design.encoders.values())
         return cls(
             response=design.response,
             encoders=design.encoders,
@@ -93,12 +94,12 @@ class Source:
             response_levels=design.response_levels,
             shown=shown,
             variables={name: values[shown].copy() for name, values in design.variables.items()},
-            smoothed={name: design.variables[name].copy() for name in smoothed},
+            smoothed={name: design.variables[name].copy() for name in needed},
         )
 
-    def resampled(self, count: int, codes: Ints | None = None) -> "Source":
-        """For a refit on ``count`` rows, each counted once. ``codes`` are their groups."""
-        index, shown = pd.RangeIndex(count), slice(MOST_SHOWN_ROWS)
+    def resampled(self, rows: Ints, codes: Ints | None = None) -> "Source":
+        """For a refit on these rows, each counted once. ``codes`` are their groups."""
+        index, shown = pd.RangeIndex(len(rows)), slice(MOST_SHOWN_ROWS)
         groups = None if codes is None else Groups.numbered(codes)
         return replace(
             self,
@@ -109,6 +110,6 @@ class Source:
             groups=groups,
             shown=shown,
             variables={},
-            smoothed={},
+            smoothed={name: values[rows] for name, values in self.smoothed.items()},
             is_resample=True,
         )

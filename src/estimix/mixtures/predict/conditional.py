@@ -117,16 +117,18 @@ class Conditional:
         return mean
 
     def variance(self) -> Floats:
+        variance = self.variance_about(self.mean())
+        self.require_defined(variance, "variance")
+        return variance
+
+    def variance_about(self, mean: Floats) -> Floats:
         """Within the components plus between them, which unlike E[y^2] - mean^2 cannot cancel."""
-        mean = self.mean()
         with np.errstate(over="ignore", invalid="ignore"):
             means, squares = self.family.mean(self.at), self.family.variance(self.at)
             squares = squares + (means - mean[..., None, :]) ** 2
             if self.zero is not None:
                 squares = (1 - self.zero) * squares + self.zero * mean[..., None, :] ** 2
-            variance = self.mixed(squares)
-        self.require_defined(variance, "variance")
-        return variance
+            return self.mixed(squares)
 
     def require_defined(self, values: Floats, what: str, y: Floats | float = 0.0) -> None:
         """Refuses a NaN that overflow has made, as it would pass for a row with a missing value."""

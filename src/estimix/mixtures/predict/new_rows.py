@@ -78,7 +78,11 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
     matrices = with_smooths(
         dense, needed, new, check_flag("extrapolate", given.get("extrapolate", False)), source.level_effects
     )
-    trials = given.get("trials")
+    trials = read_trials(layout, source, new, index, given.get("trials"))
+    return NewRows(matrices, index.view(), new_offsets(needed, new), trials)
+
+
+def read_trials(layout: Layout, source: Source, new: Any, index: pd.Index, trials: Any) -> Floats | None:
     if trials is not None and not layout.family.has_trials:
         raise ValueError(f"trials is not for the {layout.family.name!r} family.")
     if layout.family.has_trials:
@@ -88,7 +92,7 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
             raise ValueError(
                 f"New rows need their numbers of trials: give {column}trials=. One gives probabilities."
             )
-    return NewRows(matrices, index.view(), new_offsets(needed, new), trials)
+    return trials
 
 
 def read_new_response(

@@ -1,4 +1,4 @@
-"""Derivatives of a mixture's mean, and of its cdf, in each part's linear predictor."""
+"""Derivatives of a mixture's mean, variance and cdf, in each part's linear predictor."""
 
 from collections.abc import Callable
 
@@ -35,6 +35,25 @@ def mean_slopes(conditional: Conditional, layout: Layout) -> Slopes:
     return _slopes(
         conditional, layout, centred, family.mean, family.mean(at), 0.0, {"location": np.ones((1, 1))}
     )
+
+
+def variance_slopes(conditional: Conditional, layout: Layout) -> Slopes:
+    """The mean may be held, as the mean square about it is least there."""
+    family, at, mean = conditional.family, conditional.at, conditional.mean()
+    if isinstance(conditional, Observed):
+
+        def seen_squares(moved: Values) -> Floats:
+            own = conditional.component_moments(moved, 2)
+            return own.variance + (own.mean - mean) ** 2
+
+        at_zero = (conditional.censored(np.zeros(1)) - mean) ** 2
+        return _truncated_slopes(conditional, layout, seen_squares, at_zero, conditional.variance())
+
+    def squares(moved: Values) -> Floats:
+        return family.variance(moved) + (family.mean(moved) - mean) ** 2
+
+    known = {"location": 2 * (family.mean(at) - mean)} if family.additive else {}
+    return _slopes(conditional, layout, at, squares, squares(at), mean**2, known)
 
 
 def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:

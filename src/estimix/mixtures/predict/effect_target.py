@@ -1,0 +1,165 @@
+"""A mixture's mean, quantile, spread or membership, as the target of average effects."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats
+from estimix.design import Encoder
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.smooth_columns import (
+    Matrix,
+    SmoothMatrix,
+    dense_basis,
+    level_terms_of,
+    predictor,
+    sparse_basis,
+)
+from estimix.mixtures.predict.conditional import Conditional, on_new_rows
+from estimix.mixtures.predict.observed import Observed
+from estimix.mixtures.predict.quantities import no_value, slopes_of, values_of
+from estimix.mixtures.predict.slopes import Slopes
+from estimix.mixtures.predict.subjects import own_sigma
+from estimix.results.effects.changes import Changes, changed
+from estimix.results.effects.question import Question
+from estimix.results.effects.rows import Columns
+
+STEP = 2e-4  # the most that a predictor moves between a slope's two points
+# A quantile bends sharply at each count, and at an extra zero. A short step would meet those bends on
+# only a few rows, and each would then swamp the gradient.
+KINKED_STEP = 0.05
+
+
+class Point(NamedTuple):
+    own: Conditional
+    matrices: Mapping[str, Matrix]
+    values: Floats
+    slopes: list[Slopes]
+
+
+class MixtureTarget:
+    """This meets `results.effects.average.Target`, under one table.
+
+    Its sums are the effect; its gradient in the table, with a constant part as theta has it; that in the
+    random effects' covariance; and that in the effects of any re() with many levels.
+    """
+
+    def __init__(self, table: Floats, layout: Layout, source: Any, question: Question) -> None:
+        self.table, self.layout, self.source = table, layout, source
+        self.quantity, self.observed = question.quantity, question.observed
+        self.encoders: Mapping[str, Encoder] = question.averages.model.encoders
+        if self.quantity.kind == "membership" and not layout.gated:
+            raise ValueError(
+                "No variable affects membership unless the model has several components and a gate=."
+            )
+        is_line = layout.k == 1 and layout.family.name == "normal" and not layout.parts["zero"].free
+        self.is_linear = (
+            is_line
+            and self.quantity.kind == "mean"
+            and not (self.observed or any(each.smooths for each in self.encoders.values()))
+        )
+
+    def matrices(self, rows: Columns) -> dict[str, Matrix]:
+        return {
+            part: SmoothMatrix(own, rows.smooths[part], part, self.source.level_effects)
+            if part in rows.smooths
+            else own
+            for part, own in rows.dense.items()
+        }
+
+    def conditional(self, tables: Floats, rows: Columns) -> Conditional:
+        limits, index = dict(rows.extras), pd.RangeIndex(rows.n_rows)
+        trials = limits.pop("trials", None)
+        own = on_new_rows(tables, self.layout, self.matrices(rows), index, rows.offsets, trials)
+        return Observed.of(own, limits) if limits and self.quantity.kind != "membership" else own
+
+    def at(self, base: Columns, changes: Changes) -> Any:
+        rows = changed(base, changes, self.encoders)
+        own = self.conditional(self.table, rows)
+        values = values_of(own, self.quantity)
+        if not np.isfinite(values).all():
+            raise no_value(own, self.quantity)
+        return Point(own, self.matrices(rows), values, slopes_of(own, self.layout, self.quantity, values))
+
+    def between(self, high: Any, low: Any, weights: Floats) -> Floats:
+        gradients = self._gradients(high, weights) - self._gradients(low, weights)
+        return np.column_stack([(high.values - low.values) @ weights, gradients])
+
+    def stretch(self, base: Columns, high: Changes, low: Changes) -> float:
+        layout, moves = self.layout, [0.0]
+        ends = [changed(base, each, self.encoders) for each in (high, low)]
+        for part in base.dense.keys() - {"random"}:
+            upper, lower = (
+                predictor(self.table[:, layout.span[part]], self.matrices(each)[part])
+                + each.offsets.get(part, 0)
+                for each in ends
+            )
+            is_scaled = part == "location" and layout.family.standardised
+            unit = self.conditional(self.table, base).at.sigma if is_scaled else 1
+            # Where the noise is all but lost in the location's rounding, the step must still show.
+            moves.append(float(np.max(np.abs(upper - lower) / np.maximum(unit, 1e-4 * np.abs(upper)))))
+        is_kinked = self.quantity.kind == "quantile" and (layout.family.discrete or layout.parts["zero"].free)
+        return (KINKED_STEP if is_kinked else STEP) / max(moves) if max(moves) > 0 else 1.0
+
+    def _gradients(self, point: Point, weights: Floats) -> Floats:
+        layout, q, found = self.layout, len(self.layout.effects), []
+        for slopes in point.slopes:
+            gradient, spread = np.zeros(self.table.shape), np.zeros((q, q))
+            for part, values in slopes.items():
+                weighted = values * weights
+                if q and part == "scale":  # the slope is in the log of the noise's variance plus z' S z
+                    weighted, columns = weighted / point.own.at.sigma**2, point.matrices["random"][:]
+                    spread = columns.T * weighted.sum(axis=0) @ columns
+                    weighted = weighted * own_sigma(point.own) ** 2
+                matrix = point.matrices.get(part)
+                sums = weighted.sum(axis=1, keepdims=True) if matrix is None else _times(weighted, matrix)
+                gradient[:, layout.span[part]] = sums
+            found.append(
+                np.concatenate([gradient.ravel(), spread.ravel(), *self._in_levels(point, slopes, weights)])
+            )
+        return np.array(found)
+
+    def _in_levels(self, point: Point, slopes: Slopes, weights: Floats) -> Iterator[np.ndarray]:
+        levels = self.source.level_effects
+        for run in () if levels is None else levels.runs:
+            term = run.term_in(level_terms_of(point.matrices))
+            own = np.array(run.loading) @ slopes[run.part] if run.part in slopes else 0
+            yield np.bincount(term.first, own * weights * term.times(np.ones(run.size)), run.size)
+
+    def labels(self, names: list[str]) -> list[str]:
+        if self.quantity.kind != "membership":
+            return names
+        return [f"membership[{j}]:{name}" for name in names for j in range(self.layout.k)]
+
+    def notes(self, seen: Any, rows: Columns) -> list[str]:
+        """On the scale of the effects. ``seen`` is the fit's observation."""
+        if self.quantity.kind == "membership":
+            return []
+        family, notes = self.layout.family, []
+        if seen is not None or self.observed:
+            latent = (
+                "the latent response, before any censoring or truncation. Use observed=True for the other"
+            )
+            notes.append(f"The effects are on {'the response as it is seen' if self.observed else latent}.")
+        if family.discrete and self.quantity.kind == "quantile":
+            notes.append(
+                "A count's quantile moves in steps, so this is that of the count plus uniform noise."
+            )
+        if (rows.extras.get("trials", np.ones(1)) != 1).any():
+            notes.append(
+                "The effects are on the number of successes. trials=1 gives those on the probability."
+            )
+        return notes
+
+
+def _times(weights: Floats, matrix: Matrix) -> Floats:
+    """``weights @ matrix``, with smooths kept sparse."""
+    if not isinstance(matrix, SmoothMatrix):
+        return weights @ matrix
+    sums = [weights @ matrix.dense]
+    for term in matrix.in_theta:
+        raw = dense_basis(weights).products(sparse_basis(term), None)
+        sums.append(raw if term.smooth.transform is None else raw @ term.smooth.transform)
+    return np.hstack(sums)

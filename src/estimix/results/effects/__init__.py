@@ -1,0 +1,1 @@
+"""Average slopes and contrasts of a regression's variables."""

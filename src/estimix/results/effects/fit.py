@@ -1,0 +1,87 @@
+"""Average effects with errors by the delta method, and those of a linear fit."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from estimix.aliases import Floats
+from estimix.design import Encoder
+from estimix.design.table import listed
+from estimix.results.effects.linear import Line
+from estimix.results.effects.question import AverageEffects, Caption, Question
+from estimix.results.effects.rows import EffectRows, design_rows
+from estimix.results.effects.variables import NoEffectError
+from estimix.results.fit import DerivedFit, Fit
+
+
+class EffectsFit(DerivedFit):
+    """Average slopes and contrasts."""
+
+    def __init__(
+        self,
+        source: Any,
+        names: Sequence[str],
+        estimates: Floats,
+        covariance: Floats,
+        slopes: Floats,
+        caption: Caption,
+    ) -> None:
+        super().__init__(source, names, estimates, (covariance + covariance.T) / 2, slopes)
+        self._caption = caption
+
+    def _title(self) -> str:
+        return self._caption.title
+
+    def _facts(self) -> list[tuple[str, Any]]:
+        return [*super()._facts(), *self._caption.facts, ("Errors", "delta method")]
+
+    def _notes(self) -> list[str]:
+        cautions = [self.message] if self.converged and self.message.count("instruments are weak") else []
+        return [*cautions, *self._caption.notes, *super()._notes()]
+
+
+class LinearEffects(AverageEffects):
+    """``effects`` for ols and gmm."""
+
+    _estimates: Floats
+    _solution: Any
+
+    def _effect_encoders(self) -> Mapping[str, Encoder]:
+        design = self.model.design
+        return {
+            "location": design.encoders["location"] if design.absorbed is None else design.absorbed.encoder
+        }
+
+    def _effect_rows(self) -> EffectRows:
+        design = self.model.design
+        rows = design_rows(design, self._effect_encoders())
+        if (absorbed := design.absorbed) is None:
+            return rows
+        places = [absorbed.encoder.names.index(name) for name in design.blocks["location"].names]
+        codes = absorbed.codes
+
+        def as_given(which: Any) -> Any:
+            within = rows.read(which)
+            dense = absorbed.effects[codes[:, which], :-1].sum(axis=0)
+            dense[:, places] += within.dense["location"]
+            return within._replace(dense={"location": dense})
+
+        return rows._replace(read=as_given)
+
+    def _average_effects(self, question: Question) -> Fit:
+        averages, design = question.averages, self.model.design
+        if question.quantity.kind != "mean":
+            raise ValueError(
+                "ols and gmm model only the mean. For effects on the spread or on a quantile, use mle with "
+                "scale=, and for those on membership, use mixture with gate=."
+            )
+        for feature in () if design.absorbed is None else design.absorbed.factors.features.values():
+            for name in averages.levels.keys() & set(feature.variables):
+                reason = f"{name} is absorbed, in {listed([feature.name])}. Its effects are in fixed_effects."
+                averages.leave_out(name, NoEffectError(reason))
+        slopes = averages.of(Line(design.encoders["location"]))[:, 0, 1:]
+        # Variances keep their digits in the orthonormal basis, however collinear a polynomial's columns are.
+        loadings = slopes @ self._solution.inverse
+        covariance = loadings @ self._solution.middle @ loadings.T
+        return EffectsFit(
+            self, averages.names, slopes @ self._estimates, covariance, slopes, question.caption()
+        )

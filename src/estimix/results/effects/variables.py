@@ -1,0 +1,142 @@
+"""A model's variables: where each enters, and whether it has a slope or levels."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats
+from estimix.design import Encoder
+from estimix.design.categories import Coding
+from estimix.design.encoder import FormulaEncoder, MatrixEncoder
+from estimix.design.formula.feature import Feature
+from estimix.design.needed import formulas_of, is_factor, is_plain_number
+from estimix.design.smooths.levels import Grouping
+from estimix.design.values import Values, kind_of, level_label
+
+SAME_COLUMN = 1e-9  # of its size
+
+
+class NoEffectError(ValueError):
+    """A variable has neither a slope nor contrasts."""
+
+
+def has_slope(feature: Feature) -> bool:
+    return feature.coding is None and not feature.is_boolean and not isinstance(feature, Grouping)
+
+
+class Variables:
+    """Those that the formulas read, and the columns of the parts that were given as matrices.
+
+    ``sample`` gives some rows of each part. They show which columns without names are one variable.
+
+    Attributes
+    ----------
+    features : dict
+        For every variable, the features that read it.
+    columns : dict
+        For a variable that is itself a column, the part and the name of each such column.
+    """
+
+    def __init__(self, encoders: Mapping[str, Encoder], sample: Callable[[], Mapping[str, Floats]]) -> None:
+        self.encoders = encoders
+        self.features: dict[str, list[Feature]] = {}
+        self.columns: dict[str, list[tuple[str, str]]] = {}
+        for part, encoder in encoders.items():
+            for formula in formulas_of([encoder]):
+                for feature in formula.features.values():
+                    for name in feature.variables:
+                        self.features.setdefault(name, []).append(feature)
+                    if is_plain_number(feature) and feature.name in encoder.names:
+                        self.columns.setdefault(feature.name, []).append((part, feature.name))
+        matrices = {part: each for part, each in encoders.items() if isinstance(each, MatrixEncoder)}
+        dense = sample() if matrices else {}
+        for part, encoder in matrices.items():
+            for label, values in zip(encoder.names, dense[part].T, strict=True):
+                if not _same(values, np.ones(1)):
+                    name = label if encoder.is_named else self._identify(part, label, values, dense)
+                    self.features.setdefault(name, [])
+                    self.columns.setdefault(name, []).append((part, label))
+
+    def _identify(self, part: str, label: str, values: Floats, dense: Mapping[str, Floats]) -> str:
+        for name, places in self.columns.items():
+            if places[0][0] != part and _same(values, self.column(name, dense)):
+                if _same(values, values[:1]) and len(values) < 3:
+                    raise ValueError(
+                        f"These rows cannot show whether the {part} matrix's column {label} is {name}. "
+                        "Fit with frames, whose columns have names."
+                    )
+                return name
+        return label if part == "location" and label not in self.features else f"{part}:{label}"
+
+    def column(self, name: str, dense: Mapping[str, Floats]) -> Floats:
+        """A variable's own column. Without one, the model is linear in it, and its value does not matter."""
+        if name not in self.columns:
+            return np.zeros(len(dense["location"]))
+        part, label = self.columns[name][0]
+        return dense[part][:, self.encoders[part].names.index(label)]
+
+    def levels(self, name: str, values: Values | None) -> dict[str, Any] | None:
+        """A factor's baseline, then its other levels, by the names of their contrasts. None for a slope."""
+        features = [each for each in self.features[name] if not isinstance(each, Grouping)]
+        if self.features[name] and not features:
+            raise NoEffectError(f"{name} only groups the rows for re(), whose effects term() gives.")
+        for feature in features:
+            if feature.expression is not None and (feature.expression.reach.moves or not feature.is_row_wise):
+                raise NoEffectError(
+                    f"{feature.name} depends on the other rows, so {name} has no effect on a row alone. "
+                    "Add it to the data as a column."
+                )
+        codings = [each.coding for each in features if is_factor(each)]
+        is_boolean = any(each.is_boolean and each.expression is None for each in features)
+        if not codings and (is_boolean or (values is not None and values.dtype.kind == "b")):
+            return {"": False, name: True}
+        if not codings and values is not None and kind_of(values) == "labels":
+            codings = [Coding.learn(name, values, None)[0]]
+        if codings and (coding := codings[0]) is not None:
+            levels = list(coding.levels)
+            if len(levels) < 2:
+                raise NoEffectError(f"{name} has only one level in these rows, so it has no contrast.")
+            baseline = levels.pop(coding.named_baseline() or 0)
+            return {"": baseline, **{f"{name}[T.{level_label(level)}]": level for level in levels}}
+        self._require_slope(name, features)
+        return None
+
+    def _require_slope(self, name: str, features: list[Feature]) -> None:
+        advice = "Add that to the data as a column, or compare predictions at two values."
+        if features and name not in self.columns and not any(map(has_slope, features)):
+            raise NoEffectError(
+                f"{name} enters only by the steps of {features[0].name}, with no slope. {advice}"
+            )
+        for feature in features:
+            is_wide = feature.expression is None and feature.labels != [name]
+            if is_wide or (feature.expression is not None and feature.kinds[name] != "numbers"):
+                raise NoEffectError(
+                    f"{name} is no single number in {feature.name}, so it has no slope. {advice}"
+                )
+
+    def is_additive(self, name: str) -> bool:
+        """Whether the variable changes each column by the same amount on every row."""
+        for formula in formulas_of(self.encoders.values()):
+            for product in formula.products:
+                if len(product) > 1 and any(name in formula.features[atom].variables for atom, _ in product):
+                    return False
+        return all(is_plain_number(each) or is_factor(each) for each in self.features[name])
+
+    def is_smoothed(self, name: str) -> bool:
+        return any(
+            name in encoder.features[atom].variables
+            for encoder in self.encoders.values()
+            if isinstance(encoder, FormulaEncoder)
+            for term in encoder.smooths
+            for atom in term.spec.atoms
+        )
+
+
+def one_value(value: Any) -> Values:
+    return pd.Series([value]).array if isinstance(value, pd.Timestamp) else pd.Series([value]).to_numpy()
+
+
+def _same(one: Floats, other: Floats) -> bool:
+    return bool(np.abs(one - other).max() <= SAME_COLUMN * np.abs(other).max())
