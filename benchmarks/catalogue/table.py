@@ -1,5 +1,6 @@
 """Every public call, beside a peer that does the same job. Expressions use the names in ``values.py``."""
 
+from benchmarks.catalogue.effects import EFFECTS
 from benchmarks.catalogue.entry import each
 from benchmarks.catalogue.mixtures import DISTRIBUTION, MIXTURES, SMOOTHS, SUBJECTS
 from benchmarks.catalogue.plots import PLOTS
@@ -24,6 +25,7 @@ CALLS = [
     *SUBJECTS,
     *SMOOTHS,
     *POSTERIORS,
+    *EFFECTS,
     *DISTRIBUTION,
     *PLOTS,
     *OTHERS,

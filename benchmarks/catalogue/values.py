@@ -113,6 +113,8 @@ VALUES = {
     # A user's own functions: a logistic regression
     "binary": "((np.random.default_rng(2).random(n) < special.expit(X[:, 1])) * 1.0, X)",
     "logit": "ex.mle(logit_rows, binary, start=np.zeros(p))",
+    "logistic": "ex.mle(*binary, family='binomial', threads=1)",
+    "sm_logistic": "jobs.sm.Logit(*binary).fit(disp=0)",
     "profile": "logit.profile('p1')",
     "points": "profile.table",
     "logit_pair": "jobs.with_differences(lambda b: n * logit_loss(b, binary))",

@@ -46,7 +46,7 @@ def effects_posterior(source: Any, names: Sequence[str], draws: Floats, caption:
     posterior = Posterior(
         _Effects(caption.title, tuple(names), caption), samples, source.nobs, source.df_resid
     )
-    posterior._message = source.message
+    posterior._message = source._verdict
     return posterior
 
 

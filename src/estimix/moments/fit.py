@@ -192,6 +192,10 @@ class IVFit(LinearPrediction, GMMFit):
             else super()._pvalues()
         )
 
+    def _effect_cautions(self) -> list[str]:
+        weak = "The instruments are weak, which the delta method cannot allow for. The fit's conf_int() does."
+        return [weak] * self._is_weak
+
     def _bootstrap_notes(self) -> list[str]:
         weak = (
             "The instruments are weak, which the bootstrap cannot allow for. The fit's own conf_int() does."

@@ -35,8 +35,7 @@ class EffectsFit(DerivedFit):
         return [*super()._facts(), *self._caption.facts, ("Errors", "delta method")]
 
     def _notes(self) -> list[str]:
-        cautions = [self.message] if self.converged and self.message.count("instruments are weak") else []
-        return [*cautions, *self._caption.notes, *super()._notes()]
+        return [*self._caption.notes, *super()._notes()]
 
 
 class LinearEffects(AverageEffects):
@@ -67,6 +66,9 @@ class LinearEffects(AverageEffects):
 
         return rows._replace(read=as_given)
 
+    def _effect_cautions(self) -> list[str]:
+        return []
+
     def _average_effects(self, question: Question) -> Fit:
         averages, design = question.averages, self.model.design
         if question.quantity.kind != "mean":
@@ -83,5 +85,10 @@ class LinearEffects(AverageEffects):
         loadings = slopes @ self._solution.inverse
         covariance = loadings @ self._solution.middle @ loadings.T
         return EffectsFit(
-            self, averages.names, slopes @ self._estimates, covariance, slopes, question.caption()
+            self,
+            averages.names,
+            slopes @ self._estimates,
+            covariance,
+            slopes,
+            question.caption(*self._effect_cautions()),
         )
