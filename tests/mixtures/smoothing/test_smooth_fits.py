@@ -129,6 +129,12 @@ def test_a_supple_location_does_not_draw_the_scale_to_zero(data, formula, scale,
     assert fit.sigma[0].min() > least
 
 
+def test_a_profile_does_not_run_off_to_an_infinite_scale():
+    curve = "~ s(age^(1/3))"
+    fit = ex.mle(f"bmi {curve}", frame("dbbmi.csv"), scale=curve, skew=curve, df=curve, family="box-cox-t")
+    assert_allclose(fit.conf_int(), fit.conf_int(method="wald"), atol=0.25)
+
+
 def test_unsettled_smoothing_is_not_converged(monkeypatch):
     monkeypatch.setattr(selection, "MOST_ROUNDS", 2)
     with pytest.warns(ex.ConvergenceWarning, match="smoothing parameters did not settle"):

@@ -87,3 +87,17 @@ def test_the_penalised_objective_has_its_differences_for_derivatives(name):
     high, low = (objective.gradient(theta.ravel() + side * layout.spread @ step) for side in (1, -1))
     assert_allclose((high[0] - low[0]) / 2, gradient @ step, rtol=1e-5)
     assert_allclose((low[1] - high[1]) / 2, information @ step, rtol=1e-4, atol=1e-9)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_scales_correction_has_its_differences_for_derivatives(side):
+    (sample, layout, theta), rng = model_of("every term"), np.random.default_rng(3)
+    size = len(layout.columns["scale"])
+    tilt = rng.normal(size=(size + 2, size))
+    tilt[0] = theta[0, layout.span["scale"]] + 0.2 * side * tilt[1]
+    objective = Surface(replace(sample, tilt=tilt), layout, False).objective
+    _, gradient, information = objective.derivatives(theta.ravel())
+    step = rng.normal(0, 1e-6, layout.free)
+    high, low = (objective.gradient(theta.ravel() + way * layout.spread @ step) for way in (1, -1))
+    assert_allclose((high[0] - low[0]) / 2, gradient @ step, rtol=1e-5)
+    assert_allclose((low[1] - high[1]) / 2, information @ step, rtol=1e-5, atol=1e-10)

@@ -88,8 +88,9 @@ def test_p_values_are_uniform_under_the_null(lines, strengths):
 def test_a_small_basis_is_named_and_the_advice_cures_it(data):
     wavy = data.assign(y=np.sin(20 * data.x) + data.z + 0.5 * data.noise)
     notes = ex.mle("y ~ s(x, k=6) + s(z)", wavy).summary().notes
-    assert [note for note in notes if "basis" in note][0].startswith("The basis of location[0]:s(x, k=6)")
-    assert "k=12" in notes[0]
+    note = next(note for note in notes if "basis" in note)
+    assert note.startswith("The basis of location[0]:s(x, k=6)")
+    assert "k=12" in note
     assert "basis" not in str(ex.mle("y ~ s(x, k=12) + s(z)", wavy))
 
 

@@ -5,7 +5,7 @@ mixtures/model/penalties.py chooses the default terms, and docs/mathematics.md d
 
 import numpy as np
 
-from libc.math cimport exp, log, log1p
+from libc.math cimport exp, log, log1p, sqrt, tanh
 from libc.string cimport memset
 
 from estimix._core.kernel.interface cimport EM_CURVATURE, GATE, SKEW, VALUE, is_gated
@@ -305,7 +305,10 @@ cdef class Ridge(Term):
 
 
 cdef class Tilt(Term):
-    """-slopes . (coefficients - centre), for each component. Its owner may change both between climbs."""
+    """-slopes . (coefficients - centre), for each component. Its owner may change both between climbs.
+
+    A gain levels off at that of a move of 1 along the slopes, as what it stands for is bounded above.
+    """
 
     cdef const double[::1] slopes
 
@@ -317,9 +320,16 @@ cdef class Tilt(Term):
 
     cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
         cdef Direction d = self.direction(at, j, &self.slopes[0])
-        cdef double value = -along(at, d)
+        cdef double gain = along(at, d), most = 0, share
         cdef Py_ssize_t a
         for a in range(self.size):
-            value += self.slopes[a] * self.means[a]
-        subtract_slope(at, d, -1)
-        return value
+            gain -= self.slopes[a] * self.means[a]
+            most += self.slopes[a] * self.slopes[a]
+        if not gain > 0:
+            subtract_slope(at, d, -1)
+            return -gain
+        most = sqrt(most)
+        share = tanh(gain / most)
+        subtract_slope(at, d, share * share - 1)
+        subtract_outer(at, d, d, 2 * share * (1 - share * share) / most)
+        return -most * share

@@ -67,11 +67,14 @@ class ScaleGuard:
         leverages = self.location.forms(covariance).clip(0) * np.exp(logs.min() - logs)
         leverages *= restored / (leverages @ self.weights or 1)
         out[0] = self.scale.sums(leverages * self.weights) * effect / 2
-        if leverages.max() > LOW_LEVERAGE:
+        if len(high := np.flatnonzero(leverages > LOW_LEVERAGE)):
             # A row with coefficients of its own has curvature h (1 - h) / 2. The sum is tr(F - FF) / 2.
             spare = (1 - leverages).clip(0) * self.weights
             share = (lost.trace() - (lost * lost.T).sum()) / (leverages @ spare or 1)
-            curvature = self.scale.gram((leverages - LOW_LEVERAGE).clip(0) * spare / (1 - LOW_LEVERAGE))
+            columns = sample.matrix("scale", high)
+            curvature = (
+                columns * (leverages[high] - LOW_LEVERAGE) * spare[high] @ columns.T / (1 - LOW_LEVERAGE)
+            )
             values, vectors = np.linalg.eigh(curvature * min(share, 1) * effect / 2)
             out[1:] = (vectors * np.sqrt(values.clip(0))).T
         return out
