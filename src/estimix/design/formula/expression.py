@@ -4,6 +4,7 @@ import ast
 import copy
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from estimix.aliases import Floats
 from estimix.design.formula.frame import Frame
 from estimix.design.formula.parser import QUOTED
 from estimix.design.formula.reach import Reach, find_reach, words_in
-from estimix.design.formula.scope import BUILT_IN
+from estimix.design.formula.scope import BUILT_IN, Categories
 from estimix.design.formula.splines import Spline
 from estimix.design.limits import MAX_REPEATED_ROWS
 from estimix.design.table import NamedColumns
@@ -280,6 +281,8 @@ class Expression:
                 return self.summaries[site]
             if getattr(function, "__is_stateful_transform__", False):
                 return self._transform(site, function, args, kwargs, frame, used, counts)
+            if function is BUILT_IN["interaction"]:
+                args = tuple(self._in_order(each, frame) for each in args)
             result = function(*args, **kwargs)
             if not self.learnt:
                 self._learn(site, function, result, frame.n_rows)
@@ -288,7 +291,7 @@ class Expression:
         try:
             with np.errstate(all="ignore"):  # values that are not finite get an error of their own
                 result = self._run(frame, call)
-            result = result if self.is_local else frame.in_order(result)
+            result = self._in_order(result, frame)
         except MemoryError:
             raise
         except Exception as error:  # the code is the user's, so it can fail in any way
@@ -296,6 +299,14 @@ class Expression:
             raise ValueError(f"Cannot evaluate {self.source}: {error}") from error
         self.learnt = True
         return result
+
+    def _in_order(self, result: Any, frame: Frame) -> Any:
+        """Local code never sees the data's labels, so its row numbers must not be taken for them."""
+        if self.is_local:
+            return result
+        if isinstance(result, Categories):
+            return replace(result, values=frame.in_order(result.values))
+        return frame.in_order(result)
 
     def _run(self, frame: Frame, call: Callable[..., Any]) -> Any:
         index = None if self.is_local else frame.labels()
@@ -332,7 +343,7 @@ class Expression:
         is_new, state = site not in self.states, self.states.setdefault(site, {})
         if not args or np.shape(args[0])[:1] == () or (self.is_local and counts is None):
             return function(*args, _state=state, **kwargs)
-        values = frame.in_order(args[0])
+        values = self._in_order(args[0], frame)
         if len(values) != frame.n_rows:
             return function(values, *args[1:], _state=state, **kwargs)
         if isinstance(function, Spline) and used is not None:

@@ -67,7 +67,7 @@ class Feature:
             return Raw(frame.columns[self.name])
         if not self.expression.can_run:
             self.require_row_wise()
-        raw = _unpack(self.name, self.expression.evaluate(frame, used), frame)
+        raw = _unpack(self.name, self.expression.evaluate(frame, used))
         if len(raw.values) != frame.n_rows:
             raise ValueError(f"{self.name} gives {len(raw.values):,} values for {frame.n_rows:,} rows.")
         return raw
@@ -196,10 +196,10 @@ class Raw:
         return self
 
 
-def _unpack(name: str, result: Any, frame: Frame) -> Raw:
+def _unpack(name: str, result: Any) -> Raw:
     """Read what an expression gave: a vector, a matrix, named columns, or ``C()`` of a vector."""
     if isinstance(result, Categories):
-        return Raw(_unpack(name, frame.in_order(result.values), frame).values, result)
+        return Raw(_unpack(name, result.values).values, result)
     metadata = None
     if isinstance(result, FactorValues):
         metadata, result = result.__formulaic_metadata__, result.__wrapped__
