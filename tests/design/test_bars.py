@@ -26,6 +26,22 @@ def test_a_bar_is_answered_with_our_spelling(estimator, formula, spelling):
         estimator(formula, DATA)
 
 
+@pytest.mark.parametrize(
+    ("terms", "spelling"),
+    [
+        ("(1 | a) + (1 | b)", "'y ~ x + re(a)' with group='b' and random='~ 1',"),
+        ("(x | a) + (1 | b)", "'y ~ x + re(b)' with group='a' and random='~ x',"),
+        ("(1 | a / b)", "'y ~ x + re(a)' with group=data.groupby(['a', 'b']).ngroup() and random='~ 1',"),
+        ("(1 | a) + (0 + x | a)", "'y ~ x' with group='a' and random='~ 1 + x',"),
+        ("(x || a)", "correlations are always estimated"),
+        ("(x | a) + (x | b)", "Only one factor can have random slopes"),
+    ],
+)
+def test_no_random_term_is_lost_in_our_spelling(terms, spelling):
+    with pytest.raises(ValueError, match=re.escape(spelling)):
+        ex.mle(f"y ~ x + {terms}", DATA)
+
+
 def test_a_bar_inside_code_is_or():
     assert len(ex.ols("y ~ I((x > 2000) | (z > 2000))", DATA).names) == 2
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from itertools import accumulate
 
 from estimix.design.formula.parser import QUOTED
 
@@ -54,9 +55,33 @@ def _refuse_random_terms(formula: str) -> None:
     if not terms:
         return
     model = re.sub(r"~\s*\+", "~", re.sub(rf"\s*\+?\s*{_RANDOM_TERM}", "", formula)).strip()
-    model, (effects, group) = model + " 1" * model.endswith("~"), terms[0]
-    advice = f"write {model!r} with group={group!r} and random={'~ ' + effects!r}, in mle, mixture or gibbs"
+    model += " 1" * model.endswith("~")
+    levels = [(effects, level) for effects, group in terms for level in _nested(group)]
+    sloped = [term for term in levels if term[0] != "1"]
+    # One factor is integrated out: that with slopes, or else the last. The rest have intercepts.
+    group = (sloped or levels)[-1][1]
+    others = dict.fromkeys(level for _, level in levels if level != group)
+    model += "".join(f" + re({_crossed(level)})" for level in others)
+    own = [effects for effects, level in levels if level == group]
+    if len(own) > 1:
+        own = ["1" if "1" in own else "0", *(re.sub(r"^0\s*\+\s*", "", each) for each in own if each != "1")]
+    option = repr(group) if ":" not in group else f"data.groupby({group.split(':')!r}).ngroup()"
+    random = "~ " + " + ".join(own)
+    advice = f"write {model!r} with group={option} and random={random!r}, in mle, mixture or gibbs."
+    if len(own) > 1 or "||" in formula:
+        advice += " Their correlations are always estimated."
+    if any(level != group for _, level in sloped):
+        advice += " Only one factor can have random slopes."
     raise ValueError(
-        f"The formula {formula!r} uses |, which has no meaning here. For random effects, {advice}. "
-        f"In any family, and for several factors, the term re({terms[-1][1]}) is a random intercept."
+        f"The formula {formula!r} uses |, which has no meaning here. For random effects, {advice} "
+        f"In any family, and for several factors, the term re({_crossed(group)}) is a random intercept."
     )
+
+
+def _nested(group: str) -> list[str]:
+    """``school/class`` stands for ``school`` and ``school:class``."""
+    return list(accumulate(re.sub(r"\s*([:/])\s*", r"\1", group).split("/"), "{}:{}".format))
+
+
+def _crossed(level: str) -> str:
+    return f"interaction({level.replace(':', ', ')})" if ":" in level else level
