@@ -16,6 +16,10 @@ READERS = {
     "gmm-function": "estimix.moments.fit:read_gmm",
     "mle-function": "estimix.custom_mle.fit:read_function_fit",
     "delta": "estimix.results.fit:read_delta",
+    "mixture": "estimix.mixtures.stored.fit:read_mixture",
+    "posterior": "estimix.bayes.stored.posterior:read_posterior",
+    "linear posterior": "estimix.bayes.stored.regression:read_linear",
+    "mixture posterior": "estimix.bayes.stored.regression:read_mixture",
 }
 
 

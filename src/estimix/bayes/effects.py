@@ -46,7 +46,7 @@ def effects_posterior(source: Any, names: Sequence[str], draws: Floats, caption:
     posterior = Posterior(
         _Effects(caption.title, tuple(names), caption), samples, source.nobs, source.df_resid
     )
-    posterior._message = source._verdict
+    posterior._message, posterior._of_rows = source._verdict, source._of_rows
     return posterior
 
 

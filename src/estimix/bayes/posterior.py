@@ -19,6 +19,7 @@ from estimix.inputs.parameters import is_named, numbers, position
 from estimix.report.summary import Column, Summary, Table
 from estimix.results.fit import Fit
 from estimix.results.intervals import limit_columns
+from estimix.storage.record import Fields
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -262,6 +263,11 @@ class Posterior(Fit):
 
     def _limits(self, level: float) -> Floats:
         return equal_tails(self._reported, level)
+
+    def _record(self) -> Fields:
+        from estimix.bayes.stored.posterior import draws_record
+
+        return {"kind": "posterior", **draws_record(self)}
 
     def _likely_causes(self) -> list[str]:
         """What to add to the message when the draws cannot be trusted."""

@@ -29,6 +29,7 @@ from estimix.parallel.threads import blas_threads
 from estimix.results.dropped import dropped_notes
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
+from estimix.storage.record import Fields
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -254,6 +255,11 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         each = min(-(-replicates // self.schedule.chains), self.schedule.draws)
         simulated = self._simulate(self._own_cases().take(rows), each, rng).reshape(-1, len(rows))
         return predictive_plot(design.response, design.y[rows], simulated[:replicates], ax)
+
+    def _record(self) -> Fields:
+        from estimix.bayes.stored.regression import linear_record
+
+        return linear_record(self)
 
     def _block(self, name: str) -> Floats:
         return self.model.block_means(self._pooled)[name]

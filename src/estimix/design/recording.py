@@ -1,6 +1,6 @@
 """Records simulated responses as the data were recorded."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -132,6 +132,13 @@ class Recorder:
         if kind in ("left", "right"):
             weights = np.ones(len(seen.y)) if weights is None else weights
             self.rule = CensoringTimes.of(seen, 1 if kind == "right" else -1, weights)
+
+    @classmethod
+    def following(cls, rule: Any, zero_is_open: bool) -> "Recorder":
+        """One that has already learnt its ``rule``."""
+        recorder = object.__new__(cls)
+        recorder.rule, recorder.zero_is_open = rule, zero_is_open
+        return recorder
 
     def record(self, truth: Floats, seen: Observation, rng: np.random.Generator) -> Observation:
         """``truth`` has a value for each row of ``seen``, perhaps after an axis of draws."""

@@ -38,7 +38,7 @@ from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
-from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties
+from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties, words_of_rows
 from estimix.mixtures.smoothing.search import UNSETTLED, SmoothSearch
 from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.uncertainty import added_covariance, smoothness_of
@@ -212,6 +212,7 @@ class MixtureModel:
             rests_on_ties=bool(refusal),
             smoothness=smoothness,
             levels=levels,
+            of_rows=words_of_rows(refusal, divergence, self.source.index),
         )
 
     def smoothed_as(self, solution: Solution) -> "MixtureModel":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,7 @@ from estimix.mixtures.inference.relabel import matching_order, order_by_membersh
 from estimix.mixtures.model.effects import at_ends
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.predict.average_effects import MixtureEffects
 from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.fitted_classes import FittedClasses
@@ -34,9 +35,26 @@ from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
 from estimix.results.hypothesis import Form
+from estimix.storage.record import Fields
+from estimix.storage.saveable import Rowless
 
 if TYPE_CHECKING:
     from estimix.mixtures.selection.components_test import ComponentsTest
+
+
+class RowFacts(NamedTuple):
+    """What a likelihood's `Form` takes from the rows."""
+
+    measure: str
+    mean_trials: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> RowFacts:
+        inside = sample.in_family
+        # A hurdle's zeros are probabilities in any fit that censors them, as a Tobit does.
+        continuous = "density" if inside is None or inside.all() else "hurdle"
+        trials = 1.0 if sample.trials is None else np.average(sample.row_trials, weights=sample.row_weights)
+        return cls("probability" if sample.family.discrete else continuous, float(trials))
 
 
 class MixtureFit(
@@ -91,7 +109,7 @@ class MixtureFit(
         )
         self.k, self.family, self.objective = layout.k, layout.family.name, solution.objective
         self.n_starts, self.starts_reached = solution.n_starts, solution.starts_reached
-        self.starts_collapsed = solution.starts_collapsed
+        self.starts_collapsed, self._of_rows = solution.starts_collapsed, solution.of_rows
 
     @property
     def penalty(self) -> float:
@@ -104,8 +122,9 @@ class MixtureFit(
 
         Under ``group=``, each group is charged once.
         """
-        if self.k == 1:
-            return self.bic
+        return self.bic if self.k == 1 else self._once("icl", self._icl)
+
+    def _icl(self) -> float:
         sample, weights = self.model.sample, self._unit_weights()
         is_grouped = sample.groups is not None
         shares = self._unit_membership() if is_grouped else self._conditional().membership(self._response())
@@ -284,8 +303,10 @@ class MixtureFit(
         level = check_level(level)
         if not self._has_profiles():
             return super()._limits(level)
-        with blas_threads(1):
-            return self._once(f"limits at {level!r}", lambda: self._intervals().limits(level)).copy()
+        if level not in (known := self._once("limits", dict)):
+            with blas_threads(1):
+                known[level] = self._intervals().limits(level)
+        return known[level].copy()
 
     def _profile_branches(self, name: str, cutoff: float) -> list[tuple[float, Any]]:
         if not self._has_profiles():
@@ -306,14 +327,13 @@ class MixtureFit(
         return [*own, *super()._interval_notes()]
 
     def _form(self) -> Form:
-        family, inside = self._layout.family, self.model.sample.in_family
-        # A hurdle's zeros are probabilities in any fit that censors them, as a Tobit does.
-        continuous = "density" if inside is None or inside.all() else "hurdle"
+        family, rows = self._layout.family, self._row_facts()
         shapes = (self._layout.parts[name] for name in ("skew", "df", "zero"))
         held = frozenset((part.name, part.held) for part in shapes if not part.free)
-        sample, measure = self.model.sample, "probability" if family.discrete else continuous
-        trials = 1.0 if sample.trials is None else np.average(sample.row_trials, weights=sample.row_weights)
-        return Form(family.name, measure, family.kinds, held, float(trials))
+        return Form(family.name, rows.measure, family.kinds, held, rows.mean_trials)
+
+    def _row_facts(self) -> RowFacts:
+        return self._once("row facts", lambda: RowFacts.of(self.model.sample))
 
     def _n_units(self) -> float:
         return round(self.model.sample.n_units)
@@ -322,11 +342,11 @@ class MixtureFit(
         return not self.model.source.weighted and self.model.cluster is None
 
     def _marginal_figures(self) -> tuple[float, float]:
-        levels = self.solution.levels
-        count = self.solution.n_parameters(self._layout) + (
-            0 if levels is None else len(levels.effects.variances)
-        )
-        return self.solution.marginal_loglik, count
+        def count() -> float:
+            levels, own = self.solution.levels, self.solution.n_parameters(self._layout)
+            return own + (0 if levels is None else len(levels.effects.variances))
+
+        return self.solution.marginal_loglik, self._once("marginal parameters", count)
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         if getattr(smaller, "k", 1) != self.k:
@@ -336,7 +356,7 @@ class MixtureFit(
         effects = smaller._layout.effects if isinstance(smaller, MixtureFit) else ()
         if len(effects) > len(self._layout.effects):
             raise ValueError("The fit with fewer parameters has more random effects, so they are not nested.")
-        if (self.k > 1 or effects) and not self.model.sample.has_units_of(smaller.model.sample):
+        if (self.k > 1 or effects) and not _have_same_units(self.model.sample, smaller.model.sample):
             raise ValueError(
                 "The fits do not put the rows in the same groups, so neither contains the other."
             )
@@ -359,7 +379,10 @@ class MixtureFit(
         return description.title(self._layout, self.model.source.response)
 
     def _facts(self) -> list[tuple[str, Any]]:
-        return [*super()._facts(), *description.facts(self.model, self.solution)]
+        return [*super()._facts(), *self._own_facts()]
+
+    def _own_facts(self) -> list[tuple[str, Any]]:
+        return self._once("facts", lambda: description.facts(self.model, self.solution))
 
     def _more_tables(self) -> list[Table]:
         return [*self._term_tables(), *self._component_tables(), *self._class_tables()]
@@ -389,9 +412,22 @@ class MixtureFit(
             "covariates. The fit's own errors allow for it."
         ]
 
+    def _record(self) -> Fields:
+        from estimix.mixtures.stored.fit import mixture_record
+
+        return mixture_record(self)
+
     def _notes(self) -> list[str]:
+        return list(self._once("notes", self._find_notes))
+
+    def _find_notes(self) -> list[str]:
         model, theta, curves = self.model, self.solution.theta, self._terms()
-        small = (
-            self._once("small bases", lambda: list(small_basis_notes(model, theta, curves))) if curves else []
-        )
+        small = small_basis_notes(model, theta, curves)
         return [*self.solution.cautions, *small, *description.notes(model, theta, self._table)]
+
+
+def _have_same_units(one: Sample, other: Sample) -> bool:
+    """Of a loaded fit's groups, only the number is known."""
+    if isinstance(one, Rowless) or isinstance(other, Rowless):
+        return one.n_units == other.n_units
+    return one.has_units_of(other)

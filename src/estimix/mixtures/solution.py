@@ -17,7 +17,8 @@ class Solution:
     ``covariance`` is that of the flattened ``theta``. ``rivals`` are lower maxima, as (objective, theta).
     ``cut_short`` says that a short search left off where a full one would have gone on, and ``abandoned``
     that the last climb did, as it could not reach the height asked of it. ``rests_on_ties`` says that
-    it is refused for a pile or a lattice in the response.
+    it is refused for a pile or a lattice in the response. ``of_rows`` are the words of ``message`` that
+    tell of single rows.
     """
 
     theta: Floats
@@ -39,6 +40,7 @@ class Solution:
     rests_on_ties: bool
     smoothness: Smoothness | None = None
     levels: FittedLevels | None = None
+    of_rows: tuple[str, ...] = ()
 
     @property
     def edf(self) -> Floats:

@@ -49,6 +49,7 @@ class Fit(Tabulated, Summarized, Saveable):
     """
 
     _unidentified: np.ndarray | None = None  # in a refit, the parameters that its rows cannot tell
+    _of_rows: tuple[str, ...] = ()  # the words of the message that tell of single rows, which are not saved
 
     def __init__(
         self,
@@ -400,7 +401,7 @@ class DerivedFit(Fit):
     def __init__(
         self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats, slopes: Floats
     ) -> None:
-        self._inherited = None
+        self._inherited, self._of_rows = None, source._of_rows
         if source._calibration is not None:
             pairs = [source._calibration.of_combination(row, source.standard_errors) for row in slopes]
             self._inherited = Calibration(*np.array(pairs).T)

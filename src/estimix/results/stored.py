@@ -32,12 +32,18 @@ def estimates_record(fit: Any, message: str | None = None) -> Fields:
         "ways": ways.sizes if (ways := getattr(fit.model, "ways", None)) else None,
         "small_sample": calibration and {"scale": calibration.scale, "df": calibration.df},
         "converged": fit.converged,
-        "message": fit._verdict if message is None else message,
+        "message": without_rows(fit, fit._verdict) if message is None else message,
     }
     if hasattr(fit, "loglik"):
         fields |= {"loglik": fit.loglik, "n_parameters": fit.n_parameters}
         fields["response_moments"] = fit._response_moments
     return fields
+
+
+def without_rows(result: Any, message: str) -> str:
+    for words in result._of_rows:
+        message = message.replace(words, "")
+    return message
 
 
 def restored(kind: type[AnyFit], record: Record, model: Any) -> AnyFit:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -36,6 +36,27 @@ VARIANCE_NODES = 32
 Normals = tuple[Floats, Floats, Floats]  # a mixture's probabilities, and each row's means and deviations
 
 
+class GivenVariance(NamedTuple):
+    """Given sigma all is normal, so the posterior is a short mixture, with no Monte Carlo error.
+
+    Under sigma j the coefficients have the means in column j, and the covariance D diag(spreads[:, j]) D'
+    for the ``directions`` D.
+    """
+
+    sigmas: Floats
+    probabilities: Floats
+    means: Floats
+    directions: Floats
+    spreads: Floats
+
+    def normals(self, noise: bool, rows: Rows) -> Normals:
+        unit = self.sigmas.max()  # in which no square overflows
+        squares = (rows.matrices["location"] @ self.directions / unit) ** 2 @ self.spreads
+        if noise:
+            squares += (self.sigmas / unit) ** 2
+        return self.probabilities, _line(rows, self.means).T, unit * np.sqrt(squares)
+
+
 class NormalLinear:
     """y ~ N(X beta, sigma^2), with independent normal and inverse gamma priors.
 
@@ -45,6 +66,7 @@ class NormalLinear:
 
     title = "Bayesian linear regression, by Gibbs sampling"
     centre = "mean"
+    hidden: tuple[str, ...] = ()
     shares: tuple[str, ...] = ()
     correlations: tuple[str, ...] = ()
 
@@ -56,7 +78,7 @@ class NormalLinear:
                 "The prior's scale_mean and scale_variance are for a scale model. Pass scale='~ 1', or use "
                 "sigma2_shape and sigma2_scale."
             )
-        self.names, self.hidden = (*coefficients, VARIANCE), ()
+        self.names = (*coefficients, VARIANCE)
         self.n_coefficients = len(coefficients)
         self.design = design.owned()
         self.weights = design.weighting().relative
@@ -170,19 +192,15 @@ class NormalLinear:
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         if self.weights is None:
-            return partial(_normal_limits, tail, partial(self._exact_normals, noise))
+            return partial(_normal_limits, tail, partial(self.given_variance.normals, noise))
         return partial(_normal_limits, tail, _normals_of_draws(draws, noise))
 
-    def _exact_normals(self, noise: bool, rows: Rows) -> Normals:
-        """Given the variance all is normal, so this is a short mixture, with no Monte Carlo error."""
+    @cached_property
+    def given_variance(self) -> GivenVariance:
         variances, probabilities = self.marginal.coarse
         centres, spreads = self.conditional(variances)
-        loadings = rows.matrices["location"] @ self.basis
-        means = _line(rows, self.prior.mean)[:, None] + loadings @ centres
-        squares = (loadings / self.unit) ** 2 @ spreads
-        if noise:
-            squares += variances
-        return probabilities, means, self.unit * np.sqrt(squares)
+        means = self.prior.mean[:, None] + self.basis @ centres
+        return GivenVariance(self.unit * np.sqrt(variances), probabilities, means, self.basis, spreads)
 
     def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
         values = self.centres(draws, rows)

@@ -27,9 +27,11 @@ from estimix.mixtures.predict.classes import ClassReports
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.new_groups import GroupReader
 from estimix.mixtures.predict.subjects import own_sigma
+from estimix.mixtures.search.verdict import words_of_rows
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
 from estimix.results.fit import Fit
+from estimix.storage.record import Fields
 
 AVERAGED_DRAWS = 400
 FEW_GROUPS = 4
@@ -52,6 +54,8 @@ class MixturePosterior(
     def __init__(self, model: BayesianMixture, samples: Samples) -> None:
         super().__init__(model, samples, model.design.nobs)
         self.k, self.family = model.layout.k, model.layout.family.name
+        self._of_rows = words_of_rows(model.survey.advice, None, model.source.index)
+        self._of_rows += (model.survey.separation.labels,) if model.survey.separation else ()
 
     @property
     def gate(self) -> Floats:
@@ -68,6 +72,10 @@ class MixturePosterior(
         """The posterior mean of each component's proportion. Under a gate, its mean membership."""
         if not self.model.layout.gated:
             return self._block("proportions")
+        return self._mean_membership.copy()
+
+    @cached_property
+    def _mean_membership(self) -> Floats:
         return np.average(self._unit_membership(), axis=1, weights=self._unit_weights())
 
     @property
@@ -166,6 +174,11 @@ class MixturePosterior(
         elif self.k > 1 and (groups := self.proportions.min() * self.model.n_units) < FEW_GROUPS:
             causes.append(f"A component holds only about {groups:.0f} groups: try fewer components.")
         return causes
+
+    def _record(self) -> Fields:
+        from estimix.bayes.stored.regression import mixture_record
+
+        return mixture_record(self)
 
     def _more_tables(self) -> list[Table]:
         return [*self._term_tables(), *self._component_tables(), *self._class_tables()]

@@ -12,7 +12,7 @@ from estimix.design.table import listed
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.model.penalties import default_penalty
 from estimix.mixtures.search.divergence import Divergence, find_divergence
-from estimix.mixtures.search.verdict import divergence_message
+from estimix.mixtures.search.verdict import divergence_message, row_labels
 
 MOST_STEPS = 1000  # a divergent climb takes one for each unit of log odds
 
@@ -22,6 +22,7 @@ class Separation(NamedTuple):
 
     text: str
     is_restrained: bool
+    labels: str = ""  # the part of the text that names rows
 
 
 def find_separation(model: MixtureModel, theta: Floats, stated: np.ndarray, stop: Event) -> Separation | None:
@@ -47,7 +48,7 @@ def find_separation(model: MixtureModel, theta: Floats, stated: np.ndarray, stop
         return Separation(text, True)
     text = divergence_message(left, left.component, layout, model.source.index, True)
     advice = "Only the default prior holds these draws: state your own, with ex.Prior(variance=...)."
-    return Separation(f"{text} {advice}", False)
+    return Separation(f"{text} {advice}", False, row_labels(left, model.source.index))
 
 
 def _divergence(model: MixtureModel, theta: Floats, terms: list[Term], stop: Event) -> Divergence | None:

@@ -11,6 +11,7 @@ import numpy as np
 from estimix._core.linalg.bands import SparseBasis
 from estimix.aliases import Floats, Ints
 from estimix.design.design import Block
+from estimix.design.smooths.basis import SmoothTerm
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.coordinates import Basis, Expansion
@@ -27,7 +28,7 @@ class _Curve(NamedTuple):
     roughness: Floats
 
 
-def curve_columns(terms: Sequence[SmoothRows]) -> tuple[CurveColumns, ...]:
+def curve_columns(terms: Sequence[SmoothRows | SmoothTerm]) -> tuple[CurveColumns, ...]:
     return tuple(
         CurveColumns(
             curve.label, smooth.label, smooth.kind, curve.free.stop - curve.free.start, curve.columns

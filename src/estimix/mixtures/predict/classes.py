@@ -1,13 +1,14 @@
 """What a fit or a posterior reports of its classes, and of each group."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design.magnitudes import refusing_overflow
 from estimix.mixtures.model.effects import covariance_frame
 from estimix.mixtures.predict.new_groups import GroupReader, Measured
@@ -15,6 +16,14 @@ from estimix.mixtures.predict.new_rows import check_row_options
 from estimix.report.table import Column, Table
 
 NO_EFFECTS = "The model has no random effects. Fit it with group= and random=."
+
+
+class Classes(NamedTuple):
+    """By assigned class: the units, which are whole numbers unless weighted, and their mean membership."""
+
+    sizes: np.ndarray
+    membership: Floats
+    entropy: float
 
 
 class ClassReports:
@@ -62,26 +71,29 @@ class ClassReports:
     @property
     def class_sizes(self) -> pd.Series:
         """How many groups, or else observations, are assigned to each component. Weights count."""
-        sizes = np.bincount(self._unit_membership().argmax(axis=0), self._unit_weights(), self.k)
-        return pd.Series(sizes, pd.RangeIndex(self.k, name="assigned"), name="size")
+        return pd.Series(self._classes.sizes, pd.RangeIndex(self.k, name="assigned"), name="size", copy=True)
 
     @property
     def classification(self) -> pd.DataFrame:
         """The mean membership of each component, in columns, among those assigned to each, in rows."""
-        membership, weights = self._unit_membership(), self._unit_weights()
-        assigned = membership.argmax(axis=0)
-        weighted = membership if weights is None else membership * weights
-        sums = np.array([np.bincount(assigned, each, self.k) for each in weighted]).T
-        with np.errstate(invalid="ignore"):
-            return pd.DataFrame(sums / sums.sum(axis=1)[:, None], pd.RangeIndex(self.k, name="assigned"))
+        return pd.DataFrame(self._classes.membership, pd.RangeIndex(self.k, name="assigned"), copy=True)
 
     @property
     def entropy(self) -> float:
         """One less the mean entropy of membership over log k: 1 if classes are certain, 0 at worst."""
-        if self.k == 1:
-            return 1.0
-        each = special.entr(self._unit_membership()).sum(axis=0)
-        return float(1 - np.average(each, weights=self._unit_weights()) / np.log(self.k))
+        return 1.0 if self.k == 1 else self._classes.entropy
+
+    @cached_property
+    def _classes(self) -> Classes:
+        membership, weights = self._unit_membership(), self._unit_weights()
+        assigned = membership.argmax(axis=0)
+        weighted = membership if weights is None else membership * weights
+        sums = np.array([np.bincount(assigned, each, self.k) for each in weighted]).T
+        doubt = np.average(special.entr(membership).sum(axis=0), weights=weights)
+        with np.errstate(invalid="ignore"):
+            means = sums / sums.sum(axis=1)[:, None]
+        entropy = 1.0 if self.k == 1 else float(1 - doubt / np.log(self.k))
+        return Classes(np.bincount(assigned, weights, self.k), means, entropy)
 
     @property
     def random_covariance(self) -> pd.DataFrame:
@@ -161,7 +173,7 @@ class ClassReports:
             return []
         sizes, means = self.class_sizes, self.classification
         columns = {
-            "size": Column(sizes, "Groups", 0 if self._unit_weights() is None else 1),
+            "size": Column(sizes, "Groups", int(sizes.dtype.kind == "f")),
             "share": Column(sizes / sizes.sum(), "Share", 3),
             **{str(j): Column(means[j], f"P({j})", 3) for j in range(self.k)},
         }

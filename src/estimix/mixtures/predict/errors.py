@@ -95,7 +95,7 @@ class DifferenceErrors:
         if not np.isfinite(self.covariance).all():
             return np.full(centre.shape, np.nan)
         squares = 0 * centre
-        for axis in _axes(self.covariance):
+        for axis in covariance_axes(self.covariance):
             theta = self.theta + STEP * axis.reshape(self.theta.shape)
             theta[:, bounded] = np.maximum(theta[:, bounded], 0)
             moved = self.under(theta)
@@ -105,7 +105,7 @@ class DifferenceErrors:
         return np.sqrt(squares) / STEP
 
 
-def _axes(covariance: Floats) -> Floats:
+def covariance_axes(covariance: Floats) -> Floats:
     """Rows whose outer products add up to the covariance."""
     errors = np.sqrt(covariance.diagonal().clip(0))
     units = np.where(errors > 0, errors, 1)

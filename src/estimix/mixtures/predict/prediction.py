@@ -16,7 +16,7 @@ from estimix.design.magnitudes import refusing_overflow
 from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
 from estimix.inputs.arguments import check_choice, check_flag, random_generator
-from estimix.mixtures.inference.small_sample import small_sample
+from estimix.mixtures.inference.small_sample import SmallSample, small_sample
 from estimix.mixtures.levels.effects import RowEffects
 from estimix.mixtures.model.smooth_columns import Matrix, level_terms_of
 from estimix.mixtures.model.source import Source
@@ -39,6 +39,7 @@ from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
 from estimix.results.intervals import critical_value, name_index
+from estimix.storage.saveable import Rowless, require_rows
 
 
 class MixturePrediction(CentileCharts):
@@ -52,7 +53,8 @@ class MixturePrediction(CentileCharts):
     _unit_membership: Callable[[], Floats]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_kept": {}}
+        """A loaded fit could not work anything out again."""
+        return {**vars(self), "_kept": self._kept if isinstance(self.model, Rowless) else {}}
 
     @property
     def sigma(self) -> pd.DataFrame:
@@ -167,8 +169,7 @@ class MixturePrediction(CentileCharts):
             if interval == "confidence":
                 limits = confidence_limits(errors, estimates, probability, multiple)
             else:
-                score = small_sample(self.model, self.solution, math.inf).wald_multiple(level)
-                limits = prediction_limits(errors, score)
+                limits = prediction_limits(errors, self._small_sample().wald_multiple(level))
         if (no_trials := conditional.at.trials == 0).any():  # then there is nothing to be uncertain of
             limits = np.where(no_trials, values, limits[0]), np.where(no_trials, values, limits[1])
         if seen is not None:
@@ -258,13 +259,22 @@ class MixturePrediction(CentileCharts):
         if own is None and not options:
             return PredictiveDistribution(conditional, None, False).simulate(replications, seed=seed)
         seen = to_simulate(own, conditional.family.discrete, new, conditional.index, options)
-        recorder = Recorder(own or seen, self.model.sample.row_weights, not conditional.family.additive)
-        rng = random_generator(seed)
+        recorder, rng = self._recorder(seen), random_generator(seed)
         return simulations(
             replace(conditional, observation=seen),
             lambda some: recorded_columns(draw_observation(some, recorder, rng)),
             replications,
         )
+
+    def _small_sample(self) -> SmallSample:
+        return self._once("small sample", lambda: small_sample(self.model, self.solution, math.inf))
+
+    def _recorder(self, seen: Observation) -> Recorder:
+        """``seen`` serves a fit whose own response was seen in full."""
+        own, from_zero = self._observation(), not self.model.layout.family.additive
+        if own is None:
+            return Recorder(seen, None, from_zero)
+        return self._once("recorder", lambda: Recorder(own, self._weights(), from_zero))
 
     def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
         yield (
@@ -329,6 +339,8 @@ class MixturePrediction(CentileCharts):
     ) -> tuple[Conditional, Mapping[str, Matrix] | None, GroupQuery | None]:
         """The latent distribution on these rows, their matrices if they are new, and any groups."""
         check_row_options(new, parts)
+        if new is None:
+            require_rows(self.model, "A call without new", "Pass the rows as new.")
         rows = None if new is None else read_new_rows(self.model.layout, self.model.source, new, parts)
         matrices = None if rows is None else rows.matrices
         with blas_threads(1):
@@ -361,6 +373,8 @@ class MixturePrediction(CentileCharts):
         return np.broadcast_to(layout.parts["scale"].natural(linear), (layout.k, sample.rows))
 
     def _response(self) -> Floats:
+        if isinstance(self.model, Rowless):
+            return None  # type: ignore[return-value]  # as `LikelihoodFit` has it for a response that is not known
         with blas_threads(1):
             return self.model.sample.response()
 
@@ -402,6 +416,7 @@ class MixturePrediction(CentileCharts):
         return self._kept[name]
 
     def _by_row(self, name: str, compute: Callable[[], Any]) -> pd.Series:
+        require_rows(self.model, f"Each row's {name.replace('_', ' ').replace('fitted', 'fitted value')}")
         return pd.Series(self._once(name, compute), self.model.source.index.view(), name=name, copy=True)
 
     def _by_component(self, values: Floats) -> pd.DataFrame:

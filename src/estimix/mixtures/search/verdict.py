@@ -1,5 +1,7 @@
 """Says in words how a search ended."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -15,6 +17,7 @@ from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
 
 MOST_NAMED = 5
+NEAREST_VALUE = re.compile(r" If \S+ was filled in for a limit nearer \S+, give that limit\.")
 NO_ERRORS = 1e8  # a precision, over that of the least-squares residuals
 AT_BOUND = {
     "df": "df is infinite{}: the tails are no heavier than normal ones.",
@@ -33,17 +36,24 @@ def _bound_remark(name: str, theta: Floats, layout: Layout) -> str:
     return AT_BOUND[name].format(where * (len(which) < layout.k))
 
 
+def row_labels(found: Divergence, index: pd.Index) -> str:
+    labels = ", ".join(f"{label!s:.40}" for label in index[found.rows[:MOST_NAMED]])
+    return f" ({labels}{', ...' * (len(found.rows) > MOST_NAMED)})"
+
+
+def words_of_rows(message: str, found: Divergence | None, index: pd.Index) -> tuple[str, ...]:
+    """The parts of a message that give a row's label or its response, which a saved model leaves out."""
+    return (*([row_labels(found, index)] if found else []), *NEAREST_VALUE.findall(message))
+
+
 def divergence_message(
     found: Divergence, component: int, layout: Layout, index: pd.Index, penalised: bool
 ) -> str:
     """``component`` is the reported number of the one that diverges, and ``index`` labels the rows."""
     part, count = found.part, len(found.rows)
     names = listed([layout.entry_names[component][part.span][at] for at in found.columns])
-    labels = ", ".join(f"{label!s:.40}" for label in index[found.rows[:MOST_NAMED]])
     rows = (
-        "every row"
-        if count == len(index)
-        else f"{count:,} row{'s' * (count > 1)} ({labels}{', ...' * (count > MOST_NAMED)})"
+        "every row" if count == len(index) else f"{count:,} row{'s' * (count > 1)}{row_labels(found, index)}"
     )
     remedy = "" if penalised else " The penalty (penalty=True) keeps it finite."
     if part.name == "gate":

@@ -27,6 +27,12 @@ def term_table(curves: Sequence[FittedSmooth], columns: Mapping[str, Column]) ->
 def tested_terms(model: Any, solution: Solution, curves: Sequence[FittedSmooth], df: float) -> Table:
     usual = model.inverse_information(solution)
     statistics, pvalues = zip(*(_test(model, solution, usual, curve, df) for curve in curves), strict=True)
+    return table_of_tests(curves, statistics, pvalues)
+
+
+def table_of_tests(
+    curves: Sequence[FittedSmooth], statistics: Sequence[float], pvalues: Sequence[float]
+) -> Table:
     return term_table(curves, {"LR": Column(statistics, style=2), "p": Column(pvalues, "p-value", "p")})
 
 

@@ -1,0 +1,1 @@
+"""Mixtures as a file holds them. docs/file-format.md describes every field."""
