@@ -211,7 +211,11 @@ class LeastSquares(DesignModel):
         rows = self.design.blocks["location"].matrix @ solution.inverse @ unit_rows(solution.inverse).T
         return rows * solution.weighting.weigh(solution.residuals)[:, None]
 
-    def refit_simulated(self, fit: OLSFit, rng: np.random.Generator) -> OLSFit:
+    def fit_to(self, design: Design) -> OLSFit:
+        return LeastSquares(design, self.errors).fit()
+
+    def draw_errors(self, fit: OLSFit, rng: np.random.Generator) -> tuple[Design, Ints | slice, Floats]:
+        """The design with a row for each observation, which rows those are, and a normal error for each."""
         design, solution = self.design, fit._solution
         rows: Ints | slice = slice(None)
         if design.freq_weights is not None:
@@ -220,6 +224,10 @@ class LeastSquares(DesignModel):
         noise = rng.normal(0, math.sqrt(solution.rss / fit.df_resid), design.n_rows)
         if solution.weighting.relative is not None:
             noise /= np.sqrt(solution.weighting.relative[rows])
+        return design, rows, noise
+
+    def refit_simulated(self, fit: OLSFit, rng: np.random.Generator) -> OLSFit:
+        (design, rows, noise), solution = self.draw_errors(fit, rng), fit._solution
         if (absorbed := design.absorbed) is None:
             return _classical(design.with_response(fit._fitted()[rows] + noise)).fit()
         design = design.with_response((self.design.y - solution.residuals)[rows] + noise)

@@ -226,6 +226,12 @@ class LinearGMM(_GMM):
         total = conditions.total(found.point)
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
+    def fit_to(self, design: Design) -> IVFit:
+        return LinearGMM(design, self.errors, self.options).fit()
+
+    def draw_errors(self, fit: IVFit, rng: np.random.Generator) -> NoReturn:
+        self.refit_simulated(fit, rng)
+
     def refit(self, fit: IVFit, rows: Ints, counts: Floats | None = None) -> Fit:
         return self.refit_with(self._estimates_on, rows, counts)
 

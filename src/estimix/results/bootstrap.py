@@ -20,6 +20,7 @@ from estimix.results import intervals
 from estimix.results.blocks import Blocks, persistence
 from estimix.results.calibration import MANY_UNITS, Calibration
 from estimix.results.covariance import SERIAL_KINDS
+from estimix.results.full_refits import FullRefits
 from estimix.results.maketables import Tabulated
 from estimix.results.model import Model
 from estimix.results.replications import (
@@ -31,6 +32,7 @@ from estimix.results.replications import (
     known_means,
     known_quantiles,
 )
+from estimix.results.statistic import Statistic
 
 if TYPE_CHECKING:
     from estimix.results.fit import Fit
@@ -47,7 +49,13 @@ Resampler = Callable[[np.random.Generator], tuple[Ints, Floats | None]]  # rows,
 
 
 def bootstrap(
-    fit: Fit, replications: int, method: str | None, block_length: int | None, seed: Seed, **runner: Any
+    fit: Fit,
+    replications: int,
+    method: str | None,
+    block_length: int | None,
+    seed: Seed,
+    function: Callable[[Any], Any] | None,
+    **runner: Any,
 ) -> Bootstrap:
     """See ``Fit.bootstrap``."""
     count = check_count("replications", replications, 2, MAX_REPLICATIONS)
@@ -78,30 +86,39 @@ def bootstrap(
         resample, blocks = _runs_of_rows(fit, block_length)
     elif method != "parametric":
         resample = _cases(fit.model) if method == "cases" else _whole_units(fit.model, method)
-    streams = Streams(seed)
+    streams, model, statistic = Streams(seed), fit.model, None
+    if function is not None:
+        statistic = Statistic(function, fit)
+        check_storage(count, len(statistic.names))
+        model = FullRefits(model) if hasattr(model, "fit_to") else model
 
     def replicate(number: int) -> Floats | Failure:
-        return _refit(fit, resample, streams(number))
+        return _refit(fit, model, resample, streams(number), statistic)
 
     outcomes = run_tasks(replicate, count, label="Bootstrap", **runner)
     errors = [outcome for outcome in outcomes if isinstance(outcome, Failure) and outcome.kind == "error"]
     if len(errors) == count:
         raise ValueError(f"No replication could be fitted with method={method!r}. {errors[0].reason}")
-    result = Bootstrap(fit, method, outcomes, blocks)
+    result = Bootstrap(fit, method, outcomes, blocks, statistic)
     if not result.converged:
         warn_unconverged(result.message)
     return result
 
 
-def _refit(fit: Fit, resample: Resampler | None, rng: np.random.Generator) -> Floats | Failure:
+def _refit(
+    fit: Fit, model: Any, resample: Resampler | None, rng: np.random.Generator, statistic: Statistic | None
+) -> Floats | Failure:
     try:
-        again = (
-            fit.model.refit_simulated(fit, rng) if resample is None else fit.model.refit(fit, *resample(rng))
-        )
+        again = model.refit_simulated(fit, rng) if resample is None else model.refit(fit, *resample(rng))
     except (ValueError, ArithmeticError) as error:
         return Failure.raised(error)
     if failure := failure_of(again, again.estimates):
         return failure
+    if statistic is not None:
+        is_whole = again._unidentified is None
+        return (
+            statistic.of(again.aligned(fit)) if is_whole else Failure("The resample lacks a factor's level.")
+        )
     estimates = again.aligned(fit).estimates
     return estimates if again._unidentified is None else np.where(again._unidentified, np.nan, estimates)
 
@@ -193,7 +210,7 @@ def _gap_notes(names: Sequence[str], gaps: Ints, is_lost: np.ndarray) -> list[st
 
 
 class Bootstrap(Tabulated, Replications):
-    """The bootstrap distribution of a fit's estimates.
+    """The bootstrap distribution of a fit's estimates, or of a statistic.
 
     Attributes
     ----------
@@ -209,13 +226,18 @@ class Bootstrap(Tabulated, Replications):
     """
 
     def __init__(
-        self, fit: Fit, method: str, outcomes: list[Floats | Failure], blocks: Blocks | None
+        self,
+        fit: Fit,
+        method: str,
+        outcomes: list[Floats | Failure],
+        blocks: Blocks | None,
+        statistic: Statistic | None = None,
     ) -> None:
-        super().__init__(fit.names, outcomes)
+        super().__init__((statistic or fit).names, outcomes)
         self.method = method
         self._title, self._response_name = fit._title(), getattr(fit, "_response_name", None)
-        self._original = fit.estimates
-        self._ranges = fit._ranges_by_position()
+        self._original = (statistic or fit).estimates
+        self._ranges = {} if statistic else fit._ranges_by_position()
         self._cautions = list(fit._bootstrap_notes())
         gaps = np.isnan(self._values).sum(axis=0)
         is_lost = gaps > MAX_UNIDENTIFIED_SHARE * len(self._values)
@@ -236,8 +258,10 @@ class Bootstrap(Tabulated, Replications):
         self._inflation: Floats = np.ones(len(self.names))
         self._widening = Calibration.usual(len(self.names), np.inf)
         if blocks is not None:
-            self._inflation = blocks.variance_shares() ** -0.5
-            self._widening = Calibration(self._inflation, blocks.df)
+            # A statistic may rest on any parameter, so it is widened as the most persistent one is.
+            own = np.full(len(self.names), blocks.persistence.argmax()) if statistic else slice(None)
+            self._inflation = blocks.variance_shares()[own] ** -0.5
+            self._widening = Calibration(self._inflation, blocks.df[own])
             self._cautions.append("Errors and intervals are widened for the correlation lost between blocks.")
         elif (
             method in ("clusters", "groups")

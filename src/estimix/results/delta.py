@@ -103,14 +103,20 @@ def _evaluate(fn: Callable[[Any], Any], names: Sequence[str], point: Floats) -> 
     params = point.copy().view(NamedVector)
     params.names = names
     with np.errstate(all="ignore"):
-        result = fn(params)
+        return named_values(fn(params), "fn")
+
+
+def named_values(result: Any, what: str) -> tuple[list[str], Floats]:
+    """From what a user's function returned."""
     named = isinstance(result, Mapping | pd.Series)
     try:
         values = np.array(list(dict(result).values()) if named else result, dtype=float).ravel()
     except (TypeError, ValueError):
-        raise TypeError(f"fn must return a number, a vector or a dict of numbers, not {result!r}.") from None
+        raise TypeError(
+            f"{what} must return a number, a vector or a dict of numbers, not {result!r}."
+        ) from None
     if result is None or len(values) == 0 or (named and len(values) != len(result)):
-        raise ValueError(f"fn must return at least one number, and one for each name, not {result!r}.")
+        raise ValueError(f"{what} must return at least one number, and one for each name, not {result!r}.")
     if named:
         return [str(label) for label in dict(result)], values
     return ["value"] if len(values) == 1 else [f"value[{i}]" for i in range(len(values))], values

@@ -236,6 +236,7 @@ class Fit(Tabulated, Summarized, Saveable):
         self,
         replications: int = 1000,
         *,
+        statistic: Callable[[Any], Any] | None = None,
         method: str | None = None,
         block_length: int | None = None,
         seed: Seed = None,
@@ -250,6 +251,9 @@ class Fit(Tabulated, Summarized, Saveable):
         ----------
         replications : int
             The number of resamples.
+        statistic : callable, optional
+            Takes a fit and returns a number, a vector or a dict, such as ``lambda f: f.predict(new)``. By
+            default the parameters are bootstrapped.
         method : {"cases", "groups", "clusters", "blocks", "parametric"}, optional
             Resample rows, whole groups or clusters, or runs of consecutive rows, or draw a new response from
             the fitted model. The default is "clusters" or "groups" if the fit has them, "blocks" if its
@@ -269,7 +273,7 @@ class Fit(Tabulated, Summarized, Saveable):
 
         require_rows(self.model, "bootstrap()")
         options = {"executor": executor, "threads": threads, "batch_size": batch_size, "progress": progress}
-        return bootstrap(self, replications, method, block_length, seed, **options)
+        return bootstrap(self, replications, method, block_length, seed, statistic, **options)
 
     def aligned(self, reference: Fit | Mapping[str, float]) -> Self:
         """This fit with its components numbered as in ``reference``. Only a mixture has any to renumber.

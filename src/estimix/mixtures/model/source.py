@@ -73,6 +73,14 @@ class Source:
     level_effects: LevelEffects | None = None
     is_resample: bool = False
 
+    def require_own_levels(self) -> None:
+        """In a resample, each copy of an eliminated level is a level of its own."""
+        if self.is_resample and self.level_effects is not None:
+            raise ValueError(
+                "A resample has other levels of re() than the data, so it cannot predict new rows. "
+                "Use the fit's own intervals."
+            )
+
     @classmethod
     def of(cls, design: Design) -> "Source":
         shown = spread_groups(design.n_rows, design.groups, MOST_SHOWN_ROWS)

@@ -65,6 +65,7 @@ def read_response(
 
 def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, Any]) -> NewRows:
     """``given`` holds the matrices of parts that had no formula, and perhaps the trials."""
+    source.require_own_levels()
     parts = {part: matrix for part, matrix in given.items() if part in PARTS and matrix is not None}
     if given.get("group") is not None and source.groups is None:
         raise ValueError("group= is only for a model that was fitted with groups.")

@@ -1,0 +1,68 @@
+"""Refits of a linear model that are whole fits, with errors and predictions, and not only estimates."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from estimix.aliases import Floats, Ints
+from estimix.design import Block, Design
+from estimix.design.absorb.absorbed import Absorbed
+from estimix.design.absorb.dummies import Dummies
+from estimix.design.absorb.factors import Factors
+from estimix.design.absorb.within import within
+from estimix.design.design import shared_columns
+
+
+class FullRefits:
+    """This has the refits of `estimix.results.model.Model`, for a `DesignModel`."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+
+    def refit(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
+        return self._fit(self.model.resample(rows, counts), rows, self.model.design.given_y[rows])
+
+    def refit_simulated(self, fit: Any, rng: np.random.Generator) -> Any:
+        design, rows, noise = self.model.draw_errors(fit, rng)
+        return self._fit(design, np.arange(self.model.n_rows)[rows], fit._fitted()[rows] + noise)
+
+    def _fit(self, design: Design, rows: Ints, y: Floats) -> Any:
+        design, whole = design.with_response(y), self.model.design
+        if (absorbed := whole.absorbed) is not None:
+            design.blocks, design.absorbed = _as_given(design, absorbed, rows), None
+            design = within(design, _factors_of(absorbed, rows))
+        again = self.model.fit_to(design)
+        if again.names != whole.blocks["location"].names:
+            raise ValueError("The resample does not identify every coefficient.")
+        return again
+
+
+def _as_given(design: Design, absorbed: Absorbed, rows: Ints) -> dict[str, Block]:
+    """With the effects back in the regressors. The other instruments can stay without them."""
+    X = design.blocks["location"]
+    places = [absorbed.encoder.names.index(name) for name in X.names]
+    given = X.matrix + absorbed.effects[:, places][absorbed.codes[:, rows]].sum(axis=0)
+    blocks = {"location": X.holding(given)}
+    if (Z := design.blocks.get("instruments")) is not None:
+        shared = {at: j for j, at in shared_columns(design).items()}
+        blocks["instruments"] = Z.holding(
+            [given[:, shared[at]] if at in shared else column for at, column in enumerate(Z.columns)]
+        )
+    return blocks
+
+
+def _factors_of(absorbed: Absorbed, rows: Ints) -> Factors:
+    """With only the levels that these rows have."""
+    factors, dummies, terms, codes = absorbed.factors, absorbed.projection.dummies, [], []
+    for term, place in zip(factors.terms, np.argsort(dummies.order), strict=True):
+        present, own = np.unique(
+            absorbed.codes[place, rows] - dummies.spans[place].start, return_inverse=True
+        )
+        levels = term.levels[present]
+        if not isinstance(levels, pd.MultiIndex) and len(present) < len(term.levels):
+            # New rows are coded among all the levels, and a MultiIndex looks those codes up.
+            levels = pd.MultiIndex([term.levels], [present], names=[term.levels.name])
+        terms.append(term._replace(levels=levels))
+        codes.append(own)
+    return factors._replace(terms=tuple(terms), dummies=Dummies(codes, [len(term.levels) for term in terms]))

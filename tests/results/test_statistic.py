@@ -1,0 +1,79 @@
+"""The bootstrap of a function of the fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import estimix as ex
+
+RNG = np.random.default_rng(0)
+D = pd.DataFrame({"v": RNG.normal(size=240), "z": RNG.normal(size=240), "firm": np.arange(240) % 6})
+D["x"] = np.exp((D.v + RNG.normal(size=240)) / 3)
+D["y"] = np.log(D.x) + D.z + D.firm / 3 + RNG.normal(size=240)
+D["two"] = np.where(np.arange(240) % 2, D.x, 9 - D.x) + RNG.normal(size=240) / 3
+NEW = pd.DataFrame({"x": [1.0, 2.0], "z": 0.0, "firm": [1, 4]}, index=["low", "high"])
+RUN = {"seed": 1, "progress": False, "threads": 1}
+FITS = {
+    "ols": lambda: ex.ols("y ~ log(x) + z", D, cov="HC3"),
+    "serial": lambda: ex.ols("y ~ log(x) + z", D, cov="HAC"),
+    "absorbed": lambda: ex.ols("y ~ log(x) + z", D, absorb="firm"),
+    "gmm": lambda: ex.gmm("y ~ z + [log(x) ~ v]", D),
+    "absorbed gmm": lambda: ex.gmm("y ~ z + [log(x) ~ v]", D, absorb="firm"),
+    "mle": lambda: ex.mle("y ~ log(x) + z", D),
+}
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_refits_are_whole_fits(name):
+    fit = FITS[name]()
+    slope = next(each for each in fit.names if each.endswith("log(x)"))
+
+    def statistic(f):
+        return {**f.predict(NEW), "effect": f.effects("x", at={"x": 2}).estimates[0], "se": f.se[slope]}
+
+    found, plain = fit.bootstrap(6, statistic=statistic, **RUN), fit.bootstrap(6, **RUN).estimates[slope]
+    assert_allclose(found.params, list(statistic(fit).values()))
+    assert_allclose(found.estimates.effect, plain / 2, rtol=1e-6)
+    if "absorbed" not in name:
+        assert_allclose(found.estimates.high - found.estimates.low, plain * np.log(2))
+    assert_allclose(found.estimates.se, fit.se[slope], rtol=0.6)
+    assert "effect" in found.summary().to_text()
+
+
+@pytest.mark.parametrize("method", ["cases", "parametric"])
+def test_absorbed_effects_are_refitted_as_dummies_are(method):
+    fits = FITS["absorbed"](), ex.ols("y ~ log(x) + z + C(firm)", D)
+    within, dummies = (
+        fit.bootstrap(4, statistic=lambda f: [*f.predict(NEW), f.r2], method=method, **RUN) for fit in fits
+    )
+    assert_allclose(within.estimates, dummies.estimates)
+
+
+def test_a_level_that_a_resample_lacks_is_not_predicted():
+    d = D.assign(firm=np.arange(240) // 4, y=D.y + 100 * (np.arange(240) // 4))
+    with pytest.warns(ex.ConvergenceWarning):
+        found = ex.ols("y ~ x", d, absorb="firm").bootstrap(30, statistic=lambda f: f.predict(NEW[1:]), **RUN)
+    assert "not seen in fitting" in found.failures.iloc[0]
+    assert_allclose(found.estimates.dropna(), 400, atol=4)
+
+
+def test_components_are_aligned():
+    fit = ex.mixture("two ~ x", D, family="normal", k=2)
+    found = fit.bootstrap(12, statistic=lambda f: f.location[:, 1], **RUN)
+    assert (np.sign(found.estimates) == np.sign(found.params)).all(axis=None)
+
+
+def test_effects_are_averaged_over_the_resample():
+    fit = ex.mle("y ~ log(x)", D)
+    ratios = fit.bootstrap(5, statistic=lambda f: f.effects().estimates / f.estimates[1], **RUN).estimates
+    assert_allclose(ratios, (1 / D.x).mean(), rtol=0.15)
+    assert ratios.std().iloc[0] > 0.005
+
+
+@pytest.mark.parametrize(
+    ("statistic", "error"), [(3, TypeError), (lambda f: "a", TypeError), (lambda f: np.nan, ValueError)]
+)
+def test_refusals(statistic, error):
+    with pytest.raises(error, match="statistic"):
+        FITS["ols"]().bootstrap(5, statistic=statistic)
