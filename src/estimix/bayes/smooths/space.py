@@ -21,7 +21,7 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.rows import Sample
 
-SMALLEST_FIRST_SD = 0.01  # of the prior's scale
+SMALLEST_FIRST_SD, UNFITTED_SD = 0.01, 0.3  # of the prior's scale; the second is for levels that no fit gave
 
 
 class Penalised(NamedTuple):
@@ -114,13 +114,11 @@ class SmoothSpace(Space):
 
     def first_logs(self, point: Floats) -> Floats:
         """Sds that suit the point's curves, of whose coefficients about half are taken to be in use."""
-        sds = [
-            np.maximum(
-                np.sqrt(2 * each.roughness @ point[each.at] ** 2 / len(each.at)),
-                SMALLEST_FIRST_SD * each.scale,
-            )
-            for each in self.curves
-        ]
+        sds = []
+        for each in self.curves:
+            own = np.sqrt(2 * each.roughness @ point[each.at] ** 2 / len(each.at))
+            least = UNFITTED_SD if each.is_diagonal and not own.any() else SMALLEST_FIRST_SD
+            sds.append(np.maximum(own, least * each.scale))
         return np.log(np.concatenate(sds))
 
     def thetas(self, points: Floats) -> Floats:
