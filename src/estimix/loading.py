@@ -15,6 +15,7 @@ READERS = {
     "iv": "estimix.moments.fit:read_iv",
     "gmm-function": "estimix.moments.fit:read_gmm",
     "mle-function": "estimix.custom_mle.fit:read_function_fit",
+    "effects": "estimix.results.effects.fit:read_effects",
     "delta": "estimix.results.fit:read_delta",
     "mixture": "estimix.mixtures.stored.fit:read_mixture",
     "posterior": "estimix.bayes.stored.posterior:read_posterior",

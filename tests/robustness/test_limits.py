@@ -28,6 +28,8 @@ bayes.linear.model:MAX_COEFFICIENTS bayes.smooths.levels:MAX_STORED_EFFECTS
 bayes.metropolis.metropolis:MAX_PARAMETERS
 bayes.chains:MAX_CHAINS bayes.chains:MAX_ITERATIONS
 parallel.runner:MAX_REPLICATIONS results.replications:MAX_STORED_ESTIMATES
+storage.archive:MAX_FILE_BYTES storage.archive:MAX_DOCUMENT_BYTES storage.archive:MAX_ARRAYS
+design.stored.steps:MAX_STEPS design.stored.transforms:MAX_DEGREE design.stored.absorbed:MAX_JOINT_ERRORS
 report.plots.figure:MAX_PANELS mixtures.predict.plotting:MAX_BINS bayes.regression:MAX_REPLICATES
 parallel.threads:MAX_THREADS
 """

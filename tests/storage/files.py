@@ -4,10 +4,17 @@ import copy
 import hashlib
 import io
 import json
+import warnings
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+import estimix as ex
+
+FOLDER = Path(__file__).parent
 
 
 def patients(n=240, seed=0):
@@ -128,3 +135,41 @@ def _mutated_array(array, rng):
     )
     array.flat[rng.integers(array.size)] = np.array(odd[rng.integers(5)]).astype(array.dtype)
     return array
+
+
+def hinge(values, at=0.0):
+    return np.maximum(values - at, 0)
+
+
+def new_rows(folder):
+    return pd.read_csv(folder / "rows.csv", parse_dates=["day"], float_precision="round_trip")
+
+
+def answers(fit, new):
+    """The numbers that a saved model must give in every release."""
+    found = {"params": fit.params, "se": fit.se, "conf_int": fit.conf_int()}
+    found |= {
+        name: getattr(fit, name)
+        for name in ("loglik", "r2", "j_stat")
+        if hasattr(type(fit), name) or name in vars(fit)
+    }
+    if hasattr(fit, "predict"):
+        found["predict"] = fit.predict(new, interval="confidence")
+    if hasattr(fit, "distribution"):
+        found["cdf"] = fit.distribution(new).cdf(np.full(len(new), 2.0))
+    numbers = {name: np.asarray(value, float).tolist() for name, value in found.items()}
+    return {"class": type(fit).__name__, "names": list(fit.names), "numbers": numbers}
+
+
+def try_altered(tree, rng, path, new):
+    """Loads and uses a mutated model. Only ValueError may come of it. Returns whether it loaded."""
+    path.write_bytes(packed(mutated(tree, rng)))
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            fit = ex.load(path, {"hinge": hinge})
+        except ValueError:
+            return False
+        for use in (str, lambda fit: answers(fit, new), lambda fit: fit.save(path)):
+            with suppress(ValueError):
+                use(fit)
+    return True

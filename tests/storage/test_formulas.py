@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy import log1p
 from scipy import special, stats
 
 import estimix as ex
-from tests.storage.files import packed, patients, places, unpacked
+from estimix.design.stored.operations import OPERATIONS
+from tests.storage.files import FOLDER, hinge, packed, patients, places, unpacked
 
 DATA = patients()
 DATA["Solar.R"] = DATA["body mass"] = DATA.w
@@ -25,10 +27,6 @@ CUT, KNOTS, SCORES, TABLE = (
     np.array([1.0, 5, 2, 7]),
 )
 NAMES = math, log1p, special, stats
-
-
-def hinge(values, at=0.0):
-    return np.maximum(values - at, 0)
 
 
 @pytest.fixture
@@ -69,13 +67,16 @@ I((day - day.min()) / pd.Timedelta(days=7)) + I(day > '2020-08-01') + day.dt.day
 gappy.fillna(gappy.mean()) + gappy.isna() + np.nan_to_num(gappy**2)
 lag(x) + z.diff(2) + w.groupby(g).shift() + x.rolling(3).mean() + z.groupby(g).rolling(2).max()
 np.log(Solar.R) + I(`body mass` ** 2) + Q('body mass')
-g.map(z.groupby(g).mean())
+g.map(z.groupby(g).mean()) + scale(x.groupby(g).rolling(2).mean())
 """
 
 
 @pytest.mark.parametrize("terms", TERMS.strip().splitlines())
 def test_listed_transforms_give_the_same_predictions(terms, path):
-    same_after_saving(ex.ols(f"y ~ {terms}", DATA), path)
+    fit = ex.ols(f"y ~ {terms}", DATA)
+    loaded = same_after_saving(fit, path)
+    shuffled = NEW.set_axis(np.random.default_rng(0).permutation(len(NEW)))
+    pd.testing.assert_series_equal(loaded.predict(shuffled), fit.predict(shuffled), rtol=1e-13)
 
 
 def test_transforms_keep_what_they_learnt_and_their_refusals(path):
@@ -211,8 +212,12 @@ def test_a_file_cannot_step_outside_the_list(tree, path):
         ex.load(with_tree(path, tree))
 
 
-def test_text_cannot_be_multiplied_or_formatted(path):
-    for tree in op("*", op(".astype()", op(">", X, 0), "str"), 10**9), op("%", "%999999999d", X):
+def test_a_listed_step_cannot_be_made_to_grow_its_input(path):
+    for tree in (
+        op("*", op(".astype()", op(">", X, 0), "str"), 10**9),
+        op("%", "%999999999d", X),
+        op("*", op("np.column_stack", op("list", X)), op("np.asarray", X)),
+    ):
         with pytest.raises(ValueError, match="Cannot evaluate"):
             ex.load(with_tree(path, tree)).predict(NEW)
 
@@ -226,3 +231,9 @@ def test_the_text_of_a_term_is_only_its_name(path):
             holder[key] = "1 / 0"
     path.write_bytes(packed(document))
     pd.testing.assert_series_equal(ex.load(path).predict(NEW), fit.predict(NEW))
+
+
+def test_the_manual_lists_every_transform():
+    page = (FOLDER.parents[1] / "docs" / "saving.md").read_text(encoding="utf-8")
+    names = {name.rstrip("()").rpartition(".")[2] for name in OPERATIONS if re.search(r"\w", name)}
+    assert names - set(re.findall(r"`(?:cat\.)?(\w+)`", page)) == {"item", "matrix_column", "not", "positive"}

@@ -53,6 +53,7 @@ FITS = {
     "gmm function": lambda: ex.gmm(conditions, DATA, start=[0.0, 1.0], cluster="site"),
     "mle function": lambda: ex.mle(normal_rows, DATA, start=START, bounds={"sd": (0.01, None), "b": (0, 9)}),
     "mle held": lambda: ex.mle(normal_rows, DATA, start=START, fixed={"sd": 2}, cluster=["site", "ward"]),
+    "effects": lambda: ex.ols("np.log(w) ~ x * g + z", DATA).effects(at={"z": 1}),
     "delta": lambda: ex.ols("y ~ x + z", DATA, cluster="g").delta(lambda p: {"ratio": p["x"] / p["z"]}),
 }
 NEED_ROWS = {"fitted", "residuals"}
@@ -97,6 +98,7 @@ def test_a_loaded_fit_answers_as_the_original(name, tmp_path):
         lambda f: ex.compare([f, fit]),
         lambda f: f.__maketables_coef_table__,
         lambda f: hasattr(f, "first_stage") and f.first_stage(),
+        lambda f: hasattr(f, "effects") and f.effects(at=X if name == "arrays" else DATA[:50]),
         lambda f: hasattr(f, "f_test") and f.f_test(),
     ]
     for call in calls:
@@ -117,6 +119,7 @@ def test_what_needs_the_rows_says_so(tmp_path):
         "fitted": lambda: fit.fitted,
         "residuals": lambda: fit.residuals,
         "predict": fit.predict,
+        "effects": fit.effects,
         "bootstrap": fit.bootstrap,
         "profile": lambda: fit.profile("x"),
         "connected_sets": lambda: fit.connected_sets("g", "ward"),

@@ -38,6 +38,7 @@ def line_record(fit: Any) -> Fields:
     design, solution = fit.model.design, fit._solution
     return {
         "response": design.response,
+        "response_is_column": fit._response_transform is None,
         "encoders": encoders_record(design.encoders),
         "absorbed": design.absorbed and absorbed_record(design.absorbed, fit._to_fixed_effects()),
         "weighted": fit._is_weighted,
@@ -70,6 +71,7 @@ def read_line(fit: Any, record: Record) -> None:
         df_absorbed=df_absorbed,
         nobs_within=fit.nobs - df_absorbed,
     )
+    fit._response_transform = None if record.flag("response_is_column") else record.text("response")
     fit._is_weighted = record.flag("weighted")
     fit._intercept = record.integer("intercept", 0, size - 1) if record.has("intercept") else None
     fit._total_squares = np.float64(squares.number("total", 0))

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import re
 import zoneinfo
 from collections.abc import Callable
 from typing import Any
@@ -176,6 +177,7 @@ def zone_record(zone: dt.tzinfo | None) -> str | int | None:
 
 def read_zone(record: Record, key: Key) -> dt.tzinfo:
     if isinstance(record.raw(key), str):
+        record.require(re.fullmatch(r"[\w+-]+(/[\w+-]+){0,2}", record.text(key)), key, "a time zone's name")
         return _built(lambda: zoneinfo.ZoneInfo(record.text(key)), record, key)
     return dt.timezone(dt.timedelta(seconds=record.integer(key, -86_399, 86_399)))
 

@@ -14,9 +14,15 @@ from estimix.storage.record import Record
 MAX_STEPS = 2_000
 LONGEST_TEXT = 1_000
 _OTHERS = ("column", "constant", "list", "function", "own")
+_TAKE_MATRICES = ("np.column_stack", "item", "np.isin")
 _KNOWN = {*OPERATIONS, *transforms.READERS, *_OTHERS}
 
-ColumnReader = Callable[[str, bool], Any]  # from a name, and whether its integers must stay exact
+
+class Columns(NamedTuple):
+    """The rows that steps run on."""
+
+    read: Callable[[str, bool], Any]  # from a name, and whether its integers must stay exact
+    in_order: Callable[[Any], Any]  # puts back a result that ``groupby`` has reordered
 
 
 class UnlistedError(ValueError):
@@ -31,7 +37,7 @@ class Step(NamedTuple):
     """``kind`` is "rows", "groups", "window", "list", "function" or "constant", which has a ``value``."""
 
     kind: str
-    run: Callable[[ColumnReader], Any]
+    run: Callable[[Columns], Any]
     value: Any = None
 
 
@@ -49,13 +55,13 @@ class Reader:
         if name == "column":
             column, is_exact = record.text("name"), record.flag("exact")
             record.require(column in self._variables, "name", "one of the term's variables")
-            return Step("rows", lambda read: read(column, is_exact))
+            return Step("rows", lambda rows: rows.read(column, is_exact))
         if name == "constant":
             value = read_value(record, "value")
-            return Step("constant", lambda read: value, value)
+            return Step("constant", lambda rows: value, value)
         if name == "function":
             function = _function(record)
-            return Step("function", lambda read: function)
+            return Step("function", lambda rows: function)
         args = [self.step(each) for each in record.records("args")]
         options = {}
         if record.has("options"):
@@ -64,19 +70,40 @@ class Reader:
         if name == "list":
             if not all(map(_is_plain, args)):
                 raise UnlistedError("a list in it holds more than columns and single values")
-            return Step("list", lambda read: [each.run(read) for each in args])
+            return Step("list", lambda rows: [each.run(rows) for each in args])
         if name == "own":
             return _call(_own(record), args, options, "rows")
+        if name in transforms.READERS or name == "interaction":
+            args = list(map(_in_order, args))
         if name in transforms.READERS:
             record.require([each.kind for each in args] == ["rows"] and not options, "args", "one column")
             return _call(transforms.READERS[name](record), args, {}, "rows")
         _check(name, args, options)
-        return _call(OPERATIONS[name].function, args, options, OPERATIONS[name].gives)
+        function, _, _, gives = OPERATIONS[name]
+        return _call(function if name in _TAKE_MATRICES else _aligned(function), args, options, gives)
+
+
+def _in_order(step: Step) -> Step:
+    return step._replace(run=lambda rows: rows.in_order(step.run(rows)))
+
+
+def _aligned(function: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy would cross a vector with a matrix of one column, into rows by rows."""
+
+    def call(*args: Any, **options: Any) -> Any:
+        given = [
+            item for each in (*args, *options.values()) for item in (each if type(each) is list else [each])
+        ]
+        if len({getattr(each, "ndim", 0) for each in given} - {0}) > 1:
+            raise ValueError("it combines a vector with a matrix.")
+        return function(*args, **options)
+
+    return call
 
 
 def _call(function: Callable[..., Any], args: list[Step], options: dict[str, Step], kind: str) -> Step:
-    def run(read: ColumnReader) -> Any:
-        return function(*[each.run(read) for each in args], **{k: v.run(read) for k, v in options.items()})
+    def run(rows: Columns) -> Any:
+        return function(*[each.run(rows) for each in args], **{k: v.run(rows) for k, v in options.items()})
 
     return Step(kind, run)
 

@@ -11,6 +11,8 @@ from estimix.results.effects.question import AverageEffects, Caption, Question
 from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.effects.variables import NoEffectError
 from estimix.results.fit import DerivedFit, Fit
+from estimix.results.stored import restored
+from estimix.storage.record import Fields, Record
 
 
 class EffectsFit(DerivedFit):
@@ -36,6 +38,25 @@ class EffectsFit(DerivedFit):
 
     def _notes(self) -> list[str]:
         return [*self._caption.notes, *super()._notes()]
+
+    def _record(self) -> Fields:
+        return super()._record() | {"kind": "effects", "caption": caption_record(self._caption)}
+
+
+def caption_record(caption: Caption) -> Fields:
+    return {"title": caption.title, "facts": caption.facts, "notes": caption.notes}
+
+
+def read_caption(record: Record) -> Caption:
+    listed = record.items("facts")
+    facts: list[Any] = [listed.texts(at, 2) for at in listed]
+    return Caption(record.text("title"), facts, list(record.texts("notes")))
+
+
+def read_effects(record: Record) -> EffectsFit:
+    fit = restored(EffectsFit, record, None)
+    fit._caption = read_caption(record.record("caption"))
+    return fit
 
 
 class LinearEffects(AverageEffects):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design import Encoder
 from estimix.design.encoder import FormulaEncoder, response_transform
 from estimix.design.magnitudes import refusing_overflow
@@ -150,7 +151,7 @@ class AverageEffects:
             ]
             facts += [("Dropped (missing)", f"{n_missing:,}")] * bool(n_missing)
             facts += [(f"Held: {name}", str(value)) for name, value in held.items()]
-            transform = response_transform(self._response_encoder())
+            transform = self._response_transform
             notes = (
                 [f"The effects are on the scale of {transform}, not that of the data."] if transform else []
             )
@@ -175,6 +176,10 @@ class AverageEffects:
     def _effect_encoders(self) -> Mapping[str, Encoder]:
         """Those of the parts that have columns."""
         return {"location": self.model.design.encoders["location"]}
+
+    @cached_property
+    def _response_transform(self) -> str | None:
+        return response_transform(self._response_encoder())
 
     def _response_encoder(self) -> Encoder | None:
         return self.model.design.response_encoder
