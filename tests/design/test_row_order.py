@@ -45,3 +45,13 @@ def test_levels_from_reordered_code_are_put_back(term):
     high = (DATA.y.groupby(DATA.g).rolling(2, 1).mean() > 3).droplevel(0)
     fit = ex.ols("x ~ " + term.format("y.groupby(g).rolling(2, 1).mean() > 3"), DATA)
     assert_allclose(fit.fitted, ex.ols("x ~ " + term.format("high"), DATA.assign(high=high)).fitted)
+
+
+def squared(values):
+    return pd.Series(values.to_numpy() ** 2)
+
+
+@pytest.mark.parametrize("data", [DATA, DATA.reset_index(drop=True)[::-1]])
+@pytest.mark.parametrize("term", ["squared(x)", "I(x.sort_index() ** 2)"])
+def test_fresh_row_numbers_go_by_position_and_labels_by_label(data, term):
+    assert_allclose(ex.ols(f"y ~ {term}", data).params, np.polyfit(data.x**2, data.y, 1)[::-1])

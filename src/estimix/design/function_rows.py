@@ -9,7 +9,7 @@ from estimix.aliases import Ints
 from estimix.design.design import Design
 from estimix.design.matrix import index_of
 from estimix.design.selection import RowFilter
-from estimix.design.table import NamedColumns, Rows, is_table, without_group_keys
+from estimix.design.table import NamedColumns, Rows, is_table, is_numbered, without_group_keys
 from estimix.design.weights import RowOptions, lists_names
 
 
@@ -59,8 +59,7 @@ class FunctionRows:
         """The labels by which to look these rows up in the data and the options."""
         in_order = of_data if of_data is not None and len(of_data) == self.count else None
         # A Series made from an array is numbered from 0, which says nothing about its rows.
-        is_numbered = isinstance(self.index, pd.RangeIndex) and self.index.equals(pd.RangeIndex(self.count))
-        if self.index is None or is_numbered:
+        if self.index is None or is_numbered(self.index, self.count):
             return in_order
         for known in (of_data, *map(index_of, given.values())):
             labels = None if known is None else without_group_keys(self.index, known)

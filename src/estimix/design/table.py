@@ -154,6 +154,11 @@ def is_table(data: Any) -> bool:
     return isinstance(data, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(data)
 
 
+def is_numbered(index: pd.Index | None, count: int) -> bool:
+    """Whether these are mere row numbers, as ``pd.Series(array)`` has, and not the data's labels."""
+    return isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(count))
+
+
 def without_group_keys(index: pd.Index, rows: pd.Index) -> pd.Index | None:
     """``index`` less the keys that groupby puts before the levels of ``rows``; None if it has others."""
     n_keys = index.nlevels - rows.nlevels

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix.design.table import without_group_keys
+from estimix.design.table import is_numbered, without_group_keys
 from estimix.design.values import Values, settle
 
 
@@ -33,11 +33,13 @@ class Frame:
         index = self.index
         if index is None or not (index.is_unique or any(index.names) or index.dtype.kind == "M"):
             return pd.RangeIndex(self.n_rows)
-        return index
+        # Sorting a reversed range would give one that passes for rows numbered afresh.
+        is_reversed = isinstance(index, pd.RangeIndex) and index.step < 0
+        return pd.Index(index.to_numpy(), name=index.name) if is_reversed else index
 
     def in_order(self, result: Any) -> Any:
         """A result that labels these rows in another order, as after ``groupby().rolling()``, put back."""
-        if not isinstance(result, pd.Series | pd.DataFrame):
+        if not isinstance(result, pd.Series | pd.DataFrame) or is_numbered(result.index, self.n_rows):
             return result
         own = self.labels()
         if result.index.equals(own) or (given := without_group_keys(result.index, own)) is None:
