@@ -20,9 +20,9 @@ NORMAL = FAMILIES["normal"]
 class Problem:
     """``sizes`` counts the columns of the location, the scale, the random effects and the gate."""
 
-    def __init__(self, k, sizes, weighted):
+    def __init__(self, k, sizes, weighted, long=(40, 70)):
         rng = np.random.default_rng(k + sum(sizes))
-        lengths = np.append(rng.integers(1, 7, 19), [40, 70])  # the last bundle is longer than a block
+        lengths = np.append(rng.integers(1, 7, 19), long)  # the last bundle is longer than a block
         self.codes = codes = rng.permutation(np.repeat(np.arange(len(lengths)), lengths))
         n = len(codes)
         X, H, Z, G = (np.column_stack([np.ones(n), rng.uniform(-1, 1, (n, size - 1))]) for size in sizes)
@@ -56,11 +56,17 @@ class Problem:
 
 
 @pytest.mark.parametrize(
-    ("k", "sizes", "weighted"),
-    [(1, (1, 1, 1, 1), False), (2, (3, 1, 2, 1), False), (3, (2, 3, 2, 2), True), (2, (1, 2, 4, 1), True)],
+    ("k", "sizes", "weighted", "long"),
+    [
+        (1, (1, 1, 1, 1), False, (40, 70)),
+        (2, (3, 1, 2, 1), False, (40, 70)),
+        (3, (2, 3, 2, 2), True, (40, 70)),
+        (2, (1, 2, 4, 1), True, (40, 70)),
+        (2, (2, 2, 2, 2), True, (260, 300)),  # stacked
+    ],
 )
-def test_value_and_derivatives(k, sizes, weighted):
-    problem = Problem(k, sizes, weighted)
+def test_value_and_derivatives(k, sizes, weighted, long):
+    problem = Problem(k, sizes, weighted, long)
     theta, surface, sample = problem.theta.ravel(), problem.surface, problem.sample
     loglik = surface.likelihood.evaluate(theta, 0)[0] + sample.loglik_offset
     groups = problem.twin(problem.theta)[problem.codes[sample.groups.heads]]

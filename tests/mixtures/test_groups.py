@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from estimix.mixtures.model.groups import Grouping
 from tests.mixtures.twin import differences
 from tests.reference import cases, frame
 
@@ -79,7 +80,10 @@ def test_a_groups_weight_repeats_the_group(data):
     )
 
 
-def test_errors_take_the_group_as_the_unit(data):
+@pytest.mark.parametrize("long", [[], [3, 3, 3, 3, 3, 512, 530, 900]])
+def test_errors_take_the_group_as_the_unit(long):
+    data = subjects([*np.arange(60 - len(long)) % 7 + 1, *long])
+
     def logliks(v):
         lines = v[[0, 3]] + np.outer(data.t, v[[1, 4]])
         rows = stats.norm.logpdf(data.y.to_numpy()[:, None], lines, np.exp(v[[2, 5]] / 2))
@@ -107,6 +111,14 @@ def test_long_groups_do_not_underflow():
     assert fit.converged
     slopes = sorted(np.polyfit(own.t, own.y, 1)[0] for _, own in data.groupby("late"))
     assert_allclose(sorted(fit.location[:, 1]), slopes, atol=0.02)
+
+
+@pytest.mark.parametrize("sizes", [[5000], [5] * 60 + [9000], [2] * 7 + [4000, 6000], [300] * 8])
+def test_long_groups_are_not_padded(sizes):
+    codes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    groups = Grouping(codes)
+    assert len(groups.interleaving.rows) < 1.3 * len(codes)
+    assert (groups.members(np.arange(len(sizes)))[0] == np.argsort(codes, kind="stable")).all()
 
 
 def test_subsamples_keep_a_small_remote_class():

@@ -120,7 +120,7 @@ cdef class Likelihood:
         self.kernel, self.sample, self.stop, self.bands = current(), sample, stop, []
         self.add, self.first_order = self.kernel.add_rows, first_order
         if sample.groups is not None:
-            bundles = sample.groups.interleaving.starts
+            bundles = sample.groups.interleaving.boundaries
             describe(&self.groups, sample.units, family, k, parts, self.bands)
             problem.groups, problem.bundles, self.add = &self.groups, &bundles[0], self.kernel.add_groups
             sample = sample.interleaved

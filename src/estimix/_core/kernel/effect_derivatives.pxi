@@ -10,13 +10,15 @@ cdef inline void emit_expected(const Effects* e, Py_ssize_t q) noexcept nogil:
     cdef const Block* block = e.run.rows
     cdef Component c = block.components[e.j]
     cdef const double* z = random_columns(block)
-    cdef Py_ssize_t g, i, a, b, low, high, stride = block.problem.stride
+    cdef Py_ssize_t g, i, a, b, low, high, stride = block.problem.stride, lane = e.run.lane[0]
     cdef RowDerivatives row
     cdef Matrix Y
     cdef lanes r, precision, square, partial
     for g from 0 <= g < e.run.groups.n by WIDTH:
         low, high = rows_of(e.run, g)
-        load_matrix(e, q, KEPT_Y, g, &Y)
+        for a in range(q):
+            for b in range(q):
+                Y.at[a][b] = for_rows(lane, of_groups(e, q, KEPT_Y, a * q + b), g)
         for i from low <= i < high by ROW_MULTIPLE:
             r, precision = load(c.residual + i), load(c.precision + i)
             square = r * r
@@ -37,16 +39,19 @@ cdef inline void add_crossed(const Effects* e, Py_ssize_t q, const double* colum
     """Adds each group's Z' times a column of the block to the q pieces of `out`."""
     cdef const double* z = random_columns(e.run.rows)
     cdef Py_ssize_t g, i, a, low, high, n = e.run.groups.n, stride = e.run.rows.problem.stride
+    cdef Py_ssize_t lane = e.run.lane[0]
     cdef lanes sums[MOST_EFFECTS]
+    if e.run.rows.start == e.run.starts[0]:
+        fill(out, 0, q * n)
     for g from 0 <= g < n by WIDTH:
         low, high = rows_of(e.run, g)
         for a in range(q):
-            sums[a] = splat(0) if e.run.rows.start == e.run.starts[0] else load(out + a * n + g)
+            sums[a] = splat(0)
         for i from low <= i < high by ROW_MULTIPLE:
             for a in range(q):
                 sums[a] += load(column + i) * load(z + a * stride + i)
         for a in range(q):
-            store(out + a * n + g, sums[a])
+            add_from_rows(lane, out + a * n, g, sums[a])
 
 
 cdef inline void sum_crossed(const Effects* e, Py_ssize_t q) noexcept nogil:

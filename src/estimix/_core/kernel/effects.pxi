@@ -156,7 +156,7 @@ cdef void visit_component(const Effects* e, Py_ssize_t position) noexcept nogil:
     cdef Block* block = e.run.rows
     cdef Component* c = &block.components[e.j]
     cdef Py_ssize_t i
-    block.start, block.n = position, min(<Py_ssize_t>BLOCK, e.run.starts[e.run.bundles] - position)
+    move_to(e.run, position)
     predict_component(block, e.j)
     if varies(c, SCALE):
         for i from 0 <= i < c.n by WIDTH:
@@ -172,15 +172,16 @@ cdef inline void add_projections(const Effects* e, Py_ssize_t q) noexcept nogil:
     cdef const double* weights = block.problem.weights + block.start
     cdef const double* precisions = block.components[e.j].precision
     cdef const double* residuals = block.components[e.j].residual
-    cdef Py_ssize_t g, i, a, b, low, high, stride = block.problem.stride
+    cdef Py_ssize_t g, i, a, b, low, high, stride = block.problem.stride, lane = e.run.lane[0]
     cdef Matrix sums
     cdef lanes projected[MOST_EFFECTS]
     cdef lanes weight, weighted
     for g from 0 <= g < e.run.groups.n by WIDTH:
         low, high = rows_of(e.run, g)
-        load_matrix(e, q, KEPT_A, g, &sums)
         for a in range(q):
-            projected[a] = load(of_groups(e, q, KEPT_U, a) + g)
+            projected[a] = splat(0)
+            for b in range(a + 1):
+                sums.at[a][b] = splat(0)
         for i from low <= i < high by ROW_MULTIPLE:
             weight = load(weights + i) * load(precisions + i)
             for a in range(q):
@@ -189,9 +190,9 @@ cdef inline void add_projections(const Effects* e, Py_ssize_t q) noexcept nogil:
                 for b in range(a + 1):
                     sums.at[a][b] += weighted * load(z + b * stride + i)
         for a in range(q):
-            store(of_groups(e, q, KEPT_U, a) + g, projected[a])
+            add_from_rows(lane, of_groups(e, q, KEPT_U, a), g, projected[a])
             for b in range(a + 1):
-                store(of_groups(e, q, KEPT_A, a * q + b) + g, sums.at[a][b])
+                add_from_rows(lane, of_groups(e, q, KEPT_A, a * q + b), g, sums.at[a][b])
 
 
 cdef inline void solve_effects(const Effects* e, Py_ssize_t q) noexcept nogil:
@@ -237,21 +238,21 @@ cdef inline void subtract_effects(const Effects* e, Py_ssize_t q, double* densit
     cdef Component c = block.components[e.j]
     cdef const double* z = random_columns(block)
     cdef const double* weights = block.problem.weights + block.start
-    cdef Py_ssize_t g, i, a, low, high, stride = block.problem.stride
+    cdef Py_ssize_t g, i, a, low, high, stride = block.problem.stride, lane = e.run.lane[0]
     cdef lanes means[MOST_EFFECTS]
     cdef lanes r, deviance, constant = splat(LOG_TWO_PI)
     for g from 0 <= g < e.run.groups.n by WIDTH:
         low, high = rows_of(e.run, g)
         deviance = splat(0)
         for a in range(q):
-            means[a] = load(of_groups(e, q, KEPT_B, a) + g)
+            means[a] = for_rows(lane, of_groups(e, q, KEPT_B, a), g)
         for i from low <= i < high by ROW_MULTIPLE:
             r = load(c.residual + i)
             for a in range(q):
                 r -= means[a] * load(z + a * stride + i)
             store(c.values[LOCATION] + i, r)
             deviance += load(weights + i) * (r * r * load(c.precision + i) + (part(&c, SCALE, i) + constant))
-        store(densities + g, load(densities + g) - 0.5 * deviance)
+        add_from_rows(lane, densities, g, -0.5 * deviance)
 
 
 cdef inline void integrate_effects(const Effects* e, Py_ssize_t q, Sums* sums) noexcept nogil:

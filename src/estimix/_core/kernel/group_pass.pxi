@@ -2,7 +2,8 @@
 #
 # The formulas at the head of row_pass.pxi hold for a group, with a_j the sum of its rows' log-densities. Its
 # shares are known only after all its rows, so they are swept twice: for the densities, and then for the
-# derivatives. Groups lie side by side in bundles of ROW_MULTIPLE, so each lane sums one group.
+# derivatives. Groups lie side by side in bundles of ROW_MULTIPLE, so each lane sums one group. Where that
+# would waste much on padding, a bundle is stacked: its groups follow one another, each in whole blocks.
 
 # Bundles that fit in one block together, or one that is longer than a block.
 ctypedef struct Run:
@@ -10,6 +11,8 @@ ctypedef struct Run:
     Block* groups  # has a row for each group, and the gate
     const Py_ssize_t* starts  # the first row of each bundle, and the end of the last
     Py_ssize_t bundles
+    const Py_ssize_t* ends  # where each group of a stacked bundle ends, and otherwise 0
+    Py_ssize_t* lane  # the one group that the block's rows belong to, or -1
     double* scores  # `width` columns for each component: each group's gradient, times its weight and share
     Column* listed  # those that are in use
     Py_ssize_t* counts  # of them, for each component
@@ -28,16 +31,36 @@ cdef inline bint is_long(const Run* run) noexcept nogil:
     return run.starts[run.bundles] - run.starts[0] > BLOCK
 
 
+cdef inline void move_to(const Run* run, Py_ssize_t position) noexcept nogil:
+    run.rows.start, run.rows.n = position, min(<Py_ssize_t>BLOCK, run.starts[run.bundles] - position)
+    run.lane[0] = 0 if run.ends[0] else -1
+    while run.ends[0] and run.ends[run.lane[0]] <= position:
+        run.lane[0] += 1
+
+
+cdef inline lanes for_rows(Py_ssize_t lane, const double* values, Py_ssize_t g) noexcept nogil:
+    """The groups' values for the register of rows from g. `lane` is the run's."""
+    return load(values + g) if lane < 0 else splat(values[lane])
+
+
+cdef inline void add_from_rows(Py_ssize_t lane, double* out, Py_ssize_t g, lanes sums) noexcept nogil:
+    """The way back: adds such a register's sums to their groups."""
+    if lane < 0:
+        store(out + g, load(out + g) + sums)
+    else:
+        out[lane] += total(sums)
+
+
 cdef inline void add_by_group(const Run* run, const double* values, const double* weights,
                               double* out) noexcept nogil:
     """Adds a column of the block of rows to one of the groups. `weights` may be NULL."""
-    cdef Py_ssize_t bundle, lane, i, low, high, position = run.rows.start
+    cdef Py_ssize_t bundle, lane, i, low, high, position = run.rows.start, only = run.lane[0]
     cdef lanes sums[ROW_MULTIPLE]
     cdef lanes value
     for bundle in range(run.bundles):
         low, high = max(run.starts[bundle] - position, 0), min(run.starts[bundle + 1] - position, run.rows.n)
         for lane in range(ROW_MULTIPLE // WIDTH):
-            sums[lane] = load(out + bundle * ROW_MULTIPLE + lane * WIDTH)
+            sums[lane] = splat(0)
         for i from low <= i < high by ROW_MULTIPLE:
             for lane in range(ROW_MULTIPLE // WIDTH):
                 value = load(values + i + lane * WIDTH)
@@ -46,18 +69,18 @@ cdef inline void add_by_group(const Run* run, const double* values, const double
                                         value * load(weights + i + lane * WIDTH))
                 sums[lane] += value
         for lane in range(ROW_MULTIPLE // WIDTH):
-            store(out + bundle * ROW_MULTIPLE + lane * WIDTH, sums[lane])
+            add_from_rows(only, out, bundle * ROW_MULTIPLE + lane * WIDTH, sums[lane])
 
 
 cdef void spread_by_group(const Run* run, const double* values, const double* factors,
                           double* out) noexcept nogil:
     """Gives each row of the block its group's value, times its own entry of `factors` unless that is NULL."""
-    cdef Py_ssize_t bundle, lane, i, low, high, position = run.rows.start
+    cdef Py_ssize_t bundle, lane, i, low, high, position = run.rows.start, only = run.lane[0]
     cdef lanes value
     for bundle in range(run.bundles):
         low, high = max(run.starts[bundle] - position, 0), min(run.starts[bundle + 1] - position, run.rows.n)
         for lane from 0 <= lane < ROW_MULTIPLE by WIDTH:
-            value = load(values + bundle * ROW_MULTIPLE + lane)
+            value = for_rows(only, values, bundle * ROW_MULTIPLE + lane)
             for i from low + lane <= i < high by ROW_MULTIPLE:
                 store(out + i, value if factors == NULL else value * load(factors + i))
 
@@ -65,7 +88,7 @@ cdef void spread_by_group(const Run* run, const double* values, const double* fa
 cdef void visit_rows(const Run* run, Py_ssize_t position) noexcept nogil:
     """Leaves each component's density on the block that starts here."""
     cdef Block* block = run.rows
-    block.start, block.n = position, min(<Py_ssize_t>BLOCK, run.starts[run.bundles] - position)
+    move_to(run, position)
     load_weights(block, block.n)
     evaluate_densities(block)
 
@@ -240,7 +263,8 @@ cdef void add_groups(const Problem* problem, const double* theta, Order order, P
     cdef Sums moving = sums[0]
     cdef Py_ssize_t j, size = problem.k * problem.width
     cdef Py_ssize_t lowest = first_bundle_from(problem, start), end = first_bundle_from(problem, stop)
-    cdef Py_ssize_t bundle = lowest
+    cdef Py_ssize_t lane, bundle = lowest
+    cdef const Py_ssize_t* ends = problem.bundles + round_up(problem.groups.rows) // ROW_MULTIPLE + 1
     cdef double weight = 0
     open_block(&groups, NULL, problem.groups, theta, order, scratch)
     run.rows, run.groups, run.effects = &rows, &groups, scratch + round_up(block_size(problem.groups))
@@ -252,6 +276,7 @@ cdef void add_groups(const Problem* problem, const double* theta, Order order, P
         rows.components[j].masks[GATE], rows.components[j].wanted[GATE] = 0, False
     while bundle < end:
         run.starts, run.bundles = problem.bundles + bundle, 1
+        run.ends, run.lane = ends + bundle * ROW_MULTIPLE, &lane
         while bundle + run.bundles < end and run.starts[run.bundles + 1] - run.starts[0] <= BLOCK:
             run.bundles += 1
         groups.start, groups.n = bundle * ROW_MULTIPLE, run.bundles * ROW_MULTIPLE

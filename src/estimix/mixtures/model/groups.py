@@ -5,22 +5,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimix._core.fit.bundles import BUNDLE, interleave
+from estimix._core.fit.bundles import BLOCK_ROWS, BUNDLE, interleave
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.inputs.weights import Weighting
+
+_STACKED_SHARE = 0.8  # a bundle is stacked if that takes under this share of the places
 
 
 class Interleaving(NamedTuple):
     """Groups in ``order`` of size, eight to a bundle, with the rows of a bundle's groups side by side.
 
-    ``rows`` has the row at each place, or -1 where a group has run out. ``starts`` has the first place of
-    each bundle, and then their number. ``firsts`` has that of each group, by its code.
+    A bundle of long and uneven groups is stacked instead: each group in turn fills whole blocks.
+
+    ``rows`` has the row at each place, or -1 where a group has run out. ``boundaries`` has the first place of
+    each bundle, then their number, and then where each group ends, or 0 if its bundle is not stacked.
+    ``firsts`` has the first place of each group, by its code, and ``strides`` the gap between its rows.
     """
 
     order: Ints
-    starts: Ints
+    boundaries: Ints
     firsts: Ints
+    strides: Ints
     rows: Ints
 
 
@@ -53,12 +59,22 @@ class Grouping:
     @cached_property
     def interleaving(self) -> Interleaving:
         order = np.argsort(self.sizes, kind="stable")
-        ranks = np.arange(self.count)
-        longest = self.sizes[order[np.minimum(ranks[::BUNDLE] + BUNDLE, self.count) - 1]]
-        starts = np.append(0, BUNDLE * longest.cumsum())
-        firsts = np.empty_like(order)
-        firsts[order] = starts[ranks // BUNDLE] + ranks % BUNDLE
-        return Interleaving(order, starts, firsts, interleave(self.codes, firsts, starts[-1]))
+        sizes = np.append(self.sizes[order], np.zeros(-self.count % BUNDLE, np.intp)).reshape(-1, BUNDLE)
+        lengths = BUNDLE * np.append(sizes[:-1, -1], sizes[-1].max())
+        long = np.flatnonzero(lengths > BUNDLE * BLOCK_ROWS)  # so that a stacked bundle is a run alone
+        blocks = -(-sizes[long] // BLOCK_ROWS) * BLOCK_ROWS
+        saves = blocks.sum(axis=1) < _STACKED_SHARE * lengths[long]
+        stacked, blocks = long[saves], blocks[saves]
+        lengths[stacked] = blocks.sum(axis=1)
+        starts = np.append(0, lengths.cumsum())
+        ends, places = np.zeros_like(sizes), starts[:-1, None] + np.arange(BUNDLE)
+        ends[stacked] = starts[stacked, None] + blocks.cumsum(axis=1)
+        places[stacked] = ends[stacked] - blocks
+        firsts, strides = np.empty_like(order), np.full_like(order, BUNDLE)
+        firsts[order] = places.ravel()[: self.count]
+        strides[order[ends.ravel()[: self.count] > 0]] = 1
+        rows = interleave(self.codes, firsts, strides, starts[-1])
+        return Interleaving(order, np.append(starts, ends), firsts, strides, rows)
 
     @cached_property
     def heads(self) -> Ints:
@@ -75,4 +91,5 @@ class Grouping:
         sizes = self.sizes[groups]
         places = np.repeat(np.arange(len(groups)), sizes)
         steps = np.arange(len(places)) - (sizes.cumsum() - sizes)[places]
-        return self.interleaving.rows[self.interleaving.firsts[groups][places] + BUNDLE * steps], places
+        layout, own = self.interleaving, groups[places]
+        return layout.rows[layout.firsts[own] + layout.strides[own] * steps], places
