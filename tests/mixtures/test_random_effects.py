@@ -183,6 +183,12 @@ def test_refusals(data, options, message):
         fit_to(data, **options)
 
 
+def test_a_group_has_one_random_intercept(data):
+    with pytest.raises(ValueError, match=r"re\(id\) and random= each give"):
+        fit_to(data, "y ~ t + re(id)")
+    assert fit_to(data, "y ~ t + re(id)", random="~ 0 + t").converged
+
+
 def test_two_waves_cannot_separate_slopes_from_errors():
     with pytest.raises(ValueError, match="No group has more than 2 rows"):
         fit_to(growth([2] * 100).assign(t=np.arange(200) % 2))

@@ -132,3 +132,9 @@ def test_the_bootstrap_of_clusters_is_refused():
     with pytest.raises(ValueError, match="several ways"):
         fit.bootstrap(10)
     assert "ignores" in str(fit.bootstrap(10, method="cases", seed=0, threads=1))
+
+
+@pytest.mark.parametrize("spelt", ["carb + gear", "~carb+gear", "carb, gear"])
+def test_ways_written_as_a_formula_get_our_spelling(spelt):
+    with pytest.raises(ValueError, match=r"cluster=\['carb', 'gear'\]"):
+        ex.ols("mpg ~ hp", ex.datasets.mtcars(), cluster=spelt)

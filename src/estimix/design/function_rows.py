@@ -9,7 +9,7 @@ from estimix.aliases import Ints
 from estimix.design.design import Design
 from estimix.design.matrix import index_of
 from estimix.design.selection import RowFilter
-from estimix.design.table import NamedColumns, Rows, is_table, is_numbered, without_group_keys
+from estimix.design.table import NamedColumns, Rows, is_numbered, is_table, without_group_keys
 from estimix.design.weights import RowOptions, lists_names
 
 

@@ -1,5 +1,6 @@
 """Reads and checks ``weights``, ``freq_weights``, ``cluster``, ``group`` and ``trials``."""
 
+import re
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
@@ -139,6 +140,9 @@ def _named_column(option: str, name: str, table: NamedColumns | None) -> Values:
     if table is None:
         raise TypeError(f"{option}={name!r} names a column, which needs a formula and data. Pass a vector.")
     if table.find(name) is None:
+        ways = [way.strip() for way in re.split("[+,]", name.lstrip("~"))]
+        if option == "cluster" and len(ways) > 1 and all(map(table.find, ways)):
+            raise ValueError(f"For clusters in several ways, write cluster={ways!r}.")
         raise ValueError(f"{option}: {table.no_such_column(name)}")
     return table.column(name)
 

@@ -85,9 +85,10 @@ class FactorReader(Formulas):
 
 
 def _no_slopes(term: str, factor: str, number: str, advice: str = "") -> ValueError:
+    factor = factor if factor.startswith(("C(", "factor(")) else f"C({factor})"
     return ValueError(
         f"absorb takes intercepts only, and {term} reads as a slope for each level. "
-        f"Put C({factor}):{number} in the formula.{advice}"
+        f"Put {factor}:{number} in the formula.{advice}"
     )
 
 

@@ -43,6 +43,14 @@ def check_effects(design: Design) -> None:
         raise ValueError(f"random has {len(block.names):,} columns, past the limit of {MAX_EFFECTS}.")
     if len(design.groups.labels) < 2:
         raise ValueError("random= needs at least two groups, and there is one.")
+    for term in design.blocks["location"].smooths:
+        is_own = term.smooth.kind == "re" and term.smooth.size == len(design.groups.labels)
+        is_own = is_own and not design.groups.first_varying(term.first.astype(np.intp))
+        if is_own and any(np.ptp(column) == 0 for column in block.columns):
+            raise ValueError(
+                f"{term.smooth.label} and random= each give every group an intercept, so their variances "
+                "cannot be told apart. Drop the term, or begin random= with '~ 0 +'."
+            )
 
 
 def check_effects_family(family: Family) -> None:
