@@ -29,6 +29,7 @@ class Proposer:
         count = len(penalties.roughness)
         self._releases, self._rates, self._last = np.zeros(count, np.intp), np.ones(count), np.zeros(count)
         self._turn = self._leaps = 0
+        self._last_sweep = np.zeros(count)
         self._is_scanned = False  # whether a scan has found nothing better than the peak that is near
 
     def step(self, marginal: Marginal, logs: Floats, edfs: Floats) -> tuple[Floats, Floats, float]:
@@ -36,18 +37,22 @@ class Proposer:
         step, weights, gain = _newton(marginal, logs)
         turn, self._turn = self._turn, self._turn + 1
         is_long = np.abs(step).max() > 0.99 * LONGEST_STEP
+        is_long |= np.abs(logs - self._last_sweep).max() > LONGEST_STEP  # short steps can creep to infinity
         is_close = gain < ROUGHLY_SETTLED and not is_long
         if turn >= SCANNED_ROUNDS and is_long:
             # Scans can leap between two peaks for ever. From here on, they only straighten a curve.
+            self._last_sweep = logs
             straightened = (self._swept(marginal, logs, edfs) > STRAIGHT / 2) & (logs < STRAIGHT / 2)
             if straightened.any():
                 return self._damped((STRAIGHT - logs) * straightened), weights, math.inf
         elif turn == 0 or is_long or (is_close and not self._is_scanned and self._leaps < MOST_LEAPS):
             leap = self._swept(marginal, logs, edfs) - logs
             self._is_scanned = is_close and np.abs(leap).max() < LONGEST_STEP
+            self._last_sweep = logs
             if not self._is_scanned:
                 self._leaps += is_close
-                return self._damped(leap), weights, math.inf
+                self._last_sweep = logs + (leap := self._damped(leap))
+                return leap, weights, math.inf
         return step, weights, gain
 
     def retreat(self, logs: Floats, safe: Floats, count: int) -> Floats:
