@@ -16,6 +16,7 @@ from estimix.design.stored.encoders import encoder_record, encoders_record, read
 from estimix.design.stored.observation import observation_record, read_observation
 from estimix.mixtures.stored.reports import classes_record, findings_record, read_classes, read_findings
 from estimix.mixtures.stored.structure import (
+    LoadedSource,
     check_values,
     read_response_formula,
     read_structure,
@@ -109,7 +110,7 @@ def read_linear(record: Record) -> RegressionPosterior:
             directions,
             own.floats("variances", (directions.shape[1], len(sigmas)), low=0),
         )
-    known["source"] = Rowless(
+    known["source"] = LoadedSource(
         response=record.text("response"), encoders=encoders, response_encoder=response, groups=None
     )
     posterior = restored(RegressionPosterior, record, _LoadedLinear(**known))
@@ -148,7 +149,7 @@ def read_mixture(record: Record) -> MixturePosterior:
     model = _LoadedMixture(
         **known,
         layout=layout,
-        source=Rowless(**source),
+        source=LoadedSource(**source),
         centre=layout.family.centre,
         n_units=record.number("units", 1),
         edf=record.floats("edf", (drawn.sds.stop - drawn.sds.start,), finite=False),

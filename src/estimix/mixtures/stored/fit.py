@@ -18,7 +18,7 @@ from estimix.mixtures.stored.reports import (
     read_facts,
     read_findings,
 )
-from estimix.mixtures.stored.structure import read_structure, structure_record
+from estimix.mixtures.stored.structure import LoadedSource, read_structure, structure_record
 from estimix.mixtures.stored.terms import levels_record, read_levels, read_terms, terms_record
 from estimix.parallel.threads import blas_threads
 from estimix.results.stored import estimates_record, read_ways, restored
@@ -90,7 +90,7 @@ def read_mixture(record: Record) -> MixtureFit:
     model = Rowless(
         layout=layout,
         sample=sample,
-        source=Rowless(**source | {"level_effects": effects}),
+        source=LoadedSource(**source, level_effects=effects),
         cluster=Rowless() if record.has("clusters") else None,
         ways=read_ways(record),
         penalised=likelihood.flag("penalised"),

@@ -16,13 +16,18 @@ from estimix.mixtures.model.layout import Layout, Structure
 from estimix.mixtures.model.options import MAX_COMPONENTS
 from estimix.mixtures.model.parts import PARTS, RECIPROCAL, SHARES, CurveColumns, Part
 from estimix.mixtures.model.smooth_columns import curve_columns
+from estimix.mixtures.model.source import Source
 from estimix.storage.record import Fields, Record
 from estimix.storage.saveable import Rowless
 
 MOST_EFFECTS = 44  # their standard deviations and correlations alone then fill the limit on parameters
 
 
-def structure_record(layout: Layout, source: Any) -> Fields:
+class LoadedSource(Rowless, Source):
+    """It has only the fields that hold no rows."""
+
+
+def structure_record(layout: Layout, source: Source) -> Fields:
     structure, trials = layout.structure, source.trials_source
     return {
         "family": layout.family.name,
@@ -69,7 +74,6 @@ def read_structure(record: Record, is_sampled: bool = False) -> tuple[Layout, di
         "has_trials": record.has("trials"),
         "trials_source": trials,
         "smoothed": {},
-        "level_effects": None,
     }
 
 
