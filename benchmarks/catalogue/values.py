@@ -150,6 +150,7 @@ VALUES = {
     # Posteriors. Methods that give a number for each draw and row use two draws of each chain.
     "post": "ex.gibbs(*given, prior=gibbs.PRIOR, draws=250, warmup=50, check=False, **ONE)",
     "draws": "fitted.Draws(post)",
+    "averaged": "post.distribution(new)",
     "cube": "np.stack(list(post.draws.values()), axis=-1)",
     "flat": "post.to_frame()",
     "trace": "az.from_dict(dict(post.draws))",

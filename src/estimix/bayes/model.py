@@ -12,6 +12,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Design, Observation
+from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.report.summary import Table
@@ -35,6 +36,8 @@ class Rows(NamedTuple):
     observation: Observation | None = None
     groups: RowGroups | None = None
 
+
+MIXED_DRAWS = (100, 500)  # the fewest and the most behind a predictive distribution
 
 Limits = Callable[[Rows], Floats]  # gives rows x 2
 
@@ -94,6 +97,20 @@ class Regression(SampledModel, Predictor, Protocol):
     @property
     def source(self) -> Source:
         """The covariates, on the rows that are plotted and checked."""
+
+    @property
+    def layout(self) -> Layout:
+        """The model as a mixture's."""
+
+    @property
+    def mixed_draws(self) -> int:
+        """How many draws a predictive distribution averages over."""
+
+    def in_layout(self, draws: Floats) -> Floats:
+        """The draws as a mixture of that layout has them."""
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draws from the prior."""
 
     def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""

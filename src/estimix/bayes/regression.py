@@ -16,6 +16,9 @@ from estimix.bayes.effects import LineEffects
 from estimix.bayes.mixture.tables import spaced
 from estimix.bayes.model import Predictor, Regression
 from estimix.bayes.posterior import Posterior
+from estimix.bayes.predictive import Predictive
+from estimix.bayes.quantiles import OtherCentre
+from estimix.design import Observation
 from estimix.design.encoder import MatrixEncoder
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.new_limits import split_limits
@@ -25,8 +28,10 @@ from estimix.mixtures.checks.check import Checks
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.new_rows import read_response
 from estimix.parallel.threads import blas_threads
 from estimix.results.dropped import dropped_notes
+from estimix.results.effects.question import Quantity, read_centre
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 from estimix.storage.record import Fields
@@ -39,7 +44,7 @@ MAX_REPLICATES = 1_000
 CHECKED_ROWS = 100_000  # a predictive check of more observations uses a random sample of them
 
 
-class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior):
+class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components, Posterior):
     """Draws from the posterior of a regression, and what they imply for its rows and for new ones."""
 
     model: Regression
@@ -83,6 +88,7 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         new: Any = None,
         *,
         given: Any = None,
+        of: str | float | None = None,
         interval: str | None = None,
         level: float = 0.95,
         observed: bool = False,
@@ -99,8 +105,11 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         given : frame, vector or "fitted", optional
             Under ``group=``, what has been measured of the groups in ``new``, as for a `MixtureFit`. It tells
             of their components and random effects under each draw, and does not change the draws.
+        of : {"mean", "median"} or float, optional
+            What to give the posterior mean of; a number is a quantile's probability. The quantiles of a new
+            response are those of `distribution`.
         interval : {"credible", "prediction"}, optional
-            An equal-tailed interval for the mean response ("confidence" is a synonym), or for a new
+            An equal-tailed interval for that value ("confidence" is a synonym), or for a new
             observation.
         level : float
             The interval's probability.
@@ -115,13 +124,15 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         Returns
         -------
         pandas.Series or pandas.DataFrame
-            The means, or with an interval the columns ``mean`` (or ``median``), ``lower`` and ``upper``.
+            Named "mean", "median" or "quantile". With ``interval``, that column, ``lower`` and ``upper``.
         """
         tail = (1 - check_level(level)) / 2
         if interval is not None:
             interval = check_choice("interval", interval, ("credible", "confidence", "prediction"))
-        cases, index, predictor = self._to_predict(new, {**matrices, "given": given}, observed)
-        mean, name = self._average_centre(cases, predictor), self.model.centre
+        name, quantity = read_centre(of, self.model.centre)
+        other = None if name == self.model.centre else quantity
+        cases, index, predictor = self._to_predict(new, {**matrices, "given": given}, observed, other)
+        mean = self._average_centre(cases, predictor)
         if interval is None:
             return pd.Series(mean, index=index, name=name, copy=False)
         limits, noise = np.empty((cases.count, 2)), interval == "prediction"
@@ -178,13 +189,19 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         cases, index = self._cases(new, matrices)
         return self._simulate(self._to_simulate(cases, new, index, options), draws, random_generator(seed))
 
-    def log_likelihood(self, *, draws: int | None = None) -> Floats:
-        """The log-density of each fitted row under each draw. A row counts once, whatever its frequency.
+    def log_likelihood(
+        self, new: Any = None, y: Any = None, *, draws: int | None = None, **matrices: Any
+    ) -> Floats:
+        """The log-density of each row under each draw. A row counts once, whatever its frequency.
 
         Under ``group=`` it is that of each group, so that WAIC and LOO leave out whole groups.
 
         Parameters
         ----------
+        new, **matrices
+            As for ``predict``. By default the rows that were fitted.
+        y : vector, optional
+            The new rows' response, on the scale of the formula's left side, if ``new`` does not hold it.
         draws : int, optional
             How many of each chain's draws to use, evenly spaced. By default all.
 
@@ -193,7 +210,35 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         numpy.ndarray
             Chains x draws x rows, or groups.
         """
+        if new is not None:
+            return self._log_likelihood(*self._measured_cases(new, y, matrices), draws)
+        if y is not None or matrices:
+            raise ValueError(f"{next(iter(matrices), 'y')} describes new rows, so new must be given too.")
         return self._log_likelihood(self._own_cases(), self.model.design.y, draws)
+
+    @refusing_overflow
+    def prior_predictive(
+        self, new: Any = None, *, draws: int = 500, seed: Seed = None, **matrices: Any
+    ) -> Floats:
+        """A simulated response under each of some draws from the prior, to see what the prior implies.
+
+        Parameters
+        ----------
+        new, **matrices
+            As for ``posterior_predictive``.
+        draws : int
+            How many to take from the prior.
+        seed : optional
+            What ``numpy.random.default_rng`` takes.
+
+        Returns
+        -------
+        numpy.ndarray
+            1 x draws x rows, as if from one chain.
+        """
+        options = split_limits(matrices, True)
+        cases, index = self._cases(new, matrices)
+        return self._from_prior(self._to_simulate(cases, new, index, options), draws, random_generator(seed))
 
     def to_arviz(self, *, log_likelihood: bool = True, predictive: bool = True, seed: Seed = None) -> Any:
         """The posterior as ArviZ's ``InferenceData``, ready for ``az.summary`` and ``az.loo``.
@@ -222,17 +267,21 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
             cases, y = cases.take(repeated), y[repeated]
         groups = {"observed_data": {design.response: y}}
         if log_likelihood:
-            groups["log_likelihood"] = {design.response: self._log_likelihood(cases, y, None)}
+            groups["log_likelihood"] = {design.response: self._exported_likelihood(cases, y)}
         if predictive:
             simulated = self._simulate(cases, None, random_generator(seed))
             groups["posterior_predictive"] = {design.response: simulated}
         return self._inference_data(groups)
 
-    def plot_predictive(self, *, replicates: int = 50, seed: Seed = None, ax: Axes | None = None) -> Figure:
+    def plot_predictive(
+        self, *, prior: bool = False, replicates: int = 50, seed: Seed = None, ax: Axes | None = None
+    ) -> Figure:
         """A posterior predictive check: the response's histogram among those of simulated data sets.
 
         Parameters
         ----------
+        prior : bool
+            Simulate from the prior. Its data sets differ widely, so they are drawn as cumulative curves.
         replicates : int
             The number of simulated data sets.
         seed : optional
@@ -244,7 +293,7 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         -------
         matplotlib.figure.Figure
         """
-        from estimix.report.plots.posterior import predictive_plot
+        from estimix.report.plots.posterior import predictive_plot, prior_predictive_plot
 
         replicates = check_count("replicates", replicates, maximum=MAX_REPLICATES)
         rng, design = random_generator(seed), self.model.design
@@ -252,6 +301,9 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         total = int(counts.sum())
         observations = np.sort(rng.choice(total, min(total, CHECKED_ROWS), replace=False))
         rows = np.searchsorted(np.cumsum(counts), observations, side="right")
+        if check_flag("prior", prior):
+            simulated = self._from_prior(self._own_cases().take(rows), replicates, rng)[0]
+            return prior_predictive_plot(design.response, design.y[rows], simulated, ax)
         each = min(-(-replicates // self.schedule.chains), self.schedule.draws)
         simulated = self._simulate(self._own_cases().take(rows), each, rng).reshape(-1, len(rows))
         return predictive_plot(design.response, design.y[rows], simulated[:replicates], ax)
@@ -315,14 +367,31 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         return self._own_cases(), design.index.view()
 
     def _to_predict(
-        self, new: Any, matrices: dict[str, Any], observed: bool
+        self, new: Any, matrices: dict[str, Any], observed: bool, other: Quantity | None = None
     ) -> tuple[Cases, pd.Index, Predictor]:
         options = split_limits(matrices, check_flag("observed", observed))
         cases, index = self._cases(new, matrices, observed and self._ties_rows(options))
-        if not observed or (self.model.design.observation is None and not options):
-            return cases, index, self.model
-        cases, predictor = self._observed(cases, new, index, options)
-        return cases, index, predictor
+        predictor: Predictor = self.model
+        if observed := observed and (self._fitted_observation() is not None or bool(options)):
+            cases, predictor = self._observed(cases, new, index, options)
+        return (
+            cases,
+            index,
+            predictor if other is None else OtherCentre(self.model, predictor, other, observed),
+        )
+
+    def _measured_cases(self, new: Any, y: Any, matrices: dict[str, Any]) -> tuple[Cases, Floats]:
+        """New rows with what was seen of their response."""
+        options, own = split_limits(matrices, True), self._fitted_observation()
+        cases, index = self._cases(new, matrices)
+        if options and own is None:
+            self._observed(cases, new, index, options)  # which refuses them, if the model takes none
+        discrete = self.model.layout.family.discrete
+        seen = read_response(self._response_source(), discrete, own, new, index, options, y)
+        return (cases.observed_as(seen), seen.y) if isinstance(seen, Observation) else (cases, seen)
+
+    def _exported_likelihood(self, cases: Cases, y: Floats) -> Floats:
+        return self._log_likelihood(cases, y, None)
 
     def _ties_rows(self, limits: dict[str, Any]) -> bool:
         """Whether what is seen of a row, under these limits, depends on the rest of its group."""
@@ -358,6 +427,16 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
 
         return self._by_draw(cases, draws, simulate)
 
+    def _from_prior(self, cases: Cases, draws: int, rng: np.random.Generator) -> Floats:
+        count = check_count("draws", draws)
+        require(3 * count * len(self._draws), "The prior's draws", "Pass a smaller number as draws.")
+        with np.errstate(all="ignore"):  # a wide prior reaches past the largest float
+            return self._over_tiles(
+                self.model.prior_draws(count, rng)[:, None],
+                cases,
+                lambda chosen, batch: self.model.simulate(chosen, batch.rows, rng),
+            )
+
     def _log_likelihood(self, cases: Cases, y: Floats, draws: int | None) -> Floats:
         def log_density(chosen: Floats, batch: Batch) -> Floats:
             values = self.model.log_density(chosen, batch.rows, y[batch.span])
@@ -373,10 +452,16 @@ class RegressionPosterior(RowValues, LineEffects, Checks, Components, Posterior)
         by_unit: bool = False,
     ) -> Floats:
         """``compute`` over tiles of draws and rows, as chains x draws x rows, or independent units."""
-        size, chains, kept = self._draws.shape
+        kept = self._draws.shape[2]
         count = kept if draws is None else check_count("draws", draws, maximum=kept)
         spaced = self._draws if count == kept else self._draws[..., np.arange(count) * kept // count]
-        chosen = spaced.reshape(size, -1)
+        return self._over_tiles(spaced, cases, compute, by_unit)
+
+    def _over_tiles(
+        self, draws: Floats, cases: Cases, compute: Callable[[Floats, Batch], Floats], by_unit: bool = False
+    ) -> Floats:
+        size, chains, count = draws.shape
+        chosen = draws.reshape(size, -1)
         width = cases.n_units if by_unit else cases.count
         what = (
             f"{chains * count:,} draws for each of {width:,} {'rows' if width == cases.count else 'groups'}"

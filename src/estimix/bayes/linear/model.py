@@ -11,7 +11,7 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.bayes.linear.variance import VarianceMarginal
-from estimix.bayes.model import Limits, Rows
+from estimix.bayes.model import MIXED_DRAWS, Limits, Rows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
@@ -21,6 +21,8 @@ from estimix.design.rank import triangular_factor
 from estimix.families.base import Values
 from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.mixed import mixture_quantile
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.predict.conditional import Conditional
@@ -164,6 +166,24 @@ class NormalLinear:
             "df": np.full(1, np.inf),
             "proportions": np.ones(1),
         }
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Options().layout_for(
+            {"location": self.names[:-1]}, frozenset(["location"]), FAMILIES["normal"], 1
+        )
+
+    @property
+    def mixed_draws(self) -> int:
+        return MIXED_DRAWS[1]
+
+    def in_layout(self, draws: Floats) -> Floats:
+        return np.vstack([draws[:-1], np.log(draws[-1:])])
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        mean, factor = self.prior.mean, self.prior.factor
+        coefficients = mean[:, None] + factor @ rng.standard_normal((factor.shape[1], count))
+        return np.vstack([coefficients, self.scale / rng.gamma(self.shape, size=count).clip(1 / MAX_SIZE)])
 
     def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         if "trials" in given:

@@ -29,11 +29,15 @@ SMALLEST_START = 0.01  # what stands for a diagonal entry of zero
 
 
 class EffectsPrior(NamedTuple):
-    """``makers`` give its terms, ``centre`` is an L near its top, and ``note`` describes it."""
+    """``makers`` give its terms, ``centre`` is an L near its top, and ``note`` describes it.
+
+    A Wishart's mean is that L times its transpose. The default prior has no ``wishart_df``.
+    """
 
     makers: list[Callable[[], Term]]
     centre: Floats
     note: str
+    wishart_df: float | None
 
 
 def on_plain_axes(model: MixtureModel) -> MixtureModel:
@@ -68,7 +72,18 @@ def effects_prior(prior: Prior, layout: Layout, coordinates: Coordinates) -> Eff
         sds = map(format_number, np.hypot.reduce(basis.matrix @ root, axis=1, initial=0))
         listed = ", ".join(f"{sd} ({name})" for name, sd in zip(layout.effects, sds, strict=True))
         note = f"Prior of the random effects' covariance: Wishart, df {df:g}, whose mean has SDs {listed}."
-    return EffectsPrior(makers, to_entries(root), note)
+    return EffectsPrior(makers, to_entries(root), note, None if is_default else df)
+
+
+def draw_factors(prior: EffectsPrior, count: int, rng: np.random.Generator) -> Floats:
+    """The entries of L, by Bartlett's decomposition."""
+    root = to_factor(prior.centre)
+    q, df = len(root), prior.wishart_df or len(root) + 1
+    factor = np.tril(rng.standard_normal((count, q, q)), -1)
+    factor[:, range(q), range(q)] = np.sqrt(rng.chisquare(df - np.arange(q), (count, q)))
+    if prior.wishart_df is None:
+        factor *= np.abs(rng.standard_normal((count, q, 1))) / np.linalg.norm(factor, axis=2, keepdims=True)
+    return np.array([to_entries(each) for each in root @ factor / np.sqrt(prior.wishart_df or 1)])
 
 
 def _root_of_mean(prior: Prior, effects: tuple[str, ...], basis: Basis) -> Floats:

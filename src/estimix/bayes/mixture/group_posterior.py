@@ -14,11 +14,14 @@ from estimix.bayes.mixture.posterior import AVERAGED_DRAWS, MOST_AVERAGED_VALUES
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Predictor, Rows
 from estimix.caching import cached_property
+from estimix.design.encoder import new_table
+from estimix.design.table import is_table
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.new_groups import Measured, known, shared_rows
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
 from estimix.mixtures.predict.subjects import group_logliks, weigh
 from estimix.parallel.threads import blas_threads
+from estimix.results.effects.question import Quantity
 
 FEWEST_DRAWS = 20
 MOST_HELD_VALUES = 1 << 22  # draws times components times the rows of one group
@@ -57,9 +60,9 @@ class GroupPosterior(MixturePosterior):
         return GroupCases(cases.plain, cases.members, None, history), index
 
     def _to_predict(
-        self, new: Any, matrices: dict[str, Any], observed: bool
+        self, new: Any, matrices: dict[str, Any], observed: bool, other: Quantity | None = None
     ) -> tuple[Cases, pd.Index, Predictor]:
-        cases, index, predictor = super()._to_predict(new, matrices, observed)
+        cases, index, predictor = super()._to_predict(new, matrices, observed, other)
         if isinstance(cases, GroupCases):
             predictor = _FewerDraws(predictor, self._draws_for(cases))
         return cases, index, predictor
@@ -67,6 +70,15 @@ class GroupPosterior(MixturePosterior):
     def _in_groups(self, new: Any, parts: dict[str, Any]) -> Conditional:
         layout, rows = self.model.layout, self._cases(new, parts)[0].read(slice(None))
         return on_rows(to_tables(self._pooled.mean(axis=1, keepdims=True), layout)[0], layout, rows).latent()
+
+    def _names_groups(self, new: Any, matrices: dict[str, Any]) -> bool:
+        name = self._reader().own.name
+        is_column = name is not None and is_table(new) and new_table(new).find(name) is not None
+        return new is None or is_column or matrices.get("group") is not None
+
+    def _measured_cases(self, new: Any, y: Any, matrices: dict[str, Any]) -> tuple[Cases, Floats]:
+        measured = self._measured(new, y, matrices)
+        return GroupCases.measured(measured), measured.y
 
     def _ties_rows(self, limits: dict[str, Any]) -> bool:
         seen = self.model.design.observation
@@ -123,9 +135,9 @@ class GroupPosterior(MixturePosterior):
     def _new_logliks(self, measured: Measured) -> Floats:
         return self._over_draws(GroupCases.measured(measured), measured.y, _log_mean_likelihood)[0]
 
-    def _log_likelihood(self, cases: Cases, y: Floats, draws: int | None) -> Floats:
+    def _exported_likelihood(self, cases: Cases, y: Floats) -> Floats:
         """Of each group. Its frequency weights are within it, so ``cases`` need not repeat any rows."""
-        return super()._log_likelihood(self._own_cases(), self.model.design.y, draws)
+        return self.log_likelihood()
 
 
 def _mean_membership(own: Conditional, y: Floats) -> Floats:

@@ -11,9 +11,10 @@ from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.centres import Centres
 from estimix.bayes.mixture.drawn import drawn_of
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.prior_draws import draw_prior
 from estimix.bayes.mixture.separation import Separation
 from estimix.bayes.mixture.tables import affordable, as_rows, on_rows, spaced, to_tables
-from estimix.bayes.model import Limits, Rows
+from estimix.bayes.model import MIXED_DRAWS, Limits, Rows
 from estimix.bayes.smooths.prior import prior_table
 from estimix.caching import cached_property
 from estimix.design import Design
@@ -33,7 +34,6 @@ from estimix.mixtures.predict.subjects import group_logliks
 from estimix.report.summary import Table
 
 WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
-MIXED_DRAWS = (100, 500)  # the fewest and the most behind a prediction interval
 
 
 class Survey(NamedTuple):
@@ -149,6 +149,12 @@ class BayesianMixture:
             )
             blocks["gate"] = logs - logs[0]
         return blocks
+
+    def in_layout(self, draws: Floats) -> Floats:
+        return draws
+
+    def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
+        return draw_prior(self.prior, self.layout, self.sample.coordinates, count, rng)
 
     def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
         rows = read_new_rows(self.layout, self.source, new, {**given, "extrapolate": extrapolate})

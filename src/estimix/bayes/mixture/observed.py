@@ -7,15 +7,10 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.bayes.mixture.centres import SOLVED_DRAWS, Centres
 from estimix.bayes.mixture.model import BayesianMixture
-from estimix.bayes.mixture.tables import on_rows, spaced
+from estimix.bayes.mixture.tables import spaced
 from estimix.bayes.model import Limits, Rows
+from estimix.bayes.quantiles import as_seen
 from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.predict.observed import Observed
-
-
-def _observed(tables: Floats, layout: Layout, rows: Rows) -> Observed:
-    assert rows.observation is not None
-    return Observed.of(on_rows(tables, layout, rows), rows.observation.limits)
 
 
 class ObservedCentres(Centres):
@@ -25,8 +20,8 @@ class ObservedCentres(Centres):
 
     def by_draw(self, rows: Rows) -> Floats:
         if self.layout.family.centre == "median":
-            return np.array([_observed(table, self.layout, rows).quantile(0.5) for table in self.tables])
-        means = _observed(self.tables, self.layout, rows).moments(1)[0]
+            return np.array([as_seen(table, self.layout, rows).quantile(0.5) for table in self.tables])
+        means = as_seen(self.tables, self.layout, rows).moments(1)[0]
         return np.where(np.isfinite(means), means, np.nan)
 
 
@@ -44,7 +39,7 @@ class ObservedMixture:
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
         if noise:
-            return self.model.response_limits(draws, tail, _observed)
+            return self.model.response_limits(draws, tail, as_seen)
         centres = ObservedCentres(spaced(draws, SOLVED_DRAWS), self.model.layout)
         return lambda rows: centres.limits(rows, tail)
 

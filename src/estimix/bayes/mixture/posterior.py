@@ -19,7 +19,7 @@ from estimix.bayes.regression import RegressionPosterior
 from estimix.bayes.smooths.terms import PosteriorTerms
 from estimix.caching import cached_property
 from estimix.design.new_limits import new_limits, to_simulate, unseen
-from estimix.design.observation import Scheme
+from estimix.design.observation import Observation, Scheme
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order
 from estimix.mixtures.model.parameters import theta_from_names
@@ -157,6 +157,12 @@ class MixturePosterior(
         limits = new_limits(self.model.design.observation, discrete, new, index, options, rounds=False)
         seen = unseen(cases.count, limits, Scheme(discrete=discrete))
         return cases.observed_as(seen), ObservedMixture(self.model)
+
+    def _fitted_observation(self) -> Observation | None:
+        return self._observation()
+
+    def _response_source(self) -> Any:
+        return self.model.source
 
     def _to_simulate(self, cases: Cases, new: Any, index: pd.Index, options: dict[str, Any]) -> Cases:
         own = self.model.design.observation

@@ -16,7 +16,7 @@ from scipy import linalg
 from estimix._core.fit.penalty import Quadratic, Term
 from estimix._core.fit.prior_terms import Contrast, Dirichlet, InverseGamma, LogNormal
 from estimix.aliases import Floats
-from estimix.bayes.mixture.effects_prior import effects_prior
+from estimix.bayes.mixture.effects_prior import EffectsPrior, effects_prior
 from estimix.bayes.mixture.working import working_sketch
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import WIDTH, by_coefficient, coefficient_prior, variance_prior
@@ -88,6 +88,8 @@ class MixturePrior:
         A row of theta at the prior's top.
     stated : booleans
         The location coefficients whose variance the user gave.
+    normals, gammas : dict
+        By part, the mean and the root of the precision; and the prior of the level, with the columns' means.
     """
 
     def __init__(self, prior: Prior, design: Design, layout: Layout, sample: Sample) -> None:
@@ -104,6 +106,10 @@ class MixturePrior:
         self._makers: list[Callable[[], Term]] = []
         self._roots: dict[str, Floats] = {}
         self._shapes: dict[str, float] = {}
+        self.normals: dict[str, tuple[Floats, Floats]] = {}
+        self.gammas: dict[str, tuple[Gamma, Floats]] = {}
+        self.concentration: float | None = None
+        self.effects: EffectsPrior | None = None
         prior, sketch = _plain_names(prior, layout), working_sketch(design, sample)
         defaults = {
             "scale": LOG_VARIANCE._replace(level=_usual_log_variance(sample)),
@@ -123,11 +129,10 @@ class MixturePrior:
         widths = {name: default.slope_width for name, default in defaults.items()}
         self.smooths = sd_priors(prior, design, layout, {**widths, "location": WIDTH * sketch.deviations[-1]})
         if layout.effects:
-            makers, self.centre[layout.span["random"]], note = effects_prior(
-                prior, layout, sample.coordinates
-            )
-            self._makers += makers
-            self.notes.append(note)
+            self.effects = effects_prior(prior, layout, sample.coordinates)
+            self.centre[layout.span["random"]] = self.effects.centre
+            self._makers += self.effects.makers
+            self.notes.append(self.effects.note)
 
     def terms(self) -> list[Term]:
         """New ones, since a term serves one objective. Their sum is minus the log density."""
@@ -201,6 +206,7 @@ class MixturePrior:
 
     def _add_normal(self, part: Part, normal: Normal) -> None:
         layout, root = self._layout, _root(normal, part.name)
+        self.normals[part.name] = normal.mean, root.copy()
         if part.name == "gate":
             # Log odds are differences of independent terms, each with half the variance. Without the terms'
             # mean, which the likelihood cannot see, their squares sum to a k-th of those of the pairs' gaps.
@@ -226,7 +232,7 @@ class MixturePrior:
         direction = means if bounded else -gamma.sign * means
         self._makers.append(partial(InverseGamma, part.span, shape, direction, bounded, top))
         centre += ((np.exp(top) if bounded else top) - direction @ centre) * direction
-        self._shapes[part.name] = shape
+        self._shapes[part.name], self.gammas[part.name] = shape, (gamma, means)
 
     def _variance_gamma(self, prior: Prior, sketch: Sketch) -> Gamma | None:
         """The prior of 1 / sigma^2 at the covariates' means, if the user asked for an inverse gamma."""
@@ -268,7 +274,7 @@ class MixturePrior:
 
     def _proportions(self, prior: Prior) -> None:
         if self._layout.k > 1:
-            value = prior.concentration or CONCENTRATION
+            self.concentration = value = prior.concentration or CONCENTRATION
             kind = "Default prior" if prior.concentration is None else "Prior"
             self.notes.append(f"{kind} of the proportions: Dirichlet, concentration {format_number(value)}.")
             self._makers.append(partial(Dirichlet, self._layout.span["gate"], value, np.ones(1)))

@@ -206,7 +206,10 @@ class CentileCharts:
         response: Any = self._own_response() if rows is None else None
         if rows is not None or options:
             given = y if rows is not None else getattr(response, "y", response)
-            response = read_response(self.model, self._observation(), new, index, options, given)
+            discrete = self.model.layout.family.discrete
+            response = read_response(
+                self.model.source, discrete, self._observation(), new, index, options, given
+            )
         if independent and source.groups is not None:
             runs = _paired(iter([self._in_groups(new, parts)]), response)
             return index, ((in_turn(own, y), y) for own, y in runs)

@@ -72,6 +72,9 @@ class Conditional:
             subjects=None if self.subjects is None else self.subjects.take(rows),
         )
 
+    def labelled(self, index: pd.Index) -> Self:
+        return replace(self, index=index)
+
     def repeated(self, index: pd.Index) -> Self:
         """One row's distribution, once for each entry of ``index``."""
         location = np.broadcast_to(self.at.location, (*self.at.location.shape[:-1], len(index)))

@@ -38,12 +38,15 @@ class Covariates:
 
     def __init__(self, model: Any, table: Floats) -> None:
         self.model, self.table, self.values = model, table, {}
-        self.offsets = {part: self._user_offset(part) for part in model.sample.offsets}
+        encoders = {
+            part: encoder
+            for part, encoder in model.source.encoders.items()
+            if part in ("location", "random") or model.layout.parts[part].varies
+        }
+        self.offsets = {part: self._user_offset(part) for part, own in encoders.items() if own.offset}
         self._formulas: dict[str, Any] = {}
         self._matrices: dict[str, list[str]] = {}
-        for part, encoder in model.source.encoders.items():
-            if part not in ("location", "random") and model.sample.columns[part] is None:
-                continue
+        for part, encoder in encoders.items():
             matrix = self._user_columns(part)
             if self._follows_from_variables(part, matrix):
                 self._formulas[part] = encoder

@@ -9,11 +9,13 @@ import pandas as pd
 
 from estimix.aliases import Floats, Seed
 from estimix.design import Observation
+from estimix.design.encoder import response_transform
 from estimix.design.table import Rows
 from estimix.design.values import as_floats
-from estimix.inputs.arguments import check_count, check_level, random_generator
+from estimix.inputs.arguments import check_count, check_flag, check_level, random_generator
 from estimix.memory import allocate
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
+from estimix.mixtures.predict.new_rows import read_new_response
 from estimix.mixtures.predict.subjects import in_turn, log_densities_in_turn
 
 MAX_VALUES = 1_000_000_000  # in one table of quantiles or draws
@@ -79,19 +81,19 @@ class PredictiveDistribution:
 
     def mean(self) -> pd.Series:
         """The mean. It is an error if the tails are too heavy for one, as with df <= 1."""
-        return self._by_row(self._conditional.mean(), "mean")
+        return self._by_row(self._mean(), "mean")
 
     def var(self) -> pd.Series:
         """The variance. It needs a mean, and can still be infinite, as it is with df <= 2."""
-        return self._by_row(self._conditional.variance(), "variance")
+        return self._by_row(self._variance(), "variance")
 
     def std(self) -> pd.Series:
         """The standard deviation. It needs a mean, and can still be infinite."""
-        return self._by_row(np.sqrt(self._conditional.variance()), "sd")
+        return self._by_row(np.sqrt(self._variance()), "sd")
 
     def median(self) -> pd.Series:
         """The median, which exists for any df."""
-        return self._by_row(self._conditional.quantile(0.5), "median")
+        return self._by_row(self._quantile(0.5), "median")
 
     def quantile(self, p: Any) -> pd.Series | pd.DataFrame:
         """The values below which the response falls with probability ``p``.
@@ -107,10 +109,10 @@ class PredictiveDistribution:
         if not ((given >= 0) & (given <= 1)).all():
             raise ValueError(f"p must lie from 0 to 1, not {p!r:.80}.")
         if given.ndim == 0:
-            return self._by_row(self._conditional.quantile(float(given)), "quantile")
+            return self._by_row(self._quantile(float(given)), "quantile")
         out = room("p", len(given), len(self._conditional))
         for row, probability in zip(out, given, strict=True):
-            row[:] = self._conditional.quantile(probability)
+            row[:] = self._quantile(probability)
         return pd.DataFrame(out.T, self._index(), pd.Index(given, name="p", copy=True), copy=False)
 
     def interval(self, level: float = 0.95) -> pd.DataFrame:
@@ -180,6 +182,15 @@ class PredictiveDistribution:
         rng = random_generator(seed)
         return simulations(self._conditional, lambda some: {"simulated": some.draw(rng)}, replications)
 
+    def _mean(self) -> Floats:
+        return self._conditional.mean()
+
+    def _variance(self) -> Floats:
+        return self._conditional.variance()
+
+    def _quantile(self, probability: float) -> Floats:
+        return self._conditional.quantile(probability)
+
     def _seen(self, y: Any) -> tuple[Conditional, Floats]:
         """As `_at`, where the rows' own response stands for what was seen."""
         if y is None and isinstance(seen := self._response, Observation):
@@ -219,6 +230,32 @@ class PredictiveDistribution:
 
     def _by_component(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(self._conditional.across(values).copy().T, self._index(), copy=False)
+
+
+def own_response(
+    source: Any,
+    own: Observation | None,
+    discrete: bool,
+    new: Any,
+    index: pd.Index,
+    options: dict[str, Any],
+    y: Floats | None,
+    transformed: bool,
+) -> tuple[Floats | Observation | str | None, str | None]:
+    """A distribution's ``response``, which is ``y`` on the fitted rows, and its ``transform``."""
+    unsettled = (
+        None if check_flag("transformed", transformed) else response_transform(source.response_encoder)
+    )
+    if own is not None and own.scheme.kind != "value" and not transformed:
+        unsettled = response_transform(own.scheme.encoder)
+    try:
+        return read_new_response(
+            source, own, discrete, new, index, options, None if y is None else [y]
+        ), unsettled
+    except ValueError as error:  # limits that only the rows' own response needs may be absent
+        if own is None and not options:
+            raise
+        return str(error), unsettled
 
 
 def simulations(

@@ -53,13 +53,19 @@ def with_smooths(
 
 
 def read_response(
-    model: Any, own: Observation | None, new: Any, index: pd.Index, options: Mapping[str, Any], y: Any = None
+    source: Any,
+    discrete: bool,
+    own: Observation | None,
+    new: Any,
+    index: pd.Index,
+    options: Mapping[str, Any],
+    y: Any = None,
 ) -> Floats | Observation:
     """What was seen on new rows: ``y``, or else the response in ``new``, under the fit's limits or others."""
-    labels, discrete = index if isinstance(new, pd.DataFrame) else None, model.layout.family.discrete
+    labels = index if isinstance(new, pd.DataFrame) else None
     columns = None if y is None else [as_floats(Rows(len(index), labels, "new").read_vector(y, "y"), "y")]
-    if (seen := read_new_response(model.source, own, discrete, new, index, options, columns)) is None:
-        raise ValueError(f"new does not hold the response, {model.source.response}. Add it, or pass y=.")
+    if (seen := read_new_response(source, own, discrete, new, index, options, columns)) is None:
+        raise ValueError(f"new does not hold the response, {source.response}. Add it, or pass y=.")
     return seen
 
 

@@ -35,11 +35,17 @@ class Panels:
     """
 
     def __init__(
-        self, model: Any, table: Floats, own: Conditional, y: Floats, weights: Floats | None, shares: Floats
+        self,
+        model: Any,
+        covariates: Covariates,
+        own: Conditional,
+        y: Floats,
+        weights: Floats | None,
+        shares: Floats,
     ) -> None:
         self.model, self.own, self.y, self.family = model, own, y, own.family
         self.weights = np.ones(len(y)) if weights is None else weights
-        self.covariates, self.is_binary = Covariates(model, table), is_binary(model)
+        self.covariates, self.is_binary = covariates, is_binary(model)
         offsets = dict(self.covariates.offsets)
         self.sizes, self.per = None, ""
         if self.family.has_trials and not self.is_binary:
@@ -72,7 +78,9 @@ class Panels:
     def _panel(self, name: str | None, tail: float) -> Panel:
         covariates, y = self.covariates, self.y
         values = (
-            np.arange(self.model.n_rows)[self.model.source.shown] if name is None else covariates.values[name]
+            np.arange(len(self.model.source.index))[self.model.source.shown]
+            if name is None
+            else covariates.values[name]
         )
         x, levels = positions(values, name in covariates.factors)
         sizes = np.ones(1) if self.sizes is None else self.sizes

@@ -13,7 +13,7 @@ from estimix.design import Observation
 from estimix.design.values import Mask
 from estimix.inputs.arguments import check_choice, check_count, check_level
 from estimix.mixtures.predict.conditional import Conditional, on_sample
-from estimix.mixtures.predict.covariates import check_covariate
+from estimix.mixtures.predict.covariates import Covariates, check_covariate
 from estimix.mixtures.predict.observed import imputed
 from estimix.mixtures.predict.subjects import among_seen, in_turn
 from estimix.mixtures.solution import Solution
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from estimix.mixtures.predict.panels import Panels
     from estimix.report.plots.mixture import Quantiles, ResponseAxis
 
 MOST_DEFAULT_PANELS = 12
@@ -77,17 +78,20 @@ class MixturePlots:
         matplotlib.figure.Figure
         """
         from estimix.mixtures.predict.panels import Panels
-        from estimix.report.plots.mixture import components_plot
 
         level, shown, weights = check_level(level), self.model.source.shown, self._weights()
         with blas_threads(1), np.errstate(all="ignore"):
             y, weights = self._response()[shown], None if weights is None else weights[shown]
             own = self._shown_rows()
-            panels = Panels(self.model, self._table, own, y, weights, self._shown_membership(own, y))
-            known = panels.covariates.movable() if x is None else list(panels.covariates.values)
-            chosen = _chosen(x, known, MOST_DEFAULT_PANELS if ax is None else 1)
-            scatter = panels.scatter(chosen, level, log)
-        return components_plot(scatter, ax)
+            panels = Panels(
+                self.model,
+                Covariates(self.model, self._table),
+                own,
+                y,
+                weights,
+                self._shown_membership(own, y),
+            )
+        return draw_components(panels, x, level, log, ax)
 
     def plot_density(
         self, *, bins: int | None = None, log: bool | None = None, ax: Axes | None = None
@@ -211,6 +215,15 @@ class MixturePlots:
         return normal_quantiles(
             axis, own.normal_scores(y), weights, _censored(own.observation), is_standard=True
         )
+
+
+def draw_components(panels: Panels, x: Any, level: float, log: bool | None, ax: Axes | None) -> Figure:
+    from estimix.report.plots.mixture import components_plot
+
+    with blas_threads(1), np.errstate(all="ignore"):
+        known = panels.covariates.movable() if x is None else list(panels.covariates.values)
+        scatter = panels.scatter(_chosen(x, known, MOST_DEFAULT_PANELS if ax is None else 1), level, log)
+    return components_plot(scatter, ax)
 
 
 def _censored(seen: Observation | None) -> Mask | None:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Observation
-from estimix.design.encoder import response_transform
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
@@ -29,15 +27,21 @@ from estimix.mixtures.predict.conditional import (
     predictor_on_sample,
 )
 from estimix.mixtures.predict.covariates import Covariates
-from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, simulations
+from estimix.mixtures.predict.distribution import (
+    PredictiveDistribution,
+    defined_membership,
+    own_response,
+    simulations,
+)
 from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
 from estimix.mixtures.predict.group_query import GroupQuery
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limits
-from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_response, read_new_rows
+from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows
 from estimix.mixtures.predict.observed import Observed, draw_observation
 from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
+from estimix.results.effects.question import read_centre
 from estimix.results.intervals import critical_value, name_index
 from estimix.storage.saveable import Rowless, require_rows
 
@@ -146,7 +150,8 @@ class MixturePrediction(CentileCharts):
         multiple = critical_value(level, self._test_df())
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
-        name, probability = _read_target(self.model.layout.family.centre if of is None else of)
+        name, quantity = read_centre(of, self.model.layout.family.centre)
+        probability = quantity.probability if quantity.kind == "quantile" else None
         options = split_limits(parts, check_flag("observed", observed))
         conditional, matrices, query = self._rows(new, parts, given, by_group=observed)
         seen = None
@@ -205,20 +210,10 @@ class MixturePrediction(CentileCharts):
         """
         options = split_limits(parts, check_flag("observed", observed))
         conditional, own = self._rows(new, parts, given)[0], self._observation()
-        encoder = self.model.source.response_encoder
-        unsettled = None if check_flag("transformed", transformed) else response_transform(encoder)
-        if own is not None and own.scheme.kind != "value" and not transformed:
-            unsettled = response_transform(own.scheme.encoder)
-        discrete, columns = conditional.family.discrete, [self._response()] if new is None else None
-        response: Floats | Observation | str | None
-        try:
-            response = read_new_response(
-                self.model.source, own, discrete, new, conditional.index, options, columns
-            )
-        except ValueError as error:  # limits that only the rows' own response needs may be absent
-            if own is None and not options:
-                raise
-            response = str(error)
+        y, discrete = self._response() if new is None else None, conditional.family.discrete
+        response, unsettled = own_response(
+            self.model.source, own, discrete, new, conditional.index, options, y, transformed
+        )
         if observed:
             conditional = self._observed(conditional, new, options)
         is_labelled = new is None or isinstance(new, pd.DataFrame | pd.Series)
@@ -421,13 +416,3 @@ class MixturePrediction(CentileCharts):
 
     def _by_component(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values.copy().T, self.model.source.index.view(), copy=False)
-
-
-def _read_target(of: Any) -> tuple[str, float | None]:
-    """The name of what is predicted, and its probability if it is a quantile."""
-    if isinstance(of, Real) and not isinstance(of, bool):
-        if not 0 < float(of) < 1:
-            raise ValueError(f"of must be 'mean', 'median' or a probability between 0 and 1, not {of!r}.")
-        return "quantile", float(of)
-    name = check_choice("of", of, ("mean", "median"))
-    return name, None if name == "mean" else 0.5

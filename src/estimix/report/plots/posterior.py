@@ -10,6 +10,8 @@ from matplotlib.figure import Figure
 from estimix.aliases import Floats, Ints
 from estimix.report.plots.figure import GUIDE, color, new_figure, plain
 
+CURVE_POINTS = 200
+PRIOR_REACH = 10  # times the data's range: an axis that reached further would hide their own curve
 TRACE_BINS = 2_000  # more than a panel's width in pixels
 LEGEND_CHAINS = 8
 
@@ -77,6 +79,32 @@ def predictive_plot(response: str, observed: Floats, simulated: Floats, ax: Axes
     lines[0].set_label("simulated")
     panel.plot(centres, _density(observed, edges), color="black", lw=2, label="observed")
     panel.set(xlabel=plain(response), ylabel="Density", title="Posterior predictive check", ylim=(0, None))
+    panel.legend(frameon=False)
+    return figure
+
+
+def prior_predictive_plot(response: str, observed: Floats, simulated: Floats, ax: Axes | None) -> Figure:
+    """Cumulative curves, which need no bins, and so can show data sets of very different spreads."""
+    figure, (panel,) = new_figure(ax=ax)
+    shares = np.linspace(0, 1, min(len(observed), CURVE_POINTS))
+    low, high = observed.min(), observed.max()
+    reach = PRIOR_REACH * (high - low)
+    curves = np.quantile(
+        simulated.clip(low - 1e3 * reach, high + 1e3 * reach), shares, axis=1, method="nearest"
+    )
+    lines = panel.step(curves, shares, where="post", color=color(5), lw=0.8, alpha=0.4)
+    lines[0].set_label("simulated")
+    panel.step(
+        np.quantile(observed, shares, method="nearest"),
+        shares,
+        where="post",
+        color="black",
+        lw=2,
+        label="observed",
+    )
+    first, last = np.quantile(curves, [0.1, 0.9]).clip(low - reach, high + reach)
+    panel.set(xlabel=plain(response), ylabel="Share at or below", title="Prior predictive check")
+    panel.set(xlim=(min(first, low), max(last, high)), ylim=(0, 1))
     panel.legend(frameon=False)
     return figure
 

@@ -54,6 +54,12 @@ class Quantity(NamedTuple):
         return f"Average effects on the {'median' if is_median else words[self.kind]} of {response}"
 
 
+def read_centre(of: Any, default: str) -> tuple[str, Quantity]:
+    """What ``predict`` is to give, and the name of its column."""
+    quantity = Quantity.read(of := default if of is None else of, ("mean", "median"))
+    return "median" if isinstance(of, str) and quantity.kind == "quantile" else quantity.kind, quantity
+
+
 class Caption(NamedTuple):
     """What a summary of effects says around its table."""
 
