@@ -66,6 +66,7 @@ C(day.dt.year) + day.dt.month + I((day - pd.Timestamp('2020-06-01')).dt.days**2)
 I((day - day.min()) / pd.Timedelta(days=7)) + I(day > '2020-08-01') + day.dt.day_name()
 gappy.fillna(gappy.mean()) + gappy.isna() + np.nan_to_num(gappy**2)
 lag(x) + z.diff(2) + w.groupby(g).shift() + x.rolling(3).mean() + z.groupby(g).rolling(2).max()
+np.c_[x, z] + pow(w, 2) + day.dt.isocalendar().week + np.searchsorted(KNOTS, x) + np.equal(count, 1)
 np.log(Solar.R) + I(`body mass` ** 2) + Q('body mass')
 g.map(z.groupby(g).mean()) + scale(x.groupby(g).rolling(2).mean())
 """

@@ -70,7 +70,7 @@ def value_record(value: Any) -> Any:
             values = index_record(pd.Index(value.array, tupleize_cols=False))
             return {"type": "series", "labels": index_record(value.index), "values": values}
     raise ValueError(
-        f"{value!r:.60} is a {type(value).__name__}, which a file cannot hold. Use numbers, text or dates."
+        f"{value!r:.60} has a type that a file cannot hold, {type(value).__name__}. Use numbers or text."
     )
 
 

@@ -57,7 +57,7 @@ SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 class Operation(NamedTuple):
-    """``takes`` lists what its first argument may be, and ``gives`` its result: rows, groups or a window."""
+    """``takes`` lists what its first argument may be, and ``gives`` its result, such as rows or groups."""
 
     function: Callable[..., Any]
     parameters: str
@@ -102,7 +102,7 @@ abs absolute fabs sign negative reciprocal sqrt cbrt square exp exp2 expm1 log l
 sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh arctanh deg2rad rad2deg radians degrees
 floor ceil trunc rint isnan isinf isfinite logical_not logical_and logical_or logical_xor
 add subtract multiply divide floor_divide mod fmod power float_power maximum minimum fmax fmin
-hypot arctan2 logaddexp heaviside greater greater_equal less less_equal
+hypot arctan2 logaddexp heaviside equal not_equal greater greater_equal less less_equal
 """.split()  # noqa: SIM905
 _SPECIAL = ("expit", "logit", "ndtr", "ndtri", "erf", "gammaln", "boxcox", "boxcox1p", "xlogy")
 UFUNCS: dict[str, Any] = {
@@ -126,6 +126,8 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "np.isin": (np.isin, "element test_elements:table * invert:flag"),
     "np.digitize": (np.digitize, "x bins:edges right:flag"),
     "np.interp": (np.interp, "x xp:edges fp:edges left right"),
+    "np.searchsorted": (np.searchsorted, "a:edges v side:word"),
+    "np.float64": (np.float64, "x"),
     "np.asarray": (np.asarray, "a"),
     "np.array": (np.array, "a"),
     "np.column_stack": (np.column_stack, "tup:list"),
@@ -143,7 +145,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
 # What each name stood for in the formula, by which a function is known under any alias.
 NAMES = {id(function): name for name, function in reversed(UFUNCS.items())}
 NAMES |= {id(function): name for name, (function, _) in _FUNCTIONS.items()}
-NAMES[id(BUILT_IN["factor"])] = "C"
+NAMES |= {id(BUILT_IN["factor"]): "C", id(pow): "**"}
 
 _METHODS = {
     **dict.fromkeys(("abs", "isna", "isnull", "notna", "notnull", "to_numpy"), ""),
@@ -208,8 +210,10 @@ OPERATIONS: dict[str, Operation] = {
     },
     **{
         f".{name}()": Operation(_numeric(_method(name)), "self other * fill_value")
-        for name in ("add", "sub", "mul", "div", "pow", "mod", "floordiv")
+        for name in ("add", "sub", "mul", "multiply", "div", "divide", "truediv", "pow", "mod", "floordiv")
     },
+    ".dt.isocalendar()": Operation(_method("dt.isocalendar"), "self", gives="calendar"),
+    **{f".{name}": Operation(operator.attrgetter(name), "self", ("calendar",)) for name in ("year", "week")},
     ".astype()": Operation(_astype, "self dtype:type"),
     ".groupby()": Operation(
         _method("groupby"), "self by:list * level:keys sort:flag observed:flag", gives="groups"

@@ -34,7 +34,7 @@ class MissingFunctionError(ValueError):
 
 
 class Step(NamedTuple):
-    """``kind`` is "rows", "groups", "window", "list", "function" or "constant", which has a ``value``."""
+    """``kind`` is what an operation gives, or "list", "function" or "constant", which has a ``value``."""
 
     kind: str
     run: Callable[[Columns], Any]

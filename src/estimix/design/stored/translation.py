@@ -5,7 +5,6 @@ such as ``x.mean()``, which new rows would meet unchanged anyway.
 """
 
 import ast
-import builtins
 from collections.abc import Callable
 from typing import Any
 
@@ -131,6 +130,8 @@ class Translator:
                 return self._applied(".str.get()", [text, key])
             case _, ast.Tuple([ast.Slice(None, None, None), column]):
                 return self._applied("matrix_column", [owner, column])
+        if isinstance(key, ast.Tuple) and not self._reads_rows(owner) and self._value(owner) is np.c_:
+            return {"op": "np.column_stack", "args": [self._applied("list", key.elts)]}
         if self._reads_rows(owner):
             raise UnlistedError("it picks some rows of a column")
         return self._applied("item", [owner, key])
@@ -152,9 +153,7 @@ class Translator:
 
     def _own(self, node: ast.expr, function: Any) -> str:
         name = self._name(node)
-        package = str(getattr(function, "__module__", "")).partition(".")[0]
-        is_library = name.startswith(("np.", "pd.")) or package in ("numpy", "pandas", "formulaic")
-        if is_library or function is vars(builtins).get(name):
+        if name.startswith(("np.", "pd.")) or function is BUILT_IN.get(name):
             raise UnlistedError(f"{name} is not on the list")
         if getattr(function, "__is_stateful_transform__", False):
             raise UnlistedError(f"what {name}() learns from the rows is unknown")
