@@ -11,7 +11,14 @@ from examples import (
     growth_classes,
     growth_reference,
     simulation_study,
+    tour,
 )
+
+
+def test_the_tour_is_a_screenful(tmp_path, capsys):
+    assert all(fit.converged for fit in tour.main(tmp_path))
+    assert 25 < len(capsys.readouterr().out.splitlines()) <= 45
+    assert len(list(tmp_path.glob("*.png"))) == 2
 
 
 def test_athletes(tmp_path, capsys):
