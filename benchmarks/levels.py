@@ -32,6 +32,7 @@ LME4 = {
     "binary": "glmer(binary ~ x + z + (1 | g), d, binomial)",
     "Poisson": "glmer(count ~ x + z + (1 | g), d, poisson)",
 }
+FEWEST_ROWS = {"location and scale": 8}
 REPLICATIONS = 200
 
 
@@ -41,7 +42,7 @@ def run():
     for levels in 10_000, 100_000:
         yield from (scaling(name, levels) for name in MODELS)
     for levels, rows in (100, 8), (400, 2):
-        yield from (coverage(name, levels, rows) for name in MODELS)
+        yield from (coverage(name, levels, rows) for name in MODELS if rows >= FEWEST_ROWS.get(name, 0))
 
 
 def fit_model(name, data):
@@ -59,11 +60,12 @@ def against_lme4(name, levels):
 
 
 def scaling(name, levels):
-    data = many_levels(np.random.default_rng(0), levels, 5)
+    rows = FEWEST_ROWS.get(name, 5)
+    data = many_levels(np.random.default_rng(0), levels, rows)
     fit = partial(fit_model, name, data)
     time, peak = timed(fit), peak_bytes(fit)
     return Figure(
-        f"{name}, {levels:,} levels of 5 rows",
+        f"{name}, {levels:,} levels of {rows} rows",
         f"{format_seconds(time.seconds)} and {peak / 1e6:,.0f} MB",
         failure="" if time.answer.converged else "DID NOT CONVERGE",
     )

@@ -24,18 +24,29 @@ def main(folder):
     show("Body fat of 202 athletes, as two skew-t-normal regressions", mixture.components.round(2))
     mixture.plot("SSF").savefig(folder / "mixture.png")
 
-    print(f"\nA normal regression of their ferritin is checked, and found wanting\n{ex.mle('Fe ~ LBM', ais).check().message}")
+    print(
+        f"\nA normal regression of their ferritin is checked, and found wanting\n{ex.mle('Fe ~ LBM', ais).check().message}"
+    )
     ferritin = ex.mle("Fe ~ LBM + sex", ais, family="log-normal", censor=(20, None))
-    show("Its average effects, if values up to 20 are censored", ferritin.effects().summary().to_frame().round(3))
+    show(
+        "Its average effects, if values up to 20 are censored",
+        ferritin.effects().summary().to_frame().round(3),
+    )
 
-    classes = ex.mixture("weight ~ s(Time)", chicks, k=3, family="log-normal", scale="~ s(Time)", group="Chick")
+    classes = ex.mixture(
+        "weight ~ s(Time)", chicks, k=3, family="log-normal", scale="~ s(Time)", group="Chick"
+    )
     show("Three classes of growth among 50 chicks", classes.components.round(2))
     classes.plot().savefig(folder / "classes.png")
 
-    reference = ex.mle("weight ~ s(Time)", chicks, family="box-cox-t", scale="~ s(Time)", skew="~ s(Time)", df=10)
+    reference = ex.mle(
+        "weight ~ s(Time)", chicks, family="box-cox-t", scale="~ s(Time)", skew="~ s(Time)", df=10
+    )
     reference.save(folder / "reference.estimix")
     loaded = ex.load(folder / "reference.estimix")
-    show("Centiles of their weight by day, from a saved model", loaded.centiles({"Time": [7, 14, 21]}).round())
+    show(
+        "Centiles of their weight by day, from a saved model", loaded.centiles({"Time": [7, 14, 21]}).round()
+    )
 
     panel = ex.ols("weight ~ Time:C(Diet, Treatment(1))", chicks, absorb="Chick + Time", cluster="Chick")
     show("Grams a day over the first diet, with chick and day absorbed", panel.summary().to_frame().round(3))

@@ -37,6 +37,18 @@ MIXTURES = [
         ("mix.sigma", "np.exp(H @ mix.scale.T / 2)"),
         ("mix.membership", f"{OWN_ROWS}.membership(y)"),
         ("mix.labels", f"{OWN_ROWS}.joint(y).argmax(axis=0)"),
+        (
+            "mix.components",
+            "[(w.mean(), np.average(y, weights=w), np.cov(y, aweights=w), np.quantile(y, [0.025, 0.5, 0.975],"
+            f" weights=w, method='inverted_cdf')) for w in {OWN_ROWS}.membership(y).T]",
+            None,
+        ),
+        (
+            "mix.check()",
+            f"[stats.spearmanr(x, z ** a) for z in [special.ndtri({OWN_ROWS}.cdf(y))] "
+            "for x in X.T[1:3] for a in (1, 2, 3)]",
+            None,
+        ),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
         ("mix.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),

@@ -20,7 +20,6 @@ from estimix.report.table import Sections
 from estimix.results.linear import dropped_facts
 
 MOST_NAMED = 6
-FEW_ROWS_A_LEVEL = 8
 ERRORS = {
     "hessian": "observed information",
     "opg": "outer product of scores",
@@ -191,17 +190,9 @@ def notes(model: Any, theta: Floats, table: Floats) -> list[str]:
 
 
 def level_notes(model: Any) -> list[str]:
-    terms, listed = model.sample.level_terms, []
-    if terms and model.cluster is not None:
-        listed.append("The clusters of the standard errors hold whole levels of the largest re().")
-    located = {term.smooth.label for term in terms.get("location", ())}
-    listed += [
-        f"With {smooth.label} in both the location and the scale, and so few rows a level, the scale's sd "
-        "tends to be too small and its intercept too large."
-        for smooth in (term.smooth for term in terms.get("scale", ()))
-        if smooth.label in located and model.sample.total < FEW_ROWS_A_LEVEL * smooth.size
-    ]
-    return listed
+    if model.sample.level_terms and model.cluster is not None:
+        return ["The clusters of the standard errors hold whole levels of the largest re()."]
+    return []
 
 
 def interval_method(profiled: Sequence[bool]) -> str:

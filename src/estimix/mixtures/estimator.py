@@ -18,7 +18,7 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
-from estimix.mixtures.levels.design import resampled_levels
+from estimix.mixtures.levels.design import biased_scale, resampled_levels
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.levels.fitted import CONFOUNDED, FittedLevels
 from estimix.mixtures.levels.response import response_of
@@ -186,6 +186,7 @@ class MixtureModel:
             fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
         if best.outcome == Outcome.CONVERGED and not fault:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
+            fault = fault or biased_scale(sample.level_terms, sample.total)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)
         converged = best.outcome == Outcome.CONVERGED and not fault
         if converged and layout.effects:

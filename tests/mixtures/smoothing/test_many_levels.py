@@ -67,7 +67,7 @@ def test_equals_the_mixed_model_equations(factors):
 
 MODELS = {
     "t": ("heavy" + LINE + " + s(t, k=5)", {"family": "t", "weights": "w"}),
-    "two parts": ("spread" + LINE + " + re(h)", {"scale": "~ re(g) + x"}),
+    "two parts": ("spread" + LINE + " + re(h)", {"scale": "~ re(h) + x"}),
     "zero": ("inflated ~ x", {"family": "poisson", "zero": "~ re(g)"}),
     "intervals": ("y" + LINE, {"censor": (None, 1), "truncate": (-9, None), "group": "pair"}),
     "own": ("mixed" + LINE, {"k": 2}),
@@ -269,3 +269,8 @@ def test_what_is_not_built_says_so(options, words):
 def test_a_variance_that_the_rows_cannot_tell_is_refused(formula, family, words):
     with pytest.raises(ValueError, match=words):
         fit_to(formula, DATA.assign(id=DATA.index, sign=DATA.u > 0), family=family)
+
+
+def test_too_few_rows_for_a_level_in_both_location_and_scale():
+    with pytest.warns(ex.ConvergenceWarning, match="only 2 rows a level.*Use gibbs"):
+        ex.mle("spread" + LINE, many_levels(np.random.default_rng(0), 200, 2), scale="~ re(g)")

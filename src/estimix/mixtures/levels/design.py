@@ -15,6 +15,8 @@ from estimix.mixtures.levels.effects import LevelTerms
 from estimix.mixtures.model.layout import MAX_PARAMETERS
 
 MOST_DENSE_LEVELS = 50  # an re() with more is eliminated
+# With one factor in location and scale, and m rows a level, log sigma^2 is about SCALE_BIAS / m^2 too high.
+SCALE_BIAS, ENOUGH_ROWS = 0.8, 8
 
 
 def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: str) -> str:
@@ -86,6 +88,20 @@ def _obstacle(design: Design, terms: LevelTerms, k: int, cov: str, cluster: Ints
             "for robust errors whose clusters or groups are crossed with its largest factor. Cluster by a "
             'column that holds whole levels, or use cov="hessian".'
         )
+    return ""
+
+
+def biased_scale(terms: LevelTerms, rows: float) -> str:
+    """Why the estimates cannot be trusted, if that bias is over half a standard error; or ''."""
+    located = {term.smooth.label for term in terms.get("location", ())}
+    for smooth in (term.smooth for term in terms.get("scale", ()) if term.smooth.label in located):
+        each = rows / smooth.size
+        if each < ENOUGH_ROWS and SCALE_BIAS / each**2 > np.sqrt(2 / max(rows - smooth.size, 1)) / 2:
+            return (
+                f"{smooth.label} is in both the location and the scale, with only {each:.2g} rows a level. "
+                "The approximation then overstates the scale and understates its sd. Use gibbs, which is "
+                f"exact, or take {smooth.label} out of scale=."
+            )
     return ""
 
 
