@@ -24,9 +24,8 @@ def main(folder):
     show("Body fat of 202 athletes, as two skew-t-normal regressions", mixture.components.round(2))
     mixture.plot("SSF").savefig(folder / "mixture.png")
 
-    print(
-        f"\nA normal regression of their ferritin is checked, and found wanting\n{ex.mle('Fe ~ LBM', ais).check().message}"
-    )
+    print("\nThe check of a normal regression of their ferritin")
+    print(ex.mle("Fe ~ LBM", ais).check().message)
     ferritin = ex.mle("Fe ~ LBM + sex", ais, family="log-normal", censor=(20, None))
     show(
         "Its average effects, if values up to 20 are censored",

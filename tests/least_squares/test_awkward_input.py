@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import estimix as ex
+from estimix.design.rank import CollinearError
 from estimix.least_squares.ols import KINDS as OLS_KINDS
 from estimix.moments.gmm import KINDS as GMM_KINDS
 from estimix.moments.methods import METHODS
@@ -31,7 +32,7 @@ def check(estimator, rng, n, cov, **options):
     try:
         fit = estimator(columns[:, 0], columns[:, 1:3], cov=cov, **options)
     except ValueError as error:
-        assert type(error) is ValueError  # and not LinAlgError, which names no cause
+        assert type(error) in (ValueError, CollinearError)  # and not LinAlgError, which names no cause
         return
     assert str(fit.summary())
     if fit.converged:
