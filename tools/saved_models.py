@@ -17,6 +17,11 @@ from tests.storage.files import FOLDER, answers, hinge, new_rows, patients  # no
 DATA = patients()
 DATA["beds"] = DATA.ward.str[-2:].astype(float) ** 2
 DATA["team"] = DATA["count"] + 10 * (DATA.beds > 200)
+DATA["spent"] = DATA.w * np.exp(DATA.y / 4) * (DATA["count"] > 0)
+DATA["followed"], DATA["died"] = np.minimum(DATA.w * DATA.x, 5), DATA.w * DATA.x < 5
+DATA["bed"] = np.arange(len(DATA)) % 60
+DATA["score"] = DATA.y + 8 * (DATA.bed % 3 == 0) + 2 * np.sin(DATA.bed)
+SHORT = {"chains": 2, "draws": 20, "warmup": 20, "seed": 0, "check": False}
 SCORES = {"north": 1, "south": 4, "east": 9}
 
 
@@ -51,6 +56,21 @@ MODELS = {
         normal_rows, DATA, start={"a": 0.0, "b": 0.0, "sd": 1.0}, bounds={"sd": (0.01, None)}
     ),
     "effects": lambda: ex.ols("np.log(w) ~ x * g", DATA).effects(),
+    "mixture": lambda: ex.mixture(
+        "score ~ x + e", DATA, k=2, family="t", df="separate", scale="~ z", gate="~ w", shared="location:e"
+    ),
+    "mixture-growth": lambda: ex.mixture("score ~ e", DATA, k=2, family="normal", group="bed", random="~ e"),
+    "mle-smooths": lambda: ex.mle(
+        "followed ~ s(x, by=flag, k=5) + te(z, e, k=4) + re(g)", DATA, family="box-cox-t", scale="~ s(x, k=5)"
+    ),
+    "mle-levels": lambda: ex.mle("score ~ e + re(bed)", DATA, family="normal", cov="sandwich"),
+    "mle-hurdle": lambda: ex.mle("spent ~ e + offset(np.log(w))", DATA, family="gamma", zero="~ z", weights="w"),
+    "mle-binomial": lambda: ex.mle("count ~ x", DATA, family="binomial", trials=3),
+    "mle-survival": lambda: ex.mle("Surv(followed, died) ~ x", DATA, family="weibull", truncate=(0.25, None)),
+    "posterior-linear": lambda: ex.gibbs("y ~ x + g", DATA, **SHORT),
+    "posterior-growth": lambda: ex.gibbs("score ~ e", DATA, k=2, group="bed", random="~ 1", **SHORT),
+    "posterior-smooths": lambda: ex.gibbs("count ~ s(x, k=5) + re(bed)", DATA, family="poisson", **SHORT),
+    "posterior-function": lambda: ex.metropolis(lambda p: -p @ p / 2, {"a": 0.0, "b": 1.0}, **SHORT),
     "delta": lambda: ex.ols("y ~ x + z", DATA).delta(lambda p: {"ratio": p["x"] / p["z"]}),
 }
 

@@ -157,6 +157,13 @@ def answers(fit, new):
         found["predict"] = fit.predict(new, interval="confidence")
     if hasattr(fit, "distribution"):
         found["cdf"] = fit.distribution(new).cdf(np.full(len(new), 2.0))
+    if hasattr(fit, "components"):
+        found |= {"components": fit.components, "limits": fit.predict(new, interval="prediction")}
+    if hasattr(fit, "z_scores"):
+        found |= {"z_scores": fit.z_scores(new), "centiles": fit.centiles(new), "smooths": fit.smooths}
+        found |= {name: fit.term(name, new) for name in fit.edf.index}
+        if fit.model.source.groups is not None:
+            found |= {"classify": fit.classify(new), "given": fit.predict(new, given=new)}
     numbers = {name: np.asarray(value, float).tolist() for name, value in found.items()}
     return {"class": type(fit).__name__, "names": list(fit.names), "numbers": numbers}
 
