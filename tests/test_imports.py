@@ -26,7 +26,10 @@ LAYERS = [
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 ON_CALL = {
     "results.fit": {"results.bootstrap", "results.profile"},
-    "mixtures.fit": {"mixtures.selection.components_test"},
+    "mixtures.fit": {"mixtures.selection.components_test", "mixtures.stored.fit"},
+    "bayes.posterior": {"bayes.stored.posterior"},
+    "bayes.regression": {"bayes.stored.regression"},
+    "bayes.mixture.posterior": {"bayes.stored.regression"},
     "families.base": {"families.registry"},
 }
 OPTIONAL = {"matplotlib", "scipy.stats", "sklearn", "arviz", "polars"}

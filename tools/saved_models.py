@@ -61,10 +61,24 @@ MODELS = {
     ),
     "mixture-growth": lambda: ex.mixture("score ~ e", DATA, k=2, family="normal", group="bed", random="~ e"),
     "mle-smooths": lambda: ex.mle(
-        "followed ~ s(x, by=flag, k=5) + te(z, e, k=4) + re(g)", DATA, family="box-cox-t", scale="~ s(x, k=5)"
+        "I(y + 9) ~ s(x, by=flag, k=5) + te(z, e, k=4) + re(g)",
+        DATA,
+        family="box-cox-t",
+        df=8,
+        scale="~ s(w, k=5)",
     ),
     "mle-levels": lambda: ex.mle("score ~ e + re(bed)", DATA, family="normal", cov="sandwich"),
-    "mle-hurdle": lambda: ex.mle("spent ~ e + offset(np.log(w))", DATA, family="gamma", zero="~ z", weights="w"),
+    "mle-hurdle": lambda: ex.mle(
+        "spent ~ e + offset(np.log(w))", DATA, family="gamma", zero="~ z", weights="w"
+    ),
+    "mle-tobit": lambda: ex.mle(
+        "np.clip(np.round(y), 0, None) ~ e",
+        DATA,
+        family="skew-t-normal",
+        skew="~ z",
+        censor=(0, None),
+        rounded=1,
+    ),
     "mle-binomial": lambda: ex.mle("count ~ x", DATA, family="binomial", trials=3),
     "mle-survival": lambda: ex.mle("Surv(followed, died) ~ x", DATA, family="weibull", truncate=(0.25, None)),
     "posterior-linear": lambda: ex.gibbs("y ~ x + g", DATA, **SHORT),

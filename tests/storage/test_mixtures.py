@@ -1,6 +1,5 @@
 """A saved mixture or posterior answers as the original does, or says that it needs the rows."""
 
-import inspect
 import pickle
 
 import numpy as np
@@ -74,6 +73,7 @@ def questions(result):
         "predict: quantile": lambda r: r.predict(NEW, of=0.8, interval="confidence"),
         "predict: given": lambda r: r.predict(NEW, given=NEW[::2], interval="confidence"),
         "distribution": lambda r: r.distribution(NEW).logpdf(),
+        "log_likelihood": lambda r: r.log_likelihood(NEW),
         "posterior_mean": lambda r: r.posterior_mean(NEW),
         "centiles": lambda r: r.centiles(NEW),
         "z_scores": lambda r: r.z_scores(NEW),
@@ -84,8 +84,6 @@ def questions(result):
     }
     if is_fit:
         asked["summary: wald"] = lambda r: r.summary(0.8, method="wald")
-    elif "of" not in inspect.signature(result.predict).parameters:
-        del asked["predict: quantile"]
     return {
         name: ask
         for name, ask in asked.items()

@@ -35,6 +35,7 @@ from estimix.results.effects.question import Quantity, read_centre
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 from estimix.storage.record import Fields
+from estimix.storage.saveable import require_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -350,6 +351,9 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
         return np.ones((1, self.model.design.n_rows))
 
     def _own_cases(self) -> Cases:
+        require_rows(
+            self.model, "A call on the fitted rows", "Where the call takes new, pass the rows as that."
+        )
         return Cases.of_design(self.model.design, self.model.weights)
 
     def _cases(self, new: Any, matrices: dict[str, Any], by_group: bool = True) -> tuple[Cases, pd.Index]:

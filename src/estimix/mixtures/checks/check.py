@@ -16,6 +16,7 @@ from estimix.mixtures.predict.fitted_rows import FittedRows
 from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.search.subsample import draw_by_size
 from estimix.parallel.threads import blas_threads
+from estimix.storage.saveable import require_rows
 
 LEVEL = 0.01  # for all the tests together
 LEVEL_OF_A_DRAW = 0.001  # the effects of levels with few counts are drawn only roughly
@@ -36,6 +37,7 @@ class Checks(FittedRows):
         ModelCheck
             With ``passed``, ``message``, ``pvalue``, ``table`` and ``summary()``.
         """
+        require_rows(self._source(), "check()", "Any clear failure is still in message.")
         return self._check
 
     def _misfit_notes(self) -> list[str]:
