@@ -21,6 +21,7 @@ DATA["spent"] = DATA.w * np.exp(DATA.y / 4) * (DATA["count"] > 0)
 DATA["followed"], DATA["died"] = np.minimum(DATA.w * DATA.x, 5), DATA.w * DATA.x < 5
 DATA["bed"] = np.arange(len(DATA)) % 60
 DATA["score"] = DATA.y + 8 * (DATA.bed % 3 == 0) + 2 * np.sin(DATA.bed)
+DATA["height"], DATA["mark"] = DATA.y + 9, DATA.y.round().clip(lower=0) + 0.0
 SHORT = {"chains": 2, "draws": 20, "warmup": 20, "seed": 0, "check": False}
 SCORES = {"north": 1, "south": 4, "east": 9}
 
@@ -61,7 +62,7 @@ MODELS = {
     ),
     "mixture-growth": lambda: ex.mixture("score ~ e", DATA, k=2, family="normal", group="bed", random="~ e"),
     "mle-smooths": lambda: ex.mle(
-        "I(y + 9) ~ s(x, by=flag, k=5) + te(z, e, k=4) + re(g)",
+        "height ~ s(x, by=flag, k=5) + te(z, e, k=4) + re(g)",
         DATA,
         family="box-cox-t",
         df=8,
@@ -72,7 +73,7 @@ MODELS = {
         "spent ~ e + offset(np.log(w))", DATA, family="gamma", zero="~ z", weights="w"
     ),
     "mle-tobit": lambda: ex.mle(
-        "np.clip(np.round(y), 0, None) ~ e",
+        "mark ~ e",
         DATA,
         family="skew-t-normal",
         skew="~ z",

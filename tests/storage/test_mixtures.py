@@ -103,7 +103,9 @@ def test_a_model_saved_twice_over_gives_the_same_answers(name, tmp_path):
     for question, ask in questions(result).items():
         # These intervals are found by differences, or on columns that are collinear to ten digits.
         is_rough = name in ("growth", "classes", "collinear") and ":" in question
-        assert_same(outcome(ask, loaded), outcome(ask, result), 1e-5 if is_rough else 1e-8)
+        expected = outcome(ask, result)
+        assert_same(outcome(ask, loaded), expected, 1e-5 if is_rough else 1e-8)
+        assert question not in ("summary", "predict", "distribution") or not isinstance(expected, str)
     if name == "survival":  # the times of censoring are each one patient's
         with pytest.raises(NoRowsError, match=r"distribution\(new\).simulate"):
             simulated(loaded)

@@ -106,6 +106,10 @@ def _read_formula(record: Record, names: tuple[str, ...], every: tuple[str, ...]
     smooths = tuple(
         read_smooth(each, features, len(names)) for each in record.records("smooths", most=MAX_COLUMNS)
     )
+    for smooth in (term.smooth for term in smooths):
+        lines = {(each.level, each.name) for each in smooth.straight}
+        used = {(level, names[at]) for level, curve in enumerate(smooth.curves) for at in curve.columns}
+        record.require(used <= lines, "smooths", "of curves whose columns are their own straight lines")
     widths = {}
     for atom, reduced in {each for product in products for each in product}:
         feature = features[atom]
