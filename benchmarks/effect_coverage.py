@@ -14,8 +14,9 @@ MODELS = {
     "inflated counts": (
         "visits ~ x + g",
         {"family": "negative-binomial", "zero": "~ x"},
-        ["mean", "std", 0.8],
+        ["mean", "std"],
     ),
+    "counts": ("visits ~ x + g", {"family": "poisson"}, ["median", 0.9]),
     "gamma hurdle": ("spent ~ log(x) + g", {"family": "gamma", "zero": "~ x"}, ["mean", "median"]),
     "skewed": ("skewed ~ x + g", {"family": "skew-normal", "scale": "~ x"}, ["mean", "std", 0.9]),
     "gated": ("two ~ x + g", {"k": 2, "family": "normal", "gate": "~ x"}, ["mean", "membership", 0.9]),

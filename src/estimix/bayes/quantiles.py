@@ -10,7 +10,7 @@ from estimix.bayes.mixture.tables import on_rows, spaced
 from estimix.bayes.model import Limits, Predictor, Regression, Rows
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.observed import Observed
-from estimix.mixtures.predict.quantities import values_of
+from estimix.mixtures.predict.quantities import is_direct, values_of
 from estimix.results.effects.question import Quantity
 
 
@@ -41,7 +41,7 @@ class OtherCentre:
     def __init__(self, model: Regression, usual: Predictor, quantity: Quantity, observed: bool) -> None:
         self.model, self.usual, self.quantity, self.observed = model, usual, quantity, observed
         layout = model.layout
-        self.is_direct = layout.k == 1 and not (layout.parts["zero"].free or observed)
+        self.is_direct = is_direct(layout, observed)
         is_shaped = layout.family.discrete or layout.parts["skew"].varies or layout.parts["df"].varies
         is_cheap = (
             self.is_direct and layout.family.standardised and not is_shaped and not layout.family.slanted

@@ -8,12 +8,12 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.bayes.effects import effects_posterior
 from estimix.bayes.mixture.centres import MOST_MEANLESS, SOLVED_DRAWS
-from estimix.bayes.mixture.tables import to_tables
+from estimix.bayes.mixture.tables import affordable, to_tables
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import effects_root
 from estimix.mixtures.predict.average_effects import MixtureVariables
 from estimix.mixtures.predict.effect_target import MixtureTarget
-from estimix.mixtures.predict.quantities import values_of
+from estimix.mixtures.predict.quantities import is_direct, values_of
 from estimix.results.effects.average import spaced_rows
 from estimix.results.effects.changes import Changes, changed
 from estimix.results.effects.question import Question
@@ -31,12 +31,16 @@ class _ByDraw(MixtureTarget):
 
     def at(self, base: Columns, changes: Changes) -> Any:
         rows = changed(base, changes, self.encoders)
-        if self.quantity.kind == "quantile":
+        family, is_quantile = self.layout.family, self.quantity.kind == "quantile"
+        if is_quantile and (family.discrete or not is_direct(self.layout, self.observed)):
             return np.array([values_of(self.conditional(each, rows), self.quantity) for each in self.table])
         tiles = np.array_split(
             self.table, min(len(self.table), self.table[..., 0].size * rows.n_rows // TILE_VALUES + 1)
         )
-        return np.concatenate([values_of(self.conditional(each, rows), self.quantity) for each in tiles])
+        stacks, p = (self.conditional(each, rows) for each in tiles), np.array(self.quantity.probability)
+        if is_quantile:
+            return np.concatenate([own.across(family.quantile(p, own.at)) for own in stacks])
+        return np.concatenate([values_of(own, self.quantity) for own in stacks])
 
     def between(self, high: Any, low: Any, weights: Floats) -> Floats:
         return ((high - low) @ weights).T
@@ -59,6 +63,8 @@ class PosteriorEffects(MixtureVariables):
         )
         if is_solved or shapes_vary or question.observed:
             draws = draws[..., :: max(draws[0].size // (2 * SOLVED_DRAWS), 1)]
+        else:
+            draws = draws[..., :: draws[0].size // affordable(draws.reshape(len(draws), -1)).shape[1]]
         tables = to_tables(draws.reshape(len(draws), -1), layout)
         centre = MixtureTarget(tables.mean(axis=0), layout, self.model.source, question)
         by_draw = _ByDraw(tables, layout, self.model.source, question)

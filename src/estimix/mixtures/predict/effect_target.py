@@ -27,9 +27,10 @@ from estimix.results.effects.question import Question
 from estimix.results.effects.rows import Columns
 
 STEP = 2e-4  # the most that a predictor moves between a slope's two points
-# A quantile bends sharply at each count, and at an extra zero. A short step would meet those bends on
-# only a few rows, and each would then swamp the gradient.
+# A quantile bends sharply at each count, extra zero and censoring limit. A short step would meet those
+# bends on only a few rows, and each would then swamp the gradient.
 KINKED_STEP = 0.05
+ROUNDING = 2e-15  # a change this small is none, and must not look significant beside an error as small
 
 
 class Point(NamedTuple):
@@ -85,7 +86,9 @@ class MixtureTarget:
 
     def between(self, high: Any, low: Any, weights: Floats) -> Floats:
         gradients = self._gradients(high, weights) - self._gradients(low, weights)
-        return np.column_stack([(high.values - low.values) @ weights, gradients])
+        gaps = high.values - low.values
+        gaps[np.abs(gaps) <= ROUNDING * np.abs(high.values)] = 0
+        return np.column_stack([gaps @ weights, gradients])
 
     def stretch(self, base: Columns, high: Changes, low: Changes) -> float:
         layout, moves = self.layout, [0.0]
@@ -100,7 +103,9 @@ class MixtureTarget:
             unit = self.conditional(self.table, base).at.sigma if is_scaled else 1
             # Where the noise is all but lost in the location's rounding, the step must still show.
             moves.append(float(np.max(np.abs(upper - lower) / np.maximum(unit, 1e-4 * np.abs(upper)))))
-        is_kinked = self.quantity.kind == "quantile" and (layout.family.discrete or layout.parts["zero"].free)
+        is_kinked = self.quantity.kind == "quantile" and (
+            layout.family.discrete or layout.parts["zero"].free or self.observed
+        )
         return (KINKED_STEP if is_kinked else STEP) / max(moves) if max(moves) > 0 else 1.0
 
     def _gradients(self, point: Point, weights: Floats) -> Floats:

@@ -10,6 +10,11 @@ from estimix.mixtures.predict.slopes import Slopes, cdf_slopes, mean_slopes, var
 from estimix.results.effects.question import Quantity
 
 
+def is_direct(layout: Layout, observed: bool) -> bool:
+    """Whether the response follows the family itself, whose quantiles take an axis of draws."""
+    return layout.k == 1 and not (layout.parts["zero"].free or observed)
+
+
 def values_of(own: Conditional, quantity: Quantity) -> Floats:
     """Quantities x rows, after any axis of draws, which quantiles do not take. NaN where there is none."""
     if quantity.kind == "membership":

@@ -29,7 +29,9 @@ def mean_slopes(conditional: Conditional, layout: Layout) -> Slopes:
             conditional.mean(),
         )
     if not family.additive:
-        return _slopes(conditional, layout, at, family.mean, family.mean(at), 0.0, {})
+        means = family.mean(at)
+        known = {"location": means} if family.has_log_link else {}
+        return _slopes(conditional, layout, at, family.mean, means, 0.0, known)
     # Differences are taken at a location of zero, where a distant one cannot swamp them.
     centred = at._replace(location=np.zeros((1, 1)))
     return _slopes(
