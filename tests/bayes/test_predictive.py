@@ -48,6 +48,7 @@ def test_normal_draws_by_hand(name):
     )
     own = posterior.distribution(NEW)
     assert_allclose(own.cdf(), laws.cdf(NEW.y).mean(axis=0))
+    assert_allclose(posterior.distribution(NEW[:1]).sf([0, 1]), [laws.sf(y)[:, 0].mean() for y in (0, 1)])
     assert_allclose(own.var(), laws.var().mean(axis=0) + laws.mean().var(axis=0))
     assert_allclose(own.quantile_residuals(), stats.norm.ppf(own.cdf()))
     assert_allclose(posterior.log_likelihood(NEW).reshape(50, -1), laws.logpdf(NEW.y))

@@ -72,11 +72,11 @@ class PosteriorDistribution(PredictiveDistribution):
 
     def logcdf(self, y: Any = None) -> pd.Series:
         """The log of the probability of a response at or below ``y``."""
-        return self._log_mean_of(lambda each: each.logcdf(y)).clip(upper=0)
+        return self._log_tail(y, 0, "logcdf")
 
     def logsf(self, y: Any = None) -> pd.Series:
         """The log of the probability of a response above ``y``."""
-        return self._log_mean_of(lambda each: each.logsf(y)).clip(upper=0)
+        return self._log_tail(y, 1, "logsf")
 
     def quantile_residuals(self, y: Any = None, *, seed: Seed = RESIDUAL_SEED) -> pd.Series:
         """The standard normal quantile of ``cdf(y)``, randomised as a fit's are."""
@@ -144,6 +144,16 @@ class PosteriorDistribution(PredictiveDistribution):
         for span, own in self._stacks():
             out[span] = own.pooled().quantile(probability)
         return out
+
+    def _log_tail(self, y: Any, side: int, name: str) -> pd.Series:
+        labelled, values = self._at(y)
+        out = np.empty(len(values))
+        for span, own in self._stacks():
+            pooled = own.pooled()
+            if len(values) != self._cases.count:  # many values for the one row
+                pooled, span = pooled.repeated(labelled.index), slice(None)
+            out[span] = pooled.log_tails(values[span])[side]
+        return pd.Series(out, labelled.index.view(), name=name, copy=False)
 
     def _stacks(self) -> Iterator[tuple[Any, Conditional]]:
         for batch in self._cases.batches(self._tables[..., 0].size // 4 + 1):
