@@ -1,6 +1,5 @@
 """Plots mark censored rows, and allow for truncation."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,12 +10,6 @@ from estimix.families.registry import FAMILIES
 from tests.mixtures.test_families import table
 
 DATA = table(FAMILIES["normal"]).query("y > 0.4")
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

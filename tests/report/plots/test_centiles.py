@@ -1,6 +1,5 @@
 """Centile tables, z-scores, and the two plots that check them."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,12 +12,6 @@ from tests.reference import frame
 from tests.report.plots.test_family_plots import every_family, fitted
 
 PERCENTS = np.array([3, 10, 25, 50, 75, 90, 97])
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 @pytest.fixture(scope="module")

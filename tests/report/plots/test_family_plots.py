@@ -1,6 +1,5 @@
 """Plots suit the response. Registering a family enrols it here."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,12 +15,6 @@ from tests.reference import frame
 
 every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 N = 600
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def fitted(family, right, zero=False, **options):

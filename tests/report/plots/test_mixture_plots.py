@@ -15,12 +15,6 @@ CARS, NO = frame("mtcars.csv"), frame("NOdata.csv")
 PLOTS = ["plot", "plot_density", "plot_qq", "plot_convergence"]
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def fit():
     return ex.mixture("Equivalence ~ NO", NO, scale="~ NO")

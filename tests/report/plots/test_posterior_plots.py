@@ -9,12 +9,6 @@ from tests.reference import frame
 CARS = frame("mtcars.csv")
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
-
-
 @pytest.fixture(scope="module")
 def posterior():
     return ex.gibbs("mpg ~ hp", CARS, chains=2, warmup=100, seed=0)

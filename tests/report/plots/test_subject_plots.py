@@ -1,20 +1,12 @@
 """Plots of subjects join each one's rows, in the colour of its class."""
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pytest
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
 from numpy.testing import assert_allclose
 
 from estimix.report.plots.figure import color
 from tests.mixtures.test_subjects import cohort, two_classes
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    plt.close("all")
 
 
 def paths_of(axes):
