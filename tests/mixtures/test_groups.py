@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from tests.mixtures.twin import differences
 from tests.reference import cases, frame
 
@@ -116,7 +116,7 @@ def test_long_groups_do_not_underflow():
 @pytest.mark.parametrize("sizes", [[5000], [5] * 60 + [9000], [2] * 7 + [4000, 6000], [300] * 8])
 def test_long_groups_are_not_padded(sizes):
     codes = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    groups = Grouping(codes)
+    groups = SampleGroups(codes)
     assert len(groups.interleaving.rows) < 1.3 * len(codes)
     assert (groups.members(np.arange(len(sizes)))[0] == np.argsort(codes, kind="stable")).all()
 

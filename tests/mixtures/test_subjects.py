@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.model.source import spread_groups
 
 LINES = np.array([[1.0, 0.5], [2.0, 0.1]])
@@ -240,7 +240,7 @@ def test_alignment_goes_by_group(fit):
 
 def test_thinning_keeps_whole_groups_and_cuts_only_long_ones():
     codes = np.random.default_rng(0).permutation(np.append(np.arange(40_000) // 8 + 1, np.zeros(50_000, int)))
-    groups = Grouping(codes)
+    groups = SampleGroups(codes)
     sizes = np.bincount(codes[spread_groups(len(codes), groups, 5000)])
     assert set(sizes[1:]) == {0, 8}
     assert sizes[0] < 200

@@ -9,7 +9,6 @@ import numpy as np
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Design
-from estimix.design.recording import Recorder
 from estimix.design.ways import Ways, read_ways
 from estimix.families.base import Family
 from estimix.inputs.arguments import random_generator
@@ -32,7 +31,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
 from estimix.mixtures.predict.conditional import on_sample
-from estimix.mixtures.predict.observed import draw_observation
+from estimix.mixtures.predict.observed import draw_observation, recorder_for
 from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.piles import Repeats, find_repeats
@@ -262,7 +261,7 @@ class MixtureModel:
         own = on_sample(theta, layout, drawn, model.source.index)
         if own.observation is None:
             return replace(model, sample=model.sample.with_response(own.draw(rng)))
-        recorder = Recorder(own.observation, model.sample.row_weights, not layout.family.additive)
+        recorder = recorder_for(layout.family, own.observation, model.sample.row_weights)
         seen = draw_observation(own, recorder, rng)
         return replace(model, sample=model.sample.with_response(seen.y, seen))
 

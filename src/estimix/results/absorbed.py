@@ -20,7 +20,7 @@ from estimix.storage.saveable import require_rows
 AGREEMENT = 1e-7  # of a dropped regressor's size: a new value that differs by more from its effects is new
 
 
-class NewRows(NamedTuple):
+class WithinRows(NamedTuple):
     """The regressors less their effects, the response's effects, and the codes of the rows with no gap."""
 
     X: Floats
@@ -30,7 +30,7 @@ class NewRows(NamedTuple):
     is_complete: Mask
 
 
-def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) -> NewRows:
+def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) -> WithinRows:
     """Refuses a row whose prediction is not identified. A row with a missing value holds NaN."""
     matrices, index = new_rows({"location": absorbed.encoder}, new)
     given = matrices["location"]
@@ -47,7 +47,7 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
         if step.relation is None:
             _refuse_departures(step, X[:, step.positions], absorbed.effects[:, step.positions])
         X = step.reduce(X)
-    return NewRows(X, index, effects[:, -1], codes, is_complete)
+    return WithinRows(X, index, effects[:, -1], codes, is_complete)
 
 
 def _refuse_unlinked(absorbed: Absorbed, codes: Ints, is_complete: Mask) -> None:

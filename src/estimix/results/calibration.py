@@ -27,8 +27,8 @@ LARGEST_MARGIN = 1.25
 LEADING_UNIT = 0.1  # of a variance; what absorbed effects take from a unit with more is worked out exactly
 
 
-class Effects(NamedTuple):
-    """Absorbed effects, which are fitted too, but have no columns in the design.
+class DummyProjection(NamedTuple):
+    """The projection on absorbed effects, which are fitted too, but have no columns in the design.
 
     ``explained`` projects each row of a matrix onto them. They take ``share`` of a typical unit's variance.
     ``leverages`` is what they add to each row's, where the sandwich uses that.
@@ -93,7 +93,7 @@ def calibrate(
     df: float,
     factor: float = 1.0,
     power: int = 0,
-    effects: Effects | None = None,
+    effects: DummyProjection | None = None,
 ) -> Calibration:
     """The calibration of the coefficients that are the rows of ``contrasts``, whose usual t has ``df``.
 
@@ -181,7 +181,7 @@ def _moments(basis: Floats, influence: Floats, units: UnitRows) -> tuple[float, 
 
 
 def _moments_less_effects(
-    basis: Floats, influence: Floats, units: UnitRows, effects: Effects
+    basis: Floats, influence: Floats, units: UnitRows, effects: DummyProjection
 ) -> tuple[float, float]:
     """`_moments`, where the residuals lack the effects too. A lone treated state then has none to show.
 

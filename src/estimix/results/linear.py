@@ -20,7 +20,7 @@ from estimix.design.redundancy import drop_redundant_dummies
 from estimix.inputs.arguments import check_choice
 from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.results.absorbed import AbsorbedEffects, within_new_rows
-from estimix.results.calibration import Calibration, Effects, calibrate
+from estimix.results.calibration import Calibration, DummyProjection, calibrate
 from estimix.results.clusters import UnitRows
 from estimix.results.covariance import sandwich
 from estimix.results.effects.fit import LinearEffects
@@ -101,13 +101,13 @@ def cluster_factor(design: Design) -> float:
     return (design.nobs - 1) / (design.nobs - len(design.blocks["location"].names) - design.df_charged)
 
 
-def _effects(design: Design, weighting: Weighting, leverages: Floats | None = None) -> Effects | None:
+def _effects(design: Design, weighting: Weighting, leverages: Floats | None = None) -> DummyProjection | None:
     """The absorbed effects as a sandwich meets them. Those nested in the clusters change nothing."""
     if (absorbed := design.absorbed) is None or not (absorbed.counts.unnested or design.ways):
         return None
     roots = 1.0 if weighting.relative is None else np.sqrt(weighting.relative)
     share, added = design.df_charged / design.nobs, 0.0 if leverages is None else leverages
-    return Effects(lambda columns: absorbed.explained(columns / roots) * roots, share, added)
+    return DummyProjection(lambda columns: absorbed.explained(columns / roots) * roots, share, added)
 
 
 class DesignModel:

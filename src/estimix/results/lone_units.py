@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from estimix.aliases import Floats, Ints
-from estimix.results.calibration import Effects
+from estimix.results.calibration import DummyProjection
 from estimix.results.clusters import UnitRows
 from estimix.results.leverage import NEGLIGIBLE
 
@@ -28,14 +28,14 @@ class Completed(NamedTuple):
     """
 
     rows: UnitRows
-    effects: Effects
+    effects: DummyProjection
     lift: Floats
 
     def padded(self, contrasts: Floats) -> Floats:
         return np.pad(contrasts, ((0, 0), (0, len(self.lift) - contrasts.shape[1])))
 
 
-def complete(rows: UnitRows, effects: Effects) -> Completed | None:
+def complete(rows: UnitRows, effects: DummyProjection) -> Completed | None:
     """None if there is no such unit. ``rows`` holds orthonormal within regressors."""
     if not (suspects := _suspects(rows)):
         return None

@@ -12,7 +12,7 @@ from estimix.bayes.mixture.tables import as_rows
 from estimix.bayes.model import RowGroups, Rows
 from estimix.caching import cached_property
 from estimix.design import Design, Observation
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.predict.new_groups import Measured
 
 
@@ -57,7 +57,7 @@ class GroupCases(Cases):
     def fitted(cls, design: Design) -> "GroupCases":
         assert design.groups is not None
         codes, weighting = design.groups.codes, design.weighting()
-        weights, repeats = Grouping.of(codes, weighting).weights, weighting.total
+        weights, repeats = SampleGroups.of(codes, weighting).weights, weighting.total
         if weights is not None and repeats is not None:
             repeats = repeats / weights[codes]
         return cls(Cases.of_design(design, None), Members(codes, len(design.groups.labels), repeats), weights)

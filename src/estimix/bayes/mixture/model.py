@@ -29,7 +29,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import spread_groups
 from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.new_rows import read_new_rows
-from estimix.mixtures.predict.observed import draw_observation
+from estimix.mixtures.predict.observed import draw_observation, recorder_for
 from estimix.mixtures.predict.subjects import group_logliks
 from estimix.report.summary import Table
 
@@ -207,11 +207,7 @@ class BayesianMixture:
     @cached_property
     def _recorder(self) -> Recorder | None:
         seen = self.design.observation
-        return (
-            None
-            if seen is None
-            else Recorder(seen, self.design.weighting().total, not self.layout.family.additive)
-        )
+        return None if seen is None else recorder_for(self.layout.family, seen, self.design.weighting().total)
 
     def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
         own = on_rows(to_tables(draws, self.layout), self.layout, rows)

@@ -31,7 +31,7 @@ class Interleaving(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grouping:
+class SampleGroups:
     """``codes`` number each row's group from 0, with none skipped.
 
     A group's entry of ``weights`` is the mean of its rows' relative weights, and multiplies its
@@ -42,7 +42,7 @@ class Grouping:
     weights: Floats | None = None
 
     @classmethod
-    def of(cls, codes: Ints, weighting: Weighting) -> "Grouping":
+    def of(cls, codes: Ints, weighting: Weighting) -> "SampleGroups":
         if weighting.relative is None:
             return cls(codes)
         return cls(codes, np.bincount(codes, weighting.total) / np.bincount(codes, weighting.counts))

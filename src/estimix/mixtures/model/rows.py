@@ -15,7 +15,7 @@ from estimix.families.base import Family, Working
 from estimix.inputs.weights import Weighting, resampled_clusters
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Coordinates
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.model.intervals import (
     Intervals,
     find_intervals,
@@ -72,7 +72,7 @@ class Sample:
         How the rows were censored, rounded or truncated, in the user's units.
     bounds, limits : matrix or None
         The ends of each row's interval, and of its truncation range, for the kernel.
-    groups : Grouping or None
+    groups : SampleGroups or None
         The rows that share a component. They stay in the user's order here.
     """
 
@@ -93,7 +93,7 @@ class Sample:
     observation: Observation | None = None
     bounds: Floats | None = None
     limits: Floats | None = None
-    groups: Grouping | None = None
+    groups: SampleGroups | None = None
     smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
     ridge: Floats | None = None
     tilt: Floats | None = None
@@ -302,7 +302,7 @@ class Sample:
             },
             design_effect=weighting.design_effect(),
             constant=None,
-            groups=None if codes is None else Grouping.of(codes, weighting),
+            groups=None if codes is None else SampleGroups.of(codes, weighting),
         )
 
     def with_response(self, response: Floats, observation: Observation | None = None) -> "Sample":

@@ -13,7 +13,7 @@ from estimix.design.groups import Groups
 from estimix.design.needed import needed_variables
 from estimix.design.ways import Ways
 from estimix.mixtures.levels.effects import LevelEffects
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 
 MOST_SHOWN_ROWS = 5_000
 FEWEST_GROUPS = 50  # that thinning leaves, if there are so many
@@ -27,7 +27,7 @@ def spread_rows(rows: int, most: int) -> slice | Ints:
     return edges[:-1] + (_places(most) * np.diff(edges)).astype(np.intp)
 
 
-def spread_groups(rows: int, groups: Groups | Grouping | None, most: int) -> slice | Ints:
+def spread_groups(rows: int, groups: Groups | SampleGroups | None, most: int) -> slice | Ints:
     """As `spread_rows`, but about ``most`` rows in whole groups. Only a very long group is thinned."""
     if groups is None or rows <= most:
         return spread_rows(rows, most)

@@ -16,7 +16,7 @@ from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
 from estimix.mixtures.model.effects import oblique_axes
 from estimix.mixtures.model.effects_design import check_determined
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
@@ -130,7 +130,7 @@ def whiten_design(design: Design, layout: Layout, threads: int) -> Sample:
         level_terms={part: terms for part, terms in design.level_terms.items() if part in order},
         design_effect=weighting.design_effect(),
         constant=response.constant,
-        groups=None if design.groups is None else Grouping.of(design.groups.codes, weighting),
+        groups=None if design.groups is None else SampleGroups.of(design.groups.codes, weighting),
     ).observed_as(observation, intervals)
     if layout.effects:
         check_determined(sample, layout.effects)

@@ -11,7 +11,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Observation
 from estimix.design.observation import Scheme, censoring_limits, observe, truncation_limits
 from estimix.design.recording import Recorder
-from estimix.families.base import Values, log_mixture
+from estimix.families.base import Family, Values, log_mixture
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
 from estimix.mixtures.predict.ranges import cells, log_within, moments_within
 from estimix.mixtures.predict.subjects import among_seen, informed, log_masses, realised, weigh
@@ -235,6 +235,10 @@ def imputed(own: Conditional, y: Floats) -> Floats:
         own = realised(informed(own, weigh(own, y)), rng)
     out[rows] = Observed.of(own.take(rows), ends).draw(rng)
     return out
+
+
+def recorder_for(family: Family, seen: Observation, weights: Floats | None) -> Recorder:
+    return Recorder(seen, weights, from_zero=not family.additive)
 
 
 def draw_observation(own: Conditional, recorder: Recorder, rng: np.random.Generator) -> Observation:

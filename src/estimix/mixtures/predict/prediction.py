@@ -37,7 +37,7 @@ from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
 from estimix.mixtures.predict.group_query import GroupQuery
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limits
 from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows
-from estimix.mixtures.predict.observed import Observed, draw_observation
+from estimix.mixtures.predict.observed import Observed, draw_observation, recorder_for
 from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.solution import Solution
 from estimix.parallel.threads import blas_threads
@@ -266,10 +266,10 @@ class MixturePrediction(CentileCharts):
 
     def _recorder(self, seen: Observation) -> Recorder:
         """``seen`` serves a fit whose own response was seen in full."""
-        own, from_zero = self._observation(), not self.model.layout.family.additive
+        own, family = self._observation(), self.model.layout.family
         if own is None:
-            return Recorder(seen, None, from_zero)
-        return self._once("recorder", lambda: Recorder(own, self._weights(), from_zero))
+            return recorder_for(family, seen, None)
+        return self._once("recorder", lambda: recorder_for(family, own, self._weights()))
 
     def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
         yield (

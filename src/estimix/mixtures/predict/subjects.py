@@ -20,7 +20,7 @@ from estimix.mixtures.model.parts import softmax
 SAME_GATE = 1e-5  # in the log of a proportion
 
 
-class Effects(NamedTuple):
+class RandomEffects(NamedTuple):
     """A row's location moves by z'b, where z is in ``columns`` (q x n), and b is its group's.
 
     b is normal about zero, with covariance S S' for S in ``roots``, components x groups x q x q. Either
@@ -70,7 +70,7 @@ class Subjects:
     count: int
     log_shares: Floats
     repeats: Floats | None = None
-    effects: Effects | None = None
+    effects: RandomEffects | None = None
 
     @property
     def known_codes(self) -> Ints:
@@ -81,7 +81,7 @@ class Subjects:
     def take(self, rows: slice | Ints) -> Subjects:
         codes, effects = self.codes if isinstance(self.codes, str) else self.codes[rows], self.effects
         if effects is not None:
-            effects = Effects(effects.columns[:, rows], effects.roots, take_rows(effects.noise, rows))
+            effects = RandomEffects(effects.columns[:, rows], effects.roots, take_rows(effects.noise, rows))
         repeats = None if self.repeats is None else self.repeats[rows]
         return Subjects(codes, self.count, self.log_shares, repeats, effects)
 
@@ -157,7 +157,7 @@ def grouped(own: Own, codes: Ints | str, count: int, repeats: Floats | None = No
 
 def with_random_effects(own: Own, columns: Floats, root: Floats) -> Own:
     """For effects on these columns, with covariance ``root @ root.T``. The rows are yet to be `grouped`."""
-    effects = Effects(columns, root[..., None, None, :, :], own.at.sigma)
+    effects = RandomEffects(columns, root[..., None, None, :, :], own.at.sigma)
     return _with_effects(own, Subjects("The rows' groups are not known.", 0, np.zeros((1, 1)), None, effects))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.model.groups import Grouping
+from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.starts import Seeder, least_squares
@@ -73,7 +73,7 @@ class GroupThinner(Thinner):
         """No group twice, as no chance is over 1."""
         return self.order[draw_by_size(chances[self.order], max(math.floor(chances.sum() + 1e-6), 1))]
 
-    def pool_of_groups(self, count: int) -> tuple[Ints, Grouping]:
+    def pool_of_groups(self, count: int) -> tuple[Ints, SampleGroups]:
         """The rows of some groups, for fitting lines to, and their groups. Long ones are thinned."""
         sample, groups = self.sample, self.groups
         wanted = count / min(POOL_GROUP_WORTH, sample.rows / groups.count)
@@ -85,7 +85,7 @@ class GroupThinner(Thinner):
         kept = np.minimum(sizes, max(POOL_GROUP_ROWS, 2 * len(sample.means["location"])))
         codes = np.repeat(np.arange(len(kept)), kept)
         steps = (np.arange(len(codes)) - (kept.cumsum() - kept)[codes] + 0.5) * (sizes / kept)[codes]
-        return rows[(sizes.cumsum() - sizes)[codes] + steps.astype(np.intp)], Grouping(codes)
+        return rows[(sizes.cumsum() - sizes)[codes] + steps.astype(np.intp)], SampleGroups(codes)
 
     def subsamples(self, counts: list[int], k: int, threads: int = 1) -> list[Sample]:
         """A long group, or one of a rare level, is drawn by its leverage and weighted down to match."""
@@ -104,7 +104,7 @@ class GroupThinner(Thinner):
         return taken
 
 
-def _group_means(values: Floats, groups: Grouping) -> Floats:
+def _group_means(values: Floats, groups: SampleGroups) -> Floats:
     """For rows that lie group after group, along the last axis."""
     return np.add.reduceat(values, groups.sizes.cumsum() - groups.sizes, axis=-1) / groups.sizes
 
