@@ -32,9 +32,6 @@ class Record:
     def __iter__(self) -> Iterator[Any]:
         return iter(self._fields)
 
-    def keys(self) -> list[Any]:
-        return list(self._fields)
-
     def has(self, key: Key) -> bool:
         """Whether the field is there and not null. One added by a later release is absent from old files."""
         return self.raw(key) is not None
