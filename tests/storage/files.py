@@ -142,7 +142,7 @@ def hinge(values, at=0.0):
 
 
 def new_rows(folder):
-    return pd.read_csv(folder / "rows.csv", parse_dates=["day"], float_precision="round_trip")
+    return pd.read_csv(folder / "rows.csv", parse_dates=["day"])
 
 
 def answers(fit, new):

@@ -24,6 +24,8 @@ from estimix.design.formula.expression import as_number
 from estimix.design.formula.scope import BUILT_IN
 
 LARGEST_SETTING = 10_000  # of a lag, a window or a number of digits
+# Files keep these names, which pandas is retiring.
+_RESPELT = {"dayofyear": "day_of_year", "dayofweek": "day_of_week", "weekday": "day_of_week"}
 TYPES = {"int": int, "float": float, "bool": bool, "str": str}
 _TYPE_NAMES = {*TYPES, "category", "string", "boolean", "Int64", "Float64", "float32", "float64"} | {
     f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
@@ -85,6 +87,11 @@ def _counting(function: Callable[..., Any]) -> Callable[..., Any]:
 def _method(path: str) -> Callable[..., Any]:
     find = operator.attrgetter(path)
     return lambda own, *args, **options: find(own)(*args, **options)
+
+
+def _attribute(path: str) -> Callable[[Any], Any]:
+    accessor, dot, name = path.rpartition(".")
+    return operator.attrgetter(accessor + dot + _RESPELT.get(name, name))
 
 
 def _astype(values: Any, dtype: str) -> Any:
@@ -202,7 +209,7 @@ OPERATIONS: dict[str, Operation] = {
     **{sign: Operation(getattr(operator, name), "a b") for sign, name in _COMPARISONS.items()},
     **{name: Operation(_numeric(each), "a b"[: 2 * each.nin]) for name, each in UFUNCS.items()},
     **{name: Operation(*entry) for name, entry in _FUNCTIONS.items()},
-    **{f".{name}": Operation(operator.attrgetter(name), "self") for name in _ATTRIBUTES},
+    **{f".{name}": Operation(_attribute(name), "self") for name in _ATTRIBUTES},
     **{f".{name}()": Operation(_method(name), f"self {own}") for name, own in _METHODS.items()},
     **{
         f".{name}()": Operation(_method(name), f"self {own}", _GROUPED)
