@@ -49,6 +49,8 @@ MIXTURES = [
             "for x in X.T[1:3] for a in (1, 2, 3)]",
             None,
         ),
+        ("mix.save(file), ex.load(file)", "pd.to_pickle(mix, file), pd.read_pickle(file)", None),
+        ("post.save(file), ex.load(file)", "pd.to_pickle(post, file), pd.read_pickle(file)", None),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
         ("mix.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),

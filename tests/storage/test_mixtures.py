@@ -186,6 +186,15 @@ def test_arrays(tmp_path):
             loaded.predict(**new, observed=True)
 
 
+def test_the_draws_alone_go_to_arviz(tmp_path):
+    pytest.importorskip("arviz")
+    loaded = reloaded(fitted("linear"), tmp_path)
+    exported = loaded.to_arviz(log_likelihood=False, predictive=False)
+    np.testing.assert_array_equal(exported.posterior["x"], loaded.draws["x"])
+    with pytest.raises(NoRowsError, match="log_likelihood=False"):
+        loaded.to_arviz()
+
+
 def test_metropolis(tmp_path):
     posterior = ex.metropolis(lambda p: -p @ p / 2, {"a": 0, "b": 1}, bounds={"b": (0, None)}, **SHORT)
     loaded = reloaded(reloaded(posterior, tmp_path), tmp_path)

@@ -35,7 +35,7 @@ from estimix.results.effects.question import Quantity, read_centre
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 from estimix.storage.record import Fields
-from estimix.storage.saveable import require_rows
+from estimix.storage.saveable import Rowless, require_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -260,6 +260,9 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
         """
         design = self.model.design
         per_draw = check_flag("log_likelihood", log_likelihood) + check_flag("predictive", predictive)
+        if not per_draw and isinstance(design, Rowless):
+            return super().to_arviz()
+        require_rows(design, "This export", "Pass log_likelihood=False and predictive=False.")
         numbers = design.nobs * (2 + per_draw * self._pooled.shape[1])
         require(numbers, "The export", "Pass log_likelihood=False and predictive=False.")
         cases, y = self._own_cases(), design.y.copy()
