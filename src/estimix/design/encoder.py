@@ -270,3 +270,8 @@ def new_table(new: Any) -> NamedColumns:
         is_row = pd.api.types.infer_dtype(new.index) == "string"
         new = pd.DataFrame([new]) if is_row else new.to_frame()
     return NamedColumns(new, "new")
+
+
+def table_if_named(new: Any) -> NamedColumns | None:
+    """None for new rows that are a bare array."""
+    return new_table(new) if is_table(new) or isinstance(new, pd.Series) else None

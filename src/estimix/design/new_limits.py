@@ -8,11 +8,11 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.design.censoring import Limits, check_limits, given_limits, recorded_ends
-from estimix.design.encoder import FormulaEncoder, new_table
+from estimix.design.encoder import FormulaEncoder, new_table, table_if_named
 from estimix.design.observation import Observation, Scheme, observe
 from estimix.design.recording import recorded_columns
 from estimix.design.selection import RowFilter
-from estimix.design.table import NamedColumns, Rows, is_table
+from estimix.design.table import NamedColumns, Rows
 
 # Each option, and the limits that it gives.
 LIMIT_OPTIONS = {
@@ -52,7 +52,7 @@ def new_limits(
     }
     if not rounds:
         kept.pop("step", None)
-    table, limits = _table(new), {}
+    table, limits = table_if_named(new), {}
     if new is None and fitted is not None:
         limits = {name: values for name, values in fitted.limits.items() if name in kept}
     for name, source in scheme.sources.items():
@@ -75,10 +75,6 @@ def new_limits(
         limits["floor"] = np.maximum(entry.encode(new_table(new))[:, 0], limits.get("floor", -np.inf))
     check_limits(limits, scheme, index)
     return limits
-
-
-def _table(new: Any) -> NamedColumns | None:
-    return new_table(new) if is_table(new) or isinstance(new, pd.Series) else None
 
 
 def _found(source: float | str | None, table: NamedColumns | None, option: str) -> float | str:
@@ -117,7 +113,7 @@ def new_ends(fitted: Observation | None, new: Any, kinds: tuple[str, ...]) -> li
     """The arguments of ``Surv`` or ``interval``, if the response is of these kinds and ``new`` holds them."""
     if fitted is None or fitted.scheme.kind not in kinds:
         return None
-    encoder, table = fitted.scheme.encoder, _table(new)
+    encoder, table = fitted.scheme.encoder, table_if_named(new)
     if not isinstance(encoder, FormulaEncoder) or not table or not all(map(table.find, encoder.variables)):
         return None
     return list(encoder.encode(table).T[-2:])

@@ -11,7 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.design.categories import factorize
 from estimix.design.design import Design
-from estimix.design.encoder import new_table
+from estimix.design.encoder import table_if_named
 from estimix.design.groups import Groups
 from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
@@ -120,7 +120,7 @@ def new_trials(source: str | float | None, new: Any, index: pd.Index, trials: An
 
     ``trials`` is a number, a column's name or a vector. Without it, the fit's ``source`` is read again.
     """
-    table = new_table(new) if is_table(new) or isinstance(new, pd.Series) else None
+    table = table_if_named(new)
     if trials is None:
         if source is None or (isinstance(source, str) and (table is None or table.find(source) is None)):
             return None

@@ -86,7 +86,7 @@ class FirstStage:
     def __init__(self, design: Design, weighting: Weighting, factors: Factors, errors: Errors) -> None:
         self.design, self.weighting, self.factors, self.errors = design, weighting, factors, errors
         self.excluded = excluded_directions(factors)
-        columns = np.column_stack([factors.regressors[:, factors.endogenous], factors.response])
+        columns = factors.outcomes()
         self.slopes, self.residual_root = self.excluded.T @ columns[: factors.q], columns[factors.q :]
         self.lengths = np.hypot.reduce(np.vstack([self.slopes, self.residual_root]), axis=0)
         self.slopes, self.residual_root = self.slopes / self.lengths, self.residual_root / self.lengths

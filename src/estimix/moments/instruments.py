@@ -59,6 +59,10 @@ class Factors:
                 f"of {'' if len(names) == 1 else 'a combination of '}{listed(names)}."
             )
 
+    def outcomes(self) -> Floats:
+        """The endogenous regressors and then the response, in the QR's basis."""
+        return np.column_stack([self.regressors[:, self.endogenous], self.response])
+
 
 def spread_factor(design: Design, errors: Errors) -> float:
     """What the moments' variance is multiplied by.

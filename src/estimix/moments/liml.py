@@ -21,7 +21,7 @@ def kappa(factors: Factors) -> float:
     """The least ratio of the residual squares without the excluded instruments to those with them."""
     if factors.q == factors.regressors.shape[1]:
         return 1.0
-    columns = np.column_stack([factors.regressors[:, factors.endogenous], factors.response])
+    columns = factors.outcomes()
     explained = excluded_directions(factors).T @ columns[: factors.q]
     whole = triangular_factor([np.vstack([explained, columns[factors.q :]])])
     left = 1 - linalg.svdvals(explained @ algebra.invert_upper(whole))[-1] ** 2

@@ -7,8 +7,8 @@ from scipy import stats
 
 import estimix as ex
 from estimix.bayes.mixture.coordinates import Space
-from estimix.bayes.mixture.effects_prior import on_plain_axes
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.random_effects_prior import on_plain_axes
 from estimix.families.registry import FAMILIES
 from estimix.mixtures.estimator import build_model
 from estimix.mixtures.model.effects import to_factor

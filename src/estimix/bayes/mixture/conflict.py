@@ -4,7 +4,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.bayes.mixture.coordinates import Space
-from estimix.bayes.mixture.effects_prior import with_positive_diagonal
+from estimix.bayes.mixture.random_effects_prior import with_positive_diagonal
 from estimix.mixtures.search.group_starts import seeder_for, thinner_for
 
 MOST_FALL = 4.0  # in logs, for each component

@@ -15,8 +15,8 @@ from estimix._core.fit.penalty import Radial, Term
 from estimix._core.fit.prior_terms import SoftplusJacobian
 from estimix._core.mcmc.log_posterior import LogPosterior, Warp
 from estimix.aliases import Floats, Ints
-from estimix.bayes.mixture.effects_prior import ratio_jacobians, to_ratios, with_positive_diagonal
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.random_effects_prior import ratio_jacobians, to_ratios, with_positive_diagonal
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
 from estimix.mixtures.model.effects import diagonal_places

@@ -16,7 +16,7 @@ from scipy import linalg
 from estimix._core.fit.penalty import Quadratic, Term
 from estimix._core.fit.prior_terms import Contrast, Dirichlet, InverseGamma, LogNormal
 from estimix.aliases import Floats
-from estimix.bayes.mixture.effects_prior import EffectsPrior, effects_prior
+from estimix.bayes.mixture.random_effects_prior import EffectsPrior, effects_prior
 from estimix.bayes.mixture.working import working_sketch
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import WIDTH, by_coefficient, coefficient_prior, variance_prior

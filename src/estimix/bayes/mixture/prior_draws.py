@@ -5,8 +5,8 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.bayes.mixture.drawn import drawn_of
-from estimix.bayes.mixture.effects_prior import draw_factors
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.random_effects_prior import draw_factors
 from estimix.mixtures.model.coordinates import Coordinates
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table

@@ -12,13 +12,13 @@ from estimix.bayes.chains import Schedule, Tuning, reserve, run_chains
 from estimix.bayes.mixture.chain import Sampler
 from estimix.bayes.mixture.coordinates import Space
 from estimix.bayes.mixture.drawn import drawn_of
-from estimix.bayes.mixture.effects_prior import on_plain_axes
 from estimix.bayes.mixture.group_posterior import GroupPosterior
 from estimix.bayes.mixture.labels import Labeller
 from estimix.bayes.mixture.model import BayesianMixture, Survey
 from estimix.bayes.mixture.modes import find_modes
 from estimix.bayes.mixture.posterior import MixturePosterior
 from estimix.bayes.mixture.prior import MixturePrior
+from estimix.bayes.mixture.random_effects_prior import on_plain_axes
 from estimix.bayes.mixture.separation import find_separation
 from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen

@@ -7,7 +7,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
-from estimix.design.encoder import new_table
+from estimix.design.encoder import new_table, table_if_named
 from estimix.design.formula.feature import Feature
 from estimix.design.formula.parser import Atom, Term
 from estimix.design.selection import FeatureRows, RowFilter
@@ -70,8 +70,9 @@ class Factors(NamedTuple):
     def _new_table(self, new: Any, vectors: Any, index: pd.Index) -> NamedColumns:
         names = [term.name for term in self.terms]
         if vectors is None:
-            is_named = is_table(new) or isinstance(new, pd.Series)
-            if self.are_vectors and not (is_named and all(map(new_table(new).find, names))):
+            if self.are_vectors and (
+                (table := table_if_named(new)) is None or not all(map(table.find, names))
+            ):
                 raise ValueError(
                     "The model's absorbed factors were given as vectors, so new rows need absorb= too."
                 )

@@ -14,8 +14,8 @@ from scipy import special
 from estimix.aliases import Floats
 from estimix.mixtures.inference.absence import absence_deviances
 from estimix.mixtures.inference.coordinate import Coordinate
-from estimix.mixtures.inference.effect_freedom import effect_freedom
 from estimix.mixtures.inference.profile import coordinate
+from estimix.mixtures.inference.random_effects_freedom import effect_freedom
 from estimix.mixtures.inference.region import CHECKED_REACH, QUADRATIC, Region, State
 from estimix.mixtures.inference.small_sample import SmallSample, scale_bias, small_sample
 from estimix.mixtures.solution import Solution

@@ -10,7 +10,7 @@ from scipy import special
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.inference.coordinate import Coordinate
-from estimix.mixtures.inference.effect_profile import EffectCoordinate, effect_coordinate
+from estimix.mixtures.inference.random_effects_profile import EffectCoordinate, effect_coordinate
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES, Link, softmax
 from estimix.mixtures.model.rows import Sample

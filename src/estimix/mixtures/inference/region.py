@@ -8,8 +8,8 @@ import numpy as np
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.inference.coordinate import Coordinate
-from estimix.mixtures.inference.effect_profile import EffectCoordinate
 from estimix.mixtures.inference.profile import best_start, climb_holding
+from estimix.mixtures.inference.random_effects_profile import EffectCoordinate
 from estimix.mixtures.inference.relabel import order_by_membership, renumbering
 from estimix.mixtures.search.maxima import is_usable
 from estimix.mixtures.search.objective import Surface

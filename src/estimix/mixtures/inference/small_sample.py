@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from estimix.aliases import Floats
-from estimix.mixtures.inference.effect_freedom import Freedom
+from estimix.mixtures.inference.random_effects_freedom import Freedom
 from estimix.mixtures.solution import Solution
 from estimix.results.intervals import critical_value, p_values
 

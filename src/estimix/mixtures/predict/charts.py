@@ -15,7 +15,14 @@ from estimix.design.values import Mask, kind_of, settle
 from estimix.inputs.arguments import check_count
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
 from estimix.mixtures.predict.covariates import Covariates, check_covariate
-from estimix.mixtures.predict.panels import FAR_TAIL, MOST_ON_CURVE, exposure_name, positions, spaced
+from estimix.mixtures.predict.panels import (
+    FAR_TAIL,
+    MOST_ON_CURVE,
+    even_runs,
+    exposure_name,
+    positions,
+    spaced,
+)
 from estimix.mixtures.predict.plotting import copies_of, normal_quantiles
 from estimix.mixtures.predict.response_axis import is_binary, response_axis
 from estimix.mixtures.predict.subjects import in_turn
@@ -260,7 +267,7 @@ def _cut(
     distinct, group = np.unique(x, return_inverse=True)
     if isinstance(ranges, Integral):
         count, totals = check_count("ranges", ranges, maximum=MAX_PANELS), np.bincount(group, weights)
-        runs = ((totals.cumsum() - totals / 2) * count / totals.sum()).astype(np.intp)
+        runs = even_runs(totals, count)
         runs = np.arange(len(distinct)) if len(distinct) <= count else runs
     else:
         runs = np.searchsorted(_cuts(ranges, x.dtype), distinct, "right")

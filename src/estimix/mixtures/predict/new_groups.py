@@ -8,7 +8,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design import Observation
-from estimix.design.encoder import new_table, response_transform
+from estimix.design.encoder import response_transform, table_if_named
 from estimix.design.groups import Groups
 from estimix.design.table import Rows, is_table
 from estimix.design.values import as_floats, missing_rows
@@ -44,7 +44,7 @@ class GroupReader:
     ) -> tuple[NewRows, Groups | str]:
         """The rows, blank where they have no label, and their groups; or why they have none."""
         name, count = self.own.name, len(rows.labels)
-        table = new_table(new) if is_table(new) or isinstance(new, pd.Series) else None
+        table = table_if_named(new)
         if isinstance(labels, str) and table is not None:
             name, values = labels, table.column(labels)
         elif labels is not None:

@@ -176,13 +176,18 @@ def _moved(family: Family, y: Floats, before: Values, after: Values) -> Floats:
     return moved
 
 
+def even_runs(totals: Floats | Ints, count: int) -> Ints:
+    """For sorted values with these weights, which of ``count`` runs of about equal weight each is in."""
+    return ((totals.cumsum() - totals / 2) * count / totals.sum()).astype(np.intp)
+
+
 def _group_means(x: Any, y: Floats, weights: Floats, is_factor: bool) -> tuple[Any, Floats]:
     """The middle x and the mean y of each level, or of runs of about equal weight. Ties stay together."""
     distinct, group = np.unique(x, return_inverse=True)
     totals = np.bincount(group, weights)
     count = int(np.clip(totals.sum() // ROWS_IN_GROUP, 2, MOST_GROUPS))
     if not is_factor and len(distinct) > count:
-        runs = ((totals.cumsum() - totals / 2) * count / totals.sum()).astype(np.intp)
+        runs = even_runs(totals, count)
         group = np.unique(runs[group], return_inverse=True)[1]
     sizes = np.bincount(group)
     return np.sort(x)[sizes.cumsum() - (sizes + 1) // 2], np.bincount(group, weights * y) / np.bincount(
