@@ -5,7 +5,9 @@ It needs only the run-time dependencies. An optional argument names the kernel t
 
 import platform
 import sys
+import tempfile
 from importlib import resources
+from pathlib import Path
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -37,11 +39,24 @@ def check_line() -> None:
     assert_allclose(ex.gibbs("mpg ~ hp", cars, seed=0).params.iloc[:2], line, rtol=0.02)
 
 
+def check_subjects() -> None:
+    chicks, curve = ex.datasets.chicks(), "weight ~ Time + I(Time**2)"
+    assert_allclose(ex.mle(curve, chicks, group="Chick", random="~ Time").loglik, -2365.814736)  # as in lme4
+    absorbed, dummies = ex.ols(curve, chicks, absorb="Chick"), ex.ols(f"{curve} + C(Chick)", chicks)
+    assert_allclose(absorbed.params["Time"], dummies.params["Time"])
+    smooth = ex.mle("weight ~ s(Time) + re(Chick)", chicks, family="gamma")
+    assert smooth.converged, smooth.message
+    with tempfile.TemporaryDirectory() as folder:
+        smooth.save(path := Path(folder) / "smooth.estimix")
+        assert_allclose(ex.load(path).predict(chicks), smooth.fitted)
+
+
 if __name__ == "__main__":
     assert resources.files("estimix").joinpath("py.typed").is_file()
     assert sys.argv[1:] in ([], [ex.kernel_level()]), f"The {ex.kernel_level()} kernel was chosen."
     check_distribution()
     check_line()
+    check_subjects()
     loglik = check_mixture()
     print(
         f"Python {platform.python_version()}, NumPy {np.__version__}, {ex.kernel_level()} kernel: "

@@ -51,6 +51,7 @@ MIXTURES = [
         ),
         ("mix.save(file), ex.load(file)", "pd.to_pickle(mix, file), pd.read_pickle(file)", None),
         ("post.save(file), ex.load(file)", "pd.to_pickle(post, file), pd.read_pickle(file)", None),
+        ("checked.table, checked.summary()", "check_table.copy(), check_table.to_string()", None, 0),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
         ("mix.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),

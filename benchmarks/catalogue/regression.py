@@ -1,6 +1,6 @@
 """Least squares, GMM, resampling, and the searches of a user's own function."""
 
-from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, Call, each
+from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, TALL, Call, each
 
 LINEAR = [
     Call("ex.ols(*given)", "jobs.ols(*given).fit()"),
@@ -61,6 +61,33 @@ LINEAR = [
     ),
     Call("ols.save(file), ex.load(file)", "sm.save(file), sm.load(file)", None, peer_limit=NARROW),
     Call("ols.lr_test(small_ols).statistic", "sm.compare_lr_test(small_sm)[0]"),
+    Call("logistic.lr_test(null_logistic).statistic", "sm_logistic.llr"),
+    Call(
+        "absorbed.fixed_effects, absorbed_iv.fixed_effects",
+        "[pd.Series(y - X @ ols.estimates).groupby(groups).mean() for _ in 'ab']",
+        None,
+        limit=TALL,
+    ),
+    Call(
+        "absorbed.r2_within, absorbed_iv.r2_within",
+        "[pd.Series(y).groupby(groups).transform('mean').var() for _ in 'ab']",
+        None,
+        limit=TALL,
+    ),
+    Call(
+        "absorbed.connected_sets(), absorbed_iv.connected_sets()",
+        "pd.factorize(groups), pd.factorize(groups)",
+        None,
+        limit=TALL,
+    ),
+    Call(
+        "absorbed.absorbed, absorbed.df_absorbed, absorbed.n_singletons, absorbed.dropped, "
+        "absorbed_iv.absorbed, absorbed_iv.df_absorbed, absorbed_iv.n_singletons, absorbed_iv.kappa",
+        "sm.df_resid, sm.df_model",
+        None,
+        0,
+        limit=TALL,
+    ),
     Call("ols.profile('x1').interval", "sm.conf_int()", None, 0),
     *each(
         ("ols.lags, ols.bandwidth, iv.lags, iv.bandwidth, ols.aligned(ols)", "sm.cov_type, sm.use_t"),

@@ -109,11 +109,14 @@ VALUES = {
     "boot": "ols.bootstrap(reps, **ONE)",
     "replicates": "boot.estimates",
     "iv": "ex.gmm(*iv_given, instruments=instruments)",
+    "absorbed": "ex.ols(*given, absorb=groups)",
+    "absorbed_iv": "ex.gmm(*iv_given, instruments=instruments, absorb=groups)",
     "lm": "jobs.iv(*iv_given, instruments)",
     # A user's own functions: a logistic regression
     "binary": "((np.random.default_rng(2).random(n) < special.expit(X[:, 1])) * 1.0, X)",
     "logit": "ex.mle(logit_rows, binary, start=np.zeros(p))",
     "logistic": "ex.mle(*binary, family='binomial', threads=1)",
+    "null_logistic": "ex.mle(binary[0], X[:, :1], family='binomial', threads=1)",
     "sm_logistic": "jobs.sm.Logit(*binary).fit(disp=0)",
     "profile": "logit.profile('p1')",
     "points": "profile.table",
@@ -132,6 +135,8 @@ VALUES = {
     "means": "study.estimates",
     # Mixtures
     "mix": "ex.mixture(*given, scale=scale, df=4, threads=1)",
+    "checked": "mix.check()",
+    "check_table": "checked.table",
     "free": "fitted.pack(mix)",
     "theta": "mix.params[free].to_numpy()",
     "theta_cov": "mix.cov.loc[free, free].to_numpy()",

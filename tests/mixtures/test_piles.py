@@ -56,7 +56,10 @@ def test_every_continuous_family_is_judged(options):
 @pytest.mark.parametrize("family", ["normal", "log-normal", "gamma"])
 def test_a_regression_of_the_mean_is_left_alone(family):
     x, y, _ = latent()
-    assert ex.mle("y ~ x", {"y": np.maximum(y, 1), "x": x}, family=family).message == "Converged."
+    fit = ex.mle("y ~ x", {"y": np.maximum(y, 1), "x": x}, family=family)
+    assert fit.converged
+    assert fit.message.startswith("Converged. The model does not fit. y has a pile at 1")
+    assert "censor=(1, None)" in fit.message
 
 
 def test_the_limit_is_given_with_every_digit():

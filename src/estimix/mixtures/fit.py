@@ -400,6 +400,10 @@ class MixtureFit(
     def _sections(self) -> Sections:
         return description.sections(self._layout)
 
+    def _ties_advice(self) -> str:
+        repeats = self.model.repeats
+        return repeats.advice if repeats is not None and repeats.is_plainly_discrete else ""
+
     def _bootstrap_notes(self) -> list[str]:
         terms = [
             curve.term for part in self._layout.parts.values() for curve in part.curves if curve.kind == "re"

@@ -40,6 +40,10 @@ class Checks(FittedRows):
         require_rows(self._source(), "check()", "Any clear failure is still in message.")
         return self._check
 
+    def _ties_advice(self) -> str:
+        """What to do about a pile or a count in a continuous response, which would explain any failure."""
+        return ""
+
     def _misfit_notes(self) -> list[str]:
         return [self._misfit] if self.converged and self._misfit else []
 
@@ -81,7 +85,9 @@ class Checks(FittedRows):
                 return about_shape(test, z, model)
             return about_trend(test, covariates[test.along], model)
 
-        return ModelCheck(tests, len(z), LEVEL_OF_A_DRAW if "re" in kinds else LEVEL, explain)
+        return ModelCheck(
+            tests, len(z), LEVEL_OF_A_DRAW if "re" in kinds else LEVEL, explain, self._ties_advice
+        )
 
 
 def _observations(source: Source, weights: Floats | None, count: int) -> tuple[Ints, Ints | None]:

@@ -27,7 +27,12 @@ class ModelCheck(Summarized):
     """
 
     def __init__(
-        self, tests: list[Test], rows: int, level: float, explain: Callable[[Test], tuple[str, str]]
+        self,
+        tests: list[Test],
+        rows: int,
+        level: float,
+        explain: Callable[[Test], tuple[str, str]],
+        cause: Callable[[], str],
     ) -> None:
         self._tests, self._rows, self._level = tests, rows, level
         self._pvalues = np.array([test.pvalue for test in tests])
@@ -50,9 +55,8 @@ class ModelCheck(Summarized):
             f"{', and '.join(dict.fromkeys(findings))}: try {change}."
             for change, findings in list(changes.items())[:MOST_FINDINGS]
         ]
-        self.message = " ".join(
-            ["The model does not fit."] * bool(sentences) + [each[0].upper() + each[1:] for each in sentences]
-        )
+        advice = " ".join(each[0].upper() + each[1:] for each in sentences)
+        self.message = "" if self.passed else f"The model does not fit. {cause() or advice}"
 
     @property
     def table(self) -> pd.DataFrame:
