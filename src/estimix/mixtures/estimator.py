@@ -8,6 +8,7 @@ import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats, Ints, Seed
+from estimix.caching import cached_property
 from estimix.design import Design
 from estimix.design.ways import Ways, read_ways
 from estimix.families.base import Family
@@ -38,6 +39,12 @@ from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties, words_of_rows
+from estimix.mixtures.smoothing.new_levels import (
+    drawn_effects,
+    few_level_terms,
+    with_copies_apart,
+    with_effects,
+)
 from estimix.mixtures.smoothing.search import UNSETTLED, SmoothSearch
 from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.uncertainty import added_covariance, smoothness_of
@@ -78,27 +85,38 @@ class MixtureModel:
     def groups(self) -> Ints | None:
         return None if self.sample.groups is None else self.sample.groups.codes
 
-    @property
+    @cached_property
     def level_units(self) -> Ints | None:
-        """The smallest units that split no group, cluster or level of an eliminated term, if any do."""
-        if not self.sample.level_terms:
+        """The smallest units that split no group, cluster or level of ``re``, if they can be resampled."""
+        few = few_level_terms(self.sample)
+        terms = [*few, *(term for own in self.sample.level_terms.values() for term in own)]
+        if not terms:
             return None
         outer = [codes for codes in (self.groups, self.cluster) if codes is not None]
-        factors = [term.first.astype(np.intp) for terms in self.sample.level_terms.values() for term in terms]
-        codes, ways = read_ways([*factors, *outer])
-        return None if ways else codes
+        codes, ways = read_ways([*(term.first.astype(np.intp) for term in terms), *outer])
+        # A term in theta has room for just so many levels.
+        return (
+            None if ways or self.ways or any(term.smooth.size != codes.max() + 1 for term in few) else codes
+        )
 
     def bootstrap_method(self, method: str | None) -> str | None:
-        """A resample that split the levels of an eliminated term would take sigma for their variance."""
-        if not self.sample.level_terms or method == "parametric":
+        """Resamples within the levels of ``re`` miss the variation between them, so are never the default.
+
+        With an eliminated term they would also take sigma for the levels' variance, and are refused.
+        """
+        has_few, has_many = bool(few_level_terms(self.sample)), bool(self.sample.level_terms)
+        if method == "parametric" or not (has_many or (has_few and method is None)):
             return method
+        if method is None and has_few and self.cov not in ("sandwich", "cluster"):
+            return "parametric"  # a few levels are too few to resample well
         if self.level_units is not None and method != "blocks":
             return "groups" if self.cluster is None else "clusters"
-        if method is None and not self.source.weighted:
+        if method is None and not self.source.weighted and (has_many or self.cluster is None):
             return "parametric"
         raise ValueError(
             "Resamples must keep the levels of re() whole. Blocks do not, and nothing does if factors are "
-            "crossed. Use method='parametric', or the fit's own errors."
+            "crossed, or if one with few levels lies within another. Use method='parametric', or the fit's "
+            "own errors."
         )
 
     def estimate(
@@ -266,16 +284,34 @@ class MixtureModel:
         return replace(model, sample=model.sample.with_response(seen.y, seen))
 
     def refit(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
-        model = self.on_rows(rows, counts)
+        return self._refit(self.on_rows(rows, counts), fit, rows, fit.solution.theta)
+
+    def refit_units(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
+        """`refit`, to whole `level_units`. Their labels then mean nothing, so each keeps the fit's effect."""
+        if self.level_units is None or not few_level_terms(self.sample):
+            return self.refit(fit, rows, counts)
+        model, theta = self.on_rows(rows, counts), fit.solution.theta
+        model = replace(model, sample=with_copies_apart(model.sample, rows, self.level_units))
+        start = with_effects(theta, np.zeros_like(theta), self.layout, self.sample)
+        again = self._refit(model, fit, rows, start).aligned(fit)
+        return self._with_effects(again, theta)
+
+    def _with_effects(self, again: MixtureFit, effects: Floats) -> MixtureFit:
+        theta = with_effects(again.solution.theta, effects, self.layout, self.sample)
+        moved = MixtureFit(again.model, replace(again.solution, theta=theta))
+        moved._unidentified = again._unidentified
+        return moved
+
+    def _refit(self, model: "MixtureModel", fit: MixtureFit, rows: Ints, start: Floats) -> MixtureFit:
         if self.sample.level_terms:  # only the estimates are read
             terms = resampled_levels(self.sample.level_terms, rows)
             model = replace(model, sample=replace(model.sample, level_terms=terms), cov="hessian")
         with blas_threads(1):
             fewer = narrowed(model.sample, model.layout)
         if fewer is None:
-            return model.estimate(0, given=[fit.solution.theta])
+            return model.estimate(0, given=[start])
         smaller = replace(model, sample=fewer.sample, layout=fewer.layout)
-        solution = smaller.estimate(0, given=[fit.solution.theta @ fewer.fold]).solution
+        solution = smaller.estimate(0, given=[start @ fewer.fold]).solution
         theta = fewer.widened(solution.theta)
         unknown = np.full((theta.size,) * 2, np.nan)
         # Resampling reads only the estimates. The rest need only have the whole model's shape.
@@ -287,7 +323,14 @@ class MixtureModel:
         return again
 
     def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
-        return self.simulated(fit.solution.theta, self.layout, rng).estimate(0, given=[fit.solution.theta])
+        theta, smoothness = fit.solution.theta, fit.solution.smoothness
+        if smoothness is None or not few_level_terms(self.sample):
+            return self.simulated(theta, self.layout, rng).estimate(0, given=[theta])
+        effects = drawn_effects(smoothness.ridge, self.layout, rng)
+        truth = with_effects(theta, effects, self.layout, self.sample)
+        again = self.simulated(truth, self.layout, rng).estimate(0, given=[truth]).aligned(fit)
+        # A level's effect is the fit's plus this refit's error, so that its predictions vary as they should.
+        return self._with_effects(again, theta + again.solution.theta - truth)
 
     def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:
         theta = fit.solution.theta if start is None else start

@@ -404,16 +404,17 @@ class MixtureFit(
         repeats = self.model.repeats
         return repeats.advice if repeats is not None and repeats.is_plainly_discrete else ""
 
-    def _bootstrap_notes(self) -> list[str]:
+    def _bootstrap_notes(self, method: str) -> list[str]:
         terms = [
             curve.term for part in self._layout.parts.values() for curve in part.curves if curve.kind == "re"
         ]
-        if not terms:
+        keeps_whole = method in ("groups", "clusters") and self.model.level_units is not None
+        if not terms or method == "parametric" or keeps_whole:
             return []
         return [
             f"Every resample has the same levels of {terms[0]}, with the same effects. So these errors "
             "leave out the variation between levels, and are too small for the intercept and the levels' own "
-            "covariates. The fit's own errors allow for it."
+            "covariates. The default method allows for it."
         ]
 
     def _record(self) -> Fields:

@@ -196,11 +196,11 @@ class IVFit(LinearPrediction, GMMFit):
         weak = "The instruments are weak, which the delta method cannot allow for. The fit's conf_int() does."
         return [weak] * self._is_weak
 
-    def _bootstrap_notes(self) -> list[str]:
+    def _bootstrap_notes(self, method: str) -> list[str]:
         weak = (
             "The instruments are weak, which the bootstrap cannot allow for. The fit's own conf_int() does."
         )
-        return [*super()._bootstrap_notes(), *[weak] * self._is_weak]
+        return [*super()._bootstrap_notes(method), *[weak] * self._is_weak]
 
     @cached_property
     def kappa(self) -> float:

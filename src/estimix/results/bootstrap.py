@@ -92,8 +92,13 @@ def bootstrap(
         check_storage(count, len(statistic.names))
         model = FullRefits(model) if hasattr(model, "fit_to") else model
 
+    refit = getattr(model, "refit_units", model.refit) if method in ("groups", "clusters") else model.refit
+
+    def draw(rng: np.random.Generator) -> Any:
+        return model.refit_simulated(fit, rng) if resample is None else refit(fit, *resample(rng))
+
     def replicate(number: int) -> Floats | Failure:
-        return _refit(fit, model, resample, streams(number), statistic)
+        return _refit(fit, draw, streams(number), statistic)
 
     outcomes = run_tasks(replicate, count, label="Bootstrap", **runner)
     errors = [outcome for outcome in outcomes if isinstance(outcome, Failure) and outcome.kind == "error"]
@@ -106,10 +111,13 @@ def bootstrap(
 
 
 def _refit(
-    fit: Fit, model: Any, resample: Resampler | None, rng: np.random.Generator, statistic: Statistic | None
+    fit: Fit,
+    draw: Callable[[np.random.Generator], Any],
+    rng: np.random.Generator,
+    statistic: Statistic | None,
 ) -> Floats | Failure:
     try:
-        again = model.refit_simulated(fit, rng) if resample is None else model.refit(fit, *resample(rng))
+        again = draw(rng)
     except (ValueError, ArithmeticError) as error:
         return Failure.raised(error)
     if failure := failure_of(again, again.estimates):
@@ -238,7 +246,7 @@ class Bootstrap(Tabulated, Replications):
         self._title, self._response_name = fit._title(), getattr(fit, "_response_name", None)
         self._original = (statistic or fit).estimates
         self._ranges = {} if statistic else fit._ranges_by_position()
-        self._cautions = list(fit._bootstrap_notes())
+        self._cautions = list(fit._bootstrap_notes(method))
         gaps = np.isnan(self._values).sum(axis=0)
         is_lost = gaps > MAX_UNIDENTIFIED_SHARE * len(self._values)
         self._usable = np.where(is_lost, np.nan, self._values) if is_lost.any() else self._values

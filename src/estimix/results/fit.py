@@ -258,7 +258,7 @@ class Fit(Tabulated, Summarized, Saveable):
             Resample rows, whole groups or clusters, or runs of consecutive rows, or draw a new response from
             the fitted model. The default is "clusters" or "groups" if the fit has them, "blocks" if its
             errors allow for autocorrelation, and otherwise "cases". The short levels of an absorbed factor
-            count as groups.
+            count as groups. With ``re`` it draws new effects or resamples whole levels.
         block_length : int, optional
             The observations in a block. For ``ols`` and ``gmm`` the default suits their autocorrelation.
         seed, executor, threads, batch_size, progress
@@ -351,7 +351,7 @@ class Fit(Tabulated, Summarized, Saveable):
             return self._wald_pvalues()
         return intervals.p_values(self._statistics() / self._calibration.scale, self._calibration.df)
 
-    def _bootstrap_notes(self) -> list[str]:
+    def _bootstrap_notes(self, method: str) -> list[str]:
         """Cautions for the foot of a bootstrap's summary."""
         return []
 
