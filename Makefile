@@ -10,13 +10,16 @@ RUN := $(VENV)/bin/python
 SOURCES := $(shell find src include -name '*.pyx' -o -name '*.px[di]' -o -name '*.h')
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 
-.PHONY: demo test lint bench sanitize api build clean
+.PHONY: demo test test-all lint bench sanitize api build clean
 .NOTPARALLEL:
 
 demo: build $(VENV)/has-plot
 	$(RUN) examples/tour.py
 
 test: build $(VENV)/has-test
+	$(RUN) -m pytest -m "not simulation" $(PYTEST_FLAGS) $(TESTS)
+
+test-all: build $(VENV)/has-test
 	$(RUN) -m pytest $(PYTEST_FLAGS) $(TESTS)
 
 lint: $(VENV)/has-build $(VENV)/has-lint $(VENV)/has-test
@@ -44,8 +47,8 @@ api: build $(VENV)/has-sklearn
 build: build/compiled
 
 build/compiled: $(SOURCES) setup.py $(VENV)/has-build
-	@echo "Compiling the core. The first time takes about a minute."
-	$(RUN) setup.py --quiet egg_info build_ext --inplace
+	@echo "Compiling the core. The first time takes a minute or two."
+	ESTIMIX_JOBS=2 $(RUN) setup.py --quiet egg_info build_ext --inplace
 	touch $@
 
 # The .pth file lets .venv/bin/python import the checkout outside make as well.

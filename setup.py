@@ -1,4 +1,7 @@
-"""Builds the Cython core. ESTIMIX_CHECKED=1 turns bounds checks and debugging symbols on."""
+"""Builds the Cython core.
+
+ESTIMIX_CHECKED=1 turns bounds checks and debugging symbols on. ESTIMIX_JOBS runs Cython in so many processes.
+"""
 
 import os
 import sysconfig
@@ -66,6 +69,7 @@ def build(sources: list[Path]) -> None:
     modules = cythonize(
         [shared, *map(extension, sources)],
         build_dir="build/checked" if CHECKED else "build/cython",
+        nthreads=int(os.environ.get("ESTIMIX_JOBS", "0")),
         include_path=["src"],
         compiler_directives=DIRECTIVES,
         shared_utility_qualified_name=SHARED,
