@@ -26,6 +26,7 @@ from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
 from estimix.mixtures.smoothing.fitted import FittedSmooth, fitted_smooths
+from estimix.mixtures.smoothing.integrated import integrated_figures
 from estimix.mixtures.solution import Solution
 from estimix.mixtures.terms.basis_check import small_basis_notes
 from estimix.mixtures.terms.reports import SmoothTerms
@@ -34,7 +35,7 @@ from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
-from estimix.results.hypothesis import Form
+from estimix.results.hypothesis import Form, RatioFigures
 from estimix.storage.record import Fields
 from estimix.storage.saveable import Rowless
 
@@ -347,6 +348,12 @@ class MixtureFit(
             return own + (0 if levels is None else len(levels.effects.variances))
 
         return self.solution.marginal_loglik, self._once("marginal parameters", count)
+
+    def _ratio_figures(self) -> RatioFigures:
+        if not self._layout.is_smooth:
+            return RatioFigures(*self._marginal_figures())
+        with blas_threads(1):
+            return self._once("ratio figures", lambda: integrated_figures(self.model, self.solution))
 
     def _lr_notes(self, smaller: Self) -> list[str]:
         if getattr(smaller, "k", 1) != self.k:

@@ -517,6 +517,9 @@ class LikelihoodFit(Fit):
         """The log-likelihood and the number of parameters, with any random levels integrated out."""
         return self.loglik, self.n_parameters
 
+    def _ratio_figures(self) -> hypothesis.RatioFigures:
+        return hypothesis.RatioFigures(*self._marginal_figures())
+
     def _is_likelihood(self) -> bool:
         """False with relative weights or clusters, where a difference of deviances is not chi-squared."""
         return True

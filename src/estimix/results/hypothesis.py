@@ -121,13 +121,23 @@ def wald_test(
     return HypothesisTest("Wald test", statistic / count, count, df, all_notes)
 
 
+class RatioFigures(NamedTuple):
+    """What ``lr_test`` compares. ``slack`` is how far ``loglik`` may fall short of its maximum."""
+
+    loglik: float
+    parameters: float
+    slack: float = 0.0
+
+
 def likelihood_ratio_test(first: Any, second: Any) -> HypothesisTest:
     """Tests whichever of two likelihood fits has fewer parameters against the other."""
-    smaller, larger = sorted([first, second], key=lambda fit: fit._marginal_figures()[1])
-    (low, fewer), (high, more) = smaller._marginal_figures(), larger._marginal_figures()
+    smaller, larger = sorted([first, second], key=lambda fit: fit._ratio_figures().parameters)
+    (low, fewer, _), (high, more, slack) = smaller._ratio_figures(), larger._ratio_figures()
     _check_same_data(smaller, larger)
     if not (smaller._is_likelihood() and larger._is_likelihood()):
         raise ValueError("With weights or clusters the likelihood ratio is not chi-squared. Use wald_test.")
+    if slack and math.isnan(high - low):
+        raise ValueError("A fit has no standard errors, so its smooth terms cannot be integrated out.")
     count = more - fewer
     if count == 0:
         raise ValueError(
@@ -141,11 +151,16 @@ def likelihood_ratio_test(first: Any, second: Any) -> HypothesisTest:
         f"against {high:.4f} with {more}.",
         *larger._lr_notes(smaller),
     ]
+    if slack:
+        notes.append(
+            "Smooth terms are integrated out, and each smoothing parameter counts once. If the larger model "
+            "has more of them the p-value is too large, as a straight line is on its boundary."
+        )
     for size, fit in (("smaller", smaller), ("larger", larger)):
         if not fit.converged:
             notes.append(f"Not to be trusted, as the {size} fit did not converge: {fit.message}")
     statistic = 2 * (high - low)
-    if not statistic > -1e-6 - 1e-12 * abs(high):
+    if not statistic > -1e-6 - 1e-12 * abs(high) - 2 * slack:
         raise ValueError(
             f"other: the fit with more parameters has the lower log-likelihood ({high:.6g} against "
             f"{low:.6g}). The models are not nested, or that fit is not at its maximum."

@@ -21,6 +21,7 @@ from estimix.mixtures.stored.reports import (
 from estimix.mixtures.stored.structure import LoadedSource, read_structure, structure_record
 from estimix.mixtures.stored.terms import levels_record, read_levels, read_terms, terms_record
 from estimix.parallel.threads import blas_threads
+from estimix.results.hypothesis import RatioFigures
 from estimix.results.stored import estimates_record, read_ways, restored
 from estimix.storage.record import Fields, Record
 from estimix.storage.saveable import Rowless
@@ -50,6 +51,7 @@ def mixture_record(fit: MixtureFit) -> Fields:
                 "objective": fit.objective,
                 "marginal": marginal_loglik,
                 "marginal_parameters": marginal_parameters,
+                **({"integrated": fit._ratio_figures()._asdict()} if layout.is_smooth else {}),
                 "icl": fit.icl,
                 "units": model.sample.n_units,
                 "measure": rows.measure,
@@ -141,6 +143,13 @@ def _read_kept(record: Record, fit: MixtureFit) -> dict[str, Any]:
             likelihood.number("mean_trials", 0),
         ),
     }
+    if fit._layout.is_smooth:
+        figures = likelihood.record("integrated")
+        kept["ratio figures"] = RatioFigures(
+            figures.number("loglik", finite=False),
+            figures.integer("parameters", 1),
+            figures.number("slack", 0),
+        )
     if fit._has_profiles():
         kept["intervals"] = read_intervals(record.record("profile"), fit.names)
     return kept
