@@ -248,3 +248,27 @@ def test_a_posterior_gives_the_effect_under_each_draw(n, options):
     assert_allclose(effects.conf_int().loc["x"], np.quantile(expected, [0.025, 0.975]), rtol=2e-3)
     assert "Contrasts are against g = a" in effects.summary().to_text()
     assert posterior.effects("x", of=0.9).params["x"] >= effects.params["x"] - 1e-9
+
+
+def test_a_formula_may_fill_in_missing_values():
+    cars = ex.datasets.mtcars()
+    cars = cars.assign(
+        wt=cars.wt.mask(cars.carb == 2), kind=cars.am.map({0: "a", 1: "m"}).mask(cars.carb == 1)
+    )
+    fit = ex.ols("mpg ~ wt.fillna(0) + wt.isna() + kind.fillna('z')", cars, weights="hp")
+    for at in (None, cars.iloc[:9]):
+        effects = fit.effects(at=at)
+        assert effects.params["wt"] == pytest.approx(fit.params["wt.fillna(0)"])
+        assert effects.se["wt"] == pytest.approx(fit.se["wt.fillna(0)"])
+        assert effects.params["kind[T.m]"] == pytest.approx(fit.params["kind.fillna('z')[T.m]"])
+    with pytest.raises(ValueError, match="wt is missing in all these rows"):
+        fit.effects("wt", at=cars[cars.wt.isna()])
+
+
+@pytest.mark.parametrize("term", ["pair[:, 0]", "lists.str.len()", "text.astype(float)"])
+def test_a_variable_that_is_no_number_or_factor_is_left_out(term):
+    cars = ex.datasets.mtcars()
+    pair = cars[["hp", "qsec"]].to_numpy()  # noqa: F841
+    cars = cars.assign(lists=[[0] * int(each) for each in cars.carb], text=cars.qsec.astype(str))
+    effects = ex.ols(f"mpg ~ wt + {term}", cars).effects()
+    assert list(effects.params.index) == ["wt"] and "Left out" in str(effects.summary())

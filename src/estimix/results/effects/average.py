@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.design.dropped import NotIdentifiedError
@@ -64,11 +65,22 @@ class Averages:
         self._steps: dict[str, tuple[float, float]] = {}
         self._left_out: dict[str, str] = {}
         self._jumps: set[str] = set()
+        self._known_shares: dict[str, float] = {}
         for name in names:
             try:
                 self.levels[name] = model.levels(name, rows.variables.get(name))
+                if self.levels[name] is None and name in rows.variables and name not in held:
+                    self._note_missing(name)
             except NoEffectError as error:
                 self.leave_out(name, error)
+
+    def _note_missing(self, name: str) -> None:
+        """A row whose value the formula fills in has no slope. As a zero, it would dilute the average."""
+        is_known = ~pd.isna(self.rows.variables[name])
+        if not is_known.all():
+            if not (share := float(np.average(is_known, weights=self.rows.weights))):
+                raise NoEffectError(f"{name} is missing in all these rows, so it has no slope.")
+            self._known_shares[name] = share
 
     def leave_out(self, name: str, error: ValueError) -> None:
         if not self.is_lenient:
@@ -89,6 +101,7 @@ class Averages:
         notes = [f"Contrasts are against {against}."] if factors else []
         if self._jumps:
             notes.append(f"The slopes leave out the jumps in {listed(sorted(self._jumps))}.")
+        notes += [f"The slope of {name} is over the rows that have it." for name in self._known_shares]
         return notes + [f"Left out: {reason}" for reason in self._left_out.values()]
 
     def of(self, target: Target, rows: EffectRows | None = None) -> Floats:
@@ -111,7 +124,7 @@ class Averages:
             raise ValueError(
                 " ".join(["The model has no variable with an effect.", *self._left_out.values()])
             )
-        return np.concatenate([totals[name] for name in self.levels])
+        return np.concatenate([totals[name] / self._known_shares.get(name, 1) for name in self.levels])
 
     def _setting(self, rows: EffectRows, which: slice | Ints) -> Setting:
         return Setting(
@@ -133,6 +146,7 @@ class Averages:
         for name in [name for name, levels in self.levels.items() if levels is None]:
             given = probe.variables.get(name)
             x = self.model.column(name, probe.base.dense) if given is None else as_floats(given, name)
+            x = np.zeros(1) if np.isnan(x).all() else x[~np.isnan(x)]
             size = float(np.abs(x).max())
             step = CODE_STEP * (float(np.ptp(x)) / 4 if np.ptp(x) > 1e-12 * size else size or 1.0)
             stretch = STRETCH * target.stretch(probe.base, *probe.either_side(name, step, STRETCH)[:2])

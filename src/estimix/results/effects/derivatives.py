@@ -27,7 +27,8 @@ class Derivative(NamedTuple):
 
 def differentiate(code: Code, x: Floats, centre: Floats, step: float, what: str) -> Derivative:
     """At a kink it is the mean of the two sides. At a jump, or at the domain's end, the side that has one."""
-    ends = x.min(), x.max()
+    is_missing = np.isnan(x)  # the code fills such a value in, so the row cannot move
+    ends = np.fmin.reduce(x), np.fmax.reduce(x)
 
     def sides(rows: slice | Ints, steps: Floats) -> Floats:
         found = []
@@ -41,8 +42,9 @@ def differentiate(code: Code, x: Floats, centre: Floats, step: float, what: str)
                 found.append((values - centre[:, rows]) / np.where(moved == x[rows], np.nan, moved - x[rows]))
         return np.array(found)
 
-    steps = np.maximum(step, LEAST_STEP * np.abs(x))
+    steps = np.fmax(step, LEAST_STEP * np.abs(x))
     both = sides(slice(None), steps)
+    both[..., is_missing] = 0
     slopes, rows = (both[0] + both[1]) / 2, np.flatnonzero(~_agree(both))
     for count in range(1, MOST_SHRINKS + 1):
         if not len(rows):

@@ -88,12 +88,19 @@ class Variables:
                     f"{feature.name} depends on the other rows, so {name} has no effect on a row alone. "
                     "Add it to the data as a column."
                 )
+        if values is not None and values.ndim > 1:
+            raise NoEffectError(f"{name} is a matrix, so it has no slope. Add its columns to the data.")
         codings = [each.coding for each in features if is_factor(each)]
         is_boolean = any(each.is_boolean and each.expression is None for each in features)
         if not codings and (is_boolean or (values is not None and values.dtype.kind == "b")):
             return {"": False, name: True}
         if not codings and values is not None and kind_of(values) == "labels":
-            codings = [Coding.learn(name, values, None)[0]]
+            try:
+                codings = [Coding.learn(name, values[~pd.isna(values)], None)[0]]
+            except (TypeError, ValueError):  # such as lists, free text, or numbers written as text
+                raise NoEffectError(
+                    f"{name} is neither a number nor a factor. Add {features[0].name} to the data as a column."
+                ) from None
         if codings and (coding := codings[0]) is not None:
             levels = list(coding.levels)
             if len(levels) < 2:
