@@ -202,3 +202,13 @@ def test_large_data_needs_no_dense_basis_and_threads_change_no_bit():
     tracemalloc.stop()
     assert peak < 0.4 * 8 * 100 * len(d)
     assert fit.fitted.equals(ex.mle("y ~ s(x, k=100)", d, threads=2).fitted)
+
+
+def test_bands_cover_a_faint_curve_that_is_taken_for_a_line():
+    covered = []
+    for seed in range(60):
+        d = rows(400, seed)
+        fit, truth = ex.mle("y ~ s(x)", d.assign(y=0.2 * d.wave + d.e)), 0.2 * (d.wave - d.wave.mean())
+        band = fit.term("s(x)", d)
+        covered.append(truth.between(band.lower, band.upper).mean())
+    assert 0.92 < np.mean(covered) < 0.98

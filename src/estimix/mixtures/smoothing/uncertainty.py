@@ -10,8 +10,7 @@ from estimix.mixtures.smoothing.proposals import EDF_GROWTH
 from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.smoothness import Smoothness
 
-# A curve too faint to be told from a line is shrunk by about half, even where its lambda is finite.
-STRAIGHTENED_BIAS = 2
+FAINT_EDF = 10  # the most that a curve which was taken for a line may have
 
 
 def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
@@ -86,12 +85,15 @@ def added_covariance(choice: Choice) -> Floats:
 def _spread_root(scan: Scan, chosen: float) -> Floats:
     """A root of the mean square by which the estimates would move, under the posterior of lambda.
 
-    The prior is uniform in the effective degrees of freedom, as far as the quadratic model is trusted.
+    The prior is uniform in the effective degrees of freedom, as far as the quadratic model is trusted. A
+    straight curve has no variance of its own, so it also gets the mean of those that it has when bent.
     """
     edf = float(np.interp(math.log(chosen), np.log(scan.factors), scan.edfs))
-    gains = np.where(scan.edfs < 2 * edf + EDF_GROWTH, scan.gains, -np.inf)
+    is_straight = chosen > scan.factors[-1]
+    gains = np.where(scan.edfs < (FAINT_EDF if is_straight else 2 * edf + EDF_GROWTH), scan.gains, -np.inf)
     weights = np.exp(gains - gains.max()) * np.abs(np.gradient(scan.edfs))
     weights /= weights.sum() or 1
-    moves = scan.scores * (1 / (scan.information + scan.factors[:, None]) - 1 / (scan.information + chosen))
+    variances = 1 / (scan.information + scan.factors[:, None])
+    moves = scan.scores * (variances - 1 / (scan.information + chosen))
     roots = (moves * np.sqrt(weights)[:, None])[weights > 1e-9].T
-    return roots * STRAIGHTENED_BIAS if chosen > scan.factors[-1] else roots
+    return np.hstack([roots, np.diag(np.sqrt(weights @ variances))]) if is_straight else roots
