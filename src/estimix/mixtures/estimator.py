@@ -266,8 +266,13 @@ class MixtureModel:
         # Resampling makes ties of its own, and those of the data were judged with the first fit.
         return replace(self, sample=sample, source=source, cov=cov, repeats=None)
 
-    def simulated(self, theta: Floats, layout: Layout, rng: np.random.Generator) -> "MixtureModel":
-        """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation."""
+    def simulated(
+        self, theta: Floats, layout: Layout, rng: np.random.Generator, levels: LevelEffects | None = None
+    ) -> "MixtureModel":
+        """The same model on a response drawn from ``theta`` of ``layout``, one draw for each observation.
+
+        Eliminated terms have the effects ``levels``, or by default new ones.
+        """
         model = replace(self, repeats=None)
         if self.freq_weights is not None:
             numbers = layout.width + 8 * layout.k + 10
@@ -275,7 +280,7 @@ class MixtureModel:
             model = self.on_rows(rows, codes=None if self.groups is None else self.groups[rows])
         drawn = model.sample
         if drawn.level_effects is not None:
-            drawn = replace(drawn, level_effects=drawn.level_effects.redrawn(rng))
+            drawn = replace(drawn, level_effects=levels or drawn.level_effects.redrawn(rng))
         own = on_sample(theta, layout, drawn, model.source.index)
         if own.observation is None:
             return replace(model, sample=model.sample.with_response(own.draw(rng)))
@@ -324,12 +329,18 @@ class MixtureModel:
 
     def refit_simulated(self, fit: MixtureFit, rng: np.random.Generator) -> MixtureFit:
         theta, smoothness = fit.solution.theta, fit.solution.smoothness
-        if smoothness is None or not few_level_terms(self.sample):
+        truth, fitted = theta, self.sample.level_effects
+        if fitted is None and not few_level_terms(self.sample):
             return self.simulated(theta, self.layout, rng).estimate(0, given=[theta])
-        effects = drawn_effects(smoothness.ridge, self.layout, rng)
-        truth = with_effects(theta, effects, self.layout, self.sample)
-        again = self.simulated(truth, self.layout, rng).estimate(0, given=[truth]).aligned(fit)
+        if smoothness is not None:
+            effects = drawn_effects(smoothness.ridge, self.layout, rng)
+            truth = with_effects(theta, effects, self.layout, self.sample)
+        drawn = None if fitted is None else fitted.redrawn(rng)
+        again = self.simulated(truth, self.layout, rng, drawn).estimate(0, given=[truth]).aligned(fit)
         # A level's effect is the fit's plus this refit's error, so that its predictions vary as they should.
+        if fitted is not None and drawn is not None and (levels := again.solution.levels) is not None:
+            own = replace(levels.effects, means=fitted.means + levels.effects.means - drawn.means)
+            again = MixtureFit(again.model, replace(again.solution, levels=replace(levels, effects=own)))
         return self._with_effects(again, theta + again.solution.theta - truth)
 
     def profile_point(self, fit: MixtureFit, name: str, value: float, start: Any) -> tuple[float, Any, bool]:

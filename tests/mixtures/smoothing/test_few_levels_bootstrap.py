@@ -36,6 +36,14 @@ def test_a_known_level_keeps_its_effect_in_a_statistic(sites):
     assert_allclose(result.bias, 0, atol=0.07)
 
 
+def test_so_does_one_of_many_levels(sites):
+    d = pd.concat([sites.assign(g=sites.g + 15 * copy) for copy in range(4)], ignore_index=True)
+    fit, new = ex.mle("y ~ v + re(g)", d), d.iloc[::240]
+    result = fit.bootstrap(30, statistic=lambda again: again.predict(new), method="parametric", **QUIET)
+    assert_allclose(result.se, 0.4 / np.sqrt(12), rtol=0.4)
+    assert_allclose(result.bias, 0, atol=0.07)
+
+
 def test_resamples_within_levels_are_never_the_default(sites):
     fit = ex.mle("y ~ v + re(g) + re(h)", sites, weights=1 + sites.h)
     with pytest.raises(ValueError, match="keep the levels of re"):
