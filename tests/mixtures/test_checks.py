@@ -95,3 +95,36 @@ def test_a_posterior_is_checked_too(options):
     assert wrong.converged
     assert 'scale="~ x"' in wrong.message
     assert wrong.message in str(wrong.summary())
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "change"),
+    [
+        ("y ~ 0 + x + w", {}, "try an intercept in the formula"),
+        ("y ~ I(x**2) + w + g", {}, "try s(x) in the formula"),
+        ("y ~ x:w + g", {}, "try s(x) in the formula"),
+        ("y ~ 1", {"scale": "~ x"}, "try adding x to the formula"),
+    ],
+)
+def test_a_line_that_the_location_lacks_is_not_blamed_on_the_scale(formula, options, change):
+    data = rows(np.random.default_rng(0), 1_000)
+    data = data.assign(x=data.x - data.x.mean())
+    data = data.assign(y=data.y + 3 * data.x)
+    if "0 +" in formula:
+        data = data.assign(x=data.x + 3, y=data.y + 50)
+    assert change in ex.mle(formula, data, family="normal", **options).message
+
+
+def test_arrays_without_an_intercept_are_told_so():
+    data = rows(np.random.default_rng(0), 500)
+    fit = ex.mle(data.y + 50, data[["x", "w"]].to_numpy() + 3, family="normal")
+    assert "try a column of ones in X" in fit.message
+
+
+@pytest.mark.parametrize("term", ["lists.str.len()", "gaps.fillna(0)", "lag(w)"])
+def test_awkward_variables_leave_a_summary(term):
+    data = rows(np.random.default_rng(0), 200)
+    data = data.assign(lists=[[0] * (row % 3) for row in range(200)], gaps=data.w.mask(data.w > data.w[0]))
+    fit = ex.mle(f"y ~ s(x) + {term}", data, scale=np.column_stack([np.ones(200), data.x]), family="normal")
+    assert "Converged" in fit.message
+    assert "x" in set(fit.check().table["along"]) and "x1" not in set(fit.check().table["along"])

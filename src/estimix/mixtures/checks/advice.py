@@ -22,6 +22,8 @@ class Fitted(NamedTuple):
     formulas: Collection[str]
     has_zero: bool
     is_positive: bool
+    is_of_arrays: bool
+    has_intercept: bool
 
 
 def about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, str]:
@@ -38,7 +40,11 @@ def about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, s
         )
         if has and part not in parts
     ]
-    if test.aspect == "mean":
+    if test.aspect == "mean" and not model.has_intercept:
+        return finding, "a column of ones in X" if model.is_of_arrays else "an intercept in the formula"
+    if test.aspect == "mean" and covariate.is_only_in_code:
+        wanted = ["location", *unused[:1]]
+    elif test.aspect == "mean":
         # A line that is already in the location leaves no straight trend, unless another part is at fault.
         is_straight = test.straight > MOSTLY_STRAIGHT or not covariate.can_bend
         wanted = unused[:2] if "location" in parts and is_straight and unused else ["location"]
@@ -57,9 +63,13 @@ def _extended(part: str, covariate: Covariate, model: Fitted) -> str:
     where, spelt = "the formula" if part == "location" else f"{part}=", covariate.spelt
     if not spelt:
         what = f"powers of {covariate.name}" if part in covariate.parts else covariate.name
-        return f"{what} among the columns of {'X' if part == 'location' else where}"
-    if part not in covariate.parts:
-        return f"adding {spelt} to {where}" if part in model.formulas else f'{part}="~ {spelt}"'
+        is_x = part == "location" and model.is_of_arrays
+        return f"{what} among the columns of {'X' if is_x else where}"
+    lacks_term = part == "location" and covariate.is_only_in_code and not covariate.can_bend
+    if part not in covariate.parts or lacks_term:
+        return (
+            f"adding {spelt} to {where}" if part in (*model.formulas, "location") else f'{part}="~ {spelt}"'
+        )
     if not covariate.can_bend:
         return f"interactions with {spelt} in {where}"
     if part in covariate.smoothed:

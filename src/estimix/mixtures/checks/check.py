@@ -1,5 +1,6 @@
 """``check``, for fits and for posteriors."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
+from estimix.design.encoder import Encoder, FormulaEncoder
 from estimix.mixtures.checks.advice import Fitted, about_dependence, about_shape, about_trend
-from estimix.mixtures.checks.covariates import read_covariates
+from estimix.mixtures.checks.covariates import Covariate, read_covariates
 from estimix.mixtures.checks.result import ModelCheck
 from estimix.mixtures.checks.trends import Residuals, Test
 from estimix.mixtures.model.source import MOST_SHOWN_ROWS, Source
@@ -76,7 +78,12 @@ class Checks(FittedRows):
                 tests += residuals.dependence_tests(source.groups.codes[source.shown][rows])
         formulas = {part for part, encoder in source.encoders.items() if encoder.variables}
         is_positive = bool(y.min() > 0) or not own.family.additive
-        model = Fitted(own.family, own.at.location.shape[-2], formulas, own.zero is not None, is_positive)
+        location, k = source.encoders["location"], own.at.location.shape[-2]
+        is_of_arrays = not isinstance(location, FormulaEncoder)
+        has_intercept = _has_intercept(location, covariates)
+        model = Fitted(
+            own.family, k, formulas, own.zero is not None, is_positive, is_of_arrays, has_intercept
+        )
 
         def explain(test: Test) -> tuple[str, str]:
             if test.aspect == "dependence":
@@ -88,6 +95,17 @@ class Checks(FittedRows):
         return ModelCheck(
             tests, len(z), LEVEL_OF_A_DRAW if "re" in kinds else LEVEL, explain, self._ties_advice
         )
+
+
+def _has_intercept(location: Encoder, covariates: Mapping[str, Covariate]) -> bool:
+    """Or columns that may add up to one: a factor's, or dummies."""
+    if isinstance(location, FormulaEncoder):
+        return any(
+            all(location.features[atom].spans_intercept for atom, _ in each) for each in location.products
+        )
+    own = [covariates[name].codes for name in location.names if name in covariates]
+    dummies = sum(codes.max() == 1 for codes in own)
+    return len(own) < len(location.names) or dummies > 1 or not all(codes.any() for codes in own)
 
 
 def _observations(source: Source, weights: Floats | None, count: int) -> tuple[Ints, Ints | None]:

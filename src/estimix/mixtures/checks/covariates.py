@@ -1,6 +1,8 @@
 """The covariates along which a model is checked, and the parts that each is already in."""
 
+import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,9 +10,12 @@ import pandas as pd
 
 from estimix.aliases import Ints
 from estimix.design.encoder import FormulaEncoder
+from estimix.design.needed import is_factor as marks_factor
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import kind_of, settle
 from estimix.mixtures.model.source import Source
+
+_SPANS_LINE = re.compile(r"(poly|bs|ns|cr|cs|scale|center|standardize)\(")
 
 
 class Covariate(NamedTuple):
@@ -22,6 +27,7 @@ class Covariate(NamedTuple):
     spelt: str = ""
     parts: frozenset[str] = frozenset()
     smoothed: frozenset[str] = frozenset()
+    is_only_in_code: bool = False  # in the location: as in log(x) or x:z, with no term of its own
     is_of_units: bool = True  # false if it varies within a group, so that no gate may have it
 
     @property
@@ -33,15 +39,17 @@ def read_covariates(source: Source, columns: Callable[[], Mapping[str, Any]]) ->
     """On the rows that are shown. ``columns`` gives at least those of the parts that are matrices."""
     formulas = {part: each for part, each in source.encoders.items() if isinstance(each, FormulaEncoder)}
     names = dict.fromkeys(name for encoder in formulas.values() for name in encoder.variables)
-    found = {
-        name: _variable(name, source.variables[name], formulas)
-        for name in names
-        if source.variables[name].ndim == 1
-    }
+    found = {}
+    for name in names:
+        if source.variables[name].ndim == 1:
+            with suppress(TypeError):  # values with no order, such as lists
+                found[name] = _variable(name, source.variables[name], formulas)
     if len(formulas) < len(source.encoders):
         for name, values in columns().items():
             parts = frozenset(part for part, encoder in source.encoders.items() if name in encoder.names)
-            found.setdefault(name, Covariate(name, _ranks(values), False, parts=parts))
+            codes = _ranks(values)
+            if not any(each.spelt and np.array_equal(each.codes, codes) for each in found.values()):
+                found.setdefault(name, Covariate(name, codes, False, parts=parts))
     if source.groups is None:
         return list(found.values())
     groups = source.groups._replace(codes=source.groups.codes[source.shown])
@@ -66,8 +74,18 @@ def _variable(name: str, values: Any, formulas: Mapping[str, FormulaEncoder]) ->
         if any(name in encoder.features[atom].variables for atom in term.spec.atoms)
     )
     parts = frozenset(part for part, encoder in formulas.items() if name in encoder.variables)
-    return Covariate(
-        name, codes, is_factor, f"C({spelt})" if is_factor and not is_text else spelt, parts, smoothed
+    spelt = f"C({spelt})" if is_factor and not is_text else spelt
+    is_only_in_code = "location" in parts - smoothed and not _has_term(name, formulas["location"])
+    return Covariate(name, codes, is_factor, spelt, parts, smoothed, is_only_in_code)
+
+
+def _has_term(name: str, formula: FormulaEncoder) -> bool:
+    """Whether a term of its own, which may be a polynomial or a spline, follows any straight trend."""
+    alone = (formula.features[product[0][0]] for product in formula.products if len(product) == 1)
+    return any(
+        feature.variables == (name,)
+        and (feature.expression is None or marks_factor(feature) or _SPANS_LINE.match(feature.name))
+        for feature in alone
     )
 
 

@@ -1,6 +1,6 @@
 """A fit's covariates on the rows that it keeps for plots, and its distribution along one of them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -36,12 +36,13 @@ class Covariates:
         The offset of each part that has one.
     """
 
-    def __init__(self, model: Any, table: Floats) -> None:
+    def __init__(self, model: Any, table: Floats, parts: Collection[str] | None = None) -> None:
         self.model, self.table, self.values = model, table, {}
         encoders = {
             part: encoder
             for part, encoder in model.source.encoders.items()
             if part in ("location", "random") or model.layout.parts[part].varies
+            if parts is None or part in parts
         }
         self.offsets = {part: self._user_offset(part) for part, own in encoders.items() if own.offset}
         self._formulas: dict[str, Any] = {}

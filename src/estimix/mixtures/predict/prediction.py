@@ -10,6 +10,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints, Seed
 from estimix.design import Observation
+from estimix.design.encoder import MatrixEncoder
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.new_limits import new_limits, split_limits, to_simulate
 from estimix.design.recording import Recorder, recorded_columns
@@ -312,7 +313,9 @@ class MixturePrediction(CentileCharts):
         return own, sample.response(rows)
 
     def _matrix_covariates(self) -> Mapping[str, Any]:
-        return self._covariates().values
+        encoders = self.model.source.encoders
+        parts = [part for part, each in encoders.items() if isinstance(each, MatrixEncoder)]
+        return Covariates(self.model, self._table, parts).values
 
     def _row_membership(self) -> Floats:
         return self._membership()

@@ -99,7 +99,7 @@ class Variables:
                 codings = [Coding.learn(name, values[~pd.isna(values)], None)[0]]
             except (TypeError, ValueError):  # such as lists, free text, or numbers written as text
                 raise NoEffectError(
-                    f"{name} is neither a number nor a factor. Add {features[0].name} to the data as a column."
+                    f"{name} is no number or factor. Add {features[0].name} to the data as a column."
                 ) from None
         if codings and (coding := codings[0]) is not None:
             levels = list(coding.levels)
