@@ -272,3 +272,34 @@ def test_a_variable_that_is_no_number_or_factor_is_left_out(term):
     cars = cars.assign(lists=[[0] * int(each) for each in cars.carb], text=cars.qsec.astype(str))
     effects = ex.ols(f"mpg ~ wt + {term}", cars).effects()
     assert list(effects.params.index) == ["wt"] and "Left out" in str(effects.summary())
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "np.where(x > 2, 1, 0)",
+        "I((x > 2).astype(int))",
+        "I((`x` > 2) * z)",
+        "np.floor(x)",
+        "I(x // 2)",
+        "x.astype(int)",
+        "np.ceil(x).map({1: 0, 2: 5, 3: 6})",
+    ],
+)
+def test_a_step_written_as_a_number_is_no_slope_of_zero(term, tmp_path):
+    fit = ex.ols(f"y ~ {term}", D)
+    fit.save(tmp_path / "fit")
+    for model, at in (fit, None), (ex.load(tmp_path / "fit"), D.iloc[:1]):
+        with pytest.raises(ValueError, match="x enters only by the steps"):
+            model.effects("x", at=at)
+    beside = ex.ols(f"y ~ x + {term}", D)
+    assert_allclose(beside.effects("x").params, beside.params["x"])
+    assert "leave out any jumps" in str(beside.effects("x").summary())
+
+
+def test_jumps_between_the_rows_are_noted():
+    def high(x):
+        return (x > 2) * 1.0
+
+    for term in "high(x)", "np.where(x > 2, x, 0)":
+        assert "leave out any jumps" in str(ex.ols(f"y ~ {term}", D).effects().summary())

@@ -116,7 +116,7 @@ class _Rewriter(ast.NodeTransformer):
         )
 
 
-def _parse(source: str) -> tuple[ast.Expression, dict[str, str]]:
+def parse_code(source: str) -> tuple[ast.Expression, dict[str, str]]:
     """The code's tree, and the `quoted names` behind the aliases in it."""
     quoted: dict[str, str] = {}
 
@@ -133,7 +133,7 @@ def _parse(source: str) -> tuple[ast.Expression, dict[str, str]]:
 @lru_cache(maxsize=2048)
 def _compile(source: str, dotted: tuple[str, ...]) -> Program:
     """``dotted`` lists the columns with names like Solar.R, which Python would read as attributes."""
-    tree, quoted = _parse(source)
+    tree, quoted = parse_code(source)
     nodes = list(ast.walk(tree))
     local = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
@@ -147,7 +147,7 @@ def _compile(source: str, dotted: tuple[str, ...]) -> Program:
 def _reach(
     source: str, variables: tuple[str, ...], functions: tuple[tuple[str, frozenset[str]], ...]
 ) -> Reach:
-    tree, quoted = _parse(source)
+    tree, quoted = parse_code(source)
 
     def name_of(node: ast.AST) -> str | None:
         match node:

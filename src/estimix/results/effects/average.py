@@ -100,7 +100,7 @@ class Averages:
         against = ", ".join(f"{name} = {level_label(own[''])}" for name, own in factors.items())
         notes = [f"Contrasts are against {against}."] if factors else []
         if self._jumps:
-            notes.append(f"The slopes leave out the jumps in {listed(sorted(self._jumps))}.")
+            notes.append(f"The slopes leave out any jumps in {listed(sorted(self._jumps))}.")
         notes += [f"The slope of {name} is over the rows that have it." for name in self._known_shares]
         return notes + [f"Left out: {reason}" for reason in self._left_out.values()]
 

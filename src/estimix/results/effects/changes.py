@@ -18,7 +18,7 @@ from estimix.design.table import NamedColumns
 from estimix.design.values import Values, as_floats
 from estimix.results.effects.derivatives import differentiate
 from estimix.results.effects.rows import Columns
-from estimix.results.effects.variables import Variables, has_slope
+from estimix.results.effects.variables import Variables, course_in
 
 
 class Change(NamedTuple):
@@ -89,11 +89,12 @@ class Setting:
         slopes, steps = {}, np.full(len(x), step)
         for atom in self._reading([name]):
             feature = self.features[atom]
-            if not has_slope(feature):
+            course = course_in(feature, name)
+            if course.steps:
                 self.jumps.add(feature.name)
-            elif is_plain_number(feature):
+            if is_plain_number(feature):
                 slopes[atom] = np.ones((1, 1))
-            else:
+            elif course.slopes:
 
                 def code(moved: Floats, rows: slice | Ints, atom: Atom = atom) -> Floats:
                     given = {each: self._column(each)[rows] for each in self.features[atom].variables}
@@ -101,7 +102,9 @@ class Setting:
 
                 found = differentiate(code, x, np.array(self._value(atom)), step, feature.name)
                 slopes[atom], steps = found.slopes, np.minimum(steps, found.steps)
-                self.jumps |= {feature.name} if found.jumps else set()
+                # The steps of a user's own function show only as values that differ with no slope.
+                is_flat = not found.slopes.any() and np.ptp(self._value(atom), axis=1).any()
+                self.jumps |= {feature.name} if found.jumps or is_flat else set()
         return slopes, steps
 
     def _column(self, name: str) -> Values:

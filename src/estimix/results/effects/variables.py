@@ -14,6 +14,7 @@ from estimix.design.formula.feature import Feature
 from estimix.design.needed import formulas_of, is_factor, is_plain_number
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import Values, kind_of, level_label
+from estimix.results.effects.steps import Course, course_of
 
 SAME_COLUMN = 1e-9  # of its size
 
@@ -22,8 +23,10 @@ class NoEffectError(ValueError):
     """A variable has neither a slope nor contrasts."""
 
 
-def has_slope(feature: Feature) -> bool:
-    return feature.coding is None and not feature.is_boolean and not isinstance(feature, Grouping)
+def course_in(feature: Feature, name: str) -> Course:
+    if feature.coding is not None or feature.is_boolean or isinstance(feature, Grouping):
+        return Course(steps=True)
+    return Course(slopes=True) if feature.expression is None else course_of(feature.name, name)
 
 
 class Variables:
@@ -112,7 +115,7 @@ class Variables:
 
     def _require_slope(self, name: str, features: list[Feature]) -> None:
         advice = "Add that to the data as a column, or compare predictions at two values."
-        if features and name not in self.columns and not any(map(has_slope, features)):
+        if features and name not in self.columns and not any(course_in(f, name).slopes for f in features):
             raise NoEffectError(
                 f"{name} enters only by the steps of {features[0].name}, with no slope. {advice}"
             )
