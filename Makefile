@@ -17,7 +17,7 @@ demo: build $(VENV)/has-plot
 	$(RUN) examples/tour.py
 
 test: build $(VENV)/has-test
-	$(RUN) -m pytest -m "not simulation" $(PYTEST_FLAGS) $(TESTS)
+	$(RUN) -m pytest -m "not slow" $(PYTEST_FLAGS) $(TESTS)
 
 test-all: build $(VENV)/has-test
 	$(RUN) -m pytest $(PYTEST_FLAGS) $(TESTS)

@@ -1,6 +1,7 @@
 """The examples on mixtures."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import estimix as ex
@@ -21,6 +22,7 @@ def test_the_tour_is_a_screenful(tmp_path, capsys):
     assert len(list(tmp_path.glob("*.png"))) == 2
 
 
+@pytest.mark.slow
 def test_athletes(tmp_path, capsys):
     fits = athletes.main(tmp_path)
     assert [fit.nobs for fit in fits.values()] == [202, 100, 102]

@@ -38,13 +38,20 @@ class Rounding(MixtureRegressor):
 @pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning", "ignore:The response has no mean")
 @parametrize_with_checks(
     [
-        MixtureRegressor(),
+        MixtureRegressor(n_starts=10),
         MixtureRegressor(k=1, family="normal", scale="all"),
-        MixtureRegressor(family="gamma"),
-        Rounding(family="poisson"),
+        MixtureRegressor(family="gamma", n_starts=10),
+        Rounding(family="poisson", n_starts=10),
     ]
 )
 def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning", "ignore:The response has no mean")
+@parametrize_with_checks([MixtureRegressor(), MixtureRegressor(family="gamma"), Rounding(family="poisson")])
+def test_scikit_learn_checks_with_the_default_search(estimator, check):
     check(estimator)
 
 

@@ -22,7 +22,7 @@ REPLICATIONS = {
 }
 
 
-@pytest.mark.simulation
+@pytest.mark.slow
 @pytest.mark.parametrize("label", REPLICATIONS)
 def test_default_intervals_cover(label):
     shares, widths = coverage(designs()[label][0], REPLICATIONS[label], seed=11)

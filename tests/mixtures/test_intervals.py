@@ -137,7 +137,7 @@ def test_prediction_limits_need_no_mean():
     assert (limits["lower"] < plain["lower"]).all() and (limits["upper"] > plain["upper"]).all()
 
 
-@pytest.mark.simulation
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "kind"),
     [

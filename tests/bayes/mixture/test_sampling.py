@@ -40,7 +40,7 @@ def test_agrees_with_numpyro(case):
 
 
 @pytest.mark.parametrize("name", list(calibration.MODELS)[:5])
-@pytest.mark.simulation
+@pytest.mark.slow
 def test_calibration(name):
     model = calibration.MODELS[name]
     shares = calibration.ranks(60, **model, chains=1, draws=100, warmup=40)
