@@ -51,6 +51,7 @@ I((x > CUT) + flag) + I(~flag & (z < 0) | (g == 'east')) + I(2**x) + np.sin(2 * 
 np.where(z > 0, x, 0) + np.clip(x, 2, 3) + x.clip(upper=np.quantile(x, 0.8)) + np.maximum(z, 0) + z.pow(2)
 np.select([x > 4, x > 2], [5, 1], default=0) + np.digitize(w, [1, 1.5]) + np.interp(x, [1, 2, 5], [0, 3, 4])
 I((x - x.mean()) / x.std()) + I(z > np.median(z)) + I(w > np.quantile(w, [0.2, 0.7])[1])
+np.clip(x, *KNOTS) + z.clip(*z.quantile([0.1, 0.9])) + poly(w, *[2])
 scale(x) + center(z) + standardize(w) + scale(np.log(x), center=False)
 poly(x, 3) + poly(z, 2, raw=True) + scale(poly(w, 2))
 bs(x, df=5) + bs(z, 4, degree=2, extrapolation='extend') + ns(w, df=3)
@@ -151,6 +152,7 @@ def test_a_term_that_new_rows_cannot_have_keeps_its_summary(path):
     [
         ("x.map(lambda v: v * v)", "lambda"),
         ("I([v * v for v in x])", "comprehension"),
+        ("np.clip(x, *x.head(2).sort_values())", "would put values of the rows"),
         ("np.sinc(x)", "np.sinc is not on the list"),
         ("x.agg('sqrt')", r"\.agg\(\) is not on the list"),
         ("x.apply('sqrt')", "only a function"),

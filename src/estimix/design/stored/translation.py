@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from estimix.design.formula.expression import Expression, as_number
+from estimix.design.formula.expression import Expression, Slot, as_number
 from estimix.design.formula.scope import BUILT_IN
 from estimix.design.stored.operations import NAMES, OPERATIONS, UFUNCS
 from estimix.design.stored.steps import UnlistedError
@@ -71,19 +71,37 @@ class Translator:
             case ast.Call(ast.Name("_number"), [operand]):
                 return self._step(operand)
             case ast.Call(ast.Name("_call"), [ast.Constant(int(site)), callee, *args], keywords):
-                return self._call(site, callee, args, keywords)
+                return self._call(site, callee, self._unpacked(args), keywords)
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]) if type(sign) in _SIGNS:
                 return self._applied(_SIGNS[type(sign)], [left, right])
             case ast.UnaryOp(unary, operand) if type(unary) in _SIGNS:
                 return self._applied(_SIGNS[type(unary)], [operand])
             case ast.List(items) | ast.Tuple(items):
-                return self._applied("list", items)
+                return self._applied("list", self._unpacked(items))
             case ast.Attribute():
                 owner, name = _member(node)
                 return self._applied(_listed(f".{name}"), [owner])
             case ast.Subscript(owner, key):
                 return self._subscript(owner, key)
         raise UnlistedError(f"it has {_CONSTRUCTS.get(type(node), 'code')} that a file cannot hold")
+
+    def _unpacked(self, items: list[ast.expr]) -> list[ast.expr]:
+        """With a name for each value of a starred constant, as in ``np.clip(x, *limits)``."""
+        found: list[ast.expr] = []
+        for item in items:
+            if not isinstance(item, ast.Starred) or self._reads_rows(item):
+                found.append(item)
+                continue
+            self._refuse_rows(item.value)
+            for value in self._value(item.value):
+                key = f"_item_{len(self.slots)}"
+                self.slots[key], self.values[key] = Slot(key, "value"), value
+                found.append(ast.Name(key, ast.Load()))
+        return found
+
+    def _refuse_rows(self, node: ast.expr) -> None:
+        if name := self._copies_rows(node):
+            raise UnlistedError(f"the result of {name}() would put values of the rows in the file")
 
     def _applied(self, name: str, args: list[ast.expr], keywords: list[ast.keyword] | None = None) -> Fields:
         fields: Fields = {"op": name, "args": [self._step(each) for each in args]}
@@ -117,7 +135,7 @@ class Translator:
         if name == "np.select":
             for at, each in enumerate(args[:2]):
                 if isinstance(each, ast.List | ast.Tuple):
-                    fields["args"][at] = self._applied("list", each.elts)
+                    fields["args"][at] = self._applied("list", self._unpacked(each.elts))
         return fields
 
     def _subscript(self, owner: ast.expr, key: ast.expr) -> Fields:
@@ -131,7 +149,7 @@ class Translator:
             case _, ast.Tuple([ast.Slice(None, None, None), column]):
                 return self._applied("matrix_column", [owner, column])
         if isinstance(key, ast.Tuple) and not self._reads_rows(owner) and self._value(owner) is np.c_:
-            return {"op": "np.column_stack", "args": [self._applied("list", key.elts)]}
+            return {"op": "np.column_stack", "args": [self._applied("list", self._unpacked(key.elts))]}
         if self._reads_rows(owner):
             raise UnlistedError("it picks some rows of a column")
         return self._applied("item", [owner, key])
@@ -144,8 +162,8 @@ class Translator:
             if NAMES.get(id(value)) in UFUNCS:
                 return {"op": "function", "name": NAMES[id(value)], "own": False}
             return {"op": "function", "name": self._own(node, value), "own": True}
-        if not pd.api.types.is_scalar(value) and (name := self._copies_rows(node)):
-            raise UnlistedError(f"the result of {name}() would put values of the rows in the file")
+        if not pd.api.types.is_scalar(value):
+            self._refuse_rows(node)
         try:
             return {"op": "constant", "value": value_record(value)}
         except ValueError as error:
