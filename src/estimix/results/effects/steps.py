@@ -34,7 +34,7 @@ def course_of(code: str, name: str) -> Course:
     try:
         tree, quoted = parse_code(code)
         course = follow(tree)
-    except (SyntaxError, RecursionError):  # a loaded term's name may be any text
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # a loaded term's name may be any text
         course = Course()
     return course if any(course) else Course(slopes=True)
 
