@@ -145,6 +145,7 @@ class Selection(Summarized):
         notes += [
             f"{_label(self._rows[self._winner(self.criterion)])}: {each}"
             for each in (self.best._misfit_notes() if self.converged else [])
+            if not ((ties := self.best._ties_advice()) and ties in self.message)
         ]
         notes += dropped_notes(self._first.model.source.encoders)
         notes.append(
