@@ -86,6 +86,8 @@ def run():
 
 
 def failure_rate(simulate, fit, n, replications=REPLICATIONS):
+    """Among the fits that converge. The summary of another says only that it did not."""
     rng = np.random.default_rng(n)
     with warnings.catch_warnings(action="ignore", category=ex.ConvergenceWarning):
-        return np.mean([not fit(simulate(rng, n), threads=1).check().passed for _ in range(replications)])
+        fits = (fit(simulate(rng, n), threads=1) for _ in range(replications))
+        return np.mean([not each.check().passed for each in fits if each.converged])

@@ -48,7 +48,7 @@ cdef class SmoothLikelihood(Likelihood):
         cdef Py_ssize_t j, a
         for j in range(self.problem.k):
             for a in range(ALL_PARTS):
-                self.apply(a, False, theta + place(self, j, a), &self.coefficients[place(self.raw, j, a)])
+                self.apply(a, False, theta + place(self, j, a), &self.coefficients[0] + place(self.raw, j, a))
 
     cdef void apply(self, Py_ssize_t a, bint transposed, const double* values, double* out) noexcept nogil:
         """Part a's matrix, or its transpose, times a vector."""

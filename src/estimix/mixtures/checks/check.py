@@ -20,8 +20,9 @@ from estimix.mixtures.search.subsample import draw_by_size
 from estimix.parallel.threads import blas_threads
 from estimix.storage.saveable import require_rows
 
-LEVEL = 0.01  # for all the tests together
-LEVEL_OF_A_DRAW = 0.001  # the effects of levels with few counts are drawn only roughly
+LEVEL = 0.005  # for all the tests together
+# The effects of levels with few counts are drawn only roughly, and weighted estimates add noise of their own.
+STRICT_LEVEL = 0.0005
 DRAWS = 20  # of a posterior, whose predictive distribution gives the residuals
 FURTHEST = 40  # in standard deviations
 
@@ -85,6 +86,8 @@ class Checks(FittedRows):
             own.family, k, formulas, own.zero is not None, is_positive, is_of_arrays, has_intercept
         )
 
+        level = STRICT_LEVEL if "re" in kinds or source.weighted else LEVEL
+
         def explain(test: Test) -> tuple[str, str]:
             if test.aspect == "dependence":
                 return about_dependence(model, "random" in source.encoders)
@@ -92,9 +95,7 @@ class Checks(FittedRows):
                 return about_shape(test, z, model)
             return about_trend(test, covariates[test.along], model)
 
-        return ModelCheck(
-            tests, len(z), LEVEL_OF_A_DRAW if "re" in kinds else LEVEL, explain, self._ties_advice
-        )
+        return ModelCheck(tests, len(z), level, explain, self._ties_advice)
 
 
 def _has_intercept(location: Encoder, covariates: Mapping[str, Covariate]) -> bool:
