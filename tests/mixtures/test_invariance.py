@@ -36,13 +36,14 @@ def test_threads_change_no_bit(n):
     assert_array_equal(one.history, three.history)
 
 
-@pytest.mark.parametrize(("n", "k"), [(400, 2), (300, 4), (9_000, 3)])
+@pytest.mark.parametrize(("n", "k"), [(400, 2), pytest.param(300, 4, marks=pytest.mark.slow), (9_000, 3)])
 def test_row_order(n, k):
     """Too many components give many maxima, so this needs starts that ignore the order."""
     data = table(n)
     assert_same_model(fit_to(data, k=k), fit_to(data.sample(frac=1, random_state=0), k=k), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_row_order_and_units_of_the_athletes():
     ais = ex.datasets.ais()
     changed = ais.sample(frac=1, random_state=0).assign(Fe=lambda d: d.Fe * 1e8, BMI=lambda d: d.BMI + 1e3)

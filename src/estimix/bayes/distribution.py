@@ -12,6 +12,7 @@ from estimix.aliases import Floats, Seed
 from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.centres import MOST_MEANLESS
 from estimix.bayes.model import Rows
+from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_count, random_generator
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
 from estimix.mixtures.predict.distribution import PredictiveDistribution, room
@@ -119,6 +120,7 @@ class PosteriorDistribution(PredictiveDistribution):
     def _variance(self) -> Floats:
         return self._moments(True)[1]
 
+    @refusing_overflow
     def _moments(self, with_variance: bool) -> Floats:
         """The few draws whose tails are too heavy for a moment are left out of it."""
         out = np.full((2, self._cases.count), np.nan)
@@ -155,15 +157,19 @@ class PosteriorDistribution(PredictiveDistribution):
             out[span] = pooled.log_tails(values[span])[side]
         return pd.Series(out, labelled.index.view(), name=name, copy=False)
 
+    @refusing_overflow
+    def _on(self, tables: Floats, rows: Rows) -> Conditional:
+        return self._under(tables, rows)
+
     def _stacks(self) -> Iterator[tuple[Any, Conditional]]:
         for batch in self._cases.batches(self._tables[..., 0].size // 4 + 1):
-            yield batch.span, self._under(self._tables, batch.rows)
+            yield batch.span, self._on(self._tables, batch.rows)
 
     def _each(self, tables: Floats) -> Iterator[PredictiveDistribution]:
         rows = self._cases.read(slice(None))
         for table in tables:
             each = copy(self._one)
-            each._conditional = self._under(table, rows).labelled(self._conditional.index)
+            each._conditional = self._on(table, rows).labelled(self._conditional.index)
             yield each
 
     def _mean_of(self, compute: Callable[[PredictiveDistribution], Any]) -> Any:
