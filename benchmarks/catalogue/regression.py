@@ -75,7 +75,7 @@ LINEAR = [
         limit=TALL,
     ),
     Call(
-        "absorbed.connected_sets(), absorbed_iv.connected_sets()",
+        "absorbed.connected_sets(*absorbed.absorbed), absorbed_iv.connected_sets(*absorbed.absorbed)",
         "pd.factorize(groups), pd.factorize(groups)",
         None,
         limit=TALL,

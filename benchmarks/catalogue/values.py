@@ -109,8 +109,8 @@ VALUES = {
     "boot": "ols.bootstrap(reps, **ONE)",
     "replicates": "boot.estimates",
     "iv": "ex.gmm(*iv_given, instruments=instruments)",
-    "absorbed": "ex.ols(*given, absorb=groups)",
-    "absorbed_iv": "ex.gmm(*iv_given, instruments=instruments, absorb=groups)",
+    "absorbed": "ex.ols(*given, absorb=[groups, np.arange(n) % 5])",
+    "absorbed_iv": "ex.gmm(*iv_given, instruments=instruments, absorb=[groups, np.arange(n) % 5])",
     "lm": "jobs.iv(*iv_given, instruments)",
     # A user's own functions: a logistic regression
     "binary": "((np.random.default_rng(2).random(n) < special.expit(X[:, 1])) * 1.0, X)",

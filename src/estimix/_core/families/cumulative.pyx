@@ -185,7 +185,8 @@ cdef double distance_with(Tail* tail, double target, double guess) noexcept nogi
 
 
 cdef struct Component:
-    Law law
+    Law own_law
+    Law* law  # that, or the one before if it has the same shape, whose tables are then built once
     double proportion, loc, scale
     double standard_quantile
     int side  # which of its tails holds the current y
@@ -201,13 +202,18 @@ cdef class Mixture:
     cdef Py_ssize_t k
 
     def __cinit__(self, proportions, loc, scale, const double[:] df, const double[:] skew):
+        cdef Py_ssize_t j
         self.proportions, self.loc, self.scale = proportions, loc, scale
         self.k = df.shape[0]
         self.components = <Component*>PyMem_Malloc(self.k * sizeof(Component))
         if self.components == NULL:
             raise MemoryError
         for j in range(self.k):
-            set_law(&self.components[j].law, df[j], skew[j], True)
+            if j > 0 and df[j] == df[j - 1] and skew[j] == skew[j - 1]:
+                self.components[j].law = self.components[j - 1].law
+            else:
+                self.components[j].law = &self.components[j].own_law
+                set_law(self.components[j].law, df[j], skew[j], True)
 
     def __dealloc__(self):
         PyMem_Free(self.components)
@@ -243,7 +249,7 @@ cdef class Mixture:
                     if p[i] != last_p:
                         last_p = p[i]
                         for j in range(self.k):
-                            self.components[j].standard_quantile = quantile_at(&self.components[j].law, p[i])
+                            self.components[j].standard_quantile = quantile_at(self.components[j].law, p[i])
                     out[i] = self.solve(p[i]) if 0 < p[i] < 1 else self.components[0].standard_quantile
                 allow_interrupt(i + 1)
         return result

@@ -13,7 +13,7 @@ from estimix.report.table import Column, Table
 
 QUANTILES = {"2.5%": 0.025, "25%": 0.25, "50%": 0.5, "75%": 0.75, "97.5%": 0.975}
 MOST_ROWS = 20_000  # of a component, for its moments. More would change them by under a hundredth of an sd
-MOST_VALUES, FEWEST_DRAWS, MOST_DRAWS = 200_000, 10, 400
+MOST_VALUES, FEWEST_DRAWS, MOST_DRAWS = 200_000, 10, 50
 QUANTILE_ROWS = 400  # evenly spaced in their locations
 
 
@@ -104,7 +104,9 @@ def _component(own: Conditional, j: int, weights: Floats) -> Conditional:
 def _as_one_row(own: Conditional, shares: Floats) -> Conditional:
     """Some of the rows and draws, as the components of one mixture."""
     order = np.argsort(own.at.location.ravel())
-    kept = np.unravel_index(order[draw_by_size(shares.ravel()[order], QUANTILE_ROWS)], own.at.location.shape)
+    kept = np.unravel_index(
+        np.sort(order[draw_by_size(shares.ravel()[order], QUANTILE_ROWS)]), own.at.location.shape
+    )
 
     def taken(values: Floats) -> Floats:
         return own.across(values)[kept][:, None]
