@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import estimix as ex
-from benchmarks.harness import Comparison, Figure, format_seconds, timed, timed_r
+from benchmarks.harness import Comparison, Figure, coverage_figure, format_seconds, timed, timed_r
 from benchmarks.mixture_data import simulate
 from estimix._core import dispatch
 from estimix.families.base import Values
@@ -120,10 +120,4 @@ def coverage(name, k, n, observed):
         truth[f"scale[{j}]:Intercept"] = 2 * np.log(family.example[1])
     fit = partial(ex.mixture, "y ~ x", family=name, k=k, penalty=k > 1, **limits)
     study = ex.study(simulate_seen, fit, truth, replications=REPLICATIONS, seed=1, threads=1, progress=False)
-    lowest, bias = study.table["coverage"].min(), (study.table["bias"] / study.table["sd"]).abs().max()
-    return Figure(
-        f"{name}, k = {k}, n = {n:,}, {' and '.join(observed)}",
-        f"lowest coverage {lowest:.1%}; largest bias {bias:.2f} sd; {study.n_failed} failed",
-        "90%",
-        lowest >= 0.9,
-    )
+    return coverage_figure(f"{name}, k = {k}, n = {n:,}, {' and '.join(observed)}", study)

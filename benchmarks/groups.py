@@ -9,7 +9,7 @@ import numpy as np
 
 import estimix as ex
 from benchmarks.group_data import trajectories, true_effects, true_values, with_effects
-from benchmarks.harness import Comparison, Figure, format_seconds, peak_bytes, timed, timed_r
+from benchmarks.harness import Comparison, Figure, coverage_figure, format_seconds, peak_bytes, timed, timed_r
 from estimix._core import dispatch
 
 SUBJECTS, ROWS = 5_000, 8
@@ -110,10 +110,6 @@ def coverage(family, k, subjects, rows, gap, gate, effects=None, seed=1):
         fit, truth = partial(fit, random="~ 1 + t", penalty=k > 1), truth | true_effects(*effects)
         family = f"random sds {effects[0]}"
     study = ex.study(simulate, fit, truth, replications=REPLICATIONS, seed=seed, threads=1, progress=False)
-    lowest, bias = study.table["coverage"].min(), (study.table["bias"] / study.table["sd"]).abs().max()
-    return Figure(
-        f"{family}, k = {k}{', gated' * bool(gate)}, {subjects:,} subjects of {rows} rows",
-        f"lowest coverage {lowest:.1%}; largest bias {bias:.2f} sd; {study.n_failed} failed",
-        "90%",
-        lowest >= 0.9,
+    return coverage_figure(
+        f"{family}, k = {k}{', gated' * bool(gate)}, {subjects:,} subjects of {rows} rows", study
     )

@@ -159,6 +159,13 @@ class Figure:
 Row = Comparison | Figure
 
 
+def coverage_figure(work: str, study: Any) -> Figure:
+    """The worst parameter of an ``ex.study``, against the goal of 90%."""
+    lowest, bias = study.table["coverage"].min(), (study.table["bias"] / study.table["sd"]).abs().max()
+    value = f"lowest coverage {lowest:.1%}; largest bias {bias:.2f} sd; {study.n_failed} failed"
+    return Figure(work, value, "90%", lowest >= 0.9)
+
+
 def on_each_kernel(work, ours, answer, peers, goal=None, goal_level="avx512", **options):
     """A row for AVX-512 and one for AVX2, as the processor has them; or for the portable kernel alone."""
     original = dispatch.level()
