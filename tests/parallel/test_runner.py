@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -129,6 +129,59 @@ def test_a_run_ends_though_workers_never_keep_the_task():
 
     with Forgetful(1) as pool:
         assert run_tasks(str, 6, executor=pool, batch_size=2) == list("012345")
+
+
+class Losing(ThreadPoolExecutor):
+    """Fails the first submissions of the batch with task 3."""
+
+    def __init__(self, losses):
+        super().__init__(1)
+        self.losses = losses
+
+    def submit(self, function, order):
+        if 3 not in order.numbers or not self.losses:
+            return super().submit(function, order)
+        self.losses -= 1
+        lost = Future()
+        lost.set_exception(ConnectionError("lost"))
+        return lost
+
+
+def test_a_batch_that_the_executor_fails_is_sent_once_more():
+    with Losing(1) as pool:
+        assert run_tasks(str, 6, executor=pool, batch_size=2) == list("012345")
+    with Losing(2) as pool, pytest.raises(ConnectionError, match="lost"):
+        run_tasks(str, 6, executor=pool, batch_size=2)
+
+
+def test_a_task_that_fails_is_not_run_again():
+    seen = []
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ZeroDivisionError):
+        run_tasks(lambda number: seen.append(number) or 1 / number, 1, executor=pool)
+    assert seen == [0]
+
+
+def test_dask_may_lose_a_worker_while_it_fetches_the_answer():
+    distributed = pytest.importorskip("distributed")
+
+    class LostMeanwhile(distributed.Future):
+        @property
+        def status(self):
+            return "lost"
+
+    with distributed.Client(processes=False, n_workers=1, dashboard_address=None) as client:
+        submit, fatal = client.submit, {0, 1, 2}
+
+        def losing(function, order, **options):
+            future = submit(function, order, **options)
+            if fatal.intersection(order.numbers):
+                fatal.difference_update(order.numbers)
+                future.__class__ = LostMeanwhile
+            return future
+
+        client.submit = losing
+        assert run_tasks(str, 6, executor=client.get_executor(), batch_size=2) == list("012345")
+    assert not fatal
 
 
 def test_dask_does_not_return_an_earlier_runs_batches(tmp_path):

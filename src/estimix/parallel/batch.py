@@ -14,6 +14,7 @@ from estimix.parallel.threads import one_core
 
 # The tasks last sent to this process, by run. Two, so that two callers can share a pool.
 _received: deque[tuple[str, Parcel]] = deque(maxlen=2)
+_FROM_A_TASK = "_estimix_from_a_task"
 
 
 @contextmanager
@@ -52,5 +53,14 @@ def run_batch(order: Order) -> Parcel | Unprepared:
         return Unprepared((platform.node(), os.getpid()))
     if order.deliver and order.run not in dict(_received.copy()):
         _received.append((order.run, task))
-    with task_conditions():
-        return Parcel([task.value(number) for number in order.numbers])
+    try:
+        with task_conditions():
+            return Parcel([task.value(number) for number in order.numbers])
+    except BaseException as error:
+        vars(error)[_FROM_A_TASK] = True  # travels with the error, so its type and traceback stay the user's
+        raise
+
+
+def is_from_a_task(error: BaseException) -> bool:
+    """Whether a task raised this, and not the executor that ran it."""
+    return _FROM_A_TASK in vars(error)

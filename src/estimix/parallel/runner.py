@@ -10,7 +10,7 @@ import numpy as np
 
 from estimix.aliases import Seed
 from estimix.inputs.arguments import check_count, check_flag, random_generator
-from estimix.parallel.batch import Order, Unprepared, new_name, run_batch
+from estimix.parallel.batch import Order, Unprepared, is_from_a_task, new_name, run_batch
 from estimix.parallel.local import Record, run_locally
 from estimix.parallel.progress import Progress
 from estimix.parallel.shipping import Parcel
@@ -95,11 +95,15 @@ def _run_on(executor: Executor, task: Callable[[int], Any], count: int, size: in
 
     An executor cannot address a worker. So batches go out bare, and each worker that turns one back earns a
     delivery. It goes to whichever is idle, which is likely to be that one.
+
+    A batch that the executor itself fails is sent once more. Dask's does so when a worker dies just as its
+    answer is fetched.
     """
     run, parcel = new_name(), Parcel(task, with_user_code=True)
     pending: dict[Future[Any], tuple[range, object]] = {}  # the batch, and whom any delivery is meant for
     waiting = [range(first, min(first + size, count)) for first in range(0, count, size)]
     may_send, has_delivered = True, False
+    resent: set[range] = set()
 
     def submit(numbers: range, worker: object = None) -> None:
         pending[executor.submit(run_batch, Order(run, parcel, numbers, worker is not None))] = numbers, worker
@@ -111,8 +115,11 @@ def _run_on(executor: Executor, task: Callable[[int], Any], count: int, size: in
             may_send = False
             # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
             for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
-                (numbers, worker), answer = pending.pop(future), future.result()
-                if not isinstance(answer, Unprepared):
+                (numbers, worker), error = pending.pop(future), future.exception()
+                if error is not None and not is_from_a_task(error) and numbers not in resent:
+                    resent.add(numbers)
+                    submit(numbers, worker)
+                elif not isinstance(answer := future.result(), Unprepared):
                     record(numbers, answer.value)
                     may_send, has_delivered = True, has_delivered or worker is not None
                 elif any(answer.worker == meant_for for _, meant_for in pending.values()):
