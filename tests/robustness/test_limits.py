@@ -18,7 +18,7 @@ design.weights:_MAX_COUNT design.limits:MAX_REPEATED_ROWS
 results.covariance:MAX_REPEATED_CELLS
 results.errors:MAX_LAGS design.limits:MAX_FACTORS design.limits:MAX_LEVERAGE_LEVELS
 moments.function:MAX_MOMENTS
-mixtures.model.options:MAX_COMPONENTS mixtures.model.effects_design:MAX_EFFECTS
+mixtures.model.options:MAX_COMPONENTS mixtures.model.random_effects_design:MAX_EFFECTS
 mixtures.model.layout:MAX_PARAMETERS
 mixtures.estimator:MAX_STARTS families.counts:LARGEST_COUNT design.censoring:LARGEST_COUNT_LIMIT
 mixtures.predict.distribution:MAX_VALUES

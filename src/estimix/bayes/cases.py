@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from estimix.aliases import Floats, Ints
-from estimix.bayes.model import Rows
+from estimix.bayes.model import PredictorRows
 from estimix.design import Design, Observation
 from estimix.mixtures.model.smooth_columns import block_rows, some_rows
 
@@ -16,7 +16,7 @@ class Batch(NamedTuple):
     """``units`` are the independent units, rows or else groups, to which the ``weights`` belong."""
 
     span: slice | Ints
-    rows: Rows
+    rows: PredictorRows
     weights: Floats | None
     units: slice
 
@@ -24,16 +24,18 @@ class Batch(NamedTuple):
 class Cases:
     """``count`` rows, of which ``read`` gives any slice or positions."""
 
-    def __init__(self, count: int, read: Callable[[Any], Rows], weights: Floats | None = None) -> None:
+    def __init__(
+        self, count: int, read: Callable[[Any], PredictorRows], weights: Floats | None = None
+    ) -> None:
         self.count, self.read, self.weights = count, read, weights
         self.n_units = count
 
     @classmethod
-    def of_rows(cls, rows: Rows) -> "Cases":
-        def read(which: Any) -> Rows:
+    def of_rows(cls, rows: PredictorRows) -> "Cases":
+        def read(which: Any) -> PredictorRows:
             matrices = {name: some_rows(matrix, which) for name, matrix in rows.matrices.items()}
             offsets = {name: offset[which] for name, offset in rows.offsets.items()}
-            return Rows(
+            return PredictorRows(
                 matrices,
                 offsets,
                 _some(rows.trials, which),
@@ -44,11 +46,11 @@ class Cases:
 
     @classmethod
     def of_design(cls, design: Design, weights: Floats | None) -> "Cases":
-        def read(which: Any) -> Rows:
+        def read(which: Any) -> PredictorRows:
             blocks = design.blocks.items()
             matrices = {name: block_rows(block, which) for name, block in blocks}
             offsets = {name: block.offset[which] for name, block in blocks if block.offset is not None}
-            return Rows(
+            return PredictorRows(
                 matrices,
                 offsets,
                 _some(design.trials, which),

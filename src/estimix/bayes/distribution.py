@@ -11,7 +11,7 @@ from scipy import special
 from estimix.aliases import Floats, Seed
 from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.centres import MOST_MEANLESS
-from estimix.bayes.model import Rows
+from estimix.bayes.model import PredictorRows
 from estimix.design.magnitudes import refusing_overflow
 from estimix.inputs.arguments import check_count, random_generator
 from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
@@ -30,7 +30,7 @@ class PosteriorDistribution(PredictiveDistribution):
     def __init__(
         self,
         tables: Floats,
-        under: Callable[[Floats, Rows], Conditional],
+        under: Callable[[Floats, PredictorRows], Conditional],
         cases: Cases,
         one: PredictiveDistribution,
         average: Callable[[], Floats] | None,
@@ -158,7 +158,7 @@ class PosteriorDistribution(PredictiveDistribution):
         return pd.Series(out, labelled.index.view(), name=name, copy=False)
 
     @refusing_overflow
-    def _on(self, tables: Floats, rows: Rows) -> Conditional:
+    def _on(self, tables: Floats, rows: PredictorRows) -> Conditional:
         return self._under(tables, rows)
 
     def _stacks(self) -> Iterator[tuple[Any, Conditional]]:

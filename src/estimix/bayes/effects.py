@@ -10,7 +10,7 @@ from estimix.aliases import Floats
 from estimix.bayes.chains import Samples
 from estimix.bayes.posterior import Posterior
 from estimix.report.summary import Table
-from estimix.results.effects.linear import Line
+from estimix.results.effects.linear import LinearTarget
 from estimix.results.effects.question import AverageEffects, Caption, Question
 from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.fit import Fit
@@ -64,7 +64,7 @@ class LineEffects(AverageEffects):
                 "No variable affects membership unless the model has several components and a gate=."
             )
         averages, is_spread = question.averages, question.quantity.kind == "std"
-        sums = averages.of(Line(self._effect_encoders()["location"]))[:, 0] * (not is_spread)
+        sums = averages.of(LinearTarget(self._effect_encoders()["location"]))[:, 0] * (not is_spread)
         draws = sums[:, :1, None] + np.tensordot(sums[:, 1:], self._draws[:-1], 1)
         notes = ["The model's spread is constant. To let it vary, sample with scale=."] * is_spread
         return effects_posterior(self, averages.names, draws, question.caption(*notes))

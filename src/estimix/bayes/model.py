@@ -24,10 +24,10 @@ class RowGroups(NamedTuple):
     codes: Ints
     size: int
     repeats: Floats | None
-    given: "tuple[Rows, Floats] | None"
+    given: "tuple[PredictorRows, Floats] | None"
 
 
-class Rows(NamedTuple):
+class PredictorRows(NamedTuple):
     """The matrix of each block of the design, such as "location", and the offset of each that has one."""
 
     matrices: Mapping[str, Any]
@@ -39,7 +39,7 @@ class Rows(NamedTuple):
 
 MIXED_DRAWS = (100, 500)  # the fewest and the most behind a predictive distribution
 
-Limits = Callable[[Rows], Floats]  # gives rows x 2
+Limits = Callable[[PredictorRows], Floats]  # gives rows x 2
 
 
 class SampledModel(Protocol):
@@ -68,10 +68,10 @@ class SampledModel(Protocol):
 class Predictor(Protocol):
     """What predicts a response: the latent one, or the one that would be observed."""
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         """A function that gives the response's centre at each row, averaged over the draws."""
 
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
+    def centres(self, draws: Floats, rows: PredictorRows) -> Floats:
         """The response's centre, as draws x rows."""
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
@@ -112,7 +112,9 @@ class Regression(SampledModel, Predictor, Protocol):
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         """Draws from the prior."""
 
-    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
+    def read_new(
+        self, new: Any, given: Mapping[str, Any], extrapolate: bool
+    ) -> tuple[PredictorRows, pd.Index]:
         """New rows and their labels. ``given`` holds the matrices of parts, and the trials."""
 
     def untested(self) -> Sequence[str]:
@@ -124,11 +126,11 @@ class Regression(SampledModel, Predictor, Protocol):
     def log_marginal_likelihood(self) -> float:
         """Raises AttributeError, saying why, if the model has none."""
 
-    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: PredictorRows, rng: np.random.Generator) -> Floats:
         """A new response, as draws x rows, recorded as the rows' ``observation`` says."""
 
-    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+    def distributions(self, draws: Floats, rows: PredictorRows) -> Conditional:
         """The response's distribution on these rows, under each draw."""
 
-    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: PredictorRows, y: Floats) -> Floats:
         """The log-density of ``y``, as draws x rows; or as draws x groups, if the rows have any."""

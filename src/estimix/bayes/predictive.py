@@ -14,7 +14,7 @@ from estimix.bayes.cases import Cases
 from estimix.bayes.distribution import PosteriorDistribution
 from estimix.bayes.mixture.centiles import DesignCovariates
 from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
-from estimix.bayes.model import Predictor, Regression, Rows
+from estimix.bayes.model import Predictor, PredictorRows, Regression
 from estimix.bayes.quantiles import as_seen
 from estimix.design import Observation
 from estimix.design.magnitudes import refusing_overflow
@@ -134,5 +134,5 @@ class Predictive:
         return self.model.design
 
 
-def _under(layout: Layout, observed: bool, tables: Floats, rows: Rows) -> Conditional:
+def _under(layout: Layout, observed: bool, tables: Floats, rows: PredictorRows) -> Conditional:
     return as_seen(tables, layout, rows) if observed else on_rows(tables, layout, rows).latent()

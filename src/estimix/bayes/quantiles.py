@@ -7,14 +7,14 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.bayes.mixture.centres import SOLVED_DRAWS, Centres
 from estimix.bayes.mixture.tables import on_rows, spaced
-from estimix.bayes.model import Limits, Predictor, Regression, Rows
+from estimix.bayes.model import Limits, Predictor, PredictorRows, Regression
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.quantities import is_direct, values_of
 from estimix.results.effects.question import Quantity
 
 
-def as_seen(tables: Floats, layout: Layout, rows: Rows) -> Observed:
+def as_seen(tables: Floats, layout: Layout, rows: PredictorRows) -> Observed:
     assert rows.observation is not None
     return Observed.of(on_rows(tables, layout, rows), rows.observation.limits)
 
@@ -24,7 +24,7 @@ class _Values(Centres):
         super().__init__(predictor.model.in_layout(draws), predictor.model.layout)
         self._errors, self.predictor = None, predictor
 
-    def by_draw(self, rows: Rows) -> Floats:
+    def by_draw(self, rows: PredictorRows) -> Floats:
         layout, quantity = self.layout, self.predictor.quantity
         under = as_seen if self.predictor.observed else on_rows
         if quantity.kind == "mean":
@@ -48,10 +48,10 @@ class OtherCentre:
         )
         self.most_draws = 10 * SOLVED_DRAWS if is_cheap else SOLVED_DRAWS
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         return _Values(spaced(draws, self.most_draws), self).average
 
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
+    def centres(self, draws: Floats, rows: PredictorRows) -> Floats:
         return _Values(draws, self).by_draw(rows)
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:

@@ -14,7 +14,7 @@ from estimix.results.calibration import Calibration
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
-from estimix.results.linear import LinearPrediction, Solution, dropped_facts
+from estimix.results.linear import LinearPrediction, LinearSolution, dropped_facts
 from estimix.results.stored import estimates_record
 from estimix.storage.record import Fields
 from estimix.storage.saveable import Rowless
@@ -31,7 +31,7 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         The normal log-likelihood. Its ``n_parameters`` count the variance, as R's do.
     """
 
-    def __init__(self, solution: Solution, width: float | None, leverage: float, **fit: Any) -> None:
+    def __init__(self, solution: LinearSolution, width: float | None, leverage: float, **fit: Any) -> None:
         """No unit's leverage is above ``leverage``, which is 0 where leverage does not bias the errors."""
         loglik = _normal_loglik(solution, fit["nobs"])
         super().__init__(loglik=loglik, n_parameters=fit["nobs"] - fit["df_resid"] + 1, use_t=True, **fit)
@@ -172,14 +172,14 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         ]
 
 
-def _log_weights(solution: Solution) -> float:
+def _log_weights(solution: LinearSolution) -> float:
     relative, counts = solution.weighting.relative, solution.weighting.counts
     if relative is None:
         return 0.0
     return float(np.log(relative).sum() if counts is None else np.log(relative) @ counts)
 
 
-def _normal_loglik(solution: Solution, nobs: int) -> float:
+def _normal_loglik(solution: LinearSolution, nobs: int) -> float:
     if solution.rss == 0:
         return math.inf
     return (_log_weights(solution) - nobs * (math.log(2 * math.pi * solution.rss / nobs) + 1)) / 2

@@ -23,7 +23,7 @@ from estimix.results.leverage import borrow_variance, borrowing_caution, is_near
 from estimix.results.linear import (
     PERFECT_FIT,
     DesignModel,
-    Solution,
+    LinearSolution,
     absorbed_fault,
     basis_rows,
     cluster_factor,
@@ -100,7 +100,7 @@ class LeastSquares(DesignModel):
                 block.names, crossed.is_changed(middle / factor, inverse), True, self.ways
             )
         return OLSFit(
-            Solution(weighting, R, inverse, middle, residuals, rss, is_perfect),
+            LinearSolution(weighting, R, inverse, middle, residuals, rss, is_perfect),
             width,
             leverage,
             model=self,
@@ -117,7 +117,7 @@ class LeastSquares(DesignModel):
         """With no regressor but the absorbed effects, the residuals are already at hand."""
         design, empty = self.design, np.empty((0, 0))
         return OLSFit(
-            Solution(
+            LinearSolution(
                 weighting, empty, empty, empty, design.y, float(weighting.dot(design.y, design.y)), False
             ),
             None,

@@ -11,9 +11,9 @@ from estimix.aliases import Floats
 from estimix.design import Observation
 from estimix.design.groups import Groups
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
-from estimix.mixtures.model.effects import boundary_remark
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import SHARES
+from estimix.mixtures.model.random_effects import boundary_remark
 from estimix.mixtures.search.verdict import at_bounds
 from estimix.mixtures.solution import Solution
 from estimix.report.table import Sections

@@ -21,13 +21,13 @@ from estimix.mixtures.inference.relabel import coincidence, renumbering
 from estimix.mixtures.levels.design import biased_scale, resampled_levels
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.levels.fitted import CONFOUNDED, FittedLevels
-from estimix.mixtures.levels.response import response_of
+from estimix.mixtures.levels.information_loss import information_loss
 from estimix.mixtures.levels.search import search_levels
-from estimix.mixtures.model.effects import boundary_remark, to_spreads
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.narrowing import narrowed
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parts import softmax
+from estimix.mixtures.model.random_effects import boundary_remark, to_spreads
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
@@ -156,13 +156,13 @@ class MixtureModel:
         # The last step is too small to change the objective. It shifts the two parts by up to about 1e-7,
         # which is worth a pass only where that is within the log-likelihood's first twelve digits.
         loglik = best.loglik if surface.has_penalty else best.value
-        profile, response, levels = surface.profile, None, None
-        if profile is not None:
+        averaged, lost, levels = surface.averaged, None, None
+        if averaged is not None:
             sample, loglik = (
-                replace(sample, level_effects=profile.effects(best.theta)),
-                profile.loglik(best.theta),
+                replace(sample, level_effects=averaged.effects(best.theta)),
+                averaged.loglik(best.theta),
             )
-            response = response_of(profile) if winner.usable else None
+            lost = information_loss(averaged) if winner.usable else None
         elif surface.has_penalty and (abs(loglik) < 1e5 or best.outcome != Outcome.CONVERGED):
             loglik = surface.likelihood.evaluate(best.theta.ravel(), 0)[0]
         logits = best.theta[:, layout.span["gate"].start]
@@ -183,7 +183,7 @@ class MixtureModel:
                 self.cluster,
                 self.freq_weights,
                 self.ways,
-                response,
+                lost,
             )
         fault, smoothness = "", None
         if choice is not None:
@@ -195,7 +195,7 @@ class MixtureModel:
         if sample.level_effects is not None:
             back, is_known = renumbering(np.argsort(order), layout), np.isfinite(covariance).all()
             levels = FittedLevels.of(
-                sample.level_effects, best.loglik + offset, response, back @ covariance @ back.T
+                sample.level_effects, best.loglik + offset, lost, back @ covariance @ back.T
             ).renumbered(order, back)
             fault = fault or CONFOUNDED * (best.outcome == Outcome.CONVERGED and not is_known)
         if divergence := find_divergence(best, layout, sample):

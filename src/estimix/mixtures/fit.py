@@ -16,9 +16,9 @@ from estimix.mixtures import description
 from estimix.mixtures.checks.check import Checks
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
-from estimix.mixtures.model.effects import at_ends
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.model.random_effects import at_ends
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.predict.average_effects import MixtureEffects
 from estimix.mixtures.predict.components import Components

@@ -17,7 +17,7 @@ from estimix.results.errors import Errors
 SINGULAR = 1e-13
 
 
-class Found(NamedTuple):
+class SearchEnd(NamedTuple):
     """Where a search ended. ``fault`` says why that is not a checked minimum, or is empty."""
 
     point: Floats
@@ -38,7 +38,7 @@ class Local(NamedTuple):
     fault: str = ""
 
 
-class Spread(NamedTuple):
+class MomentVariance(NamedTuple):
     """The variance of the summed moments, as ``root @ root.T``.
 
     ``inverse_root`` is None if it is singular, and ``fault`` then says why. ``width`` is the kernel's.
@@ -68,9 +68,9 @@ class Conditions(Protocol):
 
     def linearise(self, point: Floats) -> Local: ...
 
-    def spread(self, point: Floats, errors: Errors) -> Spread: ...
+    def spread(self, point: Floats, errors: Errors) -> MomentVariance: ...
 
-    def minimise(self, whitener: Floats, start: Floats) -> Found:
+    def minimise(self, whitener: Floats, start: Floats) -> SearchEnd:
         """The minimum of the squared length of ``whitener @ total``."""
 
     def cue_gradient(self, errors: Errors) -> Callable[[Floats], Floats] | None:
@@ -85,7 +85,7 @@ def spread_of_rows(
     R: Floats,
     basis: Floats,
     names: Sequence[str],
-) -> Spread:
+) -> MomentVariance:
     """The spread of well-conditioned ``scores``, which are centred in place.
 
     The user's moments, with these ``names``, are ``scores @ R``. ``basis`` is as in `serial_meat`.
@@ -93,16 +93,16 @@ def spread_of_rows(
     counts = weighting.counts
     middle, width = errors.meat(centred(scores, counts), cluster, counts, basis)
     if not np.isfinite(middle).all():
-        return Spread(middle, None, width, "The moments are too large to square. Rescale them.")
+        return MomentVariance(middle, None, width, "The moments are too large to square. Rescale them.")
     variances, directions = np.linalg.eigh(middle)
     sizes = np.sqrt(np.maximum(variances, 0))
     rows = None if errors.ways is None else UnitRows.of(scores, cluster, counts, errors.ways)
     # The other ways fill out the rank, but cannot make up for the few clusters of one.
     is_short = errors.ways is not None and min(errors.ways.sizes) <= len(middle)
     if variances[0] > SINGULAR * variances[-1] and not is_short:
-        return Spread(directions * sizes, (directions / sizes).T, width, "", rows)
+        return MomentVariance(directions * sizes, (directions / sizes).T, width, "", rows)
     fault = _why_singular(directions[:, 0], R, names, cluster, len(scores))
-    return Spread(directions * sizes, None, width, fault, rows)
+    return MomentVariance(directions * sizes, None, width, fault, rows)
 
 
 def centred(scores: Floats, counts: Floats | None) -> Floats:

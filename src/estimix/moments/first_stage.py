@@ -12,8 +12,8 @@ from estimix.design.algebra import invert_upper
 from estimix.design.rank import triangular_factor
 from estimix.inputs.weights import Weighting
 from estimix.moments.conditions import centred
-from estimix.moments.instruments import Factors, LinearConditions
-from estimix.moments.weak import Exogenous, ReducedForm, Scan
+from estimix.moments.instruments import InstrumentQR, LinearConditions
+from estimix.moments.weak import Exogenous, InvertedTest, ReducedForm
 from estimix.results.errors import Errors
 from estimix.results.hypothesis import SINGULAR
 from estimix.results.intervals import critical_value
@@ -23,21 +23,21 @@ from estimix.results.intervals import critical_value
 WEAK_F, WEAK_F_FOR_EACH_INSTRUMENT = 30, 4
 ROWS_TO_PREWHITEN = 5  # for each column of scores; with fewer, their autoregression fits mostly noise
 
-CoefficientTest = Scan | Exogenous
+CoefficientTest = InvertedTest | Exogenous
 
 
-def excluded_directions(factors: Factors) -> Floats:
+def excluded_directions(factors: InstrumentQR) -> Floats:
     """An orthonormal basis of what the instruments add to the exogenous regressors."""
     if not factors.exogenous:
         return np.eye(factors.q)
     return linalg.qr(factors.regressors[: factors.q, factors.exogenous])[0][:, len(factors.exogenous) :]
 
 
-def first_stage_df(factors: Factors, nobs: int) -> tuple[int, int]:
+def first_stage_df(factors: InstrumentQR, nobs: int) -> tuple[int, int]:
     return factors.q - len(factors.exogenous), nobs - factors.q
 
 
-def classical_f(factors: Factors, nobs: int) -> Floats:
+def classical_f(factors: InstrumentQR, nobs: int) -> Floats:
     """For each endogenous regressor, the F statistic of the excluded instruments."""
     columns = factors.regressors[:, factors.endogenous]
     columns = columns / factors.lengths[factors.endogenous]
@@ -66,7 +66,7 @@ def robust_f(conditions: LinearConditions, errors: Errors) -> Floats:
     return statistics
 
 
-def cragg_donald(factors: Factors, nobs: int) -> float:
+def cragg_donald(factors: InstrumentQR, nobs: int) -> float:
     """The first-stage F of the least well explained combination of the endogenous regressors."""
     share = factors.weakest**2
     if not factors.endogenous or share >= 1:
@@ -75,7 +75,7 @@ def cragg_donald(factors: Factors, nobs: int) -> float:
     return share / (1 - share) * df_resid / df
 
 
-def strong_f(factors: Factors) -> float:
+def strong_f(factors: InstrumentQR) -> float:
     """The least effective F at which Wald's intervals can be trusted."""
     return WEAK_F + WEAK_F_FOR_EACH_INSTRUMENT * (factors.q - len(factors.exogenous))
 
@@ -83,7 +83,7 @@ def strong_f(factors: Factors) -> float:
 class FirstStage:
     """The endogenous regressors and the response, each of length one, regressed on the instruments."""
 
-    def __init__(self, design: Design, weighting: Weighting, factors: Factors, errors: Errors) -> None:
+    def __init__(self, design: Design, weighting: Weighting, factors: InstrumentQR, errors: Errors) -> None:
         self.design, self.weighting, self.factors, self.errors = design, weighting, factors, errors
         self.excluded = excluded_directions(factors)
         columns = factors.outcomes()
@@ -113,8 +113,8 @@ class FirstStage:
         to_own = self.lengths[-1] / self.lengths[:-1]
         among = covariance[np.ix_(endogenous, endogenous)]
 
-        def scan(contrast: Floats) -> Scan:
-            return Scan(form, contrast * to_own, math.sqrt(contrast @ among @ contrast))
+        def scan(contrast: Floats) -> InvertedTest:
+            return InvertedTest(form, contrast * to_own, math.sqrt(contrast @ among @ contrast))
 
         tests: dict[int, CoefficientTest] = {
             j: scan(row) for j, row in zip(endogenous, np.eye(len(endogenous)), strict=True)
@@ -132,7 +132,7 @@ class FirstStage:
             path, slope = tests[endogenous[0]], loading[0]
             if len(endogenous) > 1 and loading.any():
                 path, slope = scan(loading), 1
-            assert isinstance(path, Scan)
+            assert isinstance(path, InvertedTest)
             centres = estimates[j] + loading @ estimates[endogenous] - slope * path.values
             errors = np.sqrt(max(own, SINGULAR * covariance[j, j]) * path.residual_squares / squares)
             tests[j] = Exogenous(centres, errors * multiples[j] / critical_value(0.95), path.pvalues)

@@ -13,14 +13,14 @@ from estimix.design.algebra import quiet_blas
 from estimix.inputs.arguments import check_level
 from estimix.moments import first_stage, liml
 from estimix.moments.first_stage import CoefficientTest, FirstStage
-from estimix.moments.instruments import Factors, LinearConditions
+from estimix.moments.instruments import InstrumentQR, LinearConditions
 from estimix.moments.methods import FIXED_WEIGHTS, K_CLASS, Estimate
 from estimix.report.numbers import format_p_value
 from estimix.results.calibration import Calibration, undercovers
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import Fit
 from estimix.results.intervals import name_index
-from estimix.results.linear import LinearPrediction, Solution, dropped_facts
+from estimix.results.linear import LinearPrediction, LinearSolution, dropped_facts
 from estimix.results.stored import restored
 from estimix.storage.record import Fields, Record
 
@@ -125,7 +125,9 @@ class GMMFit(ErrorDetails, Fit):
 class IVFit(LinearPrediction, GMMFit):
     """A linear regression with instruments, estimated by GMM."""
 
-    def __init__(self, solution: Solution, factors: Factors, estimate: Estimate, **fit: Any) -> None:
+    def __init__(
+        self, solution: LinearSolution, factors: InstrumentQR, estimate: Estimate, **fit: Any
+    ) -> None:
         super().__init__(estimate, factors.q, **fit)
         self._solution, self._factors = solution, factors
 

@@ -12,7 +12,7 @@ from estimix.inputs.parameters import parse_start
 from estimix.moments.fit import GMMFit
 from estimix.moments.function import MomentFunction
 from estimix.moments.methods import K_CLASS, METHODS
-from estimix.moments.models import LinearGMM, NonlinearGMM, Options, weight_root
+from estimix.moments.models import Criterion, LinearGMM, NonlinearGMM, weight_root
 from estimix.parallel.threads import heeding_threads
 from estimix.results.dropped import dropped_notes
 from estimix.results.errors import choose_errors
@@ -102,7 +102,7 @@ def gmm(
         design = function.read_row_options(**row_options)
         _check_counts(function.moment_names, names, design.nobs, "")
         function.require_finite(values)
-        options = Options(method, weight_root(weight_matrix, function.moment_names), is_corrected)
+        options = Criterion(method, weight_root(weight_matrix, function.moment_names), is_corrected)
         fit = NonlinearGMM(function, design, errors, options).fit(values)
     else:
         design = build_design(
@@ -122,7 +122,7 @@ def gmm(
         advice = f" Each endogenous regressor needs an instrument of its own.{advice}"
         advice = " ".join([advice, *dropped_notes(design.encoders)])
         _check_counts(moments, design.blocks["location"].names, design.nobs_within, advice)
-        options = Options(method, weight_root(weight_matrix, moments), is_corrected)
+        options = Criterion(method, weight_root(weight_matrix, moments), is_corrected)
         fit = LinearGMM(design.stacked(), errors, options).fit()
     if not fit.converged:
         warn_unconverged(fit.message)

@@ -14,14 +14,14 @@ from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
 from estimix.inputs.weights import Weighting
-from estimix.moments.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
+from estimix.moments.conditions import Local, MomentVariance, SearchEnd, spread_of_rows, weighted_inverse
 from estimix.results.clusters import cluster_sums, count_clusters
 from estimix.results.covariance import SERIAL_KINDS, serial_meat_slopes
 from estimix.results.errors import Errors
 from estimix.results.linear import cluster_factor
 
 
-class Factors:
+class InstrumentQR:
     """One QR of the instruments, the endogenous regressors and the response, and the checks on it.
 
     ``regressors`` holds the columns of X in the QR's basis, whose first ``q`` vectors span the instruments.
@@ -84,7 +84,7 @@ class LinearConditions:
 
     def __init__(self, design: Design) -> None:
         self.design, self.weighting = design, design.weighting()
-        self.factors = factors = Factors(design, self.weighting)
+        self.factors = factors = InstrumentQR(design, self.weighting)
         self.names, self.n_moments = design.blocks["location"].names, factors.q
         self.X, Z = design.blocks["location"].matrix, design.blocks["instruments"].matrix
         self.basis = (factors.to_basis.T @ Z.T).T
@@ -111,21 +111,23 @@ class LinearConditions:
         jacobian = -self.factors.correlations
         return Local(self.total(point), jacobian, np.eye(len(point)), np.eye(self.n_moments))
 
-    def minimise(self, whitener: Floats, start: Floats) -> Found:
+    def minimise(self, whitener: Floats, start: Floats) -> SearchEnd:
         if self.n_moments == len(start):
             whitener = np.eye(self.n_moments)  # the weights make no difference, and could only cost digits
-        return Found(weighted_inverse(whitener, self.factors.correlations) @ self.origin_total)
+        return SearchEnd(weighted_inverse(whitener, self.factors.correlations) @ self.origin_total)
 
-    def spread(self, point: Floats, errors: Errors) -> Spread:
+    def spread(self, point: Floats, errors: Errors) -> MomentVariance:
         residuals = self.residuals(point)
         residuals *= math.sqrt(spread_factor(self.design, errors))
         if errors.kind != "iid":
             return self.spread_of(residuals, errors)
         sd = math.sqrt(self.weighting.squares_about_mean(residuals) / self.design.nobs)
         identity = np.eye(self.n_moments)
-        return Spread(identity * sd, identity / sd if sd else None, None, "The residuals are constant.")
+        return MomentVariance(
+            identity * sd, identity / sd if sd else None, None, "The residuals are constant."
+        )
 
-    def spread_of(self, residuals: Floats, errors: Errors) -> Spread:
+    def spread_of(self, residuals: Floats, errors: Errors) -> MomentVariance:
         """The spread of the instruments times these residuals."""
         scores = self.basis * self.weighting.weigh(residuals)[:, None]
         R, names = self.factors.instruments, self.design.blocks["instruments"].names

@@ -9,7 +9,7 @@ from estimix.aliases import Floats
 from estimix.design import algebra
 from estimix.design.rank import triangular_factor
 from estimix.moments.first_stage import excluded_directions
-from estimix.moments.instruments import Factors, LinearConditions, spread_factor
+from estimix.moments.instruments import InstrumentQR, LinearConditions, spread_factor
 from estimix.moments.methods import Crossed, Estimate
 from estimix.results.covariance import sandwich
 from estimix.results.errors import Errors
@@ -17,7 +17,7 @@ from estimix.results.errors import Errors
 NOTHING_LEFT = 1e-12  # of a sum of squares. If the instruments leave no more, every k gives one estimate
 
 
-def kappa(factors: Factors) -> float:
+def kappa(factors: InstrumentQR) -> float:
     """The least ratio of the residual squares without the excluded instruments to those with them."""
     if factors.q == factors.regressors.shape[1]:
         return 1.0

@@ -9,7 +9,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.design.algebra import invert_upper
 from estimix.design.rank import triangular_factor
-from estimix.moments.conditions import Conditions, Found, Local, Spread, weighted_inverse
+from estimix.moments.conditions import Conditions, Local, MomentVariance, SearchEnd, weighted_inverse
 from estimix.optimize.derivatives import gradient
 from estimix.optimize.minimize import minimize
 from estimix.results.covariance import sandwich
@@ -91,7 +91,7 @@ def estimate(
 
 def locate(
     conditions: Conditions, method: str, errors: Errors, whitener: Floats, start: Floats
-) -> tuple[Found, Spread | None]:
+) -> tuple[SearchEnd, MomentVariance | None]:
     """A method's estimate without its covariance, and the spread that weighted it, if one did."""
     found = conditions.minimise(whitener, start)
     if conditions.n_moments == len(start) or method in FIXED_WEIGHTS:
@@ -99,7 +99,9 @@ def locate(
     return _reweigh(conditions, method, errors, found)
 
 
-def _reweigh(conditions: Conditions, method: str, errors: Errors, first: Found) -> tuple[Found, Spread]:
+def _reweigh(
+    conditions: Conditions, method: str, errors: Errors, first: SearchEnd
+) -> tuple[SearchEnd, MomentVariance]:
     """An efficient estimate, and the spread that weighted it."""
     weighting = conditions.spread(first.point, errors)
     second = conditions.minimise(weighting.whitener(), first.point)
@@ -115,11 +117,13 @@ def _reweigh(conditions: Conditions, method: str, errors: Errors, first: Found) 
         weighting = conditions.spread(second.point, errors)
     if first.fault and (method == "two-step" or weighting.width is not None):
         advice = "Rescale the moments, or use method='iterated', which does not depend on that step."
-        second = Found(second.point, second.fault or f"In the first step: {first.fault} {advice}")
+        second = SearchEnd(second.point, second.fault or f"In the first step: {first.fault} {advice}")
     return second, weighting
 
 
-def _iterate(conditions: Conditions, errors: Errors, found: Found, weighting: Spread) -> tuple[Found, Spread]:
+def _iterate(
+    conditions: Conditions, errors: Errors, found: SearchEnd, weighting: MomentVariance
+) -> tuple[SearchEnd, MomentVariance]:
     previous = point = found.point
     change, pace = math.inf, 1.0
     for _ in range(MAX_ITERATIONS):
@@ -141,10 +145,10 @@ def _iterate(conditions: Conditions, errors: Errors, found: Found, weighting: Sp
         f"After {MAX_ITERATIONS} updates of the weight matrix the estimates still move by {change:.2g} "
         "standard errors. The moments may be weak or contradictory; try method='two-step'."
     )
-    return Found(found.point, fault), weighting
+    return SearchEnd(found.point, fault), weighting
 
 
-def _unless_beaten(conditions: Conditions, whitener: Floats, last: Found, first: Found) -> Found:
+def _unless_beaten(conditions: Conditions, whitener: Floats, last: SearchEnd, first: SearchEnd) -> SearchEnd:
     """Each update starts from the last, so the iteration can drift along with a merely local minimum."""
     rival = conditions.minimise(whitener, first.point)
     ours, theirs = (_squared_length(whitener @ conditions.total(each.point)) for each in (last, rival))
@@ -154,10 +158,10 @@ def _unless_beaten(conditions: Conditions, whitener: Floats, last: Found, first:
         f"The iteration settled on a local minimum, where J is {ours:.3g}, but its own weights give "
         f"{theirs:.3g} elsewhere. The moments may be weak; try method='two-step'."
     )
-    return Found(last.point, fault)
+    return SearchEnd(last.point, fault)
 
 
-def _update_continuously(conditions: Conditions, errors: Errors, first: Floats, second: Floats) -> Found:
+def _update_continuously(conditions: Conditions, errors: Errors, first: Floats, second: Floats) -> SearchEnd:
     """The minimum reached from the first step, unless the two-step estimate leads to a better one."""
     found = _cue_from(conditions, errors, first)
     if (
@@ -170,10 +174,10 @@ def _update_continuously(conditions: Conditions, errors: Errors, first: Floats, 
     return found
 
 
-def _cue_from(conditions: Conditions, errors: Errors, start: Floats) -> Found:
+def _cue_from(conditions: Conditions, errors: Errors, start: Floats) -> SearchEnd:
     local = conditions.linearise(start)
     if local.fault:
-        return Found(start, local.fault)
+        return SearchEnd(start, local.fault)
     frame = unit_frame(local, conditions.spread(start, errors).whitener())
     exact = conditions.cue_gradient(errors)
 
@@ -184,10 +188,10 @@ def _cue_from(conditions: Conditions, errors: Errors, start: Floats) -> Found:
         return gradient(value, t) if exact is None else exact(start + frame @ t) @ frame
 
     if len(start) >= MANY_PARAMETERS and (t := _contract(slope, len(start))) is not None:
-        return Found(start + frame @ t)
+        return SearchEnd(start + frame @ t)
     origin, given = np.zeros(len(start)), None if exact is None else slope
     found = minimize(value, origin, gradient=given, method="newton", names=conditions.names)
-    return Found(start + frame @ found.x, "" if found.converged else found.message)
+    return SearchEnd(start + frame @ found.x, "" if found.converged else found.message)
 
 
 def _contract(slope: Callable[[Floats], Floats], size: int) -> Floats | None:
@@ -225,7 +229,7 @@ def unit_frame(local: Local, whitener: Floats) -> Floats:
     return local.frame @ invert_upper(triangular_factor([whitener @ local.jacobian]))
 
 
-def _j_for_any_weights(local: Local, spread: Spread) -> float:
+def _j_for_any_weights(local: Local, spread: MomentVariance) -> float:
     """The efficient criterion after one Newton step, which is chi-squared whatever the weights were."""
     if spread.inverse_root is None:
         return math.nan

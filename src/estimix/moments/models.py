@@ -15,10 +15,10 @@ from estimix.design.table import listed
 from estimix.inputs.parameters import numbers
 from estimix.inputs.weights import Weighting
 from estimix.moments import liml
-from estimix.moments.conditions import Found
+from estimix.moments.conditions import SearchEnd
 from estimix.moments.fit import GMMFit, IVFit
 from estimix.moments.function import MomentFunction
-from estimix.moments.instruments import Factors, LinearConditions, spread_factor
+from estimix.moments.instruments import InstrumentQR, LinearConditions, spread_factor
 from estimix.moments.methods import K_CLASS, Estimate, estimate, locate, unit_frame
 from estimix.moments.nonlinear import NonlinearConditions
 from estimix.results.calibration import Calibration, calibrate_scores
@@ -37,7 +37,7 @@ from estimix.results.leverage import (
 from estimix.results.linear import (
     PERFECT_FIT,
     DesignModel,
-    Solution,
+    LinearSolution,
     absorbed_fault,
     basis_rows,
 )
@@ -45,14 +45,14 @@ from estimix.results.linear import (
 LOST_SHARE = 1e-6  # of a parameter's variance; less may be only the error of the numerical Jacobian
 
 
-class Options(NamedTuple):
+class Criterion(NamedTuple):
     """``weight_root`` is A, where A'A is the first step's weight matrix. ``is_corrected`` under HC1."""
 
     method: str
     weight_root: Floats | None
     is_corrected: bool = False
 
-    def without(self, dropped: Dropped) -> "Options":
+    def without(self, dropped: Dropped) -> "Criterion":
         """The same criterion in fewer moments, of which the dropped ones are combinations."""
         if self.weight_root is None and self.method != "one-step":
             return self
@@ -88,7 +88,7 @@ def weight_root(weight_matrix: Any, names: Sequence[str]) -> Floats | None:
 
 
 class _GMM(DesignModel):
-    def __init__(self, design: Design, errors: Errors, options: Options) -> None:
+    def __init__(self, design: Design, errors: Errors, options: Criterion) -> None:
         super().__init__(design, errors)
         self.options = options
 
@@ -137,7 +137,7 @@ class LinearGMM(_GMM):
             )
         caution = self._repair_caution(conditions.names, found, factors.inverse) or caution
         return IVFit(
-            Solution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
+            LinearSolution(weighting, factors.R, factors.inverse, found.middle, residuals, rss, is_perfect),
             factors,
             found,
             model=self,
@@ -176,7 +176,7 @@ class LinearGMM(_GMM):
         caution = borrowing_caution(conditions.names, is_borrowed, self.cluster is not None)
         return found._replace(middle=sandwich(back, middle)), caution
 
-    def _projected(self, factors: Factors, weighting: Weighting) -> tuple[UnitRows, Floats]:
+    def _projected(self, factors: InstrumentQR, weighting: Weighting) -> tuple[UnitRows, Floats]:
         """The regressors' first-stage fits, orthonormalised, and what takes a point to their coordinates."""
         Q, R = np.linalg.qr(factors.correlations)
         return basis_rows(self.design, "instruments", factors.to_basis @ Q, weighting), R
@@ -247,7 +247,7 @@ class LinearGMM(_GMM):
         with algebra.quiet_blas(design.n_rows, len(instruments.names)):
             conditions = LinearConditions(design)
             if (method := model._method(conditions)) == "liml":
-                found = Found(liml.solve(conditions)[0])
+                found = SearchEnd(liml.solve(conditions)[0])
             else:
                 found = locate(
                     conditions, method, model.errors, model._first_whitener(conditions), np.zeros(p)
@@ -266,7 +266,7 @@ class LinearGMM(_GMM):
 class NonlinearGMM(_GMM):
     """A user's moment function. Its design holds only the weights and clusters of the rows in use."""
 
-    def __init__(self, function: MomentFunction, design: Design, errors: Errors, options: Options) -> None:
+    def __init__(self, function: MomentFunction, design: Design, errors: Errors, options: Criterion) -> None:
         super().__init__(design, errors, options)
         self.function = function
 

@@ -12,7 +12,7 @@ from estimix.design import Design
 from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.design.table import listed
-from estimix.moments.conditions import Found, Local, Spread, spread_of_rows, weighted_inverse
+from estimix.moments.conditions import Local, MomentVariance, SearchEnd, spread_of_rows, weighted_inverse
 from estimix.moments.function import MomentFunction
 from estimix.moments.methods import NEGLIGIBLE, SETTLED, fixed_directions, unit_frame
 from estimix.optimize.derivatives import along, jacobian
@@ -40,13 +40,13 @@ class NonlinearConditions:
     def total(self, point: Floats) -> Floats:
         return self._row_weights @ self.function(point)
 
-    def spread(self, point: Floats, errors: Errors) -> Spread:
+    def spread(self, point: Floats, errors: Errors) -> MomentVariance:
         scores, R, fault = self._scores(self.function(point))
         inverse, names = invert_upper(R), self.function.moment_names
         spread = spread_of_rows((inverse.T @ scores.T).T, errors, self.weighting, self.cluster, R, R, names)
         whitener = None if fault or spread.inverse_root is None else spread.inverse_root @ inverse.T
         rows = spread.scores and spread.scores.times(R)
-        return Spread(R.T @ spread.root, whitener, spread.width, fault or spread.fault, rows)
+        return MomentVariance(R.T @ spread.root, whitener, spread.width, fault or spread.fault, rows)
 
     def cue_gradient(self, errors: Errors) -> None:
         return None
@@ -168,7 +168,7 @@ class NonlinearConditions:
         )
         return local._replace(fault=fault)
 
-    def minimise(self, whitener: Floats, start: Floats) -> Found:
+    def minimise(self, whitener: Floats, start: Floats) -> SearchEnd:
         if self.n_moments == len(start):
             return self._solve(start)
         found = self._descend(whitener, start)
@@ -180,13 +180,13 @@ class NonlinearConditions:
     def _even_weights(self, point: Floats) -> Floats:
         return np.diag(1 / lengths(self._scores(self.function(point))[1]))
 
-    def _descend(self, whitener: Floats, start: Floats) -> Found:
+    def _descend(self, whitener: Floats, start: Floats) -> SearchEnd:
         point, centre = self._short_step(whitener, start), start
         if point is None:
             point = centre = self._approach(whitener, start)
         local = self.linearise(centre)
         if local.fault:
-            return Found(point, local.fault)
+            return SearchEnd(point, local.fault)
         singular = np.linalg.svd(whitener @ local.jacobian, compute_uv=False)
         # Rescaled so that a unit change of the criterion is a standard error or less.
         whitener = whitener / max(singular[-1], EPSILON * singular[0])
@@ -206,7 +206,7 @@ class NonlinearConditions:
         point = start + local.frame @ step
         return point if self._criterion(whitener, point) <= self._criterion(whitener, start) else None
 
-    def _follow_valley(self, whitener: Floats, point: Floats, local: Local) -> Found:
+    def _follow_valley(self, whitener: Floats, point: Floats, local: Local) -> SearchEnd:
         """For a criterion that is noisy, or that uneven weights make a narrow, curved valley.
 
         Gauss-Newton steps need no second differences, and cut across the curve. Saddles and maxima repel
@@ -217,7 +217,7 @@ class NonlinearConditions:
         before, after = (math.sqrt(self._criterion(whitener, x)) for x in (point, found.point))
         return found if not found.fault and after <= before + slack else self._newton(whitener, point, local)
 
-    def _solve(self, start: Floats) -> Found:
+    def _solve(self, start: Floats) -> SearchEnd:
         """With as many moments as parameters the weights are free, and are chosen to remove the units."""
         whitener = self._even_weights(start)
         found = self._gauss_newton(None, self._approach(whitener, start))
@@ -256,7 +256,7 @@ class NonlinearConditions:
         )
         return start + units * found.x
 
-    def _gauss_newton(self, whitener: Floats | None, point: Floats) -> Found:
+    def _gauss_newton(self, whitener: Floats | None, point: Floats) -> SearchEnd:
         """Steps to where the linearised moments are least, until the step is negligible."""
         last = math.inf
         for _ in range(50):
@@ -266,12 +266,12 @@ class NonlinearConditions:
             step = _step(local.scaling if whitener is None else whitener, local)
             size, noise = float(np.linalg.norm(step)), _rounding(point, local)
             if size < SETTLED + noise or last / 2 <= size < NEGLIGIBLE + 10 * noise:
-                return Found(point)
+                return SearchEnd(point)
             trial = point + local.frame @ step
             if not np.isfinite(self.total(trial)).all():
                 break
             point, last = trial, size
-        return Found(point, NO_ROOT)
+        return SearchEnd(point, NO_ROOT)
 
     def _is_straight(self, point: Floats) -> bool:
         """Whether the moments are linear here, so that a stationary point of the criterion is its minimum."""
@@ -284,12 +284,12 @@ class NonlinearConditions:
                 return False
         return True
 
-    def _search(self, whitener: Floats, start: Floats) -> Found:
+    def _search(self, whitener: Floats, start: Floats) -> SearchEnd:
         """The slower, more careful search, for when steps by the Jacobian have failed."""
         found = minimize(lambda x: self._criterion(whitener, x), start, names=self.names)
         return self._verdict(whitener, found.x, found)
 
-    def _newton(self, whitener: Floats, point: Floats, local: Local) -> Found:
+    def _newton(self, whitener: Floats, point: Floats, local: Local) -> SearchEnd:
         frame = unit_frame(local, whitener)
         found = minimize(
             lambda t: self._criterion(whitener, point + frame @ t),
@@ -299,14 +299,16 @@ class NonlinearConditions:
         )
         return self._verdict(whitener, point + frame @ found.x, found)
 
-    def _verdict(self, whitener: Floats, point: Floats, found: Minimum) -> Found:
+    def _verdict(self, whitener: Floats, point: Floats, found: Minimum) -> SearchEnd:
         """The criterion's values can hide a lightly weighted moment, so the Jacobian must agree as well."""
         if not found.converged:
-            return Found(point, found.message)
+            return SearchEnd(point, found.message)
         local = self.linearise(point)
         if local.fault or np.linalg.norm(_step(whitener, local)) < PROBE + _rounding(point, local):
-            return Found(point, local.fault)
-        return Found(point, "The search stopped where the moments' Jacobian shows that there is no minimum.")
+            return SearchEnd(point, local.fault)
+        return SearchEnd(
+            point, "The search stopped where the moments' Jacobian shows that there is no minimum."
+        )
 
     def _criterion(self, whitener: Floats, point: Floats) -> float:
         whitened = whitener @ self.total(point)

@@ -7,7 +7,7 @@ import numpy as np
 
 from estimix.moments.first_stage import CoefficientTest
 from estimix.moments.methods import METHODS
-from estimix.moments.weak import GRID, Exogenous, ReducedForm, Scan
+from estimix.moments.weak import GRID, Exogenous, InvertedTest, ReducedForm
 from estimix.results.stored import estimates_record
 from estimix.results.stored_linear import errors_record, line_record, read_errors, read_line
 from estimix.storage.record import Fields, Record
@@ -36,7 +36,7 @@ def read_moments(fit: Any, record: Record) -> None:
 
 def instruments_record(fit: Any) -> Fields:
     tests = fit._weak_tests
-    form = next((test.form for test in tests if isinstance(test, Scan)), None)
+    form = next((test.form for test in tests if isinstance(test, InvertedTest)), None)
     return line_record(fit) | {
         "endogenous": np.array(fit._factors.endogenous, int),
         "first_stage_f": fit._classical_f,
@@ -56,7 +56,7 @@ def instruments_record(fit: Any) -> Fields:
 
 
 def _test_record(test: CoefficientTest) -> Fields:
-    if isinstance(test, Scan):
+    if isinstance(test, InvertedTest):
         return {"contrast": test.contrast, "unit": test.unit}
     return {"centres": test.centres, "errors": test.errors, "pvalues": test.scan_pvalues}
 
@@ -97,7 +97,7 @@ def _read_tests(record: Record, size: int, m: int, k: int) -> list[CoefficientTe
     for own in listed:
         if own.has("contrast"):
             own.require((contrast := own.floats("contrast", (m,))).any(), "contrast", "other than zero")
-            tests.append(Scan(form, contrast, own.positive("unit")))
+            tests.append(InvertedTest(form, contrast, own.positive("unit")))
         else:
             tests.append(
                 Exogenous(*(own.floats(key, (GRID + 1,), False) for key in ("centres", "errors", "pvalues")))

@@ -116,7 +116,7 @@ def _conditional_pvalues(score: Floats, misfit: Floats, strength: Floats, k: int
     return tails @ weights / weights.sum()
 
 
-class Scan:
+class InvertedTest:
     """The tests of every value of ``contrast @ coefficients``, for the endogenous coefficients.
 
     Values are ``centre + unit * tan(angle)``, which brings infinity within reach.

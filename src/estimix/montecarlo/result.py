@@ -15,7 +15,7 @@ from estimix.results.intervals import named_series
 from estimix.results.replications import Failure, Replications, column_deviations, column_means, quantiles
 
 
-class Outcome(NamedTuple):
+class Success(NamedTuple):
     """A replication that succeeded. A row of ``figures`` holds an estimate, its error and its limits."""
 
     figures: Floats
@@ -41,14 +41,14 @@ class Study(Replications):
         self,
         truth: Mapping[str, float],
         level: float,
-        outcomes: Sequence[Outcome | Failure],
+        outcomes: Sequence[Success | Failure],
         streams: Streams,
     ) -> None:
-        super().__init__(list(truth), [o.figures[:, 0] if isinstance(o, Outcome) else o for o in outcomes])
+        super().__init__(list(truth), [o.figures[:, 0] if isinstance(o, Success) else o for o in outcomes])
         self.level = level
         self._streams = streams
         self._truth = np.array(list(truth.values()))
-        kept = [outcome for outcome in outcomes if isinstance(outcome, Outcome)]
+        kept = [outcome for outcome in outcomes if isinstance(outcome, Success)]
         figures = np.array([outcome.figures for outcome in kept]).reshape(len(kept), len(truth), 4)
         self._errors, self._lower, self._upper = (figures[:, :, column].copy() for column in (1, 2, 3))
         self.message = ""

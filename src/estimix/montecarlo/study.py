@@ -11,7 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats, Seed
 from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_count, check_level
-from estimix.montecarlo.result import Outcome, Study
+from estimix.montecarlo.result import Study, Success
 from estimix.parallel.runner import MAX_REPLICATIONS, Streams, run_tasks
 from estimix.results.fit import Fit
 from estimix.results.intervals import is_wald
@@ -127,7 +127,7 @@ class _Replication:
     wald: bool
     streams: Streams
 
-    def __call__(self, number: int) -> Outcome | Failure:
+    def __call__(self, number: int) -> Success | Failure:
         rng = self.streams(number)
         untouched = _position(rng)
         try:
@@ -136,7 +136,7 @@ class _Replication:
         except Exception as error:
             return Failure.raised(error)
 
-    def _read(self, result: Any, used_rng: bool) -> Outcome | Failure:
+    def _read(self, result: Any, used_rng: bool) -> Success | Failure:
         if hasattr(result, "aligned") and result.converged:
             result = result.aligned(self.truth)
         try:
@@ -145,7 +145,7 @@ class _Replication:
         except (TypeError, ValueError) as error:
             return Failure(str(error), type(error).__name__)
         plain = isinstance(result, Mapping | pd.Series)
-        return failure_of(None if plain else result, figures[:, 0]) or Outcome(figures, used_rng)
+        return failure_of(None if plain else result, figures[:, 0]) or Success(figures, used_rng)
 
 
 def _position(rng: Any) -> tuple[Any, int]:
@@ -185,7 +185,7 @@ class _MismatchWatch:
     def __init__(self, patience: float) -> None:
         self.patience = patience
 
-    def __call__(self, outcome: Outcome | Failure) -> None:
+    def __call__(self, outcome: Success | Failure) -> None:
         if not isinstance(outcome, Failure):
             self.patience = np.inf
         elif outcome.kind in self.ERRORS:

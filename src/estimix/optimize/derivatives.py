@@ -10,7 +10,7 @@ from estimix.aliases import Floats
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import FIRST_STEP, INNER, Line, exact_step, first_steps, sample
 from estimix.optimize.objective import EPS, Scalar, guarded, rounding, within_domain
-from estimix.optimize.quadratic import Quadratic, probe_all
+from estimix.optimize.quadratic import QuadraticModel, probe_all
 
 Function = Callable[[Floats], Any]
 
@@ -125,7 +125,7 @@ def hessian(fn: Function, x: Floats, bounds: Bounds | None = None) -> Floats:
     return result
 
 
-def curvature(fn: Function, x: Floats, steps: Floats, bounds: Bounds) -> Quadratic:
+def curvature(fn: Function, x: Floats, steps: Floats, bounds: Bounds) -> QuadraticModel:
     """An accurate model at a minimum, from a search's last ``steps``.
 
     Inverting its matrix keeps digits that inverting the Hessian itself would lose.
@@ -133,32 +133,32 @@ def curvature(fn: Function, x: Floats, steps: Floats, bounds: Bounds) -> Quadrat
     safe = guarded(fn, bounds)
     with np.errstate(all="ignore"):
         value = safe(x)
-        model = Quadratic(safe, x, value, probe_all(safe, x, value, steps, bounds, _HESSIAN_BLUR))
+        model = QuadraticModel(safe, x, value, probe_all(safe, x, value, steps, bounds, _HESSIAN_BLUR))
         model.measure_precisely()
         return _sharpened(model, bounds)
 
 
-def _precise(fn: Scalar, x: Floats, steps: Floats) -> Quadratic:
+def _precise(fn: Scalar, x: Floats, steps: Floats) -> QuadraticModel:
     value = fn(x)
-    model = Quadratic(fn, x, value, [sample(fn, x, value, step) for step in steps])
+    model = QuadraticModel(fn, x, value, [sample(fn, x, value, step) for step in steps])
     model.measure_precisely()
     return model
 
 
-def _sharpened(model: Quadratic, bounds: Bounds) -> Quadratic:
+def _sharpened(model: QuadraticModel, bounds: Bounds) -> QuadraticModel:
     """An ill-conditioned model measured again along conjugate steps, if that makes it well-conditioned."""
     fn, x, value, turned = model.fn, model.x, model.value, model
     for _ in range(3):
         if not turned.regular or np.abs(turned.spectrum[0]).min() > 1e-2:
             break
-        turned = Quadratic(
+        turned = QuadraticModel(
             fn, x, value, probe_all(fn, x, value, turned.conjugate_steps(), bounds, _HESSIAN_BLUR)
         )
         turned.measure_precisely()
     return turned if turned.doubt < min(model.doubt, 1e-2) else model
 
 
-def _in_axes(model: Quadratic, movable: Any) -> Floats:
+def _in_axes(model: QuadraticModel, movable: Any) -> Floats:
     units = np.abs(model.steps[:, movable]).max(axis=0)
     inverse = np.linalg.inv(model.steps[:, movable] / units)
     matrix = inverse @ model.matrix @ inverse.T / units / units[:, None]

@@ -7,7 +7,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.optimize.lines import FIRST_STEP, Line, first_steps, sample
 from estimix.optimize.objective import TrackedFunction, rounding
-from estimix.optimize.quadratic import Quadratic, probe_all
+from estimix.optimize.quadratic import QuadraticModel, probe_all
 
 _LONG_STEP = 1e5  # times a parameter's size
 
@@ -27,7 +27,7 @@ class Newton:
 
     def __init__(self, objective: TrackedFunction) -> None:
         self.objective = objective
-        self.model: Quadratic | None = None
+        self.model: QuadraticModel | None = None
         self.ending = Ending.UNFINISHED
         self.loose: list[int] = []
         self._every = np.arange(len(objective.x))
@@ -90,7 +90,7 @@ class Newton:
                 steps, idle, creeping, rough = None, 0, 0, 0
         return Ending.UNFINISHED
 
-    def _measure(self, steps: Floats | None) -> Quadratic:
+    def _measure(self, steps: Floats | None) -> QuadraticModel:
         objective = self.objective
         fn, x, value = objective.fn, objective.x, objective.value
         if steps is None or not (np.isfinite(steps).all() and steps.any(axis=1).all()):
@@ -98,14 +98,14 @@ class Newton:
         else:
             reach = np.maximum(objective.size, 1e7 * self._axis_steps)
             lines = probe_all(fn, x, value, steps, objective.bounds, reach=reach)
-        model = Quadratic(fn, x, value, lines)
+        model = QuadraticModel(fn, x, value, lines)
         if objective.has_gradient:
             objective.has_gradient = model.measure_by(objective.gradient)
         if not objective.has_gradient:
             model.measure()
         return model
 
-    def _settle(self, model: Quadratic) -> bool:
+    def _settle(self, model: QuadraticModel) -> bool:
         """If the model proves that a minimum is at hand, step onto it."""
         # A small eigenvalue can be noise that the error estimate missed, so it needs a wide margin.
         if model.doubt > (0.2 if model.spectrum[0][0] > 0.1 else 1e-2):
@@ -118,7 +118,7 @@ class Newton:
         self._polish(model)
         return True
 
-    def _step_onto(self, model: Quadratic, step: Floats, length: float, drift: float) -> None:
+    def _step_onto(self, model: QuadraticModel, step: Floats, length: float, drift: float) -> None:
         """Newton steps with one matrix. Each leaves about ``drift`` of the distance."""
         objective = self.objective
         free = self.free()
@@ -141,7 +141,7 @@ class Newton:
             if length > previous / 2:
                 break
 
-    def _polish(self, model: Quadratic) -> None:
+    def _polish(self, model: QuadraticModel) -> None:
         """Steps that grew to swamp a far start's rounding cost a small parameter its digits. Look closer."""
         objective = self.objective
         if not (np.abs(model.steps) > _LONG_STEP * objective.size).any():
@@ -156,7 +156,7 @@ class Newton:
             if not objective.offer(x, objective.fn(x)):
                 return
 
-    def _is_smooth(self, model: Quadratic) -> bool:
+    def _is_smooth(self, model: QuadraticModel) -> bool:
         """Seen from far enough away, a kink or a level floor passes for a parabola. Look closer."""
         objective = self.objective
         extents = np.abs(model.steps) / np.maximum(np.abs(objective.x), 0.01 * objective.typical)
@@ -168,7 +168,7 @@ class Newton:
             for t in (5 / 32, -5 / 32)
         )
 
-    def _advance(self, model: Quadratic) -> bool:
+    def _advance(self, model: QuadraticModel) -> bool:
         """Take the Newton step, or failing that any way down that the model has seen."""
         objective = self.objective
         x, bounds = objective.x, objective.bounds
@@ -190,7 +190,7 @@ class Newton:
             line.step if line.ahead < line.behind else -line.step, 1
         )
 
-    def _negligible(self, x: Floats, value: float, model: Quadratic) -> bool:
+    def _negligible(self, x: Floats, value: float, model: QuadraticModel) -> bool:
         """Whether the move from ``x`` was too small to matter, as on the slow way into x^4 or a kink."""
         objective = self.objective
         moved, gain = np.abs(objective.x - x), value - objective.value

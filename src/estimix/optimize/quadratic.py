@@ -41,7 +41,7 @@ def _oblique(size: int) -> Floats:
     return rng.uniform(0.5, 1, (2, size)) * rng.choice([-1, 1], (2, size)) / math.sqrt(size)
 
 
-class Quadratic:
+class QuadraticModel:
     """f(x + t @ steps) = value + slope @ t + t @ matrix @ t / 2, from one line for each step.
 
     The matrix is diagonal until one of the ``measure`` methods has run.

@@ -12,7 +12,7 @@ from estimix.inputs.parameters import Bounds
 from estimix.optimize.lines import FIRST_STEP, Line
 from estimix.optimize.newton import Newton
 from estimix.optimize.objective import EPS, TrackedFunction, rounding
-from estimix.optimize.quadratic import Quadratic
+from estimix.optimize.quadratic import QuadraticModel
 
 # SciPy's BFGS multiplies p x p matrices at every step.
 _LARGEST_DENSE = 100
@@ -162,7 +162,7 @@ def are_coupled(newton: Newton) -> bool:
     objective, lines = newton.objective, newton.axes(SCALING_BLUR)
     if len(lines) < 2 or not all(line.regular for line in lines):
         return len(lines) > 1
-    model = Quadratic(objective.fn, objective.x, objective.value, lines)
+    model = QuadraticModel(objective.fn, objective.x, objective.value, lines)
     return model.gap_along(np.sign(model.slope) / math.sqrt(len(lines))) > 0.25
 
 

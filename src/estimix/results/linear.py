@@ -39,7 +39,7 @@ SHORT_LEVEL = 20
 CELLS_PER_CHUNK = 32_768  # rows times columns that stay in cache between the steps of a pass
 
 
-class Solution(NamedTuple):
+class LinearSolution(NamedTuple):
     """A solved linear model. ``X @ inverse`` is orthonormal, and ``middle`` is the covariance in that basis.
 
     Variances worked out there keep their digits however nearly collinear X is. ``rss`` is weighted by
@@ -207,10 +207,10 @@ class DesignModel:
 
 
 class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
-    """The part of a fit that follows from a `Solution`."""
+    """The part of a fit that follows from a `LinearSolution`."""
 
     df_resid: Any
-    _solution: Solution
+    _solution: LinearSolution
     _estimates: Floats
     _test_df: Callable[[], float]
 

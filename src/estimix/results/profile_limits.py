@@ -14,7 +14,7 @@ NARROW = 0.02  # a bracket this small a part of the distance covered holds a jum
 MOST_STEPS = 30
 
 
-class Point(NamedTuple):
+class SignedRoot(NamedTuple):
     """A maximum with the parameter held at ``value``, and the model's ``state`` there.
 
     ``root`` is infinite where there is no model, and NaN past the values that the model can reach.
@@ -26,8 +26,12 @@ class Point(NamedTuple):
 
 
 def walk_to_limit(
-    maximise: Callable[[float, Point], Point], start: Point, end: float, error: float, cutoff: float
-) -> tuple[float, Point]:
+    maximise: Callable[[float, SignedRoot], SignedRoot],
+    start: SignedRoot,
+    end: float,
+    error: float,
+    cutoff: float,
+) -> tuple[float, SignedRoot]:
     """Where the root reaches ``cutoff`` between ``start`` and ``end``, and the point found nearest to that.
 
     ``maximise(value, neighbour)`` climbs from a known point. ``error`` is about the standard error.

@@ -20,7 +20,7 @@ SAME_ROOT = 1e-3  # roots this close are taken to be of one branch
 Maximise = Callable[[float, Any], tuple[float, Any, bool]]
 
 
-class Point(NamedTuple):
+class HeldMaximum(NamedTuple):
     """The maximum with the parameter held at ``value``. The objective is NaN where there is no model."""
 
     value: float
@@ -64,7 +64,7 @@ class ProfileSearch:
         self.points = [self.peak]
         self.deviance_scale = 1.0
 
-    def deviance(self, point: Point) -> float:
+    def deviance(self, point: HeldMaximum) -> float:
         return 2 * (self.peak.objective - point.objective) / self.deviance_scale
 
     def match_error(self, low: float, high: float) -> None:
@@ -117,7 +117,7 @@ class ProfileSearch:
             far=FAR * max(step, abs(estimate)),
         )
 
-    def _join(self, path: _Path, joined: Point) -> None:
+    def _join(self, path: _Path, joined: HeldMaximum) -> None:
         """Adds a point of another branch, and moves the points before it onto that, where it is higher."""
         t, last = path.distance_to(joined.value), joined
         points = [point for point in self.points if path.distance_to(point.value) < t]
@@ -129,7 +129,7 @@ class ProfileSearch:
             points[at] = last
         self.points = [*points, joined]
 
-    def _walk(self, path: _Path, last: Point, cutoff: float) -> Limit:
+    def _walk(self, path: _Path, last: HeldMaximum, cutoff: float) -> Limit:
         """Steps along the path from ``last``, which is under the cut-off."""
         value_at, distance_to, end, reach, step, far = path
         if last.value == end:
@@ -165,8 +165,8 @@ class ProfileSearch:
     def _crossing(
         self,
         value_at: Callable[[float], float],
-        inside: tuple[float, Point],
-        outside: tuple[float, Point],
+        inside: tuple[float, HeldMaximum],
+        outside: tuple[float, HeldMaximum],
         cutoff: float,
     ) -> Limit:
         known = dict([inside, outside])
@@ -184,11 +184,11 @@ class ProfileSearch:
         self.points.append(known[t])
         return Limit(value_at(t), "crossing", known[t].converged)
 
-    def _root(self, point: Point) -> float:
+    def _root(self, point: HeldMaximum) -> float:
         deviance = self.deviance(point)
         return 0.0 if deviance < 0 else math.sqrt(deviance)
 
-    def _best(self, value: float, neighbour: Point) -> Point:
+    def _best(self, value: float, neighbour: HeldMaximum) -> HeldMaximum:
         """The point reached from its neighbour or, failing that, from the fit."""
         point = self._attempt(value, neighbour.start)
         if point.converged or neighbour is self.peak:
@@ -197,11 +197,11 @@ class ProfileSearch:
         better = math.isnan(point.objective) or again.objective > point.objective - 1e-8
         return again if better else point
 
-    def _attempt(self, value: float, start: Any) -> Point:
+    def _attempt(self, value: float, start: Any) -> HeldMaximum:
         try:
             objective, start, converged = self.maximise(value, start)
         except (ValueError, ArithmeticError):
-            return Point(value, math.nan, None, False)
+            return HeldMaximum(value, math.nan, None, False)
         if not math.isfinite(objective):
-            return Point(value, math.nan, None, False)
-        return Point(value, float(objective), start, bool(converged))
+            return HeldMaximum(value, math.nan, None, False)
+        return HeldMaximum(value, float(objective), start, bool(converged))

@@ -7,7 +7,7 @@ import numpy as np
 from estimix.design.stored.absorbed import absorbed_record, read_absorbed
 from estimix.design.stored.encoders import encoders_record, read_encoders
 from estimix.results.errors import MAX_LAGS, Errors
-from estimix.results.linear import Solution
+from estimix.results.linear import LinearSolution
 from estimix.results.stored import left_out_record, read_left_out, read_ways
 from estimix.storage.record import Fields, Record
 from estimix.storage.saveable import Rowless
@@ -77,7 +77,7 @@ def read_line(fit: Any, record: Record) -> None:
     fit._total_squares = np.float64(squares.number("total", 0))
     fit._within_squares = None if absorbed is None else np.float64(squares.number("within", 0))
     weighting: Any = Rowless(unit=record.positive("mean_weight"))
-    fit._solution = Solution(
+    fit._solution = LinearSolution(
         weighting,
         record.floats("root", (size, size)),
         record.floats("inverse_root", (size, size)),

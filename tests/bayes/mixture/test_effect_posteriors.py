@@ -11,8 +11,8 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.random_effects_prior import on_plain_axes
 from estimix.families.registry import FAMILIES
 from estimix.mixtures.estimator import build_model
-from estimix.mixtures.model.effects import to_factor
 from estimix.mixtures.model.options import Options
+from estimix.mixtures.model.random_effects import to_factor
 from tests.mixtures.effects_twin import growth
 from tests.mixtures.twin import differences
 

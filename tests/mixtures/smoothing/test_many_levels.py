@@ -120,7 +120,7 @@ def test_without_averaging_it_is_the_term_in_theta(monkeypatch, name):
             for at, span in enumerate(part.curve_spans):
                 own = each.sample.coordinates.expansions[part.name].roughness[at][0]
                 ridges[-1][0, span] = 20 * each.sample.design_effect * own
-    effects = Surface(model.sample, model.layout, False).profile.held
+    effects = Surface(model.sample, model.layout, False).averaged.held
     effects = replace(
         effects, variances=0 * effects.variances + 1 / 20, covariance=1e-24 * effects.covariance, divergence=0
     )

@@ -58,12 +58,12 @@ cdef class OpenPass:
 
 
 cdef class LevelLikelihood(Likelihood):
-    """Has the shape of `plain`, and takes its sums and its scores from `profile`."""
+    """Has the shape of `plain`, and takes its sums and its scores from `averaged`."""
 
-    cdef readonly object profile
+    cdef readonly object averaged
 
-    def __init__(self, Likelihood plain not None, profile):
-        self.profile, self.problem, self.size = profile, plain.problem, plain.size
+    def __init__(self, Likelihood plain not None, averaged):
+        self.averaged, self.problem, self.size = averaged, plain.problem, plain.size
         self.kernel, self.stop, self.effort = plain.kernel, plain.stop, plain.effort
         self.totals = np.zeros(len(plain.totals))
         self.sums = self.sums_in(&self.totals[0])
@@ -71,8 +71,8 @@ cdef class LevelLikelihood(Likelihood):
     cdef int run(self, const double* theta, Order order) except -1 nogil:
         with gil:
             point = np.array(<double[:self.size]><double*>theta)
-            np.asarray(self.totals)[:] = self.profile.sums(point, self.problem.moments)
+            np.asarray(self.totals)[:] = self.averaged.sums(point, self.problem.moments)
         return 0
 
     def scores(self, const double[::1] theta, Py_ssize_t start, Py_ssize_t stop, bint of_truncation=False):
-        return self.profile.scores(np.array(theta), start, stop, of_truncation)
+        return self.averaged.scores(np.array(theta), start, stop, of_truncation)

@@ -11,7 +11,7 @@ from scipy import linalg
 
 from estimix.aliases import Floats
 from estimix.bayes.linear.variance import VarianceMarginal
-from estimix.bayes.model import MIXED_DRAWS, Limits, Rows
+from estimix.bayes.model import MIXED_DRAWS, Limits, PredictorRows
 from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import coefficient_prior, variance_prior
 from estimix.bayes.sketch import Sketch
@@ -51,7 +51,7 @@ class GivenVariance(NamedTuple):
     directions: Floats
     spreads: Floats
 
-    def normals(self, noise: bool, rows: Rows) -> Normals:
+    def normals(self, noise: bool, rows: PredictorRows) -> Normals:
         unit = self.sigmas.max()  # in which no square overflows
         squares = (rows.matrices["location"] @ self.directions / unit) ** 2 @ self.spreads
         if noise:
@@ -185,23 +185,25 @@ class NormalLinear:
         coefficients = mean[:, None] + factor @ rng.standard_normal((factor.shape[1], count))
         return np.vstack([coefficients, self.scale / rng.gamma(self.shape, size=count).clip(1 / MAX_SIZE)])
 
-    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
+    def read_new(
+        self, new: Any, given: Mapping[str, Any], extrapolate: bool
+    ) -> tuple[PredictorRows, pd.Index]:
         if "trials" in given:
             raise ValueError("trials is not for the 'normal' family.")
         matrices, index = new_rows(self.design.encoders, new, **given)
-        return Rows(matrices, new_offsets(self.design.encoders, new)), index
+        return PredictorRows(matrices, new_offsets(self.design.encoders, new)), index
 
     def row_cost(self, n_draws: int, noise: bool) -> int:
         return 32  # about the number of variances mixed; wide rows are worth the larger batch
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         coefficients = draws[:-1].mean(axis=1)
         return lambda rows: _line(rows, coefficients)
 
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
+    def centres(self, draws: Floats, rows: PredictorRows) -> Floats:
         return _line(rows, draws[:-1])
 
-    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+    def distributions(self, draws: Floats, rows: PredictorRows) -> Conditional:
         location, one = self.centres(draws, rows)[:, None], np.ones((1, 1))
         at = Values(location, np.sqrt(draws[-1])[:, None, None], 0 * one, np.inf * one, ONE_TRIAL)
         return Conditional(FAMILIES["normal"], at, one, None, pd.RangeIndex(location.shape[-1]))
@@ -222,14 +224,14 @@ class NormalLinear:
         means = self.prior.mean[:, None] + self.basis @ centres
         return GivenVariance(self.unit * np.sqrt(variances), probabilities, means, self.basis, spreads)
 
-    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: PredictorRows, rng: np.random.Generator) -> Floats:
         values = self.centres(draws, rows)
         errors = rng.standard_normal(values.shape)
         errors *= np.sqrt(draws[-1, :, None])
         values += errors
         return values
 
-    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: PredictorRows, y: Floats) -> Floats:
         variances = draws[-1, :, None]
         values = self.centres(draws, rows)
         values -= y
@@ -239,7 +241,7 @@ class NormalLinear:
         return values
 
 
-def _line(rows: Rows, coefficients: Floats) -> Floats:
+def _line(rows: PredictorRows, coefficients: Floats) -> Floats:
     """The mean response, with rows on the last axis."""
     line = coefficients.T @ rows.matrices["location"].T
     if rows.offsets:
@@ -247,13 +249,13 @@ def _line(rows: Rows, coefficients: Floats) -> Floats:
     return line
 
 
-def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[Rows], Normals]:
+def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[PredictorRows], Normals]:
     """For draws that were widened, which the exact marginal no longer describes."""
     centre, probabilities = draws[:-1].mean(axis=1), np.full(VARIANCE_NODES, 1 / VARIANCE_NODES)
     root = triangular_factor([draws[:-1].T - centre]).T / math.sqrt(draws.shape[1])
     variances = np.quantile(draws[-1], (np.arange(VARIANCE_NODES) + 0.5) / VARIANCE_NODES)
 
-    def normals(rows: Rows) -> Normals:
+    def normals(rows: PredictorRows) -> Normals:
         line = np.sum((rows.matrices["location"] @ root) ** 2, axis=1, keepdims=True)
         squares = (line / variances.mean() + noise) * variances
         return (
@@ -265,7 +267,7 @@ def _normals_of_draws(draws: Floats, noise: bool) -> Callable[[Rows], Normals]:
     return normals
 
 
-def _normal_limits(tail: float, normals: Callable[[Rows], Normals], rows: Rows) -> Floats:
+def _normal_limits(tail: float, normals: Callable[[PredictorRows], Normals], rows: PredictorRows) -> Floats:
     probabilities, means, deviations = normals(rows)
     deviations = np.maximum(deviations, 1e-250)  # a row of zeros has no spread
     lower, negated_upper = (

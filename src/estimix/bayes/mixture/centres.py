@@ -4,7 +4,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.bayes.mixture.tables import affordable, on_rows, spaced, to_tables
-from estimix.bayes.model import Rows
+from estimix.bayes.model import PredictorRows
 from estimix.families.base import Values
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.smooth_columns import predictor
@@ -48,7 +48,7 @@ class Centres:
         shifts = shares * errors * layout.parts["scale"].natural(scale) if is_shifted else 0 * errors
         self._line = (shares * location).sum(axis=1).mean(axis=0), float(shifts.sum(axis=1).mean())
 
-    def by_draw(self, rows: Rows) -> Floats:
+    def by_draw(self, rows: PredictorRows) -> Floats:
         """Draws x rows. NaN where there is no mean."""
         layout = self.layout
         if layout.family.centre == "median" and not _is_single(layout):
@@ -62,7 +62,7 @@ class Centres:
         means = conditional.at.location + self._errors * conditional.at.sigma
         return conditional.mixed(means if conditional.zero is None else (1 - conditional.zero) * means)
 
-    def average(self, rows: Rows) -> Floats:
+    def average(self, rows: PredictorRows) -> Floats:
         if self._line is not None and rows.groups is None:
             return (
                 predictor(self._line[0], rows.matrices["location"])
@@ -72,7 +72,7 @@ class Centres:
         values, meanless = self._checked(rows)
         return values.mean(axis=0) if meanless is None else values.mean(axis=0, where=~meanless)
 
-    def limits(self, rows: Rows, tail: float) -> Floats:
+    def limits(self, rows: PredictorRows, tail: float) -> Floats:
         """Rows x 2."""
         values, meanless = self._checked(rows)
         limits = np.quantile(values, [tail, 1 - tail], axis=0).T
@@ -80,7 +80,7 @@ class Centres:
             limits[row] = np.quantile(values[~np.isnan(values[:, row]), row], [tail, 1 - tail])
         return limits
 
-    def _checked(self, rows: Rows) -> tuple[Floats, np.ndarray | None]:
+    def _checked(self, rows: PredictorRows) -> tuple[Floats, np.ndarray | None]:
         """The values by draw and, if df varies, the draws that leave each row without a mean."""
         values = self.by_draw(rows)
         if self._errors is not None or not np.isnan(values).any():

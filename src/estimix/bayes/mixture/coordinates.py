@@ -19,10 +19,10 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.random_effects_prior import ratio_jacobians, to_ratios, with_positive_diagonal
 from estimix.caching import cached_property
 from estimix.mixtures.inference.relabel import order_by_membership
-from estimix.mixtures.model.effects import diagonal_places
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
 from estimix.mixtures.model.penalties import repeats
+from estimix.mixtures.model.random_effects import diagonal_places
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import likelihood_of
 

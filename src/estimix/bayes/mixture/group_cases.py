@@ -9,7 +9,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
 from estimix.bayes.mixture.tables import as_rows
-from estimix.bayes.model import RowGroups, Rows
+from estimix.bayes.model import PredictorRows, RowGroups
 from estimix.caching import cached_property
 from estimix.design import Design, Observation
 from estimix.mixtures.model.groups import SampleGroups
@@ -94,10 +94,10 @@ class GroupCases(Cases):
                 weights = None if self.weights is None else self.weights[units]
                 yield Batch(rows, self._among(rows, groups), weights, units)
 
-    def _read(self, which: Any) -> Rows:
+    def _read(self, which: Any) -> PredictorRows:
         return self._among(which, np.unique(self.members.codes[which]))
 
-    def _among(self, which: Any, groups: Ints) -> Rows:
+    def _among(self, which: Any, groups: Ints) -> PredictorRows:
         """These rows, coded by their place in the sorted ``groups``."""
         members, given = self.members, None
         if self.given is not None:

@@ -12,7 +12,7 @@ from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.group_cases import GroupCases, History, Members
 from estimix.bayes.mixture.posterior import AVERAGED_DRAWS, MOST_AVERAGED_VALUES, MixturePosterior
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
-from estimix.bayes.model import Limits, Predictor, Rows
+from estimix.bayes.model import Limits, Predictor, PredictorRows
 from estimix.caching import cached_property
 from estimix.design.encoder import new_table
 from estimix.design.table import is_table
@@ -161,7 +161,7 @@ class _FewerDraws:
     def __init__(self, predictor: Predictor, most: int) -> None:
         self.predictor, self.most, self.centres = predictor, most, predictor.centres
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         return self.predictor.average_centre(spaced(draws, self.most))
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:

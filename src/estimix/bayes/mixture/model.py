@@ -14,7 +14,7 @@ from estimix.bayes.mixture.prior import MixturePrior
 from estimix.bayes.mixture.prior_draws import draw_prior
 from estimix.bayes.mixture.separation import Separation
 from estimix.bayes.mixture.tables import affordable, as_rows, on_rows, spaced, to_tables
-from estimix.bayes.model import MIXED_DRAWS, Limits, Rows
+from estimix.bayes.model import MIXED_DRAWS, Limits, PredictorRows
 from estimix.bayes.smooths.prior import prior_table
 from estimix.caching import cached_property
 from estimix.design import Design
@@ -156,7 +156,9 @@ class BayesianMixture:
     def prior_draws(self, count: int, rng: np.random.Generator) -> Floats:
         return draw_prior(self.prior, self.layout, self.sample.coordinates, count, rng)
 
-    def read_new(self, new: Any, given: Mapping[str, Any], extrapolate: bool) -> tuple[Rows, pd.Index]:
+    def read_new(
+        self, new: Any, given: Mapping[str, Any], extrapolate: bool
+    ) -> tuple[PredictorRows, pd.Index]:
         rows = read_new_rows(self.layout, self.source, new, {**given, "extrapolate": extrapolate})
         return as_rows(rows), rows.labels
 
@@ -169,13 +171,13 @@ class BayesianMixture:
         """Enough to fix a typical row's quantile to a hundredth of sigma."""
         return int(np.clip(1e4 * self.n_coefficients / self.n_units, *MIXED_DRAWS))
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         return Centres.for_summary(draws, self.layout).average
 
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
+    def centres(self, draws: Floats, rows: PredictorRows) -> Floats:
         return Centres(draws, self.layout).by_draw(rows)
 
-    def distributions(self, draws: Floats, rows: Rows) -> Conditional:
+    def distributions(self, draws: Floats, rows: PredictorRows) -> Conditional:
         return on_rows(to_tables(draws, self.layout), self.layout, rows)
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:
@@ -186,18 +188,18 @@ class BayesianMixture:
         return self.response_limits(draws, tail, on_rows)
 
     def response_limits(
-        self, draws: Floats, tail: float, find: Callable[[Floats, Layout, Rows], Conditional]
+        self, draws: Floats, tail: float, find: Callable[[Floats, Layout, PredictorRows], Conditional]
     ) -> Limits:
         tables = to_tables(spaced(draws, self.mixed_draws), self.layout)
 
-        def of_response(rows: Rows) -> Floats:
+        def of_response(rows: PredictorRows) -> Floats:
             pooled = find(tables, self.layout, rows).pooled()
             twice = pooled.take(np.tile(np.arange(len(pooled)), 2))  # one call tabulates each shape once
             return twice.quantile(np.repeat([tail, 1 - tail], len(pooled))).reshape(2, -1).T
 
         return of_response
 
-    def simulate(self, draws: Floats, rows: Rows, rng: np.random.Generator) -> Floats:
+    def simulate(self, draws: Floats, rows: PredictorRows, rng: np.random.Generator) -> Floats:
         conditional = on_rows(to_tables(draws, self.layout), self.layout, rows)
         if rows.observation is None:
             return conditional.draw(rng)
@@ -209,7 +211,7 @@ class BayesianMixture:
         seen = self.design.observation
         return None if seen is None else recorder_for(self.layout.family, seen, self.design.weighting().total)
 
-    def log_density(self, draws: Floats, rows: Rows, y: Floats) -> Floats:
+    def log_density(self, draws: Floats, rows: PredictorRows, y: Floats) -> Floats:
         own = on_rows(to_tables(draws, self.layout), self.layout, rows)
         return own.log_density(y) if rows.groups is None else group_logliks(own, y)
 

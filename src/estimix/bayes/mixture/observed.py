@@ -8,7 +8,7 @@ from estimix.aliases import Floats
 from estimix.bayes.mixture.centres import SOLVED_DRAWS, Centres
 from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.tables import spaced
-from estimix.bayes.model import Limits, Rows
+from estimix.bayes.model import Limits, PredictorRows
 from estimix.bayes.quantiles import as_seen
 from estimix.mixtures.model.layout import Layout
 
@@ -18,7 +18,7 @@ class ObservedCentres(Centres):
         super().__init__(draws, layout)
         self._errors = None  # which draws have a mean depends on the limits too
 
-    def by_draw(self, rows: Rows) -> Floats:
+    def by_draw(self, rows: PredictorRows) -> Floats:
         if self.layout.family.centre == "median":
             return np.array([as_seen(table, self.layout, rows).quantile(0.5) for table in self.tables])
         means = as_seen(self.tables, self.layout, rows).moments(1)[0]
@@ -31,10 +31,10 @@ class ObservedMixture:
     def __init__(self, model: BayesianMixture) -> None:
         self.model = model
 
-    def average_centre(self, draws: Floats) -> Callable[[Rows], Floats]:
+    def average_centre(self, draws: Floats) -> Callable[[PredictorRows], Floats]:
         return ObservedCentres(spaced(draws, SOLVED_DRAWS), self.model.layout).average
 
-    def centres(self, draws: Floats, rows: Rows) -> Floats:
+    def centres(self, draws: Floats, rows: PredictorRows) -> Floats:
         return ObservedCentres(draws, self.model.layout).by_draw(rows)
 
     def limits(self, draws: Floats, tail: float, noise: bool) -> Limits:

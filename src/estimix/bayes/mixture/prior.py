@@ -64,7 +64,7 @@ POWER = Default(0.0, 2.0, 1.0)  # the powers in use lie between -2 and 2
 LOG_DF = Default(2.3, 1.3, 1.0)  # round df = 10, and wide: a narrower one pulls heavy tails toward normal
 
 
-class Gamma(NamedTuple):
+class GammaPrior(NamedTuple):
     """A gamma prior on exp(``sign`` * level), for a part's level on its own scale: log df, or log sigma^2."""
 
     shape: float
@@ -107,7 +107,7 @@ class MixturePrior:
         self._roots: dict[str, Floats] = {}
         self._shapes: dict[str, float] = {}
         self.normals: dict[str, tuple[Floats, Floats]] = {}
-        self.gammas: dict[str, tuple[Gamma, Floats]] = {}
+        self.gammas: dict[str, tuple[GammaPrior, Floats]] = {}
         self.concentration: float | None = None
         self.effects: EffectsPrior | None = None
         prior, sketch = _plain_names(prior, layout), working_sketch(design, sample)
@@ -165,7 +165,7 @@ class MixturePrior:
         whitened = Normal(basis.to_whitened(normal.mean), basis.inverse @ normal.factor)
         self._add_normal(self._parts["location"], whitened)
 
-    def _part(self, prior: Prior, part: Part, default: Default, gamma: Gamma | None) -> None:
+    def _part(self, prior: Prior, part: Part, default: Default, gamma: GammaPrior | None) -> None:
         """A normal prior on the part's coefficients, of which ``gamma`` takes over the level."""
         field, means, basis = FIELDS[part.name], self._means[part.name], self._bases[part.name]
         centres, variances = (
@@ -222,7 +222,7 @@ class MixturePrior:
             self._makers.append(partial(Quadratic, part.span, normal.mean, root))
             self.centre[part.span], self._roots[part.name] = normal.mean, root
 
-    def _add_gamma(self, part: Part, gamma: Gamma) -> None:
+    def _add_gamma(self, part: Part, gamma: GammaPrior) -> None:
         """The term's inverse gamma is on sigma^2 or 1 / df, which is also what a bounded entry holds."""
         means, bounded, centre = self._means[part.name], part.link.bounded, self.centre[part.span]
         shape, top = (
@@ -234,7 +234,7 @@ class MixturePrior:
         centre += ((np.exp(top) if bounded else top) - direction @ centre) * direction
         self._shapes[part.name], self.gammas[part.name] = shape, (gamma, means)
 
-    def _variance_gamma(self, prior: Prior, sketch: Sketch) -> Gamma | None:
+    def _variance_gamma(self, prior: Prior, sketch: Sketch) -> GammaPrior | None:
         """The prior of 1 / sigma^2 at the covariates' means, if the user asked for an inverse gamma."""
         if not self._layout.family.scaled or (prior.sigma2_shape is None and prior.sigma2_scale is None):
             return None
@@ -244,9 +244,9 @@ class MixturePrior:
             "Prior of sigma^2 at the covariates' means: inverse gamma, "
             f"shape {format_number(shape)}, scale {format_number(scale)}."
         )
-        return Gamma(shape, scale, -1)
+        return GammaPrior(shape, scale, -1)
 
-    def _df_gamma(self, prior: Prior) -> Gamma | None:
+    def _df_gamma(self, prior: Prior) -> GammaPrior | None:
         """The default for a constant df. One that varies has a normal log, unless this is asked for."""
         part, is_given = self._layout.parts["df"], prior.df_shape is not None or prior.df_rate is not None
         is_normal = part.varies or prior.log_df_mean is not None or prior.log_df_variance is not None
@@ -258,7 +258,7 @@ class MixturePrior:
         self.notes.append(
             f"{kind} of df{where}: gamma, shape {format_number(shape)}, rate {format_number(rate)}."
         )
-        return Gamma(shape, rate, 1)
+        return GammaPrior(shape, rate, 1)
 
     def _check_level(self, prior: Prior, part: str, quantity: str, fields: str) -> None:
         """A gamma needs a level, and one that the user has given no normal prior."""

@@ -20,8 +20,14 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.scaled_prior import by_coefficient
 from estimix.mixtures.estimator import MixtureModel
 from estimix.mixtures.model.coordinates import Basis, Coordinates
-from estimix.mixtures.model.effects import diagonal_places, factor_places, oblique_axes, to_entries, to_factor
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.random_effects import (
+    diagonal_places,
+    factor_places,
+    oblique_axes,
+    to_entries,
+    to_factor,
+)
 from estimix.report.numbers import format_number
 
 WIDTH = 2.0  # of each whitened effect, in standard deviations of the least-squares residuals

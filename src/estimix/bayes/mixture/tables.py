@@ -7,7 +7,7 @@ import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.drawn import drawn_of
-from estimix.bayes.model import Rows
+from estimix.bayes.model import PredictorRows
 from estimix.mixtures.model.layout import MAX_PARAMETERS, Layout
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 from estimix.mixtures.predict.new_rows import NewRows
@@ -24,7 +24,7 @@ def to_tables(draws: Floats, layout: Layout) -> Floats:
     return np.where(sources >= 0, draws.T[:, sources], blank)
 
 
-def on_rows(tables: Floats, layout: Layout, rows: Rows) -> Conditional:
+def on_rows(tables: Floats, layout: Layout, rows: PredictorRows) -> Conditional:
     """The response's distribution under one table, or under each of a stack."""
     index = pd.RangeIndex(len(rows.matrices["location"]))
     own = on_new_rows(tables, layout, rows.matrices, index, rows.offsets, rows.trials, rows.observation)
@@ -36,8 +36,8 @@ def on_rows(tables: Floats, layout: Layout, rows: Rows) -> Conditional:
     return given_rows(own, on_rows(tables, layout, groups.given[0]), groups.given[1])
 
 
-def as_rows(rows: NewRows) -> Rows:
-    return Rows(rows.matrices, rows.offsets, rows.trials)
+def as_rows(rows: NewRows) -> PredictorRows:
+    return PredictorRows(rows.matrices, rows.offsets, rows.trials)
 
 
 def renumber(draws: Floats, layout: Layout, choose: Callable[[Floats], Ints], batch: int = 1024) -> None:

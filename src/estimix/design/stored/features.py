@@ -14,7 +14,7 @@ from estimix.design.formula.parser import Atom
 from estimix.design.formula.reach import Reach
 from estimix.design.limits import MAX_COLUMNS, MAX_LEVELS
 from estimix.design.smooths.levels import Grouping
-from estimix.design.stored.steps import Columns, MissingFunctionError, Reader, UnlistedError
+from estimix.design.stored.steps import MissingFunctionError, Reader, StepInput, UnlistedError
 from estimix.design.stored.translation import Translator
 from estimix.storage import archive
 from estimix.storage.labels import index_record, read_index, read_levels, read_zone, value_record, zone_record
@@ -45,7 +45,7 @@ class StoredExpression(Expression):
         def read(name: str, is_exact: bool) -> Any:
             return as_series(frame.columns[name], Slot(name, "label" if is_exact else "value"), index)
 
-        return self.step.run(Columns(read, lambda result: self._in_order(result, frame)))
+        return self.step.run(StepInput(read, lambda result: self._in_order(result, frame)))
 
 
 class StoredCoding(Coding):

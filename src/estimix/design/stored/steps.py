@@ -18,7 +18,7 @@ _TAKE_MATRICES = ("np.column_stack", "item", "np.isin")
 _KNOWN = {*OPERATIONS, *transforms.READERS, *_OTHERS}
 
 
-class Columns(NamedTuple):
+class StepInput(NamedTuple):
     """The rows that steps run on."""
 
     read: Callable[[str, bool], Any]  # from a name, and whether its integers must stay exact
@@ -37,7 +37,7 @@ class Step(NamedTuple):
     """``kind`` is what an operation gives, or "list", "function" or "constant", which has a ``value``."""
 
     kind: str
-    run: Callable[[Columns], Any]
+    run: Callable[[StepInput], Any]
     value: Any = None
 
 
@@ -102,7 +102,7 @@ def _aligned(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _call(function: Callable[..., Any], args: list[Step], options: dict[str, Step], kind: str) -> Step:
-    def run(rows: Columns) -> Any:
+    def run(rows: StepInput) -> Any:
         return function(*[each.run(rows) for each in args], **{k: v.run(rows) for k, v in options.items()})
 
     return Step(kind, run)

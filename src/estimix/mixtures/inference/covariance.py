@@ -6,7 +6,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.design.ways import Ways
-from estimix.mixtures.levels.response import Response
+from estimix.mixtures.levels.information_loss import InformationLoss
 from estimix.mixtures.levels.robust import LevelScores
 from estimix.mixtures.model.parameters import table_jacobian, user_table
 from estimix.mixtures.model.parts import softmax
@@ -28,11 +28,11 @@ def theta_covariance(
     cluster: Ints | None,
     counts: Floats | None,
     ways: Ways | None = None,
-    response: Response | None = None,
+    lost: InformationLoss | None = None,
 ) -> tuple[Floats, str]:
     """The covariance of ``renumber @ theta.ravel()``, all NaN if there is none, and a caution or ''.
 
-    What is at a bound is treated as known. ``counts`` are the rows' frequency weights. ``response`` is
+    What is at a bound is treated as known. ``counts`` are the rows' frequency weights. ``lost`` is
     that of any eliminated terms.
     """
     layout, sample, inside = surface.layout, surface.sample, surface.layout.off_bounds(theta)
@@ -43,13 +43,13 @@ def theta_covariance(
         penalty = effect * _penalty_curvature(surface, theta, information, spread)
     if kind in ("sandwich", "cluster"):
         contrasts = _contrasts(surface, (renumber @ theta.ravel()).reshape(theta.shape)) @ renumber @ spread
-    levels = _level_scores(surface, theta, cluster, response)
+    levels = _level_scores(surface, theta, cluster, lost)
     if levels is not None:
         penalty = sample.design_effect * spread.T @ levels.curvature @ spread + (
             0 if penalty is None else penalty
         )
-    if response is not None:
-        information = information - spread.T @ response.loss @ spread
+    if lost is not None:
+        information = information - spread.T @ lost.loss @ spread
     scores = _unit_scores(surface, theta, spread, cluster, counts, ways, levels)
     weights = None if kind == "hessian" else _relative_weights(surface, scores.counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
@@ -90,11 +90,11 @@ def _contrasts(surface: Surface, theta: Floats) -> Floats:
 
 
 def _level_scores(
-    surface: Surface, theta: Floats, cluster: Ints | None, response: Response | None
+    surface: Surface, theta: Floats, cluster: Ints | None, lost: InformationLoss | None
 ) -> LevelScores | None:
-    if surface.profile is None or cluster is None:
+    if surface.averaged is None or cluster is None:
         return None
-    return LevelScores(surface.profile, theta, cluster, None if response is None else response.regression)
+    return LevelScores(surface.averaged, theta, cluster, None if lost is None else lost.regression)
 
 
 def _unit_scores(
@@ -150,8 +150,8 @@ def row_scores(surface: Surface, theta: Floats, spread: Floats, levels: LevelSco
         if sample.limits is None:
             columns = sample.matrix("gate", rows)
             proportions = softmax(theta[:, gate] @ columns, axis=0)
-            if surface.profile is not None and "gate" in sample.level_terms:
-                proportions = surface.profile.proportions(theta)[:, rows]
+            if surface.averaged is not None and "gate" in sample.level_terms:
+                proportions = surface.averaged.proportions(theta)[:, rows]
             for j in range(1, len(theta)):
                 scores[j * theta.shape[1] :][gate] -= proportions[j] * columns
         yield rows, (spread.T @ scores).T

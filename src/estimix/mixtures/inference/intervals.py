@@ -20,7 +20,7 @@ from estimix.mixtures.inference.region import CHECKED_REACH, QUADRATIC, Region, 
 from estimix.mixtures.inference.small_sample import SmallSample, scale_bias, small_sample
 from estimix.mixtures.solution import Solution
 from estimix.results.calibration import Calibration
-from estimix.results.profile_limits import CLOSE, Point, walk_to_limit
+from estimix.results.profile_limits import CLOSE, SignedRoot, walk_to_limit
 
 SURVEYED_LEVEL = 0.95
 RIVAL_ROOT = 4.0  # a maximum or a ridge further down than this lies outside any usual interval
@@ -58,7 +58,7 @@ class _Parameter:
     absence: float
     bias: float
     shrunk: bool = False
-    points: list[Point] = field(default_factory=list)
+    points: list[SignedRoot] = field(default_factory=list)
     rivals: Sequence[State] = ()
     witnesses: Sequence[State] = ()
     limits: tuple[float, float] = (math.nan, math.nan)
@@ -72,10 +72,10 @@ class _Parameter:
             return zero
         return self.estimate if abs(zero - self.estimate) < abs(self.bias) else zero + self.bias
 
-    def point(self, state: State) -> Point:
-        return Point(self.held.of(state.theta), math.sqrt(state.deviance / self.scale), state)
+    def point(self, state: State) -> SignedRoot:
+        return SignedRoot(self.held.of(state.theta), math.sqrt(state.deviance / self.scale), state)
 
-    def reach(self, point: Point, side: float, cutoff: float, error: float) -> float:
+    def reach(self, point: SignedRoot, side: float, cutoff: float, error: float) -> float:
         """How far from the estimate the interval goes, if the profile is a parabola round this point."""
         if not point.root < cutoff + CLOSE:
             return -math.inf
@@ -210,24 +210,26 @@ def _shrunk_rows(region: Region, slopes: Floats, errors: Floats) -> list[int]:
     return np.flatnonzero(moved & (span.start <= entries) & (entries < span.stop)).tolist()
 
 
-def _maximise(region: Region, parameter: _Parameter, value: float, neighbour: Point, below: float) -> Point:
+def _maximise(
+    region: Region, parameter: _Parameter, value: float, neighbour: SignedRoot, below: float
+) -> SignedRoot:
     """A point under the root ``below`` counts only if its components are still the fit's."""
     state = region.maximise(parameter.held, value, neighbour.state)
     deviance = state.deviance
     if parameter.shrunk:
         deviance = min(deviance, region.unpenalised_deviance(state.theta))
     root = math.sqrt(deviance / parameter.scale)
-    return Point(value, math.inf if root < below and region.is_renumbered(state.theta) else root, state)
+    return SignedRoot(value, math.inf if root < below and region.is_renumbered(state.theta) else root, state)
 
 
-def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> tuple[float, Point]:
+def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> tuple[float, SignedRoot]:
     """Walks out from the furthest point known to be inside, then tries others that may reach further."""
     end = parameter.held.ceiling if side > 0 else parameter.held.floor
 
-    def maximise(value: float, neighbour: Point) -> Point:
+    def maximise(value: float, neighbour: SignedRoot) -> SignedRoot:
         return _maximise(region, parameter, value, neighbour, cutoff + CLOSE)
 
-    def walk(start: Point) -> tuple[float, Point]:
+    def walk(start: SignedRoot) -> tuple[float, SignedRoot]:
         return walk_to_limit(maximise, start, end, parameter.error, cutoff)
 
     def distance(value: float) -> float:
@@ -272,7 +274,7 @@ def _other_limit(region: Region, parameter: _Parameter, side: int, cutoff: float
 def _survey(region: Region, parameter: _Parameter, mirrored: bool) -> None:
     """Finds the limits at the usual level, and the root at zero. Skew may have a ``mirrored`` second peak."""
     cutoff, zero, points = parameter.small.cutoff(SURVEYED_LEVEL), parameter.null, parameter.points
-    points.append(Point(parameter.estimate, 0.0, region.peak))
+    points.append(SignedRoot(parameter.estimate, 0.0, region.peak))
     found = {side: _limit(region, parameter, side, cutoff) for side in (-1, 1)}
     points += [point for _, point in found.values()]
     if zero is not None:

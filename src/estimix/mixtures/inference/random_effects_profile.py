@@ -14,14 +14,14 @@ from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.inference.coordinate import Coordinate
 from estimix.mixtures.model.coordinates import Basis
-from estimix.mixtures.model.effects import (
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.random_effects import (
     correlated_pairs,
     spreads_jacobian,
     to_entries,
     to_factor,
     to_spreads,
 )
-from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.search.singular import lifted
 

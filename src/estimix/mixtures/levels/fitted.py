@@ -9,7 +9,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.effects import LevelEffects, Run
-from estimix.mixtures.levels.response import NO_EDF, Response
+from estimix.mixtures.levels.information_loss import NO_EDF, InformationLoss
 
 CONFOUNDED = (
     "The variance of an re() term cannot be told from the other parameters. Its levels may have too few rows."
@@ -26,22 +26,20 @@ class FittedLevels:
 
     @classmethod
     def of(
-        cls, effects: LevelEffects, loglik: float, response: Response | None, covariance: Floats
+        cls, effects: LevelEffects, loglik: float, lost: InformationLoss | None, covariance: Floats
     ) -> "FittedLevels":
         """``covariance`` is the inverse information on theta.
 
         A ratio is that of the quadratic model, scaled down as far as the other parameters can stand for it.
         """
         edfs, count = effects.edf, len(effects.variances)
-        if response is None or not np.isfinite(covariance).all():
+        if lost is None or not np.isfinite(covariance).all():
             return cls(effects, loglik, np.full(count, np.nan))
         numbers = np.repeat([run.variance for run in effects.runs], [run.size for run in effects.runs])
         gains = np.bincount(numbers, effects.means**2 / effects.covariance.diagonal() + np.log1p(-edfs))
-        free, ratios = np.flatnonzero(response.precision.diagonal()), np.zeros(count)
-        regression = response.regression[free]
-        variances = (
-            np.linalg.inv(response.precision[np.ix_(free, free)]) + regression @ covariance @ regression.T
-        )
+        free, ratios = np.flatnonzero(lost.precision.diagonal()), np.zeros(count)
+        regression = lost.regression[free]
+        variances = np.linalg.inv(lost.precision[np.ix_(free, free)]) + regression @ covariance @ regression.T
         shares = 2 / (variances.diagonal() * np.bincount(numbers, edfs**2)[free])
         ratios[free] = np.maximum(gains[free], 0) * shares.clip(0, 1)
         return cls(effects, loglik, ratios)

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from estimix.aliases import Floats, Ints
 from estimix.design.ways import is_nested
-from estimix.mixtures.levels.profile import Profile
+from estimix.mixtures.levels.averaged import AveragedLikelihood
 
 
 class LevelScores:
@@ -15,19 +15,21 @@ class LevelScores:
     ``regression`` is that of `Response`, if the variances were estimated.
     """
 
-    def __init__(self, profile: Profile, theta: Floats, cluster: Ints, regression: Floats | None) -> None:
-        sample, rows, effect = profile.sample, profile.rows, profile.sample.design_effect
-        profile.sums(theta.ravel(), False)
-        effects, count = profile.effects(theta), rows.rows.rows
+    def __init__(
+        self, averaged: AveragedLikelihood, theta: Floats, cluster: Ints, regression: Floats | None
+    ) -> None:
+        sample, rows, effect = averaged.sample, averaged.rows, averaged.sample.design_effect
+        averaged.sums(theta.ravel(), False)
+        effects, count = averaged.effects(theta), rows.rows.rows
         slopes = sum(
-            weight * np.array(rows.slopes(theta.ravel())[1]) for _, weight in profile.at_nodes(effects.means)
+            weight * np.array(rows.slopes(theta.ravel())[1]) for _, weight in averaged.at_nodes(effects.means)
         )
         weights = np.ones(count) if rows.rows.weights is None else rows.rows.weights[:count]
         units = np.arange(count) if rows.unit_of is None else rows.unit_of
         pulls, is_crossed = effects.precisions * effects.means, np.zeros(len(effects.means), dtype=bool)
         spreads = (effects.edf - pulls * effects.means) / 2
         scores, self.variance_scores = [], np.zeros((sample.units.rows, len(effects.variances)))
-        for run, codes, channel in zip(profile.runs, profile.pattern.codes, rows.channel_of, strict=True):
+        for run, codes, channel in zip(averaged.runs, averaged.pattern.codes, rows.channel_of, strict=True):
             is_crossed[run.span] = crossed = not is_nested(run.term_in(sample.level_terms).first, cluster)
             shares = effect * (not crossed) * weights / np.bincount(codes, weights)[codes]
             own = slopes[channel] - shares * pulls[run.span][codes]  # type: ignore[index]

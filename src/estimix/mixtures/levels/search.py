@@ -74,8 +74,8 @@ def _without_levels(sample: Sample, layout: Layout, threads: int) -> Iterator[tu
     single, terms = layout.with_components(1), {"location": sample.level_terms["location"]}
     surface = Surface(replace(sample, level_terms=terms), single, True, symmetric=True, threads=threads)
     ascent = surface.climb(plain_theta(single, sample), em_steps=EM_STEPS, rough_gain=RANKING_GAIN)
-    assert surface.profile is not None
-    effects = surface.profile.effects(ascent.theta)
+    assert surface.averaged is not None
+    effects = surface.averaged.effects(ascent.theta)
     shifts = padded(effects.shifts("location", terms)[0])
     if is_usable(ascent) and shifts.std() > NOTABLE * sample.coordinates.spread:
         offset = sample.offsets.get("location", 0) + sample.coordinates.unit * shifts

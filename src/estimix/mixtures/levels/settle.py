@@ -9,8 +9,8 @@ from scipy import sparse
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
+from estimix.mixtures.levels.averaged import EXACT_GAIN, AveragedLikelihood
 from estimix.mixtures.levels.effects import Run
-from estimix.mixtures.levels.profile import EXACT_GAIN, Profile
 
 SETTLED = 1e-9  # the gain that another round promises, for every thousand effects or fewer
 LEFT_OVER = 1e-4  # the most gain that a maximum may leave in the effects' means
@@ -29,34 +29,34 @@ LINEAR_GAIN = 0.02  # for each effect; rounds that gain more are too far out to 
 
 
 class Settler:
-    """Keeps one profile's effects in step with its climbs."""
+    """Keeps the effects of one `AveragedLikelihood` in step with its climbs."""
 
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
+    def __init__(self, averaged: AveragedLikelihood) -> None:
+        self.averaged = averaged
         self.steady: Floats | None = None  # the theta at which restless effects were left as they were
 
     def restart(self, theta: Floats) -> None:
-        self.profile.restart(theta)
+        self.averaged.restart(theta)
         self.steady = None
 
     def most_steps(self, is_new: bool) -> int:
         """For each climb of the next run."""
-        return CLIMB_STEPS if is_new or self.profile.evaluations <= MOST_EVALUATIONS else 1
+        return CLIMB_STEPS if is_new or self.averaged.evaluations <= MOST_EVALUATIONS else 1
 
     def run(
         self, climb: Callable[[Floats, float], Ascent], theta: Floats, tolerance: float, exact: bool
     ) -> Ascent:
         """``climb`` goes from a theta until it would gain under so much, which at last is ``tolerance``."""
-        profile, size, mixer = self.profile, self.profile.pattern.size, _Mixer()
+        averaged, size, mixer = self.averaged, self.averaged.pattern.size, _Mixer()
         goal = max(SETTLED * max(size / 1000, 1), 0 if exact else tolerance)
-        gain, path, lapses = goal if profile.peaks else float(size), [], 0
+        gain, path, lapses = goal if averaged.peaks else float(size), [], 0
         for _ in range(MOST_ROUNDS if exact else ROUGH_ROUNDS):
             is_last = gain < 1000 * goal or self.steady is not None
             rough = tolerance * (1 if exact else 0.1) if is_last else max(CLIMB_SHARE * gain, tolerance / 10)
-            profile.tolerance = max(rough, EXACT_GAIN)
+            averaged.tolerance = max(rough, EXACT_GAIN)
             ascent = climb(theta, rough)
             theta = ascent.theta
-            if profile.evaluations > MOST_EVALUATIONS:
+            if averaged.evaluations > MOST_EVALUATIONS:
                 ascent.outcome = Outcome.UNFINISHED
                 return ascent
             lapses += ascent.outcome != Outcome.CONVERGED
@@ -65,11 +65,14 @@ class Settler:
                 or lapses > MOST_LAPSES
             ):
                 return ascent
-            is_peak = profile.peaks[-1].gain < max(1e3 * profile.tolerance, LEFT_OVER)
+            is_peak = averaged.peaks[-1].gain < max(1e3 * averaged.tolerance, LEFT_OVER)
             if self.steady is not None and is_peak and self._distance(ascent, self.steady) < 4 * STEADY:
                 return ascent
-            state, count = np.append(profile.information, profile.held.variances), len(profile.held.variances)
-            target, weights, floors = _target(profile, theta)
+            state, count = (
+                np.append(averaged.information, averaged.held.variances),
+                len(averaged.held.variances),
+            )
+            target, weights, floors = _target(averaged, theta)
             gain, self.steady = float(np.sum(((target - state) * weights) ** 2)) / 4, None
             if gain < goal and is_last and is_peak:
                 return ascent
@@ -84,7 +87,7 @@ class Settler:
             if gain >= goal and self.steady is None:
                 state, wanted = mixer.next(state, target, weights, gain < LINEAR_GAIN * size), target[-count:]
                 variances = np.where(wanted > floors, state[-count:].clip(wanted / 4, 4 * wanted), floors)
-                profile.hold(state[:-count], np.maximum(variances, floors))
+                averaged.hold(state[:-count], np.maximum(variances, floors))
         ascent = climb(theta, tolerance)
         if exact and ascent.outcome == Outcome.CONVERGED:
             ascent.outcome = Outcome.UNFINISHED
@@ -92,7 +95,7 @@ class Settler:
 
     def _distance(self, ascent: Ascent, theta: Floats) -> float:
         """Half the squared number of standard errors."""
-        spread = self.profile.layout.spread
+        spread = self.averaged.layout.spread
         gap = (theta - ascent.theta).ravel() @ spread / spread.sum(axis=0)
         return abs(float(gap @ ascent.information @ gap)) / 2
 
@@ -111,15 +114,15 @@ def overlaps(covariance: Any, precisions: Floats) -> Any:
     return sparse.csr_array((values, columns, covariance.indptr), covariance.shape)
 
 
-def _target(profile: Profile, theta: Floats) -> tuple[Floats, Floats, Floats]:
+def _target(averaged: AveragedLikelihood, theta: Floats) -> tuple[Floats, Floats, Floats]:
     """The next information and variances, what a change in each counts for, and the least variances.
 
     The variances take a step of Fisher scoring.
     """
-    pattern, precisions, variances = profile.pattern, profile.precisions, profile.held.variances
-    peak, owned = profile.peaks[-1], membership(profile.runs)
+    pattern, precisions, variances = averaged.pattern, averaged.precisions, averaged.held.variances
+    peak, owned = averaged.peaks[-1], membership(averaged.runs)
     information = peak.point.secant
-    covariance = profile.eliminate(information, precisions).covariance()
+    covariance = averaged.eliminate(information, precisions).covariance()
     edfs, counts = 1 - precisions * covariance.diagonal(), owned.sum(axis=0)
     score = (precisions * peak.means_at(theta.ravel()) ** 2 - edfs) @ owned
     fisher = np.diag(edfs**2 @ owned + 1e-300) + owned.T @ (overlaps(covariance, precisions) @ owned)

@@ -14,11 +14,11 @@ from estimix.families.base import Family
 from estimix.families.registry import FAMILIES
 from estimix.families.skewtnorm.pointwise import SMALLEST_DF
 from estimix.inputs.arguments import check_count, suggestion
-from estimix.mixtures.model.effects import entry_labels
-from estimix.mixtures.model.effects_design import check_effects, check_effects_family, refuse_bar
 from estimix.mixtures.model.grouped_design import check_groups, require_groups
 from estimix.mixtures.model.layout import Layout, Structure, layout_of
 from estimix.mixtures.model.parts import INTERCEPT, CurveColumns
+from estimix.mixtures.model.random_effects import entry_labels
+from estimix.mixtures.model.random_effects_design import check_effects, check_effects_family, refuse_bar
 from estimix.mixtures.model.smooth_columns import curve_columns
 from estimix.mixtures.model.whitening import is_intercept
 

@@ -16,7 +16,9 @@ from estimix.aliases import Floats
 from estimix.inputs.arguments import suggestion
 from estimix.inputs.parameters import numbers
 from estimix.mixtures.model.coordinates import Coordinates
-from estimix.mixtures.model.effects import (
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.parts import IDENTITY, SHARES, SPREADS, Part
+from estimix.mixtures.model.random_effects import (
     correlation_matrix,
     covariance_root,
     factor_places,
@@ -24,8 +26,6 @@ from estimix.mixtures.model.effects import (
     spreads_jacobian,
     to_spreads,
 )
-from estimix.mixtures.model.layout import Layout
-from estimix.mixtures.model.parts import IDENTITY, SHARES, SPREADS, Part
 from estimix.mixtures.model.response import NO_MASS
 from estimix.mixtures.model.rows import Sample
 

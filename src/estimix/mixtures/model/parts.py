@@ -14,7 +14,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.families.base import Family
-from estimix.mixtures.model.effects import entry_labels
+from estimix.mixtures.model.random_effects import entry_labels
 
 PARTS = ("location", "scale", "gate", "zero", "skew", "df", "random")  # as in theta, and in the kernel
 INTERCEPT = ("Intercept",)

@@ -49,7 +49,7 @@ class Source:
     """Labels, encoders and row options. It shares no memory with the caller.
 
     ``variables`` holds the data columns that the formulas read, for plots, on the rows ``shown``.
-    ``smoothed`` holds those that smooths and effects need, on every row. ``level_effects`` are
+    ``full_variables`` holds those that smooths and effects need, on every row. ``level_effects`` are
     those of a fit's eliminated terms, in the user's units.
     """
 
@@ -69,7 +69,7 @@ class Source:
     response_levels: tuple[Any, ...] | None
     shown: slice | Ints
     variables: dict[str, Any]
-    smoothed: dict[str, Any]
+    full_variables: dict[str, Any]
     level_effects: LevelEffects | None = None
     is_resample: bool = False
 
@@ -102,7 +102,7 @@ class Source:
             response_levels=design.response_levels,
             shown=shown,
             variables={name: values[shown].copy() for name, values in design.variables.items()},
-            smoothed={name: design.variables[name].copy() for name in needed},
+            full_variables={name: design.variables[name].copy() for name in needed},
         )
 
     def resampled(self, rows: Ints, codes: Ints | None = None) -> "Source":
@@ -118,6 +118,6 @@ class Source:
             groups=groups,
             shown=shown,
             variables={},
-            smoothed={name: values[rows] for name, values in self.smoothed.items()},
+            full_variables={name: values[rows] for name, values in self.full_variables.items()},
             is_resample=True,
         )

@@ -14,11 +14,11 @@ from estimix.design.algebra import EPSILON, invert_upper, lengths
 from estimix.design.magnitudes import check_magnitudes
 from estimix.design.rank import check_rank, triangular_factor
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
-from estimix.mixtures.model.effects import oblique_axes
-from estimix.mixtures.model.effects_design import check_determined
 from estimix.mixtures.model.groups import SampleGroups
 from estimix.mixtures.model.intervals import find_intervals, read_intervals
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.random_effects import oblique_axes
+from estimix.mixtures.model.random_effects_design import check_determined
 from estimix.mixtures.model.response import ONE_TRIAL, check_response, read_response, with_zeros_on_line
 from estimix.mixtures.model.rows import Sample, padded
 from estimix.mixtures.model.smooth_columns import whiten_smooths

@@ -87,7 +87,7 @@ class MixtureEffects(MixtureVariables):
                     offsets[part] = sample.offsets[part][: sample.rows][rows] - taken
             return smooths.take(rows)._replace(dense=dense, offsets=offsets)
 
-        return EffectRows(sample.rows, read, self.model.source.smoothed, sample.row_weights)
+        return EffectRows(sample.rows, read, self.model.source.full_variables, sample.row_weights)
 
     def _average_effects(self, question: Question) -> Fit:
         layout, averages = self.model.layout, question.averages

@@ -70,8 +70,8 @@ def _scores(
 def _on_fitted_rows(source: Any, covariates: Covariates, name: str) -> tuple[Any, Mask]:
     """A covariate on each fitted row, and the rows on which the fit kept it."""
     count = len(source.index)
-    if name in source.smoothed:
-        return settle(source.smoothed[name]), np.ones(count, bool)
+    if name in source.full_variables:
+        return settle(source.full_variables[name]), np.ones(count, bool)
     place = np.full(count, -1)
     place[source.shown] = np.arange(len(covariates.values[name]))
     return covariates.values[name][place], place >= 0

@@ -10,7 +10,7 @@ from scipy import special
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design.magnitudes import refusing_overflow
-from estimix.mixtures.model.effects import covariance_frame
+from estimix.mixtures.model.random_effects import covariance_frame
 from estimix.mixtures.predict.new_groups import GroupReader, Measured
 from estimix.mixtures.predict.new_rows import check_row_options
 from estimix.report.table import Column, Table

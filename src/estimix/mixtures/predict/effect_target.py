@@ -33,7 +33,7 @@ KINKED_STEP = 0.05
 ROUNDING = 2e-15  # a change this small is none, and must not look significant beside an error as small
 
 
-class Point(NamedTuple):
+class TargetValues(NamedTuple):
     own: Conditional
     matrices: Mapping[str, Matrix]
     values: Floats
@@ -82,7 +82,9 @@ class MixtureTarget:
         values = values_of(own, self.quantity)
         if not np.isfinite(values).all():
             raise no_value(own, self.quantity)
-        return Point(own, self.matrices(rows), values, slopes_of(own, self.layout, self.quantity, values))
+        return TargetValues(
+            own, self.matrices(rows), values, slopes_of(own, self.layout, self.quantity, values)
+        )
 
     def between(self, high: Any, low: Any, weights: Floats) -> Floats:
         gradients = self._gradients(high, weights) - self._gradients(low, weights)
@@ -108,7 +110,7 @@ class MixtureTarget:
         )
         return (KINKED_STEP if is_kinked else STEP) / max(moves) if max(moves) > 0 else 1.0
 
-    def _gradients(self, point: Point, weights: Floats) -> Floats:
+    def _gradients(self, point: TargetValues, weights: Floats) -> Floats:
         layout, q, found = self.layout, len(self.layout.effects), []
         for slopes in point.slopes:
             gradient, spread = np.zeros(self.table.shape), np.zeros((q, q))
@@ -126,7 +128,7 @@ class MixtureTarget:
             )
         return np.array(found)
 
-    def _in_levels(self, point: Point, slopes: Slopes, weights: Floats) -> Iterator[np.ndarray]:
+    def _in_levels(self, point: TargetValues, slopes: Slopes, weights: Floats) -> Iterator[np.ndarray]:
         levels = self.source.level_effects
         for run in () if levels is None else levels.runs:
             term = run.term_in(level_terms_of(point.matrices))

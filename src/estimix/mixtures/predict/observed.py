@@ -21,7 +21,7 @@ REDRAWS = 8  # before a truncated draw is found from its quantile
 RESOLVED_MASS = 1e-3
 
 
-class Bounds(NamedTuple):
+class RowLimits(NamedTuple):
     """Each row's truncation limits and censoring limits, infinite where it has none."""
 
     floor: Floats
@@ -42,14 +42,14 @@ class Moments(NamedTuple):
 class Observed(Conditional):
     """Its parameters are still the latent ones. Rounding is left out. Membership and scores need `given`."""
 
-    bounds: Bounds = field(kw_only=True)
+    bounds: RowLimits = field(kw_only=True)
 
     @classmethod
     def of(cls, latent: Conditional, limits: Mapping[str, Floats]) -> "Observed":
         """``limits`` are named as in an `Observation`. A missing one blanks its row."""
         scheme, at = Scheme(discrete=latent.family.discrete), latent.at
         ends = *(truncation_limits(limits, scheme) or (-np.inf, np.inf)), *censoring_limits(limits, scheme)
-        bounds = Bounds(*(np.broadcast_to(end, len(latent)) for end in ends))
+        bounds = RowLimits(*(np.broadcast_to(end, len(latent)) for end in ends))
         if (missing := np.isnan(bounds).any(axis=0)).any():
             at = at._replace(location=np.where(missing, np.nan, at.location))
         own = among_seen(replace(latent.latent(), at=at), bounds.floor, bounds.ceiling)
@@ -70,7 +70,7 @@ class Observed(Conditional):
         return self.censored(np.clip(y, self.bounds.floor, self.bounds.ceiling))
 
     def take(self, rows: slice | Ints) -> Self:
-        return replace(super().take(rows), bounds=Bounds(*(each[rows] for each in self.bounds)))
+        return replace(super().take(rows), bounds=RowLimits(*(each[rows] for each in self.bounds)))
 
     def repeated(self, index: pd.Index) -> Self:
         return replace(self.take(np.zeros(len(index), np.intp)), index=index, subjects=None)

@@ -27,14 +27,14 @@ MOST_TRIALS = 24
 ENOUGH_GAIN = 0.01  # more than the climbs' tolerance explains
 
 
-class Level(NamedTuple):
+class FactorLevel(NamedTuple):
     """Some rows, and orthonormal changes of the location coefficients that move little but them."""
 
     sample: Sample
     directions: Floats
 
 
-def find_levels(sample: Sample, layout: Layout, probe: Floats) -> list[Level]:
+def find_levels(sample: Sample, layout: Layout, probe: Floats) -> list[FactorLevel]:
     """The levels behind the location's unshared columns. ``probe`` is the columns of some typical rows."""
     own = int((~layout.tied[layout.span["location"]]).sum())  # these come first
     if not layout.parts["location"].varies:
@@ -54,7 +54,7 @@ def find_levels(sample: Sample, layout: Layout, probe: Floats) -> list[Level]:
             directions = np.zeros((count, len(sample.means["location"])))
             directions[:, :own] = axes.T[:count]
             some = sample.take(rows, weights) if sample.groups is None else _their_groups(sample, marked)
-            levels.append(Level(some, directions))
+            levels.append(FactorLevel(some, directions))
     return levels
 
 
@@ -90,7 +90,7 @@ def _marked_rows(sample: Sample, columns: Ints, probe: Floats) -> list[Ints]:
 
 
 def with_levels_refitted(
-    surface: Surface, levels: list[Level], maximum: Maximum, rng: np.random.Generator
+    surface: Surface, levels: list[FactorLevel], maximum: Maximum, rng: np.random.Generator
 ) -> Maximum:
     if not levels:
         return maximum
@@ -98,7 +98,7 @@ def with_levels_refitted(
 
 
 def _level_starts(
-    whole: Surface, levels: list[Level], theta: Floats, rng: np.random.Generator
+    whole: Surface, levels: list[FactorLevel], theta: Floats, rng: np.random.Generator
 ) -> list[Floats]:
     """Theta with each level at the best maximum of its own rows, unless all are there already."""
     layout, out, changed = whole.layout, theta.copy(), False
@@ -119,7 +119,7 @@ def _level_starts(
     return [out] * changed
 
 
-def _restricted(level: Level, layout: Layout, theta: Floats) -> tuple[Surface, Floats]:
+def _restricted(level: FactorLevel, layout: Layout, theta: Floats) -> tuple[Surface, Floats]:
     """The likelihood of a level's rows in its directions alone, and theta in its terms.
 
     The location's columns are the directions, and then each component's present line, held at weight 1.

@@ -14,7 +14,7 @@ from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
 from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.levels.profile import Profile
+from estimix.mixtures.levels.averaged import AveragedLikelihood
 from estimix.mixtures.levels.settle import Settler
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
@@ -57,7 +57,11 @@ def likelihood_of(
             raw,
             [expansions[part.name].matrix if part.curves else np.eye(len(part.columns)) for part in parts],
         )
-    return LevelLikelihood(plain, Profile(plain, raw, sample, layout, parts)) if sample.level_terms else plain
+    return (
+        LevelLikelihood(plain, AveragedLikelihood(plain, raw, sample, layout, parts))
+        if sample.level_terms
+        else plain
+    )
 
 
 class Surface:
@@ -96,8 +100,8 @@ class Surface:
             share_out = partial(thread_map, threads=threads, stop=stop.set)
         parts = layout.symmetric_parts if symmetric else list(layout.parts.values())
         self.likelihood = likelihood_of(sample, layout, parts, share_out, stop)
-        self.profile: Profile | None = getattr(self.likelihood, "profile", None)
-        self.settler = Settler(self.profile) if self.profile and sample.level_effects is None else None
+        self.averaged: AveragedLikelihood | None = getattr(self.likelihood, "averaged", None)
+        self.settler = Settler(self.averaged) if self.averaged and sample.level_effects is None else None
         if slots is None:
             slots = layout.symmetric_slots if symmetric else layout.slots
         penalty = default_penalty(sample, layout) if penalised else smooth_shape_penalty(sample, layout)

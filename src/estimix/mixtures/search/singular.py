@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.mixtures.model.effects import diagonal_places, factor_places, to_factor
 from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.random_effects import diagonal_places, factor_places, to_factor
 from estimix.mixtures.model.rows import Sample
 
 # In sigmas. A column this short changes the log-likelihood by about 1e-10 for each row.

@@ -10,7 +10,7 @@ from estimix.mixtures.model.parts import CurveColumns, Part
 from estimix.mixtures.model.rows import Sample
 
 
-class Block(NamedTuple):
+class PenalisedBlock(NamedTuple):
     """The coefficients that one curve's smoothing parameters govern: one component's, or those of all."""
 
     part: Part
@@ -59,7 +59,7 @@ class Penalties:
                         self._contrast(free)
                     coefficients = slice(size, size := size + free.size)
                     penalties = slice(count, count := count + len(roughness))
-                    self.blocks.append(Block(part, curve, own, span, coefficients, penalties))
+                    self.blocks.append(PenalisedBlock(part, curve, own, span, coefficients, penalties))
                     slots.append(free.ravel())
                     rows.append(np.tile(roughness, len(free)))
         self.slots, self.roughness = np.concatenate(slots), np.zeros((count, size))

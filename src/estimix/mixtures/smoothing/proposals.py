@@ -7,7 +7,7 @@ import numpy as np
 from estimix.aliases import Floats
 from estimix.mixtures.smoothing.acceleration import Accelerator
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal
-from estimix.mixtures.smoothing.penalties import Block, Penalties
+from estimix.mixtures.smoothing.penalties import PenalisedBlock, Penalties
 
 # A curve must raise the log marginal likelihood this much to bend at all. Noise does so one time in ten.
 EVIDENCE = 0.5
@@ -108,6 +108,6 @@ def _newton(marginal: Marginal, logs: Floats) -> tuple[Floats, Floats, float]:
     return step / max(np.abs(step).max() / LONGEST_STEP, 1), weights, float(gradient @ step) / 2
 
 
-def _directions(block: Block) -> list[slice]:
+def _directions(block: PenalisedBlock) -> list[slice]:
     each = [slice(at, at + 1) for at in range(block.penalties.start, block.penalties.stop)]
     return each if len(each) == 1 else [block.penalties, *each]

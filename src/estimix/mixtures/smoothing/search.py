@@ -108,8 +108,10 @@ class SmoothSearch:
         problem = outline.sample, outline.layout, True, self.threads, Plan()
         found, surface = search_levels(*problem, n_starts, rng, [], exact=False)
         top = found.maxima[0]
-        assert surface.profile is not None
-        self.pilot = self.sample = replace(self.sample, level_start=surface.profile.effects(top.ascent.theta))
+        assert surface.averaged is not None
+        self.pilot = self.sample = replace(
+            self.sample, level_start=surface.averaged.effects(top.ascent.theta)
+        )
         return _Start(top.ascent.theta @ outline.embedding, top.starts, found)
 
     def _pooled_curve(self) -> Floats | None:

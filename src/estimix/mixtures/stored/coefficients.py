@@ -13,10 +13,10 @@ from estimix.aliases import Floats
 from estimix.design.rank import triangular_factor
 from estimix.memory import require
 from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordinates
-from estimix.mixtures.model.effects import correlated_pairs, oblique_axes, to_factor
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import table_jacobian, theta_of_table
 from estimix.mixtures.model.parts import IDENTITY, SHARES
+from estimix.mixtures.model.random_effects import correlated_pairs, oblique_axes, to_factor
 from estimix.mixtures.predict.errors import covariance_axes
 from estimix.mixtures.stored.structure import check_values
 from estimix.storage.record import Fields, Record
@@ -24,7 +24,7 @@ from estimix.storage.record import Fields, Record
 LEAST_SPREAD = 1e-7  # of a coefficient's error, given the others: it keeps a basis invertible
 
 
-class Working(NamedTuple):
+class StoredCoefficients(NamedTuple):
     """``root`` is that of the covariance of the flattened ``theta``; None if there is none."""
 
     table: Floats
@@ -41,7 +41,7 @@ def theta_root(covariance: Floats) -> Floats | None:
     return covariance_axes(covariance).T if np.isfinite(covariance).all() else None
 
 
-def coefficients_record(own: Working, layout: Layout) -> Fields:
+def coefficients_record(own: StoredCoefficients, layout: Layout) -> Fields:
     root = None
     if own.root is not None:
         root = table_jacobian(own.theta, own.table, layout, own.coordinates) @ own.root
@@ -66,7 +66,7 @@ def _covariance_slopes(entries: Floats, basis: Basis) -> Floats:
     return np.hstack([moves.diagonal(axis1=1, axis2=2), pairs]).T
 
 
-def read_coefficients(record: Record, layout: Layout) -> Working:
+def read_coefficients(record: Record, layout: Layout) -> StoredCoefficients:
     size, location = layout.slots.size, record.record("location")
     require(3 * size**2, "The model's covariance", "The file may have been altered.")
     table, root = np.empty(layout.slots.shape), None
@@ -89,7 +89,7 @@ def read_coefficients(record: Record, layout: Layout) -> Working:
             record.fail("location", "of coefficients and errors that a fit can give")
 
 
-def _working(table: Floats, root: Floats | None, layout: Layout) -> Working:
+def _working(table: Floats, root: Floats | None, layout: Layout) -> StoredCoefficients:
     bases = {name: CONSTANT if part.columns else ABSENT for name, part in layout.parts.items()}
     for name, part in layout.parts.items():
         if part.varies:
@@ -121,7 +121,9 @@ def _working(table: Floats, root: Floats | None, layout: Layout) -> Working:
         else:
             slopes = part.link.slope(own)[..., None]
             rows[:] = np.where(slopes == 0, 0, rows / slopes)
-    return Working(table, theta, coordinates, None if root is None else root.reshape(theta.size, -1))
+    return StoredCoefficients(
+        table, theta, coordinates, None if root is None else root.reshape(theta.size, -1)
+    )
 
 
 def _whitening(centre: Floats, root: Floats | None) -> Basis:

@@ -8,7 +8,12 @@ from estimix.design.stored.observation import observation_record, read_observati
 from estimix.mixtures.description import ERRORS
 from estimix.mixtures.fit import MixtureFit, RowFacts
 from estimix.mixtures.inference.small_sample import SmallSample
-from estimix.mixtures.stored.coefficients import Working, coefficients_record, read_coefficients, theta_root
+from estimix.mixtures.stored.coefficients import (
+    StoredCoefficients,
+    coefficients_record,
+    read_coefficients,
+    theta_root,
+)
 from estimix.mixtures.stored.intervals import intervals_record, read_intervals
 from estimix.mixtures.stored.reports import (
     classes_record,
@@ -39,7 +44,7 @@ def mixture_record(fit: MixtureFit) -> Fields:
             **structure_record(layout, model.source),
             "observation": observation_record(seen, None if seen is None else fit._recorder(seen)),
             "coefficients": coefficients_record(
-                Working(fit._table, solution.theta, coordinates, root), layout
+                StoredCoefficients(fit._table, solution.theta, coordinates, root), layout
             ),
             "levels": levels_record(model.sample.level_effects, coordinates.unit, root),
             "terms": terms_record(fit._terms(), fit._term_tables()),

@@ -73,7 +73,7 @@ def read_structure(record: Record, is_sampled: bool = False) -> tuple[Layout, di
         "groups": groups,
         "has_trials": record.has("trials"),
         "trials_source": trials,
-        "smoothed": {},
+        "full_variables": {},
     }
 
 

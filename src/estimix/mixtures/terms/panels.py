@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from estimix.aliases import Floats
 from estimix.design.values import level_label
 from estimix.mixtures.terms.values import Axis, TermValues, band, whole_name
-from estimix.report.plots.terms import Effects, Line, Lines, Panel, Surface
+from estimix.report.plots.terms import Panel, TermEffects, TermLine, TermLines, TermSurface
 
 MOST_OVERLAID = 6  # levels of a factor in one panel
 MOST_EFFECTS = 400
@@ -34,30 +34,30 @@ def panels(curves: Sequence[TermValues], multiple: float, unit: str) -> Iterator
             f"{level_label(each.smooth.levels[each.level])} (edf {each.fitted.edf:.1f})" for each in curves
         ]
         lines = [_line(*each, multiple) for each in zip(curves, axes, labels, strict=True)]
-        yield Lines(whole_name(first.fitted), axes[0].name, unit, lines)
+        yield TermLines(whole_name(first.fitted), axes[0].name, unit, lines)
     else:
         for curve in curves:
             (axis,) = curve.axes()
-            yield Lines(_title(curve), axis.name, unit, [_line(curve, axis, "", multiple)])
+            yield TermLines(_title(curve), axis.name, unit, [_line(curve, axis, "", multiple)])
 
 
 def _title(curve: TermValues) -> str:
     return f"{curve.fitted.name}, edf {curve.fitted.edf:.1f}"
 
 
-def _line(curve: TermValues, axis: Axis, label: str, multiple: float, *others: Floats) -> Line:
+def _line(curve: TermValues, axis: Axis, label: str, multiple: float, *others: Floats) -> TermLine:
     values = band(curve.along(axis.x, *others), multiple)
-    return Line(label, axis.grid, values["estimate"], values["lower"], values["upper"], axis.seen)
+    return TermLine(label, axis.grid, values["estimate"], values["lower"], values["upper"], axis.seen)
 
 
-def _effects(curve: TermValues, multiple: float, unit: str) -> Effects:
+def _effects(curve: TermValues, multiple: float, unit: str) -> TermEffects:
     values = band(curve.of_levels(), multiple)
     order = np.argsort(values["estimate"], kind="stable")
     ranks = np.unique(np.linspace(0, len(order) - 1, MOST_EFFECTS).round().astype(np.intp))
     shown = order[ranks]
     labels = [level_label(level) for level in curve.smooth.levels[shown]]
     ends = (values[name][shown] for name in ("estimate", "lower", "upper"))
-    return Effects(_title(curve), curve.spec.covariates[0].text, unit, labels, ranks + 1, *ends)
+    return TermEffects(_title(curve), curve.spec.covariates[0].text, unit, labels, ranks + 1, *ends)
 
 
 def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
@@ -74,7 +74,7 @@ def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
 
     if min(len(across.x), len(up.x)) > 1:
         names, grids = (across.name, up.name), (across.grid, up.grid)
-        yield Surface(
+        yield TermSurface(
             _title(curve),
             names,
             grids,
@@ -91,8 +91,8 @@ def _surface(curve: TermValues, multiple: float, unit: str) -> Iterator[Panel]:
         )
         line = _line(curve, across, label, multiple, np.full(len(across.x), x))
         estimate, lower, upper = (blanked(values, mark) for values in line[2:5])
-        lines.append(Line(label, line.x, estimate, lower, upper, across.seen[:0]))
-    yield Lines(f"{curve.fitted.name}, slices", across.name, unit, lines)
+        lines.append(TermLine(label, line.x, estimate, lower, upper, across.seen[:0]))
+    yield TermLines(f"{curve.fitted.name}, slices", across.name, unit, lines)
 
 
 def _places(axis: Axis, values: Floats) -> Floats:

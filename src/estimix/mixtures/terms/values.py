@@ -94,9 +94,9 @@ class TermValues:
         moves = any(
             not each.is_row_wise or (each.expression and each.expression.reach.moves) for each in features
         )
-        if moves or not self.source.smoothed:
+        if moves or not self.source.full_variables:
             return None
-        table = new_table({name: self.source.smoothed[name][rows] for name in names})
+        table = new_table({name: self.source.full_variables[name][rows] for name in names})
         return self.term.inputs(self.encoder.evaluate(self.spec.atoms, table)[0])
 
     def axes(self) -> list[Axis]:
@@ -115,7 +115,7 @@ class TermValues:
             return Axis(margin.name, grid, grid, np.empty(0))
         some = spread_rows(len(x), MOST_SHOWN_ROWS)
         name, *others = self.encoder.features[atom].variables
-        column = settle(self.source.smoothed[name])[own]
+        column = settle(self.source.full_variables[name])[own]
         is_date = not others and not atom.is_code and kind_of(column) == "dates"
         if margin.is_cyclic:
             start = margin.low if is_date else margin.width * np.floor(margin.low / margin.width)

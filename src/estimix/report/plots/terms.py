@@ -16,7 +16,7 @@ RUG_HEIGHT = 0.025  # of the panel
 MOST_MARKS = 1_000
 
 
-class Line(NamedTuple):
+class TermLine(NamedTuple):
     label: str
     x: Any
     estimate: Floats
@@ -25,14 +25,14 @@ class Line(NamedTuple):
     rug: Any
 
 
-class Lines(NamedTuple):
+class TermLines(NamedTuple):
     title: str
     name: str
     unit: str
-    lines: Sequence[Line]
+    lines: Sequence[TermLine]
 
 
-class Surface(NamedTuple):
+class TermSurface(NamedTuple):
     """Each pair is for the horizontal covariate and the vertical one. ``heights`` is NaN far from any row."""
 
     title: str
@@ -42,7 +42,7 @@ class Surface(NamedTuple):
     seen: tuple[Any, Any]
 
 
-class Effects(NamedTuple):
+class TermEffects(NamedTuple):
     """Some or all of a factor's levels, in order of their estimates."""
 
     title: str
@@ -55,7 +55,7 @@ class Effects(NamedTuple):
     upper: Floats
 
 
-Panel = Lines | Surface | Effects
+Panel = TermLines | TermSurface | TermEffects
 
 
 def terms_plot(panels: Sequence[Panel], ax: Axes | None) -> Figure:
@@ -63,11 +63,11 @@ def terms_plot(panels: Sequence[Panel], ax: Axes | None) -> Figure:
     figure, axes = new_figure(len(panels), columns=3 if len(panels) == 3 else None, size=size, ax=ax)
     for panel, drawn in zip(panels, axes, strict=True):
         drawn.set_title(plain(panel.title), fontsize="medium" if len(panel.title) < 42 else "small")
-        if isinstance(panel, Surface):
+        if isinstance(panel, TermSurface):
             _draw_surface(drawn, panel)
             continue
         drawn.set(xlabel=plain(panel.name), ylabel=plain(panel.unit))
-        if isinstance(panel, Lines):
+        if isinstance(panel, TermLines):
             _draw_lines(drawn, panel)
         else:
             _draw_effects(drawn, panel)
@@ -79,7 +79,7 @@ def _thinned(values: Any) -> Any:
     return values[:: -(-len(values) // MOST_MARKS) or 1]
 
 
-def _draw_lines(axes: Axes, panel: Lines) -> None:
+def _draw_lines(axes: Axes, panel: TermLines) -> None:
     handles = []
     for at, line in enumerate(panel.lines):
         axes.fill_between(line.x, line.lower, line.upper, color=color(at), alpha=BAND_ALPHA, lw=0)
@@ -95,7 +95,7 @@ def _draw_lines(axes: Axes, panel: Lines) -> None:
         axes.legend(handles, [plain(line.label) for line in panel.lines], frameon=False, fontsize="small")
 
 
-def _draw_surface(axes: Axes, panel: Surface) -> None:
+def _draw_surface(axes: Axes, panel: TermSurface) -> None:
     reach = np.nanmax(np.abs(panel.heights)) or 1.0
     filled = axes.contourf(*panel.grids, panel.heights, 12, cmap="RdBu_r", vmin=-reach, vmax=reach)
     axes.figure.colorbar(filled, ax=axes, pad=0.02, aspect=30).outline.set_visible(False)  # type: ignore[operator]
@@ -104,7 +104,7 @@ def _draw_surface(axes: Axes, panel: Surface) -> None:
     label_dates(axes, panel.grids[0])
 
 
-def _draw_effects(axes: Axes, panel: Effects) -> None:
+def _draw_effects(axes: Axes, panel: TermEffects) -> None:
     is_few = len(panel.labels) <= MOST_LEVEL_LABELS
     axes.vlines(panel.ranks, panel.lower, panel.upper, color=color(0), lw=1.5 if is_few else 0.6, alpha=0.45)
     axes.plot(panel.ranks, panel.estimate, "o", color=color(0), ms=4 if is_few else 1.5)

@@ -6,7 +6,7 @@ from typing import Any
 from estimix.aliases import Floats
 from estimix.design import Encoder
 from estimix.design.table import listed
-from estimix.results.effects.linear import Line
+from estimix.results.effects.linear import LinearTarget
 from estimix.results.effects.question import AverageEffects, Caption, Question
 from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.effects.variables import NoEffectError
@@ -101,7 +101,7 @@ class LinearEffects(AverageEffects):
             for name in averages.levels.keys() & set(feature.variables):
                 reason = f"{name} is absorbed, in {listed([feature.name])}. Its effects are in fixed_effects."
                 averages.leave_out(name, NoEffectError(reason))
-        slopes = averages.of(Line(design.encoders["location"]))[:, 0, 1:]
+        slopes = averages.of(LinearTarget(design.encoders["location"]))[:, 0, 1:]
         # Variances keep their digits in the orthonormal basis, however collinear a polynomial's columns are.
         loadings = slopes @ self._solution.inverse
         covariance = loadings @ self._solution.middle @ loadings.T

@@ -11,7 +11,7 @@ from estimix.results.effects.rows import Columns
 LONG_STEP = 100.0  # differences along tangents are exact, so a longer step only saves digits
 
 
-class Line:
+class LinearTarget:
     """This meets `average.Target`. Its sums are the change in the offset, and then in each column."""
 
     is_linear = True

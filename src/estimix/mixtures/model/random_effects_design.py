@@ -9,7 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Design
 from estimix.design.table import listed
 from estimix.families.base import Family
-from estimix.mixtures.model.effects import factor_places
+from estimix.mixtures.model.random_effects import factor_places
 from estimix.mixtures.model.rows import Sample
 
 MAX_EFFECTS = 10  # as in the kernel

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from estimix.aliases import Floats
-from estimix.mixtures.levels.profile import Profile
+from estimix.mixtures.levels.averaged import AveragedLikelihood
 from estimix.mixtures.levels.settle import membership, overlaps
 
 WILD = 3  # times the response that nine effects in ten stay under
 NO_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
 
 
-class Response(NamedTuple):
+class InformationLoss(NamedTuple):
     """In the flattened theta, and in the log precisions of the effects' populations.
 
     Attributes
@@ -34,25 +34,25 @@ class Response(NamedTuple):
     precision: Floats
 
 
-def response_of(profile: Profile) -> Response:
+def information_loss(averaged: AveragedLikelihood) -> InformationLoss:
     """At the last maximum. With M the effects' information and V its inverse, two parameters' information
     loses tr(V dM V dM) / 2."""
-    peak, effects, precisions = profile.peaks[-1], profile.held, profile.precisions
-    size, owned, variances = len(peak.point.theta), membership(profile.runs), effects.covariance.diagonal()
+    peak, effects, precisions = averaged.peaks[-1], averaged.held, averaged.precisions
+    size, owned, variances = len(peak.point.theta), membership(averaged.runs), effects.covariance.diagonal()
     pulls, kept = (precisions * peak.means)[:, None] * owned, precisions * variances
-    moves = np.hstack([peak.follow, profile.eliminate(peak.point.information, precisions).solve(pulls)])
-    changes, bends = _changes(profile, moves)
+    moves = np.hstack([peak.follow, averaged.eliminate(peak.point.information, precisions).solve(pulls)])
+    changes, bends = _changes(averaged, moves)
     scalings, own = np.hstack([np.zeros((len(owned), size)), owned]), peak.point.information[: len(owned)]
     # V dM = ratios + E rest, where E = V diag(precisions). Across factors, M changes in proportion to itself.
-    if len({run.label for run in profile.runs}) == 1:
+    if len({run.label for run in averaged.runs}) == 1:
         ratios, rest = np.zeros(changes.shape), scalings + changes / precisions[:, None]
     else:
         ratios = (
             changes * (own / np.maximum(own**2, (0.1 * np.abs(1 - kept) / variances) ** 2 + 1e-300))[:, None]
         )
         rest = scalings - ratios
-    if profile.layout.k > 1:
-        damping = _damping(ratios + kept[:, None] * (rest - scalings), size, profile)
+    if averaged.layout.k > 1:
+        damping = _damping(ratios + kept[:, None] * (rest - scalings), size, averaged)
         ratios, rest = damping * ratios, scalings + damping * (rest - scalings)
     diagonal = ratios + kept[:, None] * rest
     information = -(diagonal.T @ diagonal + rest.T @ (overlaps(effects.covariance, precisions) @ rest)) / 2
@@ -67,33 +67,35 @@ def response_of(profile: Profile) -> Response:
     roots = np.sqrt(np.abs(inner.diagonal()))[:, None]
     regression[free - size] = np.linalg.pinv(inner / roots / roots.T, 1e-6) @ (crossed / roots) / roots
     loss = crossed.T @ regression[free - size] - information[:size, :size]
-    return Response(profile.sample.design_effect * loss, regression, precision)
+    return InformationLoss(averaged.sample.design_effect * loss, regression, precision)
 
 
-def _damping(changes: Floats, size: int, profile: Profile) -> Floats:
+def _damping(changes: Floats, size: int, averaged: AveragedLikelihood) -> Floats:
     """An effect that is about to jump to another mode responds without bound, though only for an instant."""
-    curvatures = np.abs(profile.peaks[-1].sums[-(size**2) :].reshape(size, size).diagonal())
+    curvatures = np.abs(averaged.peaks[-1].sums[-(size**2) :].reshape(size, size).diagonal())
     lengths = np.sqrt(
         changes[:, :size] ** 2 @ np.divide(1, curvatures, out=np.zeros(size), where=curvatures > 0)
     )
     return np.minimum(WILD * np.quantile(lengths, 0.9) / (lengths + 1e-300), 1)[:, None]
 
 
-def _changes(profile: Profile, moves: Floats) -> tuple[Floats, Floats]:
+def _changes(averaged: AveragedLikelihood, moves: Floats) -> tuple[Floats, Floats]:
     """The derivatives of each effect's information as the means move by minus ``moves``, whose first columns
     go with theta's entries; and its second derivative in the effect itself.
 
     By Stein's lemma, each is an average over the nodes of the curvature times a polynomial.
     """
-    peak, rows, runs, codes = profile.peaks[-1], profile.rows, profile.runs, profile.pattern.codes
-    count, n = profile.root.shape[1:]
+    peak, rows, runs, codes = averaged.peaks[-1], averaged.rows, averaged.runs, averaged.pattern.codes
+    count, n = averaged.root.shape[1:]
     thirds, fourths, squares = np.zeros((count, len(rows.entries), n)), *np.zeros((2, count, n))
     level = np.zeros((count, n))
-    for node, weight in profile.at_nodes(peak.means):
+    for node, weight in averaged.at_nodes(peak.means):
         curves, tilt = rows.curvatures(peak.point.theta, False)[2], np.empty((count, n))
         for c in reversed(range(count)):
-            tilt[c] = (node[c] - (profile.root[c + 1 :, c] * tilt[c + 1 :]).sum(axis=0)) / profile.root[c, c]
-            weights, own = weight * tilt[c] / profile.sample.design_effect, rows.along(curves[c], c)
+            tilt[c] = (node[c] - (averaged.root[c + 1 :, c] * tilt[c + 1 :]).sum(axis=0)) / averaged.root[
+                c, c
+            ]
+            weights, own = weight * tilt[c] / averaged.sample.design_effect, rows.along(curves[c], c)
             for total, curve in zip(thirds[c], curves[c], strict=True):
                 total -= weights * curve
             fourths[c] -= weights * tilt[c] * own
@@ -102,7 +104,7 @@ def _changes(profile: Profile, moves: Floats) -> tuple[Floats, Floats]:
     fourths += squares * level
     changes, bends = np.zeros(moves.shape), np.empty(len(moves))
     for at, (run, c) in enumerate(zip(runs, rows.channel_of, strict=True)):
-        rows.by_level(profile.codes[at], thirds[c], changes[run.span])
+        rows.by_level(averaged.codes[at], thirds[c], changes[run.span])
         bends[run.span] = np.bincount(codes[at], fourths[c], run.size)
         for other, (partner, channel) in enumerate(zip(runs, rows.channel_of, strict=True)):
             entries = rows.along(thirds[c], channel), (codes[at], codes[other])

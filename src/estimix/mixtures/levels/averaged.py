@@ -45,7 +45,7 @@ def quadrature(channels: int, is_quadratic: bool) -> tuple[Floats, Floats]:
 
 
 @dataclass
-class Point:
+class Evaluation:
     """The averaged likelihood at a theta and some means. Derivatives in these are over the design effect.
 
     ``sums`` are those of a pass, less the effects' penalty. ``information`` and ``secant`` are entries of the
@@ -65,7 +65,7 @@ class Point:
 class Peak:
     """The maximum in the means, to within ``gain``, from the last ``point`` that was evaluated."""
 
-    point: Point
+    point: Evaluation
     sums: Floats
     means: Floats
     follow: Floats
@@ -75,7 +75,7 @@ class Peak:
         return self.means - self.follow @ (theta - self.point.theta)
 
 
-class Profile:
+class AveragedLikelihood:
     """Serves a `LevelLikelihood`. ``tolerance`` is the gain that a maximum in the means may leave."""
 
     def __init__(
@@ -176,7 +176,7 @@ class Profile:
             self.rows.shift(amounts)
             yield node, weight
 
-    def evaluate(self, theta: Floats, means: Floats, moments: bool) -> Point:
+    def evaluate(self, theta: Floats, means: Floats, moments: bool) -> Evaluation:
         rows, effect, (count, n) = self.rows, self.sample.design_effect, self.root.shape[1:]
         slopes, tilts = np.zeros((count, n)), np.zeros((count, count, n))
         curves, passes = np.zeros((count, len(rows.entries), n)), []
@@ -208,7 +208,7 @@ class Profile:
         information = secant = self.pattern.summed(lambda a, b: rows.along(curves[of[a]], of[b]))
         if not self.is_quadratic:
             secant = self.pattern.summed(lambda a, b: tilts[of[a], of[b]] / 2 + tilts[of[b], of[a]] / 2)
-        return Point(theta, means, sums, gradient, information, secant, cross)
+        return Evaluation(theta, means, sums, gradient, information, secant, cross)
 
     def sums(self, theta: Floats, moments: bool) -> Floats:
         """As a pass for the Hessian lays them out."""
@@ -250,7 +250,7 @@ class Profile:
         self.peaks, self.is_current = [*self.peaks, peak], True
         return peak
 
-    def _damped(self, point: Point, step: Floats, reach: Floats) -> Floats:
+    def _damped(self, point: Evaluation, step: Floats, reach: Floats) -> Floats:
         """Levenberg's step, with a damping for each effect that keeps it within about its reach."""
         reach = np.minimum(reach, REACH + np.abs(point.means) / 2)
         if (np.abs(step) <= reach).all():
@@ -265,7 +265,7 @@ class Profile:
     def _within_reach(self, step: Floats, means: Floats) -> Floats:
         return step if self.is_quadratic else step.clip(-(reach := REACH + np.abs(means) / 2), reach)
 
-    def _stepped(self, point: Point, step: Floats, moments: bool) -> Point | None:
+    def _stepped(self, point: Evaluation, step: Floats, moments: bool) -> Evaluation | None:
         rounding = ROUNDING * (abs(point.sums[0]) + self.sample.total)
         for halvings in range(MOST_HALVINGS):
             trial = self.evaluate(point.theta, point.means + step / 2**halvings, moments)
@@ -273,7 +273,7 @@ class Profile:
                 return trial
         return None
 
-    def _completed(self, point: Point, solver: Elimination, step: Floats, gain: float) -> Peak:
+    def _completed(self, point: Evaluation, solver: Elimination, step: Floats, gain: float) -> Peak:
         """The sums after the last step, with the Schur complement for their Hessian."""
         size, start, effect = len(point.theta), 1 + 2 * self.layout.k, self.sample.design_effect
         sums, follow = point.sums.copy(), solver.solve(point.cross)
