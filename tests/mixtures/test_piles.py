@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import estimix as ex
+from estimix.mixtures.search.piles import cell_score_statistic
 
 DATA = Path(__file__).parents[1] / "reference" / "data"
 
@@ -134,7 +135,9 @@ def test_the_move_is_the_score_statistic_of_the_cells():
     b = fit.params.to_numpy()
     scores = np.array([cells(b + step) - cells(b - step) for step in 1e-5 * np.eye(4)]) / 2e-5
     want = scores.sum(axis=1) @ np.linalg.solve(scores @ scores.T, scores.sum(axis=1))
-    assert_allclose(model.repeats.move(theta, model.sample, model.layout), want, rtol=0.01)  # for the ridge
+    assert_allclose(
+        cell_score_statistic(model.repeats, theta, model.sample, model.layout), want, rtol=0.01
+    )  # for the ridge
 
 
 @pytest.mark.parametrize(("mean", "size"), [(0.5, 1e9), (3, 1e9), (10, 1e9), (100, 1e9), (8, 3)])

@@ -48,7 +48,7 @@ def test_reference_estimates(case):
 def test_best_mode_on_nine_seeds_in_ten(case, penalty, monkeypatch):
     gaps = []
     for seed in range(20):
-        monkeypatch.setattr("estimix.mixtures.search.search.BACKBONE", seed)  # else seeds share their starts
+        monkeypatch.setattr("estimix.mixtures.search.search.FIXED_SEED", seed)  # else seeds share starts
         (fit,) = reference_fits(case, [seed], penalty=penalty)
         gaps.append(case["expect"]["loglik"] - fit.loglik)
     assert np.mean(np.abs(gaps) < (1 if penalty else 1e-6)) >= 0.9

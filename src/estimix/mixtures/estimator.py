@@ -35,8 +35,8 @@ from estimix.mixtures.predict.conditional import on_sample
 from estimix.mixtures.predict.observed import draw_observation, recorder_for
 from estimix.mixtures.search.divergence import find_divergence
 from estimix.mixtures.search.objective import Surface
-from estimix.mixtures.search.piles import Repeats, find_repeats
 from estimix.mixtures.search.plan import FULL_SEARCH, Plan
+from estimix.mixtures.search.repeats import Repeats, find_repeats
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties, words_of_rows
 from estimix.mixtures.smoothing.new_levels import (
@@ -94,7 +94,7 @@ class MixtureModel:
             return None
         outer = [codes for codes in (self.groups, self.cluster) if codes is not None]
         codes, ways = read_ways([*(term.first.astype(np.intp) for term in terms), *outer])
-        # A term in theta has room for just so many levels.
+        # A term in theta has a fixed number of levels, so it must be the factor that is resampled.
         return (
             None if ways or self.ways or any(term.smooth.size != codes.max() + 1 for term in few) else codes
         )

@@ -7,7 +7,6 @@ from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
 
 import numpy as np
-import pandas as pd
 
 from estimix.aliases import Floats, Seed
 from estimix.design import Encoder
@@ -25,6 +24,7 @@ from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
+from estimix.mixtures.search.pile_advice import pile_advice
 from estimix.mixtures.smoothing.fitted import FittedSmooth, fitted_smooths
 from estimix.mixtures.smoothing.integrated import integrated_figures
 from estimix.mixtures.solution import Solution
@@ -173,11 +173,6 @@ class MixtureFit(
         return self.model.sample.coordinates.bases["gate"].to_user(
             self.solution.theta[:, self._layout.span["gate"]]
         )[:, self._layout.parts["gate"].plain]
-
-    @property
-    def edf(self) -> pd.Series:
-        """Each smooth term's effective degrees of freedom. A straight line has 1."""
-        return pd.Series({term.name: term.edf for term in self._terms()}, name="edf", dtype=float)
 
     def _terms(self) -> list[FittedSmooth]:
         with blas_threads(1):
@@ -409,7 +404,7 @@ class MixtureFit(
 
     def _ties_advice(self) -> str:
         repeats = self.model.repeats
-        return repeats.advice if repeats is not None and repeats.is_plainly_discrete else ""
+        return pile_advice(repeats) if repeats is not None and repeats.is_plainly_discrete else ""
 
     def _bootstrap_notes(self, method: str) -> list[str]:
         terms = [

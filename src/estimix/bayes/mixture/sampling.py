@@ -31,6 +31,8 @@ from estimix.families.base import Family
 from estimix.mixtures.estimator import MixtureModel, build_model
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start, user_table
+from estimix.mixtures.search.pile_advice import pile_advice
+from estimix.mixtures.search.piles import rests_on_repeats
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads
 
@@ -98,8 +100,8 @@ def _judge_ties(model: MixtureModel, mode: Floats) -> tuple[bool, str]:
     """Whether the mode rests on tied responses, and any advice on them."""
     if (repeats := model.repeats) is None:
         return False, ""
-    rests = repeats.hold_up(mode, model.sample, model.layout)
-    return rests, repeats.advice if rests or repeats.is_plainly_discrete else ""
+    rests = rests_on_repeats(repeats, mode, model.sample, model.layout)
+    return rests, pile_advice(repeats) if rests or repeats.is_plainly_discrete else ""
 
 
 def _start_point(space: Space, start: Any) -> Floats:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from estimix.aliases import Floats, Ints
 from estimix.bayes.mixture.drawn import drawn_of
@@ -20,11 +19,6 @@ class PosteriorTerms(SmoothTerms):
     model: BayesianMixture
     _draws: Floats
     _pooled: Floats
-
-    @property
-    def edf(self) -> pd.Series:
-        """The posterior mean of each smooth term's effective degrees of freedom. A straight line has 1."""
-        return pd.Series({term.name: term.edf for term in self._terms()}, name="edf", dtype=float)
 
     @property
     def smooth_draws(self) -> dict[str, Floats]:

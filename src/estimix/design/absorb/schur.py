@@ -17,6 +17,7 @@ from estimix._core.linalg.levels import add_to_cells
 from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.algebra import invert_upper
+from estimix.design.conjugate_gradients import column_dots, conjugate_gradients
 
 MAX_ITERATIONS = 20_000
 MAX_ENTRIES = 50_000_000  # of S or of its factor; past this, only iteration is tried
@@ -157,32 +158,21 @@ class SchurSystem:
 
     def errors(self, sides: Floats) -> Floats:
         """Roughly, the length of the part of each column that is still explained, given its sums by level."""
-        return np.sqrt(np.abs(_dots(sides, self._precondition(sides))))
+        return np.sqrt(np.abs(column_dots(sides, self._precondition(sides))))
 
     def solve(self, sides: Floats, targets: Floats) -> tuple[Floats, bool]:
         """A solution for each column, and whether its `errors` came down to ``targets``."""
         cost = (self._step_cost + 10 * len(sides)) * len(targets) + CALL_COST
         self._spend(FEWEST_ITERATIONS * cost)
-        solution, residual = np.zeros(sides.shape), sides.copy()
-        direction, last = np.zeros(sides.shape), np.full(len(targets), np.inf)
-        for _ in range(MAX_ITERATIONS):
-            step = self._precondition(residual)
-            squares = _dots(residual, step)
-            is_open = squares > targets**2
-            if not is_open.any():
-                return solution, True
-            direction *= squares / last
-            direction += step
-            image = self._times(direction) + self._ridge * direction
-            curvature = _dots(direction, image)
-            is_open &= curvature > 0
-            if not is_open.any():
-                break
-            length = np.divide(squares, curvature, out=np.zeros(len(targets)), where=is_open)
-            solution += length * direction
-            residual -= length * image
-            last = np.where(is_open & (not self._spend(cost)), squares, np.inf)  # infinity restarts
-        return solution, False
+        return conjugate_gradients(
+            lambda vectors: self._times(vectors) + self._ridge * vectors,
+            self._precondition,
+            sides,
+            self._precondition(sides),
+            targets**2,
+            MAX_ITERATIONS,
+            must_restart=lambda: self._spend(cost),
+        )
 
     def _spend(self, cost: float) -> bool:
         """Counts the cost of iterating, and says whether that has just changed the preconditioner."""
@@ -222,7 +212,3 @@ def _symmetric_table(one: Ints, other: Ints, weights: Floats | None, size: int) 
     table = sparse.coo_array(cross_table(one, other[None] - start, weights, shape))
     half = sparse.csr_array((table.data, (table.row, table.col + start)), (size, size))
     return half + half.T
-
-
-def _dots(first: Floats, second: Floats) -> Floats:
-    return np.einsum("ij,ij->j", first, second)

@@ -25,8 +25,8 @@ from estimix.results.profile_limits import CLOSE, SignedRoot, walk_to_limit
 SURVEYED_LEVEL = 0.95
 RIVAL_ROOT = 4.0  # a maximum or a ridge further down than this lies outside any usual interval
 OFF_RIDGE = 0.5  # in standard errors; a parameter that a shape's profile takes this far off is profiled too
-HOPELESS_ROOT = 25  # a climb to a zero this far down is long, and would change no verdict
-SHRUNK = 0.1  # in standard errors; a smaller bias costs no coverage to speak of
+HOPELESS_ROOT = 25  # a p-value whose root deviance is past this is tiny, and not worth a long climb
+SHRUNK = 0.1  # in standard errors; the penalty's bias is allowed for only above this
 FAR_FROM_FLOOR = 4  # in standard errors; a lower limit this far up leaves no doubt of a variance
 MOST_RESTARTS = 2  # for each limit
 WORTH_A_RESTART = 0.8  # of the way to the limit found, which another point must promise to reach
@@ -239,7 +239,7 @@ def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> t
     others = [p for p in map(parameter.point, parameter.witnesses) if p.root < cutoff + CLOSE]
     others.sort(key=lambda point: distance(point.value))
     if others and distance(others[-1].value) > distance(start.value) + OFF_RIDGE * parameter.error:
-        # Where this parameter and a shape trade off, the shape's limit is all but this one.
+        # Where this parameter and a shape trade off, the shape's limit is a good start for this one.
         witness = others.pop()
         point = maximise(witness.value, witness)
         if point.root < cutoff + CLOSE:
@@ -255,7 +255,7 @@ def _limit(region: Region, parameter: _Parameter, side: int, cutoff: float) -> t
             if point.root < cutoff - CLOSE:
                 limit, last = walk(point)
     if side < 0 and parameter.held.lost_at_floor > 1 and end < limit < FAR_FROM_FLOOR * parameter.error:
-        # Stram and Lee's test: with a variance go its covariances, so the usual cut-off is too low.
+        # Stram and Lee's test: a zero variance also zeroes its covariances, which raises the cut-off.
         point, lost = maximise(end, last), parameter.held.lost_at_floor
         if special.chdtrc([lost - 1, lost], point.root**2).mean() > special.chdtrc(1, cutoff**2):
             return end, last

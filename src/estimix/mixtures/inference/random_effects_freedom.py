@@ -13,7 +13,7 @@ from estimix.aliases import Floats
 from estimix.mixtures.search.objective import likelihood_of
 from estimix.mixtures.solution import Solution
 
-MANY_GROUPS = 1_000  # in every component. Then the groups alone are as good as endless
+MANY_GROUPS = 1_000  # with this many in every component, the groups are counted as the degrees of freedom
 DIFFERENCE = 1e-3  # in standard errors
 
 

@@ -15,7 +15,7 @@ from estimix.mixtures.search.maxima import is_usable
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.solution import Solution
 
-# The objective counts as quadratic if this many standard errors away, the deviance is right to this part.
+# The objective counts as quadratic if, at z standard errors, the deviance is within this share of z^2.
 # Then the limits are right to 4%, and the two tails' errors all but cancel.
 CHECKED_REACH, QUADRATIC = 2.5, 0.08
 # On large data one pass checks several parameters, as a departure in any of them shows in their sum.

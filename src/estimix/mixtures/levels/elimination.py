@@ -15,6 +15,7 @@ from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 from estimix import memory
 from estimix._core.linalg.by_level import sampled_product
 from estimix.aliases import Floats
+from estimix.design.conjugate_gradients import column_dots, conjugate_gradients
 
 MAX_CROSSED_LEVELS = 2_000  # a larger complement is not inverted: its effects are taken to be uncorrelated
 MOST_ITERATIONS, RESIDUAL_SHARE = 1_000, 1e-9  # of conjugate gradients
@@ -86,24 +87,12 @@ class Elimination:
         step = self.substitute(sides)
         if self.is_exact:
             return step
-        solution, residual, direction = np.zeros(sides.shape), sides.copy(), step
-        squares = _dots(residual, step)
-        targets, is_open = RESIDUAL_SHARE**2 * squares, squares > 0
-        for turn in range(MOST_ITERATIONS):
-            image = self.matrix @ direction
-            curvature = _dots(direction, image)
-            if not turn:
-                solution += step * (curvature <= 0)
-            is_open &= (curvature > 0) & (squares > targets)
-            if not is_open.any():
-                break
-            length = np.divide(squares, curvature, out=np.zeros(len(squares)), where=is_open)
-            solution += length * direction
-            residual -= length * image
-            step, last = self.substitute(residual), squares
-            squares = _dots(residual, step)
-            direction = step + direction * np.divide(squares, last, out=np.zeros(len(last)), where=is_open)
-        return solution
+        targets = RESIDUAL_SHARE**2 * column_dots(sides, step)
+        solution, _ = conjugate_gradients(
+            self.matrix.dot, self.substitute, sides, step, targets, MOST_ITERATIONS
+        )
+        # Where the matrix curves downward from the start, the preconditioner's step still leads uphill.
+        return np.where(solution.any(axis=0), solution, step)
 
     def covariance(self) -> Any:
         """The inverse, wherever the matrix or a complement has an entry (Takahashi's recursion)."""
@@ -132,7 +121,3 @@ def _is_diagonal(matrix: Any, size: int) -> bool:
     rows = np.repeat(np.arange(size), np.diff(matrix.indptr[: size + 1]))
     columns = matrix.indices[: len(rows)]
     return bool(((columns == rows) | (columns >= size)).all())
-
-
-def _dots(first: Floats, second: Floats) -> Floats:
-    return np.einsum("ij,ij->j", first, second)

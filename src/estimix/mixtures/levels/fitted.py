@@ -9,7 +9,7 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.effects import LevelEffects, Run
-from estimix.mixtures.levels.information_loss import NO_EDF, InformationLoss
+from estimix.mixtures.levels.information_loss import NO_LEVEL_EDF, InformationLoss
 
 CONFOUNDED = (
     "The variance of an re() term cannot be told from the other parameters. Its levels may have too few rows."
@@ -76,7 +76,7 @@ def level_terms(model: Any, levels: FittedLevels, covariance: Floats) -> Iterato
             for j in range(part == "gate", 1 if is_tied else k):
                 own = [run for run in runs if run.loading[j] or part == "gate"]
                 edf, at = float(np.mean([edfs[run.span].sum() for run in own])), own[0].variance
-                is_zero = edf < NO_EDF * smooth.size
+                is_zero = edf < NO_LEVEL_EDF * smooth.size
                 spread = effects.variances[at] * sum(run.loading[j] ** 2 for run in own)
                 yield LevelTerm(
                     part,

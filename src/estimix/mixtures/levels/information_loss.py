@@ -1,6 +1,6 @@
-"""What estimating the effects' variances and covariance takes from the information on theta.
+"""The information on theta that is lost by estimating the effects' variances and posterior covariance.
 
-A climb holds both, so its curvature is too great: twice so for sigma, when levels have two rows.
+A climb holds both fixed, so it overstates the curvature: twofold for sigma, when levels have two rows.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from estimix.aliases import Floats
 from estimix.mixtures.levels.averaged import AveragedLikelihood
 from estimix.mixtures.levels.settle import membership, overlaps
 
-WILD = 3  # times the response that nine effects in ten stay under
-NO_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
+MOST_SENSITIVITY = 3  # an effect's sensitivity to theta is capped at this times the 90th percentile
+NO_LEVEL_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
 
 
 class InformationLoss(NamedTuple):
@@ -60,7 +60,7 @@ def information_loss(averaged: AveragedLikelihood) -> InformationLoss:
     information += diagonal.T @ (diagonal * (bends / np.maximum(1 + bends, 0.5))[:, None]) / 2
     information[size:] -= pulls.T @ moves
     information[size:, size:] += np.diag((precisions * peak.means**2 + kept) @ owned / 2)
-    free = size + np.flatnonzero((1 - kept) @ owned > NO_EDF * owned.sum(axis=0))
+    free = size + np.flatnonzero((1 - kept) @ owned > NO_LEVEL_EDF * owned.sum(axis=0))
     regression, precision = np.zeros((owned.shape[1], size)), np.zeros((owned.shape[1],) * 2)
     inner, crossed = information[np.ix_(free, free)], information[free, :size]
     precision[np.ix_(free - size, free - size)] = inner
@@ -76,7 +76,7 @@ def _damping(changes: Floats, size: int, averaged: AveragedLikelihood) -> Floats
     lengths = np.sqrt(
         changes[:, :size] ** 2 @ np.divide(1, curvatures, out=np.zeros(size), where=curvatures > 0)
     )
-    return np.minimum(WILD * np.quantile(lengths, 0.9) / (lengths + 1e-300), 1)[:, None]
+    return np.minimum(MOST_SENSITIVITY * np.quantile(lengths, 0.9) / (lengths + 1e-300), 1)[:, None]
 
 
 def _changes(averaged: AveragedLikelihood, moves: Floats) -> tuple[Floats, Floats]:

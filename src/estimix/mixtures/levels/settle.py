@@ -14,7 +14,7 @@ from estimix.mixtures.levels.effects import Run
 
 SETTLED = 1e-9  # the gain that another round promises, for every thousand effects or fewer
 LEFT_OVER = 1e-4  # the most gain that a maximum may leave in the effects' means
-LEAST_VARIANCE = 1e-8  # over that of an average level's own estimate: it stands for zero
+LEAST_VARIANCE = 1e-8  # stands for zero, as a share of the variance of an average level's estimate
 MOST_ROUNDS, ROUGH_ROUNDS = 150, 20
 MOST_EVALUATIONS = 800  # from one start, over all its climbs; most fits take 30, and a hard mixture 300
 CLIMB_STEPS, MOST_LAPSES = 25, 6  # a lapse is a round whose climb finds no maximum in so many steps

@@ -56,7 +56,7 @@ IDENTITY = Link(np.asarray, np.asarray, np.ones_like)
 RECIPROCAL = Link(np.reciprocal, np.reciprocal, _reciprocal_slope, (0.0, math.inf), bounded=True)
 LOGARITHM = Link(np.log, np.exp, _logarithm_slope, bounded=True)
 SHARES = Link(_shares, np.log, np.ones_like, (0.0, 1.0))  # its slopes also run across the components
-SPREADS = Link(np.asarray, np.asarray, np.ones_like)  # effects.py converts all of its entries together
+SPREADS = Link(np.asarray, np.asarray, np.ones_like)  # random_effects.py converts all of its entries together
 
 
 class Steps(NamedTuple):

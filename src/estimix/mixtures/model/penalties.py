@@ -15,7 +15,7 @@ from estimix.mixtures.model.rows import Sample
 LEVEL_WEIGHT = 0.1
 SKEW_WEIGHT, SKEW_WIDTH = 0.75, 4  # a skew up to the width is hardly penalised
 EXTREME_SKEW_WEIGHT, EXTREME_SKEW_WIDTH = 30, 10
-CUT_WEIGHT = 1  # twice the family's width then costs 2.8, and chance gains 1 or 2 out there
+CUT_WEIGHT = 1  # sigma |skew| = 1 then costs 2.8, more than the 1 or 2 that chance gains there
 LOG_WEIGHT, LOG_WIDTH = 0.5, 2.5  # for a predictor of log odds, or of a log
 SHAPE_MARGIN = 0.25  # over the p / 2 that p exactly fitted rows gain from a tilt of the scale
 CROWDED_ROWS = 5  # for each coefficient; with fewer, a component can pick rows that suit a tilted scale
@@ -71,7 +71,7 @@ def _scale_terms(sample: Sample, layout: Layout) -> list[Term]:
         )
     if layout.parts["scale"].varies:
         crowding = k * (p + q) * effect / sample.n_units if k > 1 else 0
-        # One tilt is left to the data unless rows are very few. Further ones give chance more to choose from.
+        # One scale slope is hardly penalised unless rows are very few. More slopes can overfit, so cost more.
         tilts = (q > 1) * min(1, CROWDED_ROWS * crowding) ** 2
         tilts += max(q - 2, 0) * min(1, ROWS_FOR_MANY_TILTS * crowding)
         terms.append(Shape(span, effect * (p / 2 + SHAPE_MARGIN + tilts), means, sample.total))

@@ -52,7 +52,7 @@ AGREED_SHARE, AGREED_LEAD = 0.7, 30  # of the first starts, and over the next ma
 SMOOTH_ROWS = 15  # for each parameter; with fewer, or with ties, agreement at first proves little
 VARIED_SHARE, VARIED_LEAD = 0.5, 10  # the same, once varied starts have had a turn
 STARTS_IF_UNANIMOUS = 20  # divided by the square of the share of the starts that reach the best
-CROWD, CROWD_MARGIN = 3, 2  # so many maxima this near the top are chance's, and a rarer one may be higher
+CROWD, CROWD_MARGIN = 3, 2  # this many maxima this near the best suggest that a higher one may be unfound
 ALIKE_SHARE, ALIKE_MAXIMA = 0.025, 4  # of the rows, in any component; and how many are sure to be carried on
 ROWS_FOR_EACH_START = 4  # among such a crowd; more rows hide more narrow bands
 LONG_SEARCH = 200  # starts, which seldom miss a maximum that one in 100 leads to
@@ -313,5 +313,5 @@ class Explorer:
 
         groups = np.array_split(starts, min(len(starts), 4 * self.threads))
         ascents = [each for some in thread_map(climb_apart, groups, self.threads, stop.set) for each in some]
-        surface.work += sum(ascent.work for ascent in ascents)  # whole numbers, so their order is no matter
+        surface.work += sum(ascent.work for ascent in ascents)  # whole numbers, so exact in any order
         return ascents

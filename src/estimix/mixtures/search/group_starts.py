@@ -13,7 +13,7 @@ from estimix.mixtures.search.starts import Seeder, least_squares
 from estimix.mixtures.search.subsample import LEVEL_ROWS, Thinner, draw_by_size, leverages, sort_keys
 from estimix.mixtures.search.subset_starts import SubsetSeeder
 
-GROUP_WORTH = 3  # in rows. However long the groups are, a draw has this share of as many groups as rows
+GROUP_WORTH = 3  # in rows: a subsample meant to have n rows has at least n / 3 groups, however long they are
 POOL_GROUP_WORTH = 2
 POOL_GROUP_ROWS = 12  # of one group in a pool, or two for each coefficient
 LINE_RIDGE = 0.02  # for each row. A group says nothing of a covariate that is constant within it

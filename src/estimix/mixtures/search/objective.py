@@ -110,7 +110,7 @@ class Surface:
         self.objective = Objective(self.likelihood, penalty, slots.ravel())
         self.climber = Climber(
             self.objective,
-            # A component may pass through a lean spell, so the climb gives up later than the verdict does.
+            # A component may lose rows and regain them, so a climb tolerates fewer than the verdict does.
             fewest_rows=0.5 if penalised else 0.5 * self.fewest_rows,
             smallest_scale=self.smallest_scale,
             largest_skew=self.largest_skew,

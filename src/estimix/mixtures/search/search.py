@@ -26,11 +26,12 @@ from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.skew_starts import reined_in, try_other_skews
 from estimix.mixtures.search.starts import Seeder, single_starts
 
-BACKBONE = 0  # seeds the default's own starts
+FIXED_SEED = 0  # the default search draws its starts from this, whatever the user's seed
 MOST_GROWTH = 12  # of the subsample, from one round to the next
 MOST_RIVALS = 9
 MOST_CARRIED = 10  # maxima, from one sample to the next
-# For each parameter. A maximum with no rival needs no more on a subsample, as the next moves it by over 1/2.
+# A maximum with no rival is climbed on a subsample only until a step gains this much for each parameter.
+# The next, larger sample changes its height by over 1/2 a parameter anyway.
 LONE_GAIN = 0.1
 ROWS_TO_SHOW = 10  # a cluster with fewer rows in the first subsample may be missed
 
@@ -96,7 +97,7 @@ class Search:
 
     def _from_random_starts(self, n_starts: int | None, seeded: np.random.Generator) -> list[Maximum]:
         """The default's starts are the same for every seed, which only adds a few to a long search."""
-        rng = np.random.default_rng(BACKBONE) if n_starts is None else seeded
+        rng = np.random.default_rng(FIXED_SEED) if n_starts is None else seeded
         # With a slant, the side on which a climb ends can depend on the subsample.
         one_start = self.layout.k == single_starts(self.layout) == 1 and not self.layout.slanted
         sizes = self._subsample_sizes(one_start)

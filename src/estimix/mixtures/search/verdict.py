@@ -12,13 +12,15 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.divergence import Divergence
 from estimix.mixtures.search.explore import MANY_COMPONENTS
-from estimix.mixtures.search.piles import Repeats
+from estimix.mixtures.search.pile_advice import pile_advice
+from estimix.mixtures.search.piles import rests_on_repeats
+from estimix.mixtures.search.repeats import Repeats
 from estimix.mixtures.search.search import Found
 from estimix.mixtures.search.skew_starts import LARGE_SKEW
 
 MOST_NAMED = 5
 NEAREST_VALUE = re.compile(r" If \S+ was filled in for a limit nearer \S+, give that limit\.")
-NO_ERRORS = 1e8  # a precision, over that of the least-squares residuals
+NO_ERRORS = 1e8  # 1 / sigma^2 past this, in whitened units, means that random effects fit the rows exactly
 AT_BOUND = {
     "df": "df is infinite{}: the tails are no heavier than normal ones.",
     "scale": "Sigma is zero{}: the counts vary no more than Poisson ones.",
@@ -145,9 +147,11 @@ def judge_ties(repeats: Repeats | None, ascent: Ascent, sample: Sample, layout: 
     if repeats is None or ascent.outcome == Outcome.ABANDONED:
         return ""
     if failure:
-        return f"{failure} {repeats.advice}" if repeats.is_plainly_discrete else ""
-    if repeats.hold_up(ascent.theta, sample, layout):
-        return f"This maximum rests on tied responses, which a density cannot describe. {repeats.advice}"
+        return f"{failure} {pile_advice(repeats)}" if repeats.is_plainly_discrete else ""
+    if rests_on_repeats(repeats, ascent.theta, sample, layout):
+        return (
+            f"This maximum rests on tied responses, which a density cannot describe. {pile_advice(repeats)}"
+        )
     return ""
 
 

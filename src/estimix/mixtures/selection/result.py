@@ -11,6 +11,7 @@ import pandas as pd
 from estimix.inputs.arguments import check_choice
 from estimix.mixtures.description import group_facts
 from estimix.mixtures.fit import MixtureFit
+from estimix.mixtures.search.pile_advice import pile_advice
 from estimix.mixtures.selection.criteria import CRITERIA, criterion_value
 from estimix.mixtures.selection.nested_starts import has_likelihood
 from estimix.report.summary import Column, Summarized, Summary, Table
@@ -130,7 +131,9 @@ class Selection(Summarized):
             for fit in self.fits.values()
         )
         if repeats and (is_outdone or repeats.is_plainly_discrete):
-            remarks.append(f"{repeats.advice} The best is chosen among fits that do not rest on the ties.")
+            remarks.append(
+                f"{pile_advice(repeats)} The best is chosen among fits that do not rest on the ties."
+            )
         counts = {k for k, _ in self.fits}
         if len(counts) > 1 and best.k == max(counts):
             remarks.append(f"The best k, {best.k}, is the largest of the grid. A larger one may be better.")
@@ -160,7 +163,7 @@ class Selection(Summarized):
         if not self._first._is_likelihood():
             notes.append("The criteria take rows to be independent and equally informative: these are not.")
         failures: dict[str, list[str]] = {}
-        advice = repeats.advice if (repeats := self._first.model.repeats) else ""
+        advice = pile_advice(repeats) if (repeats := self._first.model.repeats) else ""
         for row in self._rows:
             if not row["converged"]:
                 message = (

@@ -20,7 +20,7 @@ from estimix.mixtures.model.options import MAX_COMPONENTS, Options
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
-from estimix.mixtures.search.piles import find_repeats
+from estimix.mixtures.search.repeats import find_repeats
 from estimix.mixtures.selection.criteria import CRITERIA
 from estimix.mixtures.selection.grid_search import solve_grid
 from estimix.mixtures.selection.result import Cell, Selection

@@ -16,7 +16,7 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.group_starts import thinner_for
 from estimix.mixtures.search.maxima import Maximum, leaders
 from estimix.mixtures.search.plan import Plan
-from estimix.mixtures.search.search import BACKBONE, Found, Search
+from estimix.mixtures.search.search import FIXED_SEED, Found, Search
 from estimix.mixtures.search.starts import single_starts
 from estimix.mixtures.smoothing.crossings import Crossings
 from estimix.mixtures.smoothing.outline import outline_of
@@ -55,7 +55,7 @@ class SmoothSearch:
         self.penalised, self.pilot = penalised, sample
         size = max(PILOT_ROWS * layout.k, round(PILOT_SHARE * sample.rows))
         if sample.rows >= 4 * size and not sample.level_terms:  # a subsample would thin the levels
-            thinner = thinner_for(sample, np.random.default_rng(BACKBONE), one_start=layout.k == 1)
+            thinner = thinner_for(sample, np.random.default_rng(FIXED_SEED), one_start=layout.k == 1)
             self.pilot = thinner.subsamples([size], layout.k, threads)[0]
 
     def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:

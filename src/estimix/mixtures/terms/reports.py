@@ -35,6 +35,11 @@ class SmoothTerms:
     _test_df: Callable[[], float]
 
     @property
+    def edf(self) -> pd.Series:
+        """Each smooth term's effective degrees of freedom, or their posterior mean. A straight line has 1."""
+        return pd.Series({term.name: term.edf for term in self._terms()}, name="edf", dtype=float)
+
+    @property
     def smooths(self) -> pd.DataFrame:
         """The summary's table of smooth terms: ``edf``, a fit's ``LR`` and ``p``, and the ``sd`` of re."""
         tables = self._term_tables()
