@@ -106,6 +106,10 @@ DESIGNS = {
     "small, scale": Design("z", wave(1.5, 12), spread, 1000, **SCALE),
     "small, Poisson": Design("s(x)", wave(1, 12), counts, **POISSON),
     "small, te": Design("te(x, z)", lambda d: np.sin(20 * d.x) * np.sin(20 * d.z), normal, 2000),
+    "faint, 2 turns": Design("s(x)", wave(0.25, 2), normal),
+    "faint, 4 turns": Design("s(x)", wave(0.4, 4), normal),
+    "faint, 6 turns, Poisson": Design("s(x)", wave(0.6, 6), counts, **POISSON),
+    "faint, 3 turns, scale": Design("z", wave(0.5, 3), spread, **SCALE),
 }
 
 

@@ -11,6 +11,8 @@ from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.smoothness import Smoothness
 
 FAINT_EDF = 10  # the most that a curve which was taken for a line may have
+MISSED_EDF = 20  # how much detail the chosen curve may have missed
+MISSED_MARGIN = 1.0  # in log-likelihood: the handicap of such detail, which keeps chance from widening bands
 
 
 def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
@@ -67,12 +69,15 @@ def added_covariance(choice: Choice) -> Floats:
     if penalties.contrasts is not None:
         crossed = covariance @ penalties.contrasts[penalties.slots].T
         own = penalties.contrasts[penalties.slots] @ crossed
+    # In the other parts, a rough curve is too far from the fit for the quadratic model to judge it.
+    well_known = ("location",) if layout.family.discrete else ("location", "scale")
     for block in penalties.blocks:
+        may_hide_detail = block.curve.kind != "re" and block.part.name in well_known
         for at in range(block.penalties.start, block.penalties.stop):
             scan = marginal.scan(logs, slice(at, at + 1), np.ones(1))
             if scan is None:
                 continue
-            roots = scan.axes @ _spread_root(scan, float(np.exp(logs[at])))
+            roots = scan.axes @ _spread_root(scan, float(np.exp(logs[at])), may_hide_detail)
             roots *= np.sqrt(choice.inflation[scan.free])[:, None]
             # The other parameters follow a curve's coefficients by their regression on them.
             sizes = np.sqrt(own.diagonal()[scan.free])
@@ -82,7 +87,7 @@ def added_covariance(choice: Choice) -> Floats:
     return layout.spread @ added @ layout.spread.T
 
 
-def _spread_root(scan: Scan, chosen: float) -> Floats:
+def _spread_root(scan: Scan, chosen: float, may_hide_detail: bool) -> Floats:
     """A root of the mean square by which the estimates would move, under the posterior of lambda.
 
     The prior is uniform in the effective degrees of freedom, as far as the quadratic model is trusted. A
@@ -93,7 +98,24 @@ def _spread_root(scan: Scan, chosen: float) -> Floats:
     gains = np.where(scan.edfs < (FAINT_EDF if is_straight else 2 * edf + EDF_GROWTH), scan.gains, -np.inf)
     weights = np.exp(gains - gains.max()) * np.abs(np.gradient(scan.edfs))
     weights /= weights.sum() or 1
+    if may_hide_detail:
+        weights += _odds_of_missed_detail(scan, chosen)
+        weights /= weights.sum() or 1
     variances = 1 / (scan.information + scan.factors[:, None])
     moves = scan.scores * (variances - 1 / (scan.information + chosen))
     roots = (moves * np.sqrt(weights)[:, None])[weights > 1e-9].T
     return np.hstack([roots, np.diag(np.sqrt(weights @ variances))]) if is_straight else roots
+
+
+def _odds_of_missed_detail(scan: Scan, chosen: float) -> Floats:
+    """Akaike weights for the rougher curves, against the chosen one.
+
+    The marginal likelihood expects broad bends to be the largest, so it can pass over plain ripples or a
+    narrow peak. AIC expects nothing of the kind.
+    """
+    kept = scan.information / (scan.information + np.append(scan.factors, chosen)[:, None])
+    edfs = kept.sum(axis=1)
+    merits = (kept * (2 - kept)) @ (scan.scores**2 / scan.information) / 2 - edfs
+    prior = np.abs(np.gradient(edfs[:-1])) * (edfs[:-1] < edfs[-1] + MISSED_EDF)
+    gains = np.where((scan.factors < chosen) & (prior > 0), merits[:-1] - merits[-1] - MISSED_MARGIN, -np.inf)
+    return np.exp(gains - max(gains.max() - 30, 0)) * prior / (prior.sum() or 1)
