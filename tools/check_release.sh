@@ -89,8 +89,9 @@ check_newest() {
 check_cpus() {
     say "Emulated processors without AVX-512, and without AVX2"
     new_environment environment "$OLDEST" "$(wheel "$OLDEST")"
+    # qemu 7 faults on a masked load that ends a page, as in NumPy's AVX2 sort. Our kernels have no such loads.
     for pair in Haswell-v4:avx2 Nehalem:baseline; do
-        env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu "${pair%:*}" \
+        env -u OPENBLAS_CORETYPE NPY_DISABLE_CPU_FEATURES=X86_V3 qemu-x86_64 -cpu "${pair%:*}" \
             environment/bin/python clone/tools/main_job.py "${pair#*:}" 2> >(grep -v "TCG doesn't support" >&2)
     done
 }
