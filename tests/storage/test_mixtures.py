@@ -101,8 +101,8 @@ def test_a_model_saved_twice_over_gives_the_same_answers(name, tmp_path):
     loaded = pickle.loads(pickle.dumps(reloaded(reloaded(result, tmp_path), tmp_path)))
     assert type(loaded) is type(result)
     for question, ask in questions(result).items():
-        # These intervals are found by differences, or on columns that are collinear to ten digits.
-        is_rough = name in ("growth", "classes", "collinear") and ":" in question
+        # These intervals are found on columns that are collinear to ten digits.
+        is_rough = name == "collinear" and ":" in question
         expected = outcome(ask, result)
         assert_same(outcome(ask, loaded), expected, 1e-5 if is_rough else 1e-8)
         assert question not in ("summary", "predict", "distribution") or not isinstance(expected, str)

@@ -26,9 +26,7 @@ def test_an_old_file_gives_its_answers(path):
     found, expected = answers(fit, new_rows(path.parent)), json.loads(path.with_suffix(".json").read_bytes())
     assert (found["class"], found["names"]) == (expected["class"], expected["names"])
     for name, numbers in expected["numbers"].items():
-        # The errors in a mixture's intervals are forward differences, along axes chosen on loading.
-        rtol = 1e-6 if expected["class"] == "MixtureFit" and name in ("predict", "limits") else 1e-7
-        np.testing.assert_allclose(found["numbers"][name], numbers, rtol=rtol, atol=1e-10, err_msg=name)
+        np.testing.assert_allclose(found["numbers"][name], numbers, rtol=1e-7, atol=1e-10, err_msg=name)
     assert fit.summary().to_frame().index.tolist() == expected["names"]
 
 

@@ -91,18 +91,21 @@ class DifferenceErrors:
         return list(self._errors(lambda own: np.exp([own.log_tails(y)[0] for y in ys])))
 
     def _errors(self, function: Callable[[Conditional], Floats]) -> Floats:
-        centre, bounded = function(self.conditional), self.layout.bounded
+        """By central differences. The error of forward ones would depend on the choice of axes."""
+        squares = 0 * function(self.conditional)
         if not np.isfinite(self.covariance).all():
-            return np.full(centre.shape, np.nan)
-        squares = 0 * centre
-        for axis in covariance_axes(self.covariance):
-            theta = self.theta + STEP * axis.reshape(self.theta.shape)
-            theta[:, bounded] = np.maximum(theta[:, bounded], 0)
-            moved = self.under(theta)
-            if isinstance(self.conditional, Observed):
-                moved = Observed.of(moved, self.conditional.bounds._asdict())
-            squares += (function(moved) - centre) ** 2
-        return np.sqrt(squares) / STEP
+            return np.full(squares.shape, np.nan)
+        for step in STEP * covariance_axes(self.covariance):
+            squares += (function(self._moved(step)) - function(self._moved(-step))) ** 2
+        return np.sqrt(squares) / (2 * STEP)
+
+    def _moved(self, step: Floats) -> Conditional:
+        theta, bounded = self.theta + step.reshape(self.theta.shape), self.layout.bounded
+        theta[:, bounded] = np.maximum(theta[:, bounded], 0)
+        moved = self.under(theta)
+        if isinstance(self.conditional, Observed):
+            return Observed.of(moved, self.conditional.bounds._asdict())
+        return moved
 
 
 def covariance_axes(covariance: Floats) -> Floats:
