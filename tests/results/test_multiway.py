@@ -138,3 +138,12 @@ def test_the_bootstrap_of_clusters_is_refused():
 def test_ways_written_as_a_formula_get_our_spelling(spelt):
     with pytest.raises(ValueError, match=r"cluster=\['carb', 'gear'\]"):
         ex.ols("mpg ~ hp", ex.datasets.mtcars(), cluster=spelt)
+
+
+def test_a_cluster_that_is_typed_in_two_ways_is_refused():
+    cars = ex.datasets.mtcars().assign(firm=["Acme", " Acme ", "Bolt", "Cog"] * 8)
+    for cluster in ("firm", cars.firm.tolist(), ["gear", "firm"]):
+        with pytest.raises(ValueError, match="'Acme' and ' Acme ', which differ only"):
+            ex.ols("mpg ~ hp", cars, cluster=cluster)
+    declared = ex.ols("mpg ~ hp", cars, cluster=cars.firm.astype("category"))
+    assert_allclose(declared.se, ex.ols("mpg ~ hp", cars, cluster=np.arange(32) % 4).se)

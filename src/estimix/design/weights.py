@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
-from estimix.design.categories import factorize
+from estimix.design.categories import factorize, refuse_twins
 from estimix.design.design import Design
 from estimix.design.encoder import table_if_named
 from estimix.design.groups import Groups
+from estimix.design.limits import MAX_LEVELS
 from estimix.design.selection import RowFilter
 from estimix.design.table import NamedColumns, Rows, is_table
-from estimix.design.values import Values, as_floats, check_finite, missing_rows
+from estimix.design.values import Values, as_floats, check_finite, is_text, missing_rows
 from estimix.design.ways import MAX_WAYS, read_ways
 
 _MAX_COUNT = 2.0**53  # past this, float64 no longer counts in ones
@@ -31,7 +32,7 @@ class RowOptions:
         self._trials_source = trials if pd.api.types.is_scalar(trials) else None
         self._group_name = group if isinstance(group := options.get("group"), str) else None
         ways = _cluster_ways(options.get("cluster"), rows.count)
-        self._ways = list(ways)
+        self._ways = {way: given if isinstance(given, str) else way for way, given in ways.items()}
         for option, given in ({**options, "cluster": None} | ways).items():
             if given is None:
                 continue
@@ -82,7 +83,10 @@ class RowOptions:
             design.cluster, design.ways = read_ways([self._codes(way, selection) for way in self._ways])
 
     def _codes(self, way: str, selection: RowFilter) -> Ints:
-        codes, distinct = factorize(selection.take(self.values[way]), self._labels[way])
+        values = selection.take(self.values[way])
+        codes, distinct = factorize(values, self._labels[way])
+        if len(distinct) <= MAX_LEVELS and is_text(values):  # more are identifiers, in which case may matter
+            refuse_twins(self._ways[way], distinct.tolist(), "make the column categorical")
         if len(distinct) < 2:
             raise ValueError(f"{self._labels[way]} must have at least two clusters, but has one.")
         return codes
