@@ -114,3 +114,28 @@ def test_prior_draws_are_those_of_the_printed_prior(name):
         assert_allclose(draws["df"].mean(), 1.5 / 0.15, rtol=0.05)
     if name == "smooth":
         assert_allclose(np.median(draws[model.names[-1]]), model.prior.smooths[0].scale * 0.765, rtol=0.07)
+
+
+def test_a_linear_posteriors_centiles_are_those_of_students_t(tmp_path):
+    """Under a flat prior, the predictive distribution is that of the prediction interval of least squares."""
+    posterior, line = ex.gibbs("y ~ x", D, seed=0, check=False), ex.ols("y ~ x", D)
+    limits = line.predict(NEW, interval="prediction", level=0.8)
+    assert_allclose(posterior.centiles(NEW, [10, 50, 90]), limits[["lower", "mean", "upper"]], atol=0.03)
+    t = (NEW.y - limits["mean"]) / (limits.upper - limits["mean"]) * stats.t.ppf(0.9, 118)
+    assert_allclose(posterior.z_scores(NEW), stats.norm.ppf(stats.t.cdf(t, 118)), atol=0.03)
+    assert_allclose(posterior.z_scores()[:8], posterior.z_scores(NEW))
+    assert len(posterior.plot_centiles().axes[0].lines) >= 7
+    assert len(posterior.plot_worm(by="x").axes) == 4
+    posterior.save(tmp_path / "model")
+    loaded = ex.load(tmp_path / "model")
+    assert_allclose(loaded.centiles(NEW), posterior.centiles(NEW))
+    assert_allclose(loaded.z_scores(NEW), posterior.z_scores(NEW))
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": "~ 1"}])
+def test_a_failed_check_names_a_pile_as_a_fits_does(options):
+    x, noise = np.random.default_rng(1).normal(size=(2, 400))
+    data = {"x": x, "y": np.maximum(x + noise, 0)}
+    posterior = ex.gibbs("y ~ x", data, chains=1, draws=50, warmup=50, seed=0, check=False, **options)
+    assert "y has a pile at 0" in posterior.check().message
+    assert posterior.check().message == ex.mle("y ~ x", data).check().message

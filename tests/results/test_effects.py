@@ -303,3 +303,31 @@ def test_jumps_between_the_rows_are_noted():
 
     for term in "high(x)", "np.where(x > 2, x, 0)":
         assert "leave out any jumps" in str(ex.ols(f"y ~ {term}", D).effects().summary())
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "w.astype('category')",
+        "pd.Categorical(w)",
+        "C(w.astype(str))",
+        "C(2 * w)",
+        "w.map({1: 'a', 2: 'b', 3: 'c'})",
+        "pd.cut(w, [0, 1, 2, 3])",
+    ],
+)
+def test_a_number_that_code_makes_a_factor_has_contrasts(term):
+    fit = ex.ols(f"y ~ x * {term}", D)
+    means = [fit.predict(D.assign(w=level)).mean() for level in (1, 2, 3)]
+    found = fit.effects("w").params
+    assert found.index.tolist() == ["w[T.2]", "w[T.3]"]
+    assert_allclose(found, np.subtract(means[1:], means[0]))
+
+
+def test_a_cast_keeps_its_levels_on_any_rows_and_a_category_its_type():
+    cast, marked = (ex.ols(f"y ~ {term} + w:x", D) for term in ("w.astype('category')", "C(w)"))
+    assert_allclose(cast.effects("w", at=D[:1]).params, marked.effects("w", at=D[:1]).params)
+    fit = ex.ols("y ~ x * grade.cat.codes", D.assign(grade=D.g.astype("category")))
+    b = fit.estimates
+    assert_allclose(fit.effects("grade").params, np.array([1, 2]) * (b[2] + b[3] * D.x.mean()))
+    assert_allclose(fit.effects("x", at={"grade": "c"}).params, b[1] + 2 * b[3])

@@ -135,3 +135,25 @@ def test_a_subclass_can_annotate_or_refuse_a_likelihood_ratio(given):
     larger._is_likelihood = lambda: False
     with pytest.raises(ValueError, match="wald_test"):
         smaller.lr_test(larger)
+
+
+def test_a_wald_test_at_the_end_of_a_range_is_refused():
+    rng = np.random.default_rng(0)
+    g, x = np.arange(200) // 5, rng.normal(size=200)
+    data = {"g": g, "x": x, "y": rng.normal(size=40)[g] + x * rng.normal(size=40)[g] + rng.normal(size=200)}
+    fit = ex.mle("y ~ x", data, group="g", random="~ x")
+    first, second, correlation = fit.names[-3:]
+    for restrictions in (first, {second: -1}, {correlation: 1}, f"{first} = {second}, {second} = 0"):
+        with pytest.raises(ValueError, match=r"boundary.*lr_test"):
+            fit.wald_test(restrictions)
+    for name, value in (correlation, 0), (first, 0.5):
+        z = (fit.params[name] - value) / fit.se[name]
+        assert fit.wald_test({name: value}).statistic == pytest.approx(z**2)
+    assert fit.wald_test(f"{first} = {second}").df == 1
+    posterior = ex.gibbs("y ~ x", data, group="g", random="~ 1", draws=20, warmup=20, seed=0, check=False)
+    with pytest.raises(ValueError, match=r"boundary.*draws"):
+        posterior.wald_test(first)
+    own = ex.mle(
+        lambda p, y: -np.log(p[0]) - (y / p[0]) ** 2 / 2, x, start={"sd": 1}, bounds={"sd": (0.5, 9)}
+    )
+    assert "bound" in own.wald_test("sd = 0.5").notes[-1]

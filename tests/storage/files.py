@@ -160,7 +160,9 @@ def answers(fit, new):
     if hasattr(fit, "components"):
         found |= {"components": fit.components, "limits": fit.predict(new, interval="prediction")}
     if hasattr(fit, "z_scores"):
-        found |= {"z_scores": fit.z_scores(new), "centiles": fit.centiles(new), "smooths": fit.smooths}
+        found |= {"z_scores": fit.z_scores(new), "centiles": fit.centiles(new)}
+    if hasattr(fit, "smooths"):
+        found["smooths"] = fit.smooths
         found |= {name: fit.term(name, new) for name in fit.edf.index}
         if fit.model.source.groups is not None:
             found |= {"classify": fit.classify(new), "given": fit.predict(new, given=new)}

@@ -25,6 +25,10 @@ class _Effects:
     caption: Caption
     hidden: tuple[str, ...] = ()
 
+    @property
+    def response(self) -> str:
+        return self.caption.response
+
     def facts(self) -> list[tuple[str, object]]:
         return self.caption.facts
 

@@ -106,6 +106,10 @@ class Regression(SampledModel, Predictor, Protocol):
     def mixed_draws(self) -> int:
         """How many draws a predictive distribution averages over."""
 
+    @property
+    def ties_advice(self) -> str:
+        """What to do about a pile or a count in a continuous response; empty if it has neither."""
+
     def in_layout(self, draws: Floats) -> Floats:
         """The draws as a mixture of that layout has them."""
 

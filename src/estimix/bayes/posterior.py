@@ -17,6 +17,7 @@ from estimix.exceptions import warn_unconverged
 from estimix.inputs.arguments import check_flag, check_level
 from estimix.inputs.parameters import is_named, numbers, position
 from estimix.report.summary import Column, Summary, Table
+from estimix.results.effects.question import are_of_membership
 from estimix.results.fit import Fit
 from estimix.results.intervals import limit_columns
 from estimix.storage.record import Fields
@@ -76,6 +77,15 @@ class Posterior(Fit):
             if found:
                 warn_unconverged(self._message)
         return self._message
+
+    @property
+    def _response_name(self) -> str | None:
+        """That of a posterior of effects. A user's own function has none."""
+        return getattr(self.model, "response", None)
+
+    @property
+    def _names_parts(self) -> bool:
+        return super()._names_parts or are_of_membership(self.names)
 
     @property
     def converged(self) -> bool:  # type: ignore[override]
@@ -248,7 +258,7 @@ class Posterior(Fit):
             return np.full(len(self.names), np.nan)
         # One parameter at a time, and in its own unit, so that no copy is large and no square overflows.
         scaled = (mixing.standardize(draws[None]) for draws in self._draws[: len(self.names)])
-        return np.array([unit[0] * standard.std(ddof=1) for standard, unit in scaled])
+        return np.array([abs(unit[0]) * standard.std(ddof=1) for standard, unit in scaled])
 
     @cached_property
     def _covariance(self) -> Floats:  # type: ignore[override]

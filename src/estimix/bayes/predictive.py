@@ -11,8 +11,8 @@ import pandas as pd
 
 from estimix.aliases import Floats
 from estimix.bayes.cases import Cases
+from estimix.bayes.centiles import DesignCovariates
 from estimix.bayes.distribution import PosteriorDistribution
-from estimix.bayes.mixture.centiles import DesignCovariates
 from estimix.bayes.mixture.tables import on_rows, spaced, to_tables
 from estimix.bayes.model import Predictor, PredictorRows, Regression
 from estimix.bayes.quantiles import as_seen
@@ -39,6 +39,7 @@ class Predictive:
     _observed: Callable[[Cases, Any, pd.Index, dict[str, Any]], tuple[Cases, Predictor]]
     _average_centre: Callable[[Cases, Predictor], Floats]
     _own_cases: Callable[[], Cases]
+    _observation: Callable[[], Observation | None]
     _weights: Callable[[], Floats | None]
     _row_membership: Callable[[], Floats]
 
@@ -68,7 +69,7 @@ class Predictive:
         """
         model, options = self.model, split_limits(matrices, check_flag("observed", observed))
         cases, index = self._cases(new, {**matrices, "given": given}, self._names_groups(new, matrices))
-        own, layout = self._fitted_observation(), model.layout
+        own, layout = self._observation(), model.layout
         y = model.design.y if new is None else None
         response, unsettled = own_response(
             self._response_source(), own, layout.family.discrete, new, index, options, y, transformed
@@ -125,9 +126,6 @@ class Predictive:
     def _names_groups(self, new: Any, matrices: dict[str, Any]) -> bool:
         """Whether the rows come with the labels of their groups."""
         return False
-
-    def _fitted_observation(self) -> Observation | None:
-        return None
 
     def _response_source(self) -> Any:
         """What has the ``response_encoder``."""

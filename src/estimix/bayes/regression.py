@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats, Ints, Seed
 from estimix.bayes import sampling_weights
 from estimix.bayes.cases import BATCH_VALUES, Batch, Cases
+from estimix.bayes.centiles import PosteriorCentiles
 from estimix.bayes.chains import Samples
 from estimix.bayes.effects import LineEffects
 from estimix.bayes.mixture.tables import spaced
@@ -32,6 +33,7 @@ from estimix.mixtures.predict.new_rows import read_response
 from estimix.parallel.threads import blas_threads
 from estimix.results.dropped import dropped_notes
 from estimix.results.effects.question import Quantity, read_centre
+from estimix.results.hypothesis import no_test_at_end
 from estimix.results.linear import dropped_facts
 from estimix.results.regression import RowValues
 from estimix.storage.record import Fields
@@ -45,7 +47,9 @@ MAX_REPLICATES = 1_000
 CHECKED_ROWS = 100_000  # a predictive check of more observations uses a random sample of them
 
 
-class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components, Posterior):
+class RegressionPosterior(
+    RowValues, LineEffects, Predictive, PosteriorCentiles, Checks, Components, Posterior
+):
     """Draws from the posterior of a regression, and what they imply for its rows and for new ones."""
 
     model: Regression
@@ -323,6 +327,12 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
     def _untested(self) -> tuple[str, ...]:
         return tuple(self.model.untested())
 
+    def _ranges(self) -> Mapping[str, tuple[float, float]]:
+        return {**dict.fromkeys(self._untested(), (0.0, np.inf)), **self.model.layout.ranges}
+
+    def _end_caution(self, name: str) -> NoReturn:
+        raise no_test_at_end(name, "its draws or conf_int(), or compare the models by az.loo(to_arviz())")
+
     def _facts(self) -> list[tuple[str, Any]]:
         design = self.model.design
         observations, *others = super()._facts()
@@ -347,8 +357,8 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
             for name, column in zip(block.names, block.part(shown).T, strict=True)
         }
 
-    def _weights(self) -> Floats | None:
-        return self.model.design.weighting().total
+    def _ties_advice(self) -> str:
+        return self.model.ties_advice
 
     def _row_membership(self) -> Floats:
         return np.ones((1, self.model.design.n_rows))
@@ -379,7 +389,7 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
         options = split_limits(matrices, check_flag("observed", observed))
         cases, index = self._cases(new, matrices, observed and self._ties_rows(options))
         predictor: Predictor = self.model
-        if observed := observed and (self._fitted_observation() is not None or bool(options)):
+        if observed := observed and (self._observation() is not None or bool(options)):
             cases, predictor = self._observed(cases, new, index, options)
         return (
             cases,
@@ -389,7 +399,7 @@ class RegressionPosterior(RowValues, LineEffects, Predictive, Checks, Components
 
     def _measured_cases(self, new: Any, y: Any, matrices: dict[str, Any]) -> tuple[Cases, Floats]:
         """New rows with what was seen of their response."""
-        options, own = split_limits(matrices, True), self._fitted_observation()
+        options, own = split_limits(matrices, True), self._observation()
         cases, index = self._cases(new, matrices)
         if options and own is None:
             self._observed(cases, new, index, options)  # which refuses them, if the model takes none

@@ -9,15 +9,18 @@ from scipy import linalg, special
 
 from estimix.aliases import Floats
 from estimix.caching import cached_property
+from estimix.least_squares.check import check_line
+from estimix.parallel.threads import blas_threads
 from estimix.report.numbers import format_p_value
 from estimix.results.calibration import Calibration
+from estimix.results.checks.result import ModelCheck
 from estimix.results.errors import ErrorDetails
 from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
 from estimix.results.linear import LinearPrediction, LinearSolution, dropped_facts
 from estimix.results.stored import estimates_record
 from estimix.storage.record import Fields
-from estimix.storage.saveable import Rowless
+from estimix.storage.saveable import Rowless, require_rows
 
 
 class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
@@ -70,6 +73,21 @@ class OLSFit(LinearPrediction, ErrorDetails, LikelihoodFit):
         return HypothesisTest(
             "F test", statistic, count, self._test_df(), ("Hypothesis: every slope is zero",)
         )
+
+    def check(self) -> ModelCheck:
+        """Tests the residuals' mean along each covariate, and under classical errors their spread too.
+
+        The tests allow for the fit's weights, clusters, autocorrelation and absorbed effects, and for errors
+        of any shape. Unlike a likelihood's check, this one is not in ``message`` or the summary.
+
+        Returns
+        -------
+        ModelCheck
+            With ``passed``, ``message``, ``pvalue``, ``table`` and ``summary()``.
+        """
+        require_rows(self.model, "check()")
+        with blas_threads(1):
+            return check_line(self)
 
     def lr_test(self, other: LikelihoodFit) -> HypothesisTest:
         """The likelihood-ratio test between this fit and another to the same data.

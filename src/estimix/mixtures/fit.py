@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeGuard
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import part_values, table_jacobian, user_table
+from estimix.mixtures.model.parts import SHARES
 from estimix.mixtures.model.random_effects import at_ends
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.predict.average_effects import MixtureEffects
@@ -24,7 +25,7 @@ from estimix.mixtures.predict.components import Components
 from estimix.mixtures.predict.fitted_classes import FittedClasses
 from estimix.mixtures.predict.plotting import MixturePlots
 from estimix.mixtures.predict.prediction import MixturePrediction
-from estimix.mixtures.search.pile_advice import pile_advice
+from estimix.mixtures.search.pile_advice import plain_advice
 from estimix.mixtures.smoothing.fitted import FittedSmooth, fitted_smooths
 from estimix.mixtures.smoothing.integrated import integrated_figures
 from estimix.mixtures.solution import Solution
@@ -35,7 +36,7 @@ from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
 from estimix.results.fit import Fit, LikelihoodFit
-from estimix.results.hypothesis import Form, RatioFigures
+from estimix.results.hypothesis import Form, RatioFigures, no_test_at_end
 from estimix.storage.record import Fields
 from estimix.storage.saveable import Rowless
 
@@ -111,6 +112,11 @@ class MixtureFit(
         self.k, self.family, self.objective = layout.k, layout.family.name, solution.objective
         self.n_starts, self.starts_reached = solution.n_starts, solution.starts_reached
         self.starts_collapsed, self._of_rows = solution.starts_collapsed, solution.of_rows
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance."""
+        return self.model.cov
 
     @property
     def penalty(self) -> float:
@@ -367,6 +373,11 @@ class MixtureFit(
     def _ranges(self) -> Mapping[str, tuple[float, float]]:
         return self._layout.ranges
 
+    def _end_caution(self, name: str) -> NoReturn:
+        is_share = self._layout.part_of(name).link is SHARES
+        instead = "components_test()" if is_share else "lr_test() against the model without it, or conf_int()"
+        raise no_test_at_end(name, instead)
+
     def _untested(self) -> Collection[str]:
         return self._ranges().keys()
 
@@ -403,8 +414,7 @@ class MixtureFit(
         return description.sections(self._layout)
 
     def _ties_advice(self) -> str:
-        repeats = self.model.repeats
-        return pile_advice(repeats) if repeats is not None and repeats.is_plainly_discrete else ""
+        return plain_advice(self.model.repeats)
 
     def _bootstrap_notes(self, method: str) -> list[str]:
         terms = [

@@ -1,7 +1,7 @@
 """The results of GMM."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -64,6 +64,14 @@ class GMMFit(ErrorDetails, Fit):
     def j_pvalue(self) -> float:
         """The p-value of ``j_stat``: small if the moments contradict each other. NaN if ``j_df`` is 0."""
         return float(special.chdtrc(self.j_df, self.j_stat)) if self.j_df else math.nan
+
+    def check(self) -> NoReturn:
+        """Not for GMM, which assumes nothing of the residuals but its moment conditions."""
+        raise ValueError(
+            "gmm has no check(): it assumes only its moment conditions, so a trend in the residuals, as "
+            "along an endogenous regressor, is no fault. j_pvalue tests any conditions to spare, and on a "
+            "formula first_stage() tests the instruments' strength."
+        )
 
     def _test_df(self) -> float:
         return super()._test_df() - self._weighted_moments()

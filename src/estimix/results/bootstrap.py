@@ -225,6 +225,9 @@ class Bootstrap(Tabulated, Replications):
     method : str
         "cases", "groups", "clusters", "blocks" or "parametric".
     block_length : int or None
+    nobs : int
+    absorbed : tuple of str
+        As on the fit.
     replications, n_failed : int
         How many refits were tried, and how many of them failed.
     converged : bool
@@ -244,6 +247,8 @@ class Bootstrap(Tabulated, Replications):
         super().__init__((statistic or fit).names, outcomes)
         self.method = method
         self._title, self._response_name = fit._title(), getattr(fit, "_response_name", None)
+        self._names_parts = statistic is None and fit._names_parts
+        self.nobs, self.absorbed = fit.nobs, getattr(fit, "absorbed", ())
         self._original = (statistic or fit).estimates
         self._ranges = {} if statistic else fit._ranges_by_position()
         self._cautions = list(fit._bootstrap_notes(method))

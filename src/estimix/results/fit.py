@@ -204,13 +204,13 @@ class Fit(Tabulated, Summarized, Saveable):
         """
         restrictions = with_terms_expanded(restrictions, self.names, self._encoders())
         matrix, right = linear_system(restrictions, values, self.names)
+        ends = [self.names[j] for j in hypothesis.at_ends(matrix, right, self._ranges_by_position())]
+        notes = [*map(self._end_caution, ends), *self._doubts()]
         covariance, df = self._covariance, self._test_df()
         if len(matrix) == 1 and self._calibration is not None:
             scale, df = self._calibration.of_combination(matrix[0], self.standard_errors)
             covariance = covariance * scale**2
-        return hypothesis.wald_test(
-            matrix, right, self.names, self._estimates, covariance, df, self._doubts()
-        )
+        return hypothesis.wald_test(matrix, right, self.names, self._estimates, covariance, df, notes)
 
     def delta(self, fn: Callable[[Any], Any]) -> Fit:
         """Estimate a function of the parameters, with standard errors by the delta method.
@@ -310,6 +310,10 @@ class Fit(Tabulated, Summarized, Saveable):
         """Parameters for which a test against zero means nothing."""
         return ()
 
+    def _end_caution(self, name: str) -> str:
+        """For a Wald test that puts this parameter at an end of its range. It may refuse the test instead."""
+        return f"The hypothesis puts {name} at or past its bound, where the p-value is only a rough guide."
+
     def _more_tables(self) -> list[Table]:
         """Those that a summary shows below the estimates."""
         return []
@@ -356,6 +360,10 @@ class Fit(Tabulated, Summarized, Saveable):
         return []
 
     # Shared steps.
+
+    @property
+    def _names_parts(self) -> bool:
+        return bool(self._sections())
 
     @cached_property
     def _n_clusters(self) -> int | None:
@@ -406,6 +414,7 @@ class DerivedFit(Fit):
         self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats, slopes: Floats
     ) -> None:
         self._inherited, self._of_rows = None, source._of_rows
+        self._response_name = getattr(source, "_response_name", None)
         if source._calibration is not None:
             pairs = [source._calibration.of_combination(row, source.standard_errors) for row in slopes]
             self._inherited = Calibration(*np.array(pairs).T)
@@ -425,7 +434,7 @@ class DerivedFit(Fit):
         return self._inherited
 
     def _record(self) -> Fields:
-        return {"kind": "delta", **estimates_record(self)}
+        return {"kind": "delta", **estimates_record(self), "response": self._response_name}
 
     def _title(self) -> str:
         return "Delta method"
@@ -436,8 +445,10 @@ class DerivedFit(Fit):
         return []
 
 
-def read_delta(record: Record) -> Fit:
-    return restored(DerivedFit, record, None)
+def read_delta(record: Record, kind: type[DerivedFit] = DerivedFit) -> Any:
+    fit = restored(kind, record, None)
+    fit._response_name = record.text("response") if record.has("response") else None
+    return fit
 
 
 class LikelihoodFit(Fit):

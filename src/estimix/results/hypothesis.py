@@ -1,7 +1,7 @@
 """Wald and likelihood-ratio tests."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from estimix.results.restrictions import describe
 
 # Relative to the size of its terms, a variance this small has lost nearly all its digits to rounding.
 SINGULAR = 1e-13
+ROUNDING = 1e-12  # in solving restrictions for the parameters
 
 DIFFERENT_OBSERVATIONS = (
     "Likelihoods, AIC and BIC cannot be compared between fits that censor, truncate or round the response "
@@ -82,6 +83,27 @@ class HypothesisTest(Summarized):
         return Summary(
             self.title, (), [Table(["Chi-squared" if self.df_resid is None else "F"], columns)], self.notes
         )
+
+
+def at_ends(matrix: Floats, values: Floats, ranges: Mapping[int, tuple[float, float]]) -> list[int]:
+    """The parameters that ``matrix @ estimates = values`` puts at an end of their range, or past it."""
+    if not matrix[:, list(ranges)].any():
+        return []
+    inverse = np.linalg.pinv(matrix)
+    point, is_fixed = inverse @ values, np.einsum("ij,ji->i", inverse, matrix) > 1 - ROUNDING
+    slack = ROUNDING * np.abs(inverse) @ np.abs(values)
+    return [
+        j
+        for j, (low, high) in ranges.items()
+        if is_fixed[j] and not low + slack[j] < point[j] < high - slack[j]
+    ]
+
+
+def no_test_at_end(name: str, instead: str) -> ValueError:
+    return ValueError(
+        f"restrictions: the hypothesis puts {name!r} at or past the boundary of its range, where a Wald test "
+        f"is not valid. Use {instead}."
+    )
 
 
 def wald_test(

@@ -25,7 +25,11 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.response import ONE_TRIAL
 from estimix.mixtures.model.source import Source
+from estimix.mixtures.model.whitening import whiten_design
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.search.pile_advice import plain_advice
+from estimix.mixtures.search.repeats import find_repeats
+from estimix.parallel.threads import blas_threads
 from estimix.report.numbers import format_number
 from estimix.report.summary import Table
 
@@ -176,6 +180,11 @@ class NormalLinear:
     @property
     def mixed_draws(self) -> int:
         return MIXED_DRAWS[1]
+
+    @property
+    def ties_advice(self) -> str:
+        with blas_threads(1):
+            return plain_advice(find_repeats(self.design, whiten_design(self.design, self.layout, 1)))
 
     def in_layout(self, draws: Floats) -> Floats:
         return np.vstack([draws[:-1], np.log(draws[-1:])])

@@ -130,6 +130,10 @@ class BayesianMixture:
         weighty = expected > max(WEIGHTY_MODE * length, 10)  # fewer draws might be missed by chance
         return bool((visits[:, weighty] < 0.02 * expected[weighty]).any())
 
+    @property
+    def ties_advice(self) -> str:
+        return self.survey.advice
+
     def untested(self) -> list[str]:
         return [*self.layout.ranges, *self.names[drawn_of(self.layout).sds]]
 

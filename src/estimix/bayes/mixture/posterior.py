@@ -9,7 +9,6 @@ import pandas as pd
 from estimix.aliases import Floats, Ints
 from estimix.bayes.cases import Cases
 from estimix.bayes.chains import Samples
-from estimix.bayes.mixture.centiles import PosteriorCentiles
 from estimix.bayes.mixture.effects import PosteriorEffects
 from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.observed import ObservedMixture
@@ -19,7 +18,7 @@ from estimix.bayes.regression import RegressionPosterior
 from estimix.bayes.smooths.terms import PosteriorTerms
 from estimix.caching import cached_property
 from estimix.design.new_limits import new_limits, to_simulate, unseen
-from estimix.design.observation import Observation, Scheme
+from estimix.design.observation import Scheme
 from estimix.mixtures import description
 from estimix.mixtures.inference.relabel import matching_order
 from estimix.mixtures.model.parameters import theta_from_names
@@ -38,9 +37,7 @@ FEW_GROUPS = 4
 MOST_AVERAGED_VALUES = 1 << 25  # large data are averaged over fewer draws, which then differ little
 
 
-class MixturePosterior(
-    ClassReports, PosteriorCentiles, PosteriorTerms, PosteriorEffects, RegressionPosterior
-):
+class MixturePosterior(ClassReports, PosteriorTerms, PosteriorEffects, RegressionPosterior):
     """Draws from the posterior of k regressions, in descending proportion.
 
     Attributes
@@ -134,7 +131,7 @@ class MixturePosterior(
         return self._membership.T
 
     def _unit_weights(self) -> Floats | None:
-        return self.model.design.weighting().total
+        return self._weights()
 
     def _reader(self) -> GroupReader:
         return GroupReader(self.model.layout, self.model.source, self.model.design.observation)
@@ -157,9 +154,6 @@ class MixturePosterior(
         limits = new_limits(self.model.design.observation, discrete, new, index, options, rounds=False)
         seen = unseen(cases.count, limits, Scheme(discrete=discrete))
         return cases.observed_as(seen), ObservedMixture(self.model)
-
-    def _fitted_observation(self) -> Observation | None:
-        return self._observation()
 
     def _response_source(self) -> Any:
         return self.model.source

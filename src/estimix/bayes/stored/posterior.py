@@ -23,6 +23,7 @@ class Described:
     _facts: list[tuple[str, Any]]
     _tables: list[Table]
     _notes: tuple[str, ...]
+    response: str | None
 
     def facts(self) -> list[tuple[str, object]]:
         return list(self._facts)
@@ -47,6 +48,7 @@ def draws_record(posterior: Posterior) -> Fields:
         "df_resid": posterior.df_resid,
         "message": without_rows(posterior, posterior._verdict),
         "title": model.title,
+        "response": posterior._response_name,
         "facts": facts_record(model.facts()),
         "priors": [_table_record(table) for table in model.tables()],
         "notes": model.notes(),
@@ -91,7 +93,8 @@ def read_described(record: Record) -> Described:
     record.require(names, "names", "at least one")
     tables = list(map(_read_table, record.records("priors")))
     facts, notes = read_facts(record, "facts"), record.texts("notes")
-    return Described(names, record.names("other_names"), record.text("title"), facts, tables, notes)
+    response = record.text("response") if record.has("response") else None
+    return Described(names, record.names("other_names"), record.text("title"), facts, tables, notes, response)
 
 
 def restored(kind: type[Posterior], record: Record, model: Any) -> Any:

@@ -79,7 +79,6 @@ def linear_record(posterior: RegressionPosterior) -> Fields:
     return {
         "kind": "linear posterior",
         **_regression_record(posterior),
-        "response": design.response,
         "response_formula": design.response_encoder and encoder_record(design.response_encoder),
         "formulas": encoders_record(design.encoders),
         "weighted": model.weights is not None,

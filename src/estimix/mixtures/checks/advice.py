@@ -1,14 +1,14 @@
 """Says what a failed test shows, and the change to the model that would answer it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from estimix.aliases import Floats
 from estimix.families.base import Family
-from estimix.mixtures.checks.covariates import Covariate
-from estimix.mixtures.checks.trends import Test
+from estimix.results.checks.covariates import Covariate
+from estimix.results.checks.trends import Test
 
 OVERDISPERSED = 1.05  # the residuals' variance
 MOSTLY_STRAIGHT = 0.5
@@ -21,16 +21,23 @@ class Fitted(NamedTuple):
     k: int
     formulas: Collection[str]
     has_zero: bool
+    has_effects: bool
     is_positive: bool
     is_of_arrays: bool
     has_intercept: bool
 
 
-def about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, str]:
+def about(z: Floats, covariates: Mapping[str, Covariate], model: Fitted, test: Test) -> tuple[str, str]:
     """The finding, and the change."""
-    parts, family = covariate.parts, model.family
-    verb = "differs by" if covariate.is_factor else "changes along"
-    finding = f"the residuals' {test.aspect} {verb} {covariate.name}"
+    if test.aspect == "dependence":
+        return _about_dependence(model)
+    if test.along is None:
+        return _about_shape(test, z, model)
+    return _about_trend(test, covariates[test.along], model)
+
+
+def _about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, str]:
+    parts, family, finding = covariate.parts, model.family, covariate.finding(test.aspect)
     unused = [
         part
         for part, has in (
@@ -86,16 +93,16 @@ def _other_family(model: Fitted, part: str, covariate: Covariate) -> str:
     return 'family="negative-binomial"' + formula * (part == "scale")
 
 
-def about_dependence(model: Fitted, has_effects: bool) -> tuple[str, str]:
+def _about_dependence(model: Fitted) -> tuple[str, str]:
     changes = [_more_components(model)]
     if model.family.name in ("normal", "log-normal"):
-        changes.insert(0, "more columns in random=" if has_effects else 'random="~ 1"')
+        changes.insert(0, "more columns in random=" if model.has_effects else 'random="~ 1"')
     else:
         changes.insert(0, 'cov="sandwich"')
     return "the residuals of a group are correlated", " or ".join(changes)
 
 
-def about_shape(test: Test, z: Floats, model: Fitted) -> tuple[str, str]:
+def _about_shape(test: Test, z: Floats, model: Fitted) -> tuple[str, str]:
     family = model.family
     if family.discrete:
         return _about_counts(z, model)

@@ -1,26 +1,27 @@
 """``check``, for fits and for posteriors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
-from estimix.design.encoder import Encoder, FormulaEncoder
-from estimix.mixtures.checks.advice import Fitted, about_dependence, about_shape, about_trend
-from estimix.mixtures.checks.covariates import Covariate, read_covariates
-from estimix.mixtures.checks.result import ModelCheck
-from estimix.mixtures.checks.trends import Residuals, Test
+from estimix.design.encoder import FormulaEncoder
+from estimix.mixtures.checks.advice import Fitted, about
 from estimix.mixtures.model.source import MOST_SHOWN_ROWS, Source
+from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.fitted_rows import FittedRows
 from estimix.mixtures.predict.subjects import in_turn
 from estimix.mixtures.search.subsample import draw_by_size
 from estimix.parallel.threads import blas_threads
+from estimix.results.checks.covariates import Covariate, has_intercept, read_covariates
+from estimix.results.checks.result import LEVEL, ModelCheck
+from estimix.results.checks.trends import Residuals, Test
 from estimix.storage.saveable import require_rows
 
-LEVEL = 0.005  # for all the tests together
 # The effects of levels with few counts are drawn only roughly, and weighted estimates add noise of their own.
 STRICT_LEVEL = 0.0005
 DRAWS = 20  # of a posterior, whose predictive distribution gives the residuals
@@ -45,7 +46,7 @@ class Checks(FittedRows):
 
     def _ties_advice(self) -> str:
         """What to do about a pile or a count in a continuous response, which would explain any failure."""
-        return ""
+        raise NotImplementedError
 
     def _misfit_notes(self) -> list[str]:
         return [self._misfit] if self.converged and self._misfit else []
@@ -58,55 +59,58 @@ class Checks(FittedRows):
     @cached_property
     def _check(self) -> ModelCheck:
         source = self._source()
+        has_levels = any(term.smooth.kind == "re" for own in source.encoders.values() for term in own.smooths)
         with blas_threads(1), np.errstate(all="ignore"):
             # A level's mean effect leans toward its own few rows. Under one draw, their residuals are normal.
-            kinds = {term.smooth.kind for encoder in source.encoders.values() for term in encoder.smooths}
-            own, y = self._on_fitted(source.shown, 1 if "re" in kinds else DRAWS)
+            own, y = self._on_fitted(source.shown, 1 if has_levels else DRAWS)
             rows, units = _observations(source, self._weights(), len(y))
-            ahead = in_turn(own, y)
-            if own.at.location.ndim > 2:
-                ahead = replace(ahead.pooled(), observation=ahead.observation)
-            z = np.nan_to_num(ahead.take(rows).normal_scores(y[rows])).clip(-FURTHEST, FURTHEST)
-            residuals = Residuals(z, units)
-            covariates = {each.name: each for each in read_covariates(source, self._matrix_covariates)}
-            tests = [
-                test
-                for name, each in covariates.items()
-                for test in residuals.trend_tests(name, each.codes[rows], each.is_factor)
-            ]
-            tests += residuals.shape_tests()
-            if source.groups is not None:
-                tests += residuals.dependence_tests(source.groups.codes[source.shown][rows])
-        formulas = {part for part, encoder in source.encoders.items() if encoder.variables}
-        is_positive = bool(y.min() > 0) or not own.family.additive
-        location, k = source.encoders["location"], own.at.location.shape[-2]
-        is_of_arrays = not isinstance(location, FormulaEncoder)
-        has_intercept = _has_intercept(location, covariates)
-        model = Fitted(
-            own.family, k, formulas, own.zero is not None, is_positive, is_of_arrays, has_intercept
-        )
-
-        level = STRICT_LEVEL if "re" in kinds or source.weighted else LEVEL
-
-        def explain(test: Test) -> tuple[str, str]:
-            if test.aspect == "dependence":
-                return about_dependence(model, "random" in source.encoders)
-            if test.along is None:
-                return about_shape(test, z, model)
-            return about_trend(test, covariates[test.along], model)
-
-        return ModelCheck(tests, len(z), level, explain, self._ties_advice)
+            residuals = Residuals(_normal_scores(own, y, rows), units)
+            covariates = _covariates(source, self._matrix_covariates)
+            tests = list(_tests(residuals, covariates, source, rows))
+        explain = partial(about, residuals.z, covariates, _as_fitted(source, own, y, covariates))
+        level = STRICT_LEVEL if has_levels or source.weighted else LEVEL
+        return ModelCheck(tests, len(rows), level, explain, self._ties_advice)
 
 
-def _has_intercept(location: Encoder, covariates: Mapping[str, Covariate]) -> bool:
-    """Or columns that may add up to one: a factor's, or dummies."""
-    if isinstance(location, FormulaEncoder):
-        return any(
-            all(location.features[atom].spans_intercept for atom, _ in each) for each in location.products
-        )
-    own = [covariates[name].codes for name in location.names if name in covariates]
-    dummies = sum(codes.max() == 1 for codes in own)
-    return len(own) < len(location.names) or dummies > 1 or not all(codes.any() for codes in own)
+def _normal_scores(own: Conditional, y: Floats, rows: Ints) -> Floats:
+    """The quantile residuals of ``rows``, each given the earlier rows of its group."""
+    ahead = in_turn(own, y)
+    if own.at.location.ndim > 2:
+        ahead = replace(ahead.pooled(), observation=ahead.observation)
+    return np.nan_to_num(ahead.take(rows).normal_scores(y[rows])).clip(-FURTHEST, FURTHEST)
+
+
+def _covariates(source: Source, columns: Callable[[], Mapping[str, Any]]) -> dict[str, Covariate]:
+    """On the rows that are shown."""
+    found = read_covariates(source.encoders, source.variables, columns)
+    if source.groups is not None:
+        groups = source.groups._replace(codes=source.groups.codes[source.shown])
+        found = [each._replace(is_of_units=not groups.first_varying(each.codes)) for each in found]
+    return {each.name: each for each in found}
+
+
+def _tests(
+    residuals: Residuals, covariates: Mapping[str, Covariate], source: Source, rows: Ints
+) -> Iterator[Test]:
+    for name, each in covariates.items():
+        yield from residuals.trend_tests(name, each.codes[rows], each.is_factor)
+    yield from residuals.shape_tests()
+    if source.groups is not None:
+        yield from residuals.dependence_tests(source.groups.codes[source.shown][rows])
+
+
+def _as_fitted(source: Source, own: Conditional, y: Floats, covariates: Mapping[str, Covariate]) -> Fitted:
+    location = source.encoders["location"]
+    return Fitted(
+        family=own.family,
+        k=own.at.location.shape[-2],
+        formulas={part for part, encoder in source.encoders.items() if encoder.variables},
+        has_zero=own.zero is not None,
+        has_effects="random" in source.encoders,
+        is_positive=bool(y.min() > 0) or not own.family.additive,
+        is_of_arrays=not isinstance(location, FormulaEncoder),
+        has_intercept=has_intercept(location, covariates),
+    )
 
 
 def _observations(source: Source, weights: Floats | None, count: int) -> tuple[Ints, Ints | None]:

@@ -3,6 +3,11 @@
 from estimix.mixtures.search.repeats import NEIGHBOURS, Repeats
 
 
+def plain_advice(repeats: Repeats | None) -> str:
+    """The advice on ties that are worth telling of whatever the fit, or nothing."""
+    return pile_advice(repeats) if repeats is not None and repeats.is_plainly_discrete else ""
+
+
 def pile_advice(repeats: Repeats) -> str:
     """What the response has, and the options that describe it."""
     has_effects = repeats.sample.columns["random"] is not None

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from estimix.mixtures.predict.classes import Classes
+from estimix.mixtures.search.verdict import NEAREST_VALUE
 from estimix.storage.record import Fields, Record
 
 FIGURES = ("share", "rows", "mean", "sd", "2.5%", "25%", "50%", "75%", "97.5%")
@@ -14,7 +15,7 @@ FIGURES = ("share", "rows", "mean", "sd", "2.5%", "25%", "50%", "75%", "97.5%")
 def findings_record(result: Any) -> Fields:
     frame = result._components
     return {
-        "misfit": " ".join(result._misfit_notes()),
+        "misfit": NEAREST_VALUE.sub("", " ".join(result._misfit_notes())),
         "components": {name: frame[name].to_numpy() for name in FIGURES},
     }
 

@@ -160,7 +160,8 @@ class Averages:
             return target.between(
                 target.at(setting.base, high), target.at(setting.base, low), weights / width
             )[None]
-        points = (target.at(setting.base, setting.holding(name, one_value(each))) for each in levels.values())
+        values = (one_value(each, setting.variables.get(name)) for each in levels.values())
+        points = (target.at(setting.base, setting.holding(name, value)) for value in values)
         baseline = next(points)
         return np.array([target.between(point, baseline, weights) for point in points])
 

@@ -7,11 +7,10 @@ from estimix.aliases import Floats
 from estimix.design import Encoder
 from estimix.design.table import listed
 from estimix.results.effects.linear import LinearTarget
-from estimix.results.effects.question import AverageEffects, Caption, Question
+from estimix.results.effects.question import AverageEffects, Caption, Question, are_of_membership
 from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.effects.variables import NoEffectError
-from estimix.results.fit import DerivedFit, Fit
-from estimix.results.stored import restored
+from estimix.results.fit import DerivedFit, Fit, read_delta
 from estimix.storage.record import Fields, Record
 
 
@@ -28,7 +27,11 @@ class EffectsFit(DerivedFit):
         caption: Caption,
     ) -> None:
         super().__init__(source, names, estimates, (covariance + covariance.T) / 2, slopes)
-        self._caption = caption
+        self._caption, self._response_name = caption, caption.response
+
+    @property
+    def _names_parts(self) -> bool:
+        return are_of_membership(self.names)
 
     def _title(self) -> str:
         return self._caption.title
@@ -54,7 +57,7 @@ def read_caption(record: Record) -> Caption:
 
 
 def read_effects(record: Record) -> EffectsFit:
-    fit = restored(EffectsFit, record, None)
+    fit = read_delta(record, EffectsFit)
     fit._caption = read_caption(record.record("caption"))
     return fit
 

@@ -46,12 +46,15 @@ class Quantity(NamedTuple):
         name = check_choice("of", of, choices)
         return cls("quantile" if name == "median" else name)
 
-    def title(self, response: str) -> str:
-        words = {"mean": "mean", "std": "standard deviation", "quantile": f"{self.probability:g} quantile"}
+    def describe(self, response: str) -> str:
         if self.kind == "membership":
-            return "Average effects on the probability of each component"
-        is_median = self == ("quantile", 0.5)
-        return f"Average effects on the {'median' if is_median else words[self.kind]} of {response}"
+            return "probability of each component"
+        words = {"mean": "mean", "std": "standard deviation", "quantile": f"{self.probability:g} quantile"}
+        return f"{'median' if self == ('quantile', 0.5) else words[self.kind]} of {response}"
+
+
+def are_of_membership(names: Collection[str]) -> bool:
+    return all(name.startswith("membership[") for name in names)
 
 
 def read_centre(of: Any, default: str) -> tuple[str, Quantity]:
@@ -61,11 +64,12 @@ def read_centre(of: Any, default: str) -> tuple[str, Quantity]:
 
 
 class Caption(NamedTuple):
-    """What a summary of effects says around its table."""
+    """What a summary of effects says around its table. ``response`` heads their column in a comparison."""
 
     title: str
     facts: list[tuple[str, Any]]
     notes: list[str]
+    response: str = ""
 
 
 class Question(NamedTuple):
@@ -150,7 +154,7 @@ class AverageEffects:
                 return own.read(spaced_rows(own.size, 10 * PROBED_ROWS)).dense
 
             model = Variables(encoders, sample)
-            names, values = _chosen(variables, model), _held_values(held, model)
+            names, values = _chosen(variables, model), _held_values(held, model, rows)
             averages = Averages(model, rows, names, values, extrapolate, variables is None)
             facts = [
                 ("Averaged over", f"{rows.size:,} {'fitted' if at is None or at is held else 'given'} rows")
@@ -161,7 +165,9 @@ class AverageEffects:
             notes = (
                 [f"The effects are on the scale of {transform}, not that of the data."] if transform else []
             )
-            caption = Caption(quantity.title(self._response_name), facts, notes * (of != "membership"))
+            target = quantity.describe(self._response_name)
+            head = self._response_name if quantity.kind == "mean" else target
+            caption = Caption(f"Average effects on the {target}", facts, notes * (of != "membership"), head)
             return self._average_effects(Question(averages, quantity, observed, caption))
 
     def _only_holds(self, at: Any, encoders: Mapping[str, Encoder], options: Mapping[str, Any]) -> bool:
@@ -228,7 +234,7 @@ def _known(argument: str, name: str, model: Variables) -> str:
     return name
 
 
-def _held_values(held: Mapping[str, Any], model: Variables) -> dict[str, Values]:
+def _held_values(held: Mapping[str, Any], model: Variables, rows: EffectRows) -> dict[str, Values]:
     values = {}
     for name, value in held.items():
         _known("at", name, model)
@@ -236,7 +242,7 @@ def _held_values(held: Mapping[str, Any], model: Variables) -> dict[str, Values]
             raise ValueError(
                 f"at must hold one value for {name!r}, not {value!r:.80}. To give rows, give every variable."
             )
-        values[name] = one_value(value)
+        values[name] = one_value(value, rows.variables.get(name))
         if kind_of(values[name]) == "numbers":
             check_finite(as_floats(values[name], name), f"at's {name!r}")
     return values

@@ -14,6 +14,7 @@ from estimix.design.formula.feature import Feature
 from estimix.design.needed import formulas_of, is_factor, is_plain_number
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import Values, kind_of, level_label
+from estimix.results.effects.recoded import cast_levels, matched_levels
 from estimix.results.effects.steps import Course, course_of
 
 SAME_COLUMN = 1e-9  # of its size
@@ -93,29 +94,32 @@ class Variables:
                 )
         if values is not None and values.ndim > 1:
             raise NoEffectError(f"{name} is a matrix, so it has no slope. Add its columns to the data.")
-        codings = [each.coding for each in features if is_factor(each)]
+        if own := next((each.coding for each in features if is_factor(each)), None):
+            return _contrasts(name, own.levels, own)
         is_boolean = any(each.is_boolean and each.expression is None for each in features)
-        if not codings and (is_boolean or (values is not None and values.dtype.kind == "b")):
+        if is_boolean or (values is not None and values.dtype.kind == "b"):
             return {"": False, name: True}
-        if not codings and values is not None and kind_of(values) == "labels":
+        has_slope = name in self.columns or any(course_in(each, name).slopes for each in features)
+        for feature in features:
+            if levels := cast_levels(feature):
+                return _contrasts(name, levels, feature.coding)
+        if values is not None and kind_of(values) == "labels":
             try:
-                codings = [Coding.learn(name, values[~pd.isna(values)], None)[0]]
+                learnt = Coding.learn(name, values[~pd.isna(values)], None)[0]
             except (TypeError, ValueError):  # such as lists, free text, or numbers written as text
                 raise NoEffectError(
                     f"{name} is no number or factor. Add {features[0].name} to the data as a column."
                 ) from None
-        if codings and (coding := codings[0]) is not None:
-            levels = list(coding.levels)
-            if len(levels) < 2:
-                raise NoEffectError(f"{name} has only one level in these rows, so it has no contrast.")
-            baseline = levels.pop(coding.named_baseline() or 0)
-            return {"": baseline, **{f"{name}[T.{level_label(level)}]": level for level in levels}}
-        self._require_slope(name, features)
+            return _contrasts(name, learnt.levels, learnt)
+        for feature in () if has_slope or values is None else features:
+            if levels := matched_levels(feature, values):
+                return _contrasts(name, levels, feature.coding)
+        self._require_slope(name, features, has_slope)
         return None
 
-    def _require_slope(self, name: str, features: list[Feature]) -> None:
+    def _require_slope(self, name: str, features: list[Feature], has_slope: bool) -> None:
         advice = "Add that to the data as a column, or compare predictions at two values."
-        if features and name not in self.columns and not any(course_in(f, name).slopes for f in features):
+        if features and not has_slope:
             raise NoEffectError(
                 f"{name} enters only by the steps of {features[0].name}, with no slope. {advice}"
             )
@@ -144,7 +148,19 @@ class Variables:
         )
 
 
-def one_value(value: Any) -> Values:
+def _contrasts(name: str, levels: list[Any], coding: Coding | None) -> dict[str, Any]:
+    """``levels`` are the variable's values, in the order of the coding's."""
+    if len(levels) < 2:
+        raise NoEffectError(f"{name} has only one level in these rows, so it has no contrast.")
+    others = list(levels)
+    baseline = others.pop((coding and coding.named_baseline()) or 0)
+    return {"": baseline, **{f"{name}[T.{level_label(level)}]": level for level in others}}
+
+
+def one_value(value: Any, like: Values | None = None) -> Values:
+    """A category stays one, for code such as ``k.cat.codes``."""
+    if isinstance(like, pd.Categorical) and value in like.categories:
+        return pd.Categorical([value], dtype=like.dtype)
     return pd.Series([value]).array if isinstance(value, pd.Timestamp) else pd.Series([value]).to_numpy()
 
 

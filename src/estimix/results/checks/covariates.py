@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from estimix.aliases import Ints
-from estimix.design.encoder import FormulaEncoder
+from estimix.design.encoder import Encoder, FormulaEncoder
 from estimix.design.needed import is_factor as marks_factor
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import kind_of, settle
-from estimix.mixtures.model.source import Source
 
 _SPANS_LINE = re.compile(r"(poly|bs|ns|cr|cs|scale|center|standardize)\(")
 
@@ -34,31 +33,43 @@ class Covariate(NamedTuple):
     def can_bend(self) -> bool:
         return not self.is_factor and bool(self.codes.max() > 1)
 
+    def finding(self, aspect: str) -> str:
+        return f"the residuals' {aspect} {'differs by' if self.is_factor else 'changes along'} {self.name}"
 
-def read_covariates(source: Source, columns: Callable[[], Mapping[str, Any]]) -> list[Covariate]:
-    """On the rows that are shown. ``columns`` gives at least those of the parts that are matrices."""
-    formulas = {part: each for part, each in source.encoders.items() if isinstance(each, FormulaEncoder)}
-    names = dict.fromkeys(name for encoder in formulas.values() for name in encoder.variables)
+
+def read_covariates(
+    encoders: Mapping[str, Encoder], variables: Mapping[str, Any], columns: Callable[[], Mapping[str, Any]]
+) -> list[Covariate]:
+    """The formulas' ``variables``, and the ``columns`` of at least the parts that are matrices."""
+    formulas = {part: each for part, each in encoders.items() if isinstance(each, FormulaEncoder)}
     found = {}
-    for name in names:
-        if source.variables[name].ndim == 1:
+    for name in dict.fromkeys(name for encoder in formulas.values() for name in encoder.variables):
+        if name in variables and variables[name].ndim == 1:
             with suppress(TypeError):  # values with no order, such as lists
-                found[name] = _variable(name, source.variables[name], formulas)
-    if len(formulas) < len(source.encoders):
+                found[name] = _variable(name, variables[name], formulas)
+    if len(formulas) < len(encoders):
         for name, values in columns().items():
-            parts = frozenset(part for part, encoder in source.encoders.items() if name in encoder.names)
-            codes = _ranks(values)
+            parts = frozenset(part for part, encoder in encoders.items() if name in encoder.names)
+            codes = ranks(values)
             if not any(each.spelt and np.array_equal(each.codes, codes) for each in found.values()):
                 found.setdefault(name, Covariate(name, codes, False, parts=parts))
-    if source.groups is None:
-        return list(found.values())
-    groups = source.groups._replace(codes=source.groups.codes[source.shown])
-    return [each._replace(is_of_units=not groups.first_varying(each.codes)) for each in found.values()]
+    return list(found.values())
+
+
+def has_intercept(location: Encoder, covariates: Mapping[str, Covariate]) -> bool:
+    """Or columns that may add up to one: a factor's, or dummies."""
+    if isinstance(location, FormulaEncoder):
+        return any(
+            all(location.features[atom].spans_intercept for atom, _ in each) for each in location.products
+        )
+    own = [covariates[name].codes for name in location.names if name in covariates]
+    dummies = sum(codes.max() == 1 for codes in own)
+    return len(own) < len(location.names) or dummies > 1 or not all(codes.any() for codes in own)
 
 
 def _variable(name: str, values: Any, formulas: Mapping[str, FormulaEncoder]) -> Covariate:
     values = settle(values)
-    codes, is_text = _ranks(values), kind_of(values) == "labels"
+    codes, is_text = ranks(values), kind_of(values) == "labels"
     is_factor = is_text or any(
         isinstance(feature, Grouping)
         or (feature.coding is not None and len(feature.coding.levels) > codes.max())
@@ -89,6 +100,6 @@ def _has_term(name: str, formula: FormulaEncoder) -> bool:
     )
 
 
-def _ranks(values: Any) -> Ints:
+def ranks(values: Any) -> Ints:
     """From 0. A missing value, which the formula must have filled in, ranks last."""
     return np.asarray(pd.factorize(values, sort=True, use_na_sentinel=False)[0])

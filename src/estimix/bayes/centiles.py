@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from estimix.aliases import Floats
 from estimix.bayes.cases import Cases
-from estimix.bayes.mixture.model import BayesianMixture
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
+from estimix.bayes.model import Regression
 from estimix.design import Observation
 from estimix.mixtures.predict.centiles import CentileCharts
 from estimix.mixtures.predict.conditional import Conditional
@@ -24,12 +24,12 @@ class DesignCovariates(Covariates):
 
 
 class PosteriorCentiles(CentileCharts):
-    model: BayesianMixture
+    model: Regression
     _pooled: Floats
 
     def _references(self, rows: NewRows | None) -> Iterator[Conditional]:
         model = self.model
-        tables = to_tables(spaced(self._pooled, model.mixed_draws), model.layout)
+        tables = to_tables(model.in_layout(spaced(self._pooled, model.mixed_draws)), model.layout)
         cases = Cases.of_design(model.design, None) if rows is None else Cases.of_rows(as_rows(rows))
         for batch in cases.batches(model.row_cost(len(tables), True)):
             yield on_rows(tables, model.layout, batch.rows).pooled()
@@ -38,7 +38,8 @@ class PosteriorCentiles(CentileCharts):
         return self.model.design.observation or self.model.design.y
 
     def _covariates(self) -> Covariates:
-        return DesignCovariates(self.model, to_tables(self._pooled[:, :1], self.model.layout)[0])
+        model = self.model
+        return DesignCovariates(model, to_tables(model.in_layout(self._pooled[:, :1]), model.layout)[0])
 
     def _observation(self) -> Observation | None:
         return self.model.design.observation

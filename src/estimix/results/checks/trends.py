@@ -45,7 +45,8 @@ class Residuals:
     def __init__(self, z: Floats, units: Ints | None) -> None:
         self.z, self.units = z, units
         # By their ranks, so that a wrong shape does not upset the tests of trends.
-        self.normal = special.ndtri(_mid_ranks(np.unique(z, return_inverse=True)[1]))
+        _, codes, counts = np.unique(z, return_inverse=True, return_counts=True)
+        self.normal = special.ndtri(_mid_ranks(counts))[codes]
 
     def shape_tests(self) -> Iterator[Test]:
         """Neyman's smooth test, in its odd and its even terms."""
@@ -67,7 +68,7 @@ class Residuals:
 
     def trend_tests(self, name: str, codes: Ints, is_factor: bool) -> Iterator[Test]:
         """``codes`` rank the covariate's values. Each trend is taken out before the next is sought."""
-        basis = _level_basis(codes) if is_factor else _polynomial_basis(codes)
+        basis = _orthonormal(trend_columns(codes, is_factor))
         if not basis.shape[1]:
             return
 
@@ -96,26 +97,24 @@ def _standardised(values: Floats) -> Floats:
     return (values - values.mean()) / max(values.std(), 1e-300)
 
 
-def _mid_ranks(codes: Ints) -> Floats:
-    counts = np.bincount(codes)
-    return ((counts.cumsum() - counts / 2) / len(codes))[codes]
+def _mid_ranks(counts: np.ndarray) -> Floats:
+    """Of each value, given how many rows have it."""
+    return (counts.cumsum() - counts / 2) / counts.sum()
 
 
-def _polynomial_basis(codes: Ints) -> Floats:
-    counts = np.bincount(codes)
-    if len(codes) - counts.max() < FEWEST_IN_LEVEL:
-        return np.empty((len(codes), 0))
-    degree = min(bisect(DEGREE_FROM, len(codes)), int(np.count_nonzero(counts)) - 1)
-    return _orthonormal(np.asarray(legendre.legvander(2 * _mid_ranks(codes) - 1, degree), np.float64))
-
-
-def _level_basis(codes: Ints) -> Floats:
-    counts = np.bincount(codes)
-    common = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
-    common = common[counts[common] >= FEWEST_IN_LEVEL]
-    if len(codes) - counts[common].sum() < FEWEST_IN_LEVEL:  # too few are left to be a level of their own
-        common = common[1:]
-    return _orthonormal(np.column_stack([np.ones(len(codes)), codes[:, None] == common]))
+def trend_columns(codes: Ints, is_factor: bool, repeats: Floats | None = None) -> Floats:
+    """A constant, then a polynomial in a covariate's ranks, or the dummies of its commonest levels."""
+    counts = np.bincount(codes, repeats)
+    total = counts.sum()
+    if is_factor:
+        common = np.argsort(-counts, kind="stable")[:MOST_LEVELS]
+        common = common[counts[common] >= FEWEST_IN_LEVEL]
+        if total - counts[common].sum() < FEWEST_IN_LEVEL:  # too few are left to be a level of their own
+            common = common[1:]
+        return np.column_stack([np.ones(len(codes)), codes[:, None] == common])
+    degree = min(bisect(DEGREE_FROM, total), int(np.count_nonzero(counts)) - 1)
+    degree *= bool(total - counts.max() >= FEWEST_IN_LEVEL)
+    return np.asarray(legendre.legvander(2 * _mid_ranks(counts)[codes] - 1, degree), np.float64)
 
 
 def _orthonormal(columns: Floats) -> Floats:

@@ -1,20 +1,21 @@
 """The result of ``check``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 
 import numpy as np
 import pandas as pd
 
-from estimix.mixtures.checks.trends import SHAPE_ASPECTS, Test
 from estimix.report.summary import Column, Summarized, Summary, Table
+from estimix.results.checks.trends import SHAPE_ASPECTS, Test
 
+LEVEL = 0.005  # for all the tests together
 CLEAR_SIZE = 0.1  # a smaller departure is real on enough rows, but moves a quantile by about a tenth of an sd
 MOST_FINDINGS = 2
 
 
 class ModelCheck(Summarized):
-    """Tests of a model's quantile residuals.
+    """Tests of a model's residuals.
 
     Attributes
     ----------
@@ -32,13 +33,16 @@ class ModelCheck(Summarized):
         rows: int,
         level: float,
         explain: Callable[[Test], tuple[str, str]],
-        cause: Callable[[], str],
+        cause: Callable[[], str] = str,
+        title: str = "Check of the quantile residuals",
+        notes: Sequence[str] = (),
     ) -> None:
         self._tests, self._rows, self._level = tests, rows, level
+        self._title, self._notes = title, notes
         self._pvalues = np.array([test.pvalue for test in tests])
         adjusted = np.minimum(self._pvalues * len(tests), 1)
         self._failed = (adjusted < level) & (np.array([test.size for test in tests]) > CLEAR_SIZE)
-        self.pvalue, self.passed = float(adjusted.min()), not self._failed.any()
+        self.pvalue, self.passed = float(adjusted.min(initial=1)), not self._failed.any()
         failures = sorted(compress(tests, self._failed), key=lambda test: test.size)
         # Covariates that go together show the same fault, so each aspect is told once, and the shape as one.
         worst = {"shape" if test.aspect in SHAPE_ASPECTS else test.aspect: test for test in failures}
@@ -61,7 +65,7 @@ class ModelCheck(Summarized):
     @property
     def table(self) -> pd.DataFrame:
         """A row for each test: its ``aspect``, the covariate it is ``along``, and whether it ``failed``."""
-        frame = pd.DataFrame(self._tests).drop(columns="straight")
+        frame = pd.DataFrame(self._tests, columns=Test._fields).drop(columns="straight")
         return frame.assign(pvalue=self._pvalues, failed=self._failed)
 
     def summary(self) -> Summary:
@@ -77,5 +81,8 @@ class ModelCheck(Summarized):
         names = [test.aspect if test.along is None else f"{test.along}: {test.aspect}" for test in tests]
         facts = [("Residuals", self._rows), ("Passed", "yes" if self.passed else "no")]
         rule = f"A test fails if p is under {self._level:g} / {len(tests)}, and its size over {CLEAR_SIZE:g}."
-        notes = [self.message] * bool(self.message) + [rule]
-        return Summary("Check of the quantile residuals", facts, [Table(names, columns)], notes)
+        notes = [self.message] * bool(self.message) + [
+            rule if tests else "Nothing here can be tested.",
+            *self._notes,
+        ]
+        return Summary(self._title, facts, [Table(names, columns)], notes)

@@ -1,0 +1,1 @@
+"""What every `check` shares: the covariates, the tests along them, and the result."""
