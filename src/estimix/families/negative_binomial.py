@@ -8,6 +8,7 @@ from estimix.families.base import Values
 from estimix.families.poisson import Poisson, draw_counts
 
 NEGLIGIBLE = 1e-13  # with less than this share of the variance beyond the Poisson's, it is the Poisson
+FEW_DIGITS = 0.05  # a complement smaller than this has lost more than a digit
 
 
 class NegativeBinomial(Poisson):
@@ -30,7 +31,8 @@ class NegativeBinomial(Poisson):
         first, second, chance = (
             np.where(odds < 1, *pair) for pair in [(y + 1, size), (size, y + 1), (failure, success)]
         )
-        lower, upper = special.betainc(first, second, chance), special.betaincc(first, second, chance)
+        lower = special.betainc(first, second, chance)
+        upper = _upper_beta(first, second, chance, lower)
         below, above = np.where(odds < 1, upper, lower), np.where(odds < 1, lower, upper)
         if (is_poisson := at.sigma**2 * (self.mean(at) + y + 1) < NEGLIGIBLE).any():
             limits = super().tails(y, at)
@@ -46,3 +48,14 @@ class NegativeBinomial(Poisson):
         return draw_counts(
             rng, self.mean(at) * dispersion * rng.standard_gamma(1 / dispersion, at.location.shape)
         )
+
+
+def _upper_beta(a: Floats, b: Floats, x: Floats, lower: Floats) -> Floats:
+    """betaincc takes ten times as long, so it is kept for where 1 - lower and 1 - x would both lose digits."""
+    upper, is_small = np.asarray(1 - lower), lower > 1 - FEW_DIGITS
+    if is_small.any():
+        a, b, x = (np.broadcast_to(each, upper.shape)[is_small] for each in (a, b, x))
+        small, is_near = special.betainc(b, a, 1 - x), x < FEW_DIGITS
+        small[is_near] = special.betaincc(a[is_near], b[is_near], x[is_near])
+        upper[is_small] = small
+    return upper

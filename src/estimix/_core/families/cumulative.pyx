@@ -185,12 +185,15 @@ cdef double distance_with(Tail* tail, double target, double guess) noexcept nogi
 
 
 cdef struct Component:
-    Law own_law
-    Law* law  # that, or the one before if it has the same shape, whose tables are then built once
+    Law* law  # neighbours of one shape share theirs, whose tables are then built once
     double proportion, loc, scale
     double standard_quantile
     int side  # which of its tails holds the current y
     double log_outer, hazard
+
+
+cdef inline bint is_new_shape(const double[:] df, const double[:] skew, Py_ssize_t j) noexcept:
+    return j == 0 or df[j] != df[j - 1] or skew[j] != skew[j - 1]
 
 
 @cython.final
@@ -199,24 +202,29 @@ cdef class Mixture:
 
     cdef const double[:, :] proportions, loc, scale
     cdef Component* components
+    cdef Law* laws
     cdef Py_ssize_t k
 
     def __cinit__(self, proportions, loc, scale, const double[:] df, const double[:] skew):
-        cdef Py_ssize_t j
+        cdef Py_ssize_t j, shapes = 0
         self.proportions, self.loc, self.scale = proportions, loc, scale
         self.k = df.shape[0]
-        self.components = <Component*>PyMem_Malloc(self.k * sizeof(Component))
-        if self.components == NULL:
-            raise MemoryError
         for j in range(self.k):
-            if j > 0 and df[j] == df[j - 1] and skew[j] == skew[j - 1]:
-                self.components[j].law = self.components[j - 1].law
-            else:
-                self.components[j].law = &self.components[j].own_law
-                set_law(self.components[j].law, df[j], skew[j], True)
+            shapes += is_new_shape(df, skew, j)
+        self.components = <Component*>PyMem_Malloc(self.k * sizeof(Component))
+        self.laws = <Law*>PyMem_Malloc(shapes * sizeof(Law))
+        if self.components == NULL or self.laws == NULL:
+            raise MemoryError
+        shapes = 0
+        for j in range(self.k):
+            if is_new_shape(df, skew, j):
+                set_law(&self.laws[shapes], df[j], skew[j], True)
+                shapes += 1
+            self.components[j].law = &self.laws[shapes - 1]
 
     def __dealloc__(self):
         PyMem_Free(self.components)
+        PyMem_Free(self.laws)
 
     def log_tails(self, const double[:] y):
         """log P(Y <= y) and log P(Y > y), as a 2 by n array."""
@@ -241,7 +249,7 @@ cdef class Mixture:
         """The y with P(Y <= y) = p, for each row."""
         result = np.full(p.shape[0], np.nan)
         cdef double[::1] out = result
-        cdef double last_p = NAN
+        cdef double last_p = NAN, standard = NAN
         cdef Py_ssize_t i, j
         with nogil:
             for i in range(p.shape[0]):
@@ -249,7 +257,9 @@ cdef class Mixture:
                     if p[i] != last_p:
                         last_p = p[i]
                         for j in range(self.k):
-                            self.components[j].standard_quantile = quantile_at(self.components[j].law, p[i])
+                            if j == 0 or self.components[j].law != self.components[j - 1].law:
+                                standard = quantile_at(self.components[j].law, p[i])
+                            self.components[j].standard_quantile = standard
                     out[i] = self.solve(p[i]) if 0 < p[i] < 1 else self.components[0].standard_quantile
                 allow_interrupt(i + 1)
         return result

@@ -15,12 +15,15 @@ from numpy.polynomial.legendre import leggauss
 
 cdef enum:
     NODES = 16
+    GAP_NODES = 6
     FRACTION_BITS = 52 - PANEL_BITS
 
 # Sixteen nodes integrate to rounding error a panel over which the log-density falls by 16 along a
 # line, or one 3.5 standard deviations wide, or one no wider than its distance from a singularity.
 cdef double MAX_FALL = 16.0
 cdef double MAX_DEVIATIONS = 3.5
+cdef double GAP_SHARE = 1.0 / 16  # of such a panel, which six nodes integrate as well
+cdef double NEARLY_ALL = -0.1  # the log of a tail past which its digits are in the small remainder
 cdef double SATURATED = 8.5  # Phi rounds to 1 from here on
 cdef double NEGLIGIBLE = 1e-17
 # Below this log-density, density / slope gives the log of the tail to rounding error, whereas a
@@ -32,6 +35,8 @@ cdef double TABLE_END = ldexp(1.0, PANELS >> PANEL_BITS)
 
 cdef double[NODES] GAUSS_NODES = (leggauss(NODES)[0] + 1) / 2
 cdef double[NODES] GAUSS_WEIGHTS = leggauss(NODES)[1] / 2
+cdef double[GAP_NODES] GAP_POINTS = (leggauss(GAP_NODES)[0] + 1) / 2
+cdef double[GAP_NODES] GAP_WEIGHTS = leggauss(GAP_NODES)[1] / 2
 cdef double[POINTS] CHEBYSHEV_POINTS = [(1 - cos(M_PI * (i + 0.5) / POINTS)) / 2 for i in range(POINTS)]
 
 
@@ -63,9 +68,8 @@ cdef double integrate(const Tail* tail, double distance) noexcept nogil:
     if distance == 0 and tail.skew == 0:
         return -M_LN2
     cdef double outer = log_integral(tail, tail.skew, distance, INFINITY)
-    if outer < -0.1:
+    if outer < NEARLY_ALL:
         return outer
-    # Nearly everything lies beyond, so the digits are in the small remainder.
     cdef double inner = exp(log_integral(tail, -tail.skew, 0.0, INFINITY))
     if distance > 0:
         inner += exp(log_integral(tail, tail.skew, 0.0, distance))
@@ -180,14 +184,40 @@ cdef inline double table_step(const Tail* tail, Py_ssize_t panel) noexcept nogil
     return tail.unit * (<long long>1 << (panel >> PANEL_BITS)) / (1 << PANEL_BITS)
 
 
+cdef void integrate_each(const Tail* tail, const double* distances, double* out) noexcept nogil:
+    """`integrate` at a panel's rising points. Each adds the short gap before the next, where it can."""
+    cdef double nodes[(POINTS - 1) * GAP_NODES]
+    cdef double values[(POINTS - 1) * GAP_NODES]
+    cdef double gap, share, added = 0.0, known = integrate(tail, distances[POINTS - 1])
+    cdef double widest = GAP_SHARE * fmin(panel_width(tail, tail.skew, distances[0]),
+                                          panel_width(tail, tail.skew, distances[POINTS - 1]))
+    cdef int i, j
+    for i in range(POINTS - 1):
+        for j in range(GAP_NODES):
+            nodes[i * GAP_NODES + j] = distances[i] + (distances[i + 1] - distances[i]) * GAP_POINTS[j]
+    log_densities(tail, tail.skew, nodes, (POINTS - 1) * GAP_NODES, values)
+    out[POINTS - 1] = known
+    for i in range(POINTS - 2, -1, -1):
+        gap, share = distances[i + 1] - distances[i], 0.0
+        for j in range(GAP_NODES):
+            share += GAP_WEIGHTS[j] * exp(values[i * GAP_NODES + j] - known)
+        added += gap * share
+        out[i] = known + log1p(added)
+        if not (gap <= widest and out[i] < NEARLY_ALL):
+            out[i] = known = integrate(tail, distances[i])
+            added = 0.0
+
+
 cdef void build_panel(Tail* tail, Py_ssize_t panel) noexcept nogil:
     """Newton's divided differences through the panel's Chebyshev points."""
     cdef double* differences = tail.table[panel]
     cdef double step = table_step(tail, panel)
     cdef double start = step * ((1 << PANEL_BITS) + (panel & ((1 << PANEL_BITS) - 1))) - tail.unit
+    cdef double distances[POINTS]
     cdef int i, order
     for i in range(POINTS):
-        differences[i] = integrate(tail, start + step * CHEBYSHEV_POINTS[i])
+        distances[i] = start + step * CHEBYSHEV_POINTS[i]
+    integrate_each(tail, distances, differences)
     for order in range(1, POINTS):
         for i in range(POINTS - 1, order - 1, -1):
             differences[i] -= differences[i - 1]
