@@ -30,6 +30,11 @@ class Cases:
         self.count, self.read, self.weights = count, read, weights
         self.n_units = count
 
+    @property
+    def load(self) -> int:
+        """The rows that are held while all of these are worked out."""
+        return self.count
+
     @classmethod
     def of_rows(cls, rows: PredictorRows) -> "Cases":
         def read(which: Any) -> PredictorRows:

@@ -6,18 +6,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from estimix.aliases import Floats, Seed
+from estimix.aliases import Floats, Ints, Seed
 from estimix.bayes.cases import Cases
 from estimix.bayes.mixture.centres import MOST_MEANLESS
 from estimix.bayes.model import PredictorRows
+from estimix.caching import cached_property
 from estimix.design.magnitudes import refusing_overflow
+from estimix.families.base import from_smaller_tail, log_mixture
 from estimix.inputs.arguments import check_count, random_generator
-from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional
-from estimix.mixtures.predict.distribution import PredictiveDistribution, room
+from estimix.mixtures.predict.conditional import RESIDUAL_SEED, Conditional, normal_scores_of
+from estimix.mixtures.predict.distribution import PredictiveDistribution, defined_membership, room
 from estimix.mixtures.predict.quantities import values_of
+from estimix.mixtures.predict.subjects import in_turn, log_densities_in_turn
 from estimix.results.effects.question import Quantity
+
+TILE_VALUES = 1 << 18
 
 
 class PosteriorDistribution(PredictiveDistribution):
@@ -46,30 +50,40 @@ class PosteriorDistribution(PredictiveDistribution):
     @property
     def location(self) -> pd.DataFrame:
         """Each component's location, n x k, on the scale of the family's link."""
-        return self._mean_of(lambda each: each.location)
+        return self._at_means.location
 
     @property
     def sigma(self) -> pd.DataFrame:
         """Each component's scale, n x k."""
-        return self._mean_of(lambda each: each.sigma)
+        return self._at_means.sigma
 
     @property
     def proportions(self) -> pd.DataFrame:
         """Each component's probability before the response is seen, n x k."""
-        return self._mean_of(lambda each: each.proportions)
+        return self._at_means.proportions
 
     @property
     def zero(self) -> pd.Series:
         """The chance of an extra zero."""
-        return self._mean_of(lambda each: each.zero)
+        return self._at_means.zero
 
     def membership(self, y: Any = None) -> pd.DataFrame:
         """Each component's probability given that the response is ``y``, averaged over the draws."""
-        return self._mean_of(lambda each: each.membership(y))
+        index = self._at(y)[0].index.view()
+        total = sum(defined_membership(*tile._seen(y)).sum(axis=0) for tile in self._tiles(len(index)))
+        return pd.DataFrame(np.transpose(total) / len(self._tables), index, copy=False)
 
     def logpdf(self, y: Any = None) -> pd.Series:
         """The log of the predictive density at ``y``. On held-out rows, its sum is their log score."""
-        return self._log_mean_of(lambda each: each.logpdf(y))
+
+        def of_tile(tile: PredictiveDistribution) -> Floats:
+            logs = log_densities_in_turn(*(tile._seen(y) if y is None else tile._at(y)))
+            with np.errstate(invalid="ignore"):
+                pooled = log_mixture(np.full(1, 1 / len(logs)), logs)
+            return np.where(logs.max(axis=0) == np.inf, np.inf, pooled)
+
+        index = self._at(y)[0].index.view()
+        return pd.Series(self._log_mean(len(index), of_tile), index, name="logpdf", copy=False)
 
     def logcdf(self, y: Any = None) -> pd.Series:
         """The log of the probability of a response at or below ``y``."""
@@ -83,14 +97,14 @@ class PosteriorDistribution(PredictiveDistribution):
         """The standard normal quantile of ``cdf(y)``, randomised as a fit's are."""
         shared = int(random_generator(seed).integers(2**62))  # every draw must split a step alike
 
-        def tails(each: PredictiveDistribution) -> pd.DataFrame:
-            scores = each.quantile_residuals(y, seed=shared)
-            return pd.DataFrame(special.log_ndtr(np.outer(scores, [1, -1])), scores.index)
+        def of_tile(tile: PredictiveDistribution) -> Floats:
+            own, values = tile._seen(y)
+            pooled = in_turn(own, values).pooled_as_seen()
+            return np.array(pooled.split_tails(values, np.random.default_rng(shared)))
 
-        logs = self._log_mean_of(tails)
-        below, above = logs.to_numpy().T
-        scores = np.copysign(special.ndtri_exp(np.minimum(below, above)), below - above)
-        return pd.Series(scores, logs.index, name="quantile_residual")
+        index = self._at(y)[0].index.view()
+        scores = normal_scores_of(*self._log_mean(len(index), of_tile))
+        return pd.Series(scores, index, name="quantile_residual", copy=False)
 
     def simulate(self, replications: int | None = None, *, seed: Seed = None) -> pd.Series | pd.DataFrame:
         """Draws a response for each row. The rows of one replication share a draw of the parameters.
@@ -107,9 +121,10 @@ class PosteriorDistribution(PredictiveDistribution):
             1 if replications is None else check_count("replications", replications),
         )
         out = room("replications", count, self._cases.count)
-        chosen = rng.integers(len(self._tables), size=count)
-        for draw, each in zip(used := np.unique(chosen), self._each(self._tables[used]), strict=True):
-            out[chosen == draw] = each.simulate(int((chosen == draw).sum()), seed=rng).T
+        chosen, first = rng.integers(len(self._tables), size=count), 0
+        for tile in self._tiles(self._cases.count, chosen):
+            drawn = tile._conditional.draw(rng)
+            out[first : (first := first + len(drawn))] = drawn
         return (
             self._by_row(out[0], "simulated") if replications is None else pd.DataFrame(out.T, self._index())
         )
@@ -148,14 +163,31 @@ class PosteriorDistribution(PredictiveDistribution):
         return out
 
     def _log_tail(self, y: Any, side: int, name: str) -> pd.Series:
-        labelled, values = self._at(y)
-        out = np.empty(len(values))
-        for span, own in self._stacks():
-            pooled = own.pooled()
-            if len(values) != self._cases.count:  # many values for the one row
-                pooled, span = pooled.repeated(labelled.index), slice(None)
-            out[span] = pooled.log_tails(values[span])[side]
-        return pd.Series(out, labelled.index.view(), name=name, copy=False)
+        def of_tile(tile: PredictiveDistribution) -> Floats:
+            own, values = tile._at(y)
+            return np.array(own.pooled().log_tails(values))
+
+        index = self._at(y)[0].index.view()
+        tails = from_smaller_tail(*self._log_mean(len(index), of_tile))
+        return pd.Series(tails[side], index, name=name, copy=False)
+
+    @cached_property
+    def _at_means(self) -> PredictiveDistribution:
+        """With each part's posterior mean on every row. It is no distribution of the response."""
+        totals: list[Any] = [0.0] * 4
+        for tile in self._tiles(self._cases.count):
+            own = tile._conditional
+            parts = (
+                own.at.location,
+                own.at.sigma,
+                own.proportions,
+                np.zeros((1, 1, 1)) if own.zero is None else own.zero,
+            )
+            totals = [total + part.sum(axis=0) for total, part in zip(totals, parts, strict=True)]
+        location, sigma, proportions, zero = (total / len(self._tables) for total in totals)
+        one = self._conditional
+        at = one.at._replace(location=location, sigma=sigma)
+        return PredictiveDistribution(Conditional(one.family, at, proportions, zero, one.index), None, False)
 
     @refusing_overflow
     def _on(self, tables: Floats, rows: PredictorRows) -> Conditional:
@@ -165,22 +197,25 @@ class PosteriorDistribution(PredictiveDistribution):
         for batch in self._cases.batches(self._tables[..., 0].size // 4 + 1):
             yield batch.span, self._on(self._tables, batch.rows)
 
-    def _each(self, tables: Floats) -> Iterator[PredictiveDistribution]:
-        rows = self._cases.read(slice(None))
-        for table in tables:
-            each = copy(self._one)
-            each._conditional = self._on(table, rows).labelled(self._conditional.index)
-            yield each
+    def _tiles(self, width: int, chosen: Ints | None = None) -> Iterator[PredictiveDistribution]:
+        """Every row, under a stack of as many draws as fit in a tile with ``width`` values each."""
+        rows, chosen = (
+            self._cases.read(slice(None)),
+            np.arange(len(self._tables)) if chosen is None else chosen,
+        )
+        step = max(
+            1, TILE_VALUES // max(self._tables.shape[1] * max(width, self._cases.load), self._tables[0].size)
+        )
+        for first in range(0, len(chosen), step):
+            tile, tables = copy(self._one), self._tables[chosen[first : first + step]]
+            tile._conditional = self._on(tables, rows).labelled(self._conditional.index)
+            yield tile
 
-    def _mean_of(self, compute: Callable[[PredictiveDistribution], Any]) -> Any:
-        results = map(compute, self._each(self._tables))
-        first = next(results)
-        return 0 * first + sum((each.to_numpy() for each in results), first.to_numpy()) / len(self._tables)
-
-    def _log_mean_of(self, compute: Callable[[PredictiveDistribution], Any]) -> Any:
-        results = map(compute, self._each(self._tables))
-        total = (first := next(results)).to_numpy(copy=True)
-        with np.errstate(invalid="ignore"):
-            for each in results:
-                np.logaddexp(total, each.to_numpy(), out=total)
-        return first.where(np.zeros(total.shape, dtype=bool), total - np.log(len(self._tables)))
+    def _log_mean(self, width: int, of_tile: Callable[[PredictiveDistribution], Floats]) -> Floats:
+        """``of_tile`` gives the log of a mean over its own draws."""
+        total: Any = -np.inf
+        for tile in self._tiles(width):
+            logs = of_tile(tile) + np.log(len(tile._conditional.at.location) / len(self._tables))
+            with np.errstate(invalid="ignore"):
+                total = np.logaddexp(total, logs)
+        return total

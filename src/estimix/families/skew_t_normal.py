@@ -23,12 +23,14 @@ class SkewTNormal(Family):
         self.example = (1.0, 0.4, 2.0 * skewed, 6.0 if heavy_tailed else np.inf, 1.0)
 
     def log_density(self, y: Floats, at: Values) -> Floats:
-        if at.location.ndim == 2 and at.location.shape[1] >= MANY_ROWS and np.ndim(y) < 2:
+        *laws, n = at.location.shape or (1,)
+        if laws and n >= MANY_ROWS and np.ndim(y) < 2:
             shapes = (
-                np.broadcast_to(each, (len(at.location), each.shape[-1]))
+                np.broadcast_to(each, (*laws, each.shape[-1])).reshape(-1, each.shape[-1])
                 for each in (at.df, at.skew, at.location, at.sigma)
             )
-            return np.array([pointwise.log_density(y, *own) for own in zip(*shapes, strict=True)])
+            values = [pointwise.log_density(y, *own) for own in zip(*shapes, strict=True)]
+            return np.reshape(values, at.location.shape)
         return pointwise.log_density(y, at.df, at.skew, at.location, at.sigma)
 
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:

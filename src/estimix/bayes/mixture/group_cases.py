@@ -85,6 +85,10 @@ class GroupCases(Cases):
         """The rows that must be held for each group."""
         return self.members.sizes + (0 if self.given is None else self.given.cases.members.sizes)
 
+    @property
+    def load(self) -> int:
+        return int(self.loads.sum())
+
     def batches(self, row_cost: int) -> Iterator[Batch]:
         ends = self.loads.cumsum() // max(1, BATCH_VALUES // row_cost)
         edges = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), self.members.count]

@@ -1,5 +1,6 @@
 """The distribution of the response given the covariates: for fits, for posteriors, and for matching."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
@@ -85,11 +86,24 @@ class Conditional:
         draws = self.at.location.shape[:-1]
 
         def flat(values: Floats) -> Floats:
-            return np.broadcast_to(values, (*draws, values.shape[-1])).reshape(-1, values.shape[-1])
+            return np.broadcast_to(values, (*draws, values.shape[-1])).reshape(math.prod(draws), -1)
 
         at = self.at.map_parts(flat)
         zero = None if self.zero is None else flat(self.zero)
         return Conditional(self.family, at, flat(self.proportions) / draws[0], zero, self.index)
+
+    def pooled_within(self, floor: Floats, ceiling: Floats) -> "Conditional":
+        """Each draw is truncated before they are averaged, which weights it by one over its mass."""
+        log_mass = self.log_within(floor, ceiling)
+        weights = np.exp(log_mass.min(axis=0) - log_mass)[:, None]
+        return replace(self, proportions=self.proportions * weights / weights.mean(axis=0)).pooled()
+
+    def pooled_as_seen(self) -> "Conditional":
+        """`pooled`, with its ``observation`` kept."""
+        seen = self.observation
+        if seen is None or seen.floor is None or seen.ceiling is None:
+            return replace(self.pooled(), observation=seen)
+        return replace(self.pooled_within(seen.floor, seen.ceiling), observation=seen)
 
     def mixed(self, values: Floats) -> Floats:
         """The average over the components."""
@@ -247,7 +261,13 @@ class Conditional:
     def normal_scores(
         self, y: Floats, rng: np.random.Generator | None = None, share: float | None = None
     ) -> Floats:
-        """The standard normal values with y's tail probabilities. The smaller tail's log never underflows.
+        """The standard normal values with y's `split_tails`."""
+        return normal_scores_of(*self.split_tails(y, rng, share))
+
+    def split_tails(
+        self, y: Floats, rng: np.random.Generator | None = None, share: float | None = None
+    ) -> tuple[Floats, Floats]:
+        """The log-probabilities below and above what was seen.
 
         Where y or its interval has a probability, a random share counts as below (Dunn and Smyth 1996),
         unless that ``share`` is given.
@@ -262,8 +282,7 @@ class Conditional:
                     np.logaddexp(own + np.log(shares), earlier + np.log1p(-shares))
                     for own, earlier in zip((below, above), before, strict=True)
                 )
-        scores = np.minimum(below, above)
-        return np.copysign(special.ndtri_exp(scores, out=scores), below - above, out=scores)
+        return below, above
 
     @property
     def is_randomised(self) -> bool:
@@ -315,6 +334,12 @@ class Conditional:
         if zero is not None:
             y = np.where(rng.random(shape) < zero, 0.0, y)
         return (np.where(missing, np.nan, y) if missing.any() else y)[..., 0, :]
+
+
+def normal_scores_of(below: Floats, above: Floats) -> Floats:
+    """From the logs of both tails. The smaller one never underflows."""
+    scores = np.minimum(below, above)
+    return np.copysign(special.ndtri_exp(scores, out=scores), below - above, out=scores)
 
 
 def on_sample(

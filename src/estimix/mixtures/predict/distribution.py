@@ -291,14 +291,14 @@ def room(argument: str, columns: int, rows: int) -> Floats:
 
 def defined_membership(conditional: Conditional, y: Floats) -> Floats:
     membership = conditional.membership(y)
-    if np.isnan(membership[0]).any():
+    if np.isnan(first := membership[..., 0, :]).any():
         outside = conditional.family.outside(y, conditional.at.trials)
         if (seen := conditional.observation) is not None:
             y = np.where(seen.below <= seen.above, y, np.nan)
         if outside is not None and (subjects := conditional.subjects) is not None:
             outside = subjects.on_rows(subjects.sum(outside.astype(float))) > 0
         conditional.require_defined(
-            membership[0], "membership", y if outside is None else np.where(outside, np.nan, y)
+            first, "membership", y if outside is None else np.where(outside, np.nan, y)
         )
     return membership
 

@@ -76,11 +76,7 @@ class Observed(Conditional):
         return replace(self.take(np.zeros(len(index), np.intp)), index=index, subjects=None)
 
     def pooled(self) -> "Observed":
-        """Each draw is truncated before they are averaged, which weights it by one over its mass."""
-        log_mass = self.log_mass()
-        weights = np.exp(log_mass.min(axis=0) - log_mass)[:, None]
-        shares = self.proportions * weights / weights.mean(axis=0)
-        return Observed.of(replace(self.latent(), proportions=shares).pooled(), self.bounds._asdict())
+        return Observed.of(self.latent().pooled_within(*self.bounds[:2]), self.bounds._asdict())
 
     def flattened(self) -> "Observed":
         """A row for each draw's each."""
