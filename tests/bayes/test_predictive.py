@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from estimix.bayes import distribution
 
 pytestmark = pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")
 
@@ -71,6 +72,27 @@ def test_the_distribution_agrees_with_the_draws(name):
     assert_allclose(own.membership().sum(axis=1), 1)
     band = posterior.predict(NEW, of=0.9, interval="credible")
     assert ((band.lower <= upper) & (upper <= band.upper)).all()
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_stacks_of_draws_give_what_single_draws_do(name, monkeypatch):
+    def answers():
+        own = sampled(name).distribution(NEW, observed=True)
+        return np.column_stack(
+            [
+                own.location,
+                own.sigma,
+                own.zero,
+                own.membership(),
+                own.logpdf(),
+                own.logsf(),
+                own.quantile_residuals(),
+            ]
+        )
+
+    stacked = answers()
+    monkeypatch.setattr(distribution, "TILE_VALUES", 1)
+    assert_allclose(stacked, answers(), rtol=1e-9, atol=1e-12)
 
 
 def test_the_observed_response_and_missing_rows():

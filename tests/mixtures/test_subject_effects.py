@@ -1,5 +1,7 @@
 """Prediction under ``random=``, against lme4 and against each subject's multivariate normal."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import estimix as ex
+from estimix.mixtures.predict import group_errors
 from tests.mixtures.test_subjects import cohort, lines_at, two_classes
 from tests.reference import frame
 
@@ -87,6 +90,39 @@ def test_the_rows_add_up_to_the_kernels_likelihood(d, family, weights):
         d.assign(y=np.exp(d.y) if family == "log-normal" else d.y), "y ~ t + offset(age)", **options
     )
     assert_allclose(fit.distribution().logpdf() @ (w / w.mean() if weights == "weights" else w), fit.loglik)
+
+
+@pytest.mark.parametrize("piece", [7, 10_000])
+def test_errors_given_measurements_follow_the_delta_method(fit, d, piece, monkeypatch):
+    monkeypatch.setattr(group_errors, "PIECE_VALUES", 1)
+    monkeypatch.setattr(group_errors, "FEWEST_ROWS", piece)
+    given = d[d.id < "s0008"]
+    new = given.drop_duplicates("id").assign(t=9.0)
+
+    def means(p):
+        def block(part, name):
+            return np.array([[p.get(f"{part}[{j}]:{c}", 0) for c in ("Intercept", name)] for j in range(2)])
+
+        at = SimpleNamespace(
+            params=p, location=block("location", "t"), scale=block("scale", "t"), gate=block("gate", "age")
+        )
+        for subject in new.id:
+            rows = given[given.id == subject]
+            shares, centres, covariances = normals(at, rows)
+            joint = shares * [
+                stats.multivariate_normal.pdf(rows.y, *law) for law in zip(centres, covariances, strict=True)
+            ]
+            cross = [1, 9] @ effects_covariance(p) @ [np.ones(len(rows)), rows.t]
+            shifts = np.linalg.solve(covariances, (rows.y.to_numpy() - centres)[..., None])[..., 0] @ cross
+            yield joint @ (at.location @ [1, 9] + shifts) / joint.sum()
+
+    params, axes = fit.params, np.linalg.eigh(fit.cov)
+    steps = 1e-5 * (axes.eigenvectors * np.sqrt(axes.eigenvalues)).T
+    centre = np.array(list(means(params)))
+    errors = np.linalg.norm([list(means(params + step)) - centre for step in steps], axis=0) / 1e-5
+    found = fit.predict(new, given=given, interval="confidence")
+    assert_allclose(found["mean"], centre)
+    assert_allclose(found.upper - found["mean"], stats.norm.ppf(0.975) * errors, rtol=1e-3)
 
 
 def test_the_mean_of_a_log_normal_includes_the_effects(d):

@@ -135,6 +135,12 @@ def test_a_new_subject_from_none_some_or_all_of_its_measurements(fit):
     assert_allclose(fit.distribution(later, given=measured).logpdf().sum(), added)
 
 
+def test_one_measured_row_among_several_subjects(fit, d):
+    new = d.drop_duplicates("id")[:3]
+    expected = [*fit.predict(new[:1], given=new[:1]), *fit.predict(new[1:])]
+    assert_allclose(fit.predict(new, given=new[:1]), expected)
+
+
 def test_subjects_that_were_fitted(fit, d):
     some = d[d.id < "s0005"].assign(t=9.0)
     pd.testing.assert_frame_equal(

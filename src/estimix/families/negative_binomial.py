@@ -51,7 +51,7 @@ class NegativeBinomial(Poisson):
 
 
 def _upper_beta(a: Floats, b: Floats, x: Floats, lower: Floats) -> Floats:
-    """betaincc takes ten times as long, so it is kept for where 1 - lower and 1 - x would both lose digits."""
+    """betaincc takes ten times as long, so it serves only where 1 - lower and 1 - x would lose digits."""
     upper, is_small = np.asarray(1 - lower), lower > 1 - FEW_DIGITS
     if is_small.any():
         a, b, x = (np.broadcast_to(each, upper.shape)[is_small] for each in (a, b, x))

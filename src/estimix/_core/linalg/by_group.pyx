@@ -1,6 +1,6 @@
 """Scans that take rows in their own order, and keep a running state for each group."""
 
-from libc.math cimport isfinite, sqrt
+from libc.math cimport isfinite, log, sqrt
 
 import numpy as np
 
@@ -36,9 +36,13 @@ def accumulate(
                     before[j, i] = total
 
 
-cdef inline void learn(
+cdef struct Step:
+    double shift, spread, misfit
+
+
+cdef inline Step learn(
     Py_ssize_t q, const double* z, double residual, double variance, double* mean, double* root,
-    double* loading, double* shift, double* spread,
+    double* loading,
 ) noexcept nogil:
     """One row's step. ``loading`` is scratch, for S'z."""
     cdef Py_ssize_t a, b
@@ -50,9 +54,8 @@ cdef inline void learn(
         loading[b] = total
         square += total * total
         centre += z[b] * mean[b]
-    shift[0], spread[0] = centre, square
     if not isfinite(residual):
-        return
+        return Step(centre, square, 0)
     inverse = 1 / (square + variance)
     shrink = 1 / (square + variance + sqrt(variance * (square + variance)))
     for a in range(q):
@@ -62,42 +65,58 @@ cdef inline void learn(
         mean[a] += total * inverse * (residual - centre)
         for b in range(q):
             root[a * q + b] -= shrink * total * loading[b]
+    return Step(centre, square, (residual - centre) * (residual - centre) * inverse - log(inverse))
 
 
 def filter_effects(
-    const double[:, :] residuals,
+    const double[:] y,
+    const double[:, :] locations,
     const double[:, :] variances,
     const double[:, :] columns,
     const Py_ssize_t[::1] codes,
     double[:, :, ::1] means,
     double[:, :, :, ::1] roots,
+    double[:, :, ::1] steps=None,
 ):
-    """Learns each group's normal effects b from its rows, where residual = z'b + noise.
+    """Learns each group's normal effects b from its rows, where y = location + z'b + noise.
 
     This is Potter's square-root filter, under which a covariance S S' may be singular and stays positive.
     ``means`` (m x groups x q) and ``roots`` (S, m x groups x q x q) are updated in place. A row whose
-    residual is not finite tells nothing. Returns the mean and variance of each row's z'b, given earlier rows.
+    residual is not finite tells nothing. A row's misfit is e^2 / v + log v, for the error e and variance v
+    of its forecast from the earlier rows. Returns each group's total of these. ``steps`` (3 x m x n) gets
+    the forecast's mean and variance of z'b, and the misfit.
     """
-    cdef Py_ssize_t count = residuals.shape[0], n = residuals.shape[1], q = columns.shape[0], run, j, i, a
+    cdef Py_ssize_t count = locations.shape[0], n = locations.shape[1], q = columns.shape[0]
+    cdef Py_ssize_t run, j, i, a, g
+    cdef bint keeps = steps is not None
+    cdef Step step
+    cdef double residual
     check_codes(codes, n, means.shape[1])
     shape = (count, means.shape[1], q)
-    if (np.shape(variances), columns.shape[1], np.shape(means), np.shape(roots)) != (
-        (count, n), n, shape, (*shape, q)
-    ):
+    if (y.shape[0], np.shape(variances), columns.shape[1], np.shape(means), np.shape(roots)) != (
+        n, (count, n), n, shape, (*shape, q)
+    ) or (keeps and np.shape(steps) != (3, count, n)):
         raise ValueError("The arrays' shapes do not match.")
-    found = np.empty((2, count, n))
-    cdef double[:, :, ::1] out = found
+    found = np.zeros(shape[:2])
+    cdef double[:, ::1] misfits = found
     cdef double[::1] z = np.empty(q), loading = np.empty(q)
+    cdef double* mean
+    cdef double* root
     with nogil:
         for run in range((count + TOGETHER - 1) // TOGETHER):
             for i in range(n):
+                g = codes[i]
                 for a in range(q):
                     z[a] = columns[a, i]
                 for j in range(run * TOGETHER, min(count, (run + 1) * TOGETHER)):
-                    if q == 2:  # the usual intercept and slope, whose loops the compiler can then unroll
-                        learn(2, &z[0], residuals[j, i], variances[j, i], &means[j, codes[i], 0],
-                              &roots[j, codes[i], 0, 0], &loading[0], &out[0, j, i], &out[1, j, i])
+                    residual, mean, root = y[i] - locations[j, i], &means[j, g, 0], &roots[j, g, 0, 0]
+                    if q == 1:  # the usual sizes, whose loops the compiler can then unroll
+                        step = learn(1, &z[0], residual, variances[j, i], mean, root, &loading[0])
+                    elif q == 2:
+                        step = learn(2, &z[0], residual, variances[j, i], mean, root, &loading[0])
                     else:
-                        learn(q, &z[0], residuals[j, i], variances[j, i], &means[j, codes[i], 0],
-                              &roots[j, codes[i], 0, 0], &loading[0], &out[0, j, i], &out[1, j, i])
+                        step = learn(q, &z[0], residual, variances[j, i], mean, root, &loading[0])
+                    misfits[j, g] += step.misfit
+                    if keeps:
+                        steps[0, j, i], steps[1, j, i], steps[2, j, i] = step.shift, step.spread, step.misfit
     return found

@@ -1,7 +1,7 @@
 """A posterior's rows in their groups, handed out in batches that never split one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,28 +13,8 @@ from estimix.bayes.model import PredictorRows, RowGroups
 from estimix.caching import cached_property
 from estimix.design import Design, Observation
 from estimix.mixtures.model.groups import SampleGroups
+from estimix.mixtures.predict.members import Members, runs_of
 from estimix.mixtures.predict.new_groups import Measured
-
-
-@dataclass(frozen=True)
-class Members:
-    """Each row's group among ``count``, of which some may have no rows. ``repeats`` weigh rows within it."""
-
-    codes: Ints
-    count: int
-    repeats: Floats | None = None
-
-    @cached_property
-    def sizes(self) -> Ints:
-        return np.bincount(self.codes, minlength=self.count)
-
-    @cached_property
-    def _sorted(self) -> tuple[Ints, Ints]:
-        return np.argsort(self.codes, kind="stable"), self.sizes.cumsum() - self.sizes
-
-    def rows_of(self, groups: Ints) -> Ints:
-        (order, starts), sizes = self._sorted, self.sizes[groups]
-        return order[np.arange(sizes.sum()) + np.repeat(starts[groups] - (sizes.cumsum() - sizes), sizes)]
 
 
 class History(NamedTuple):
@@ -90,10 +70,8 @@ class GroupCases(Cases):
         return int(self.loads.sum())
 
     def batches(self, row_cost: int) -> Iterator[Batch]:
-        ends = self.loads.cumsum() // max(1, BATCH_VALUES // row_cost)
-        edges = [0, *(np.flatnonzero(np.diff(ends)) + 1).tolist(), self.members.count]
-        for first, last in zip(edges, edges[1:], strict=False):
-            groups, units = np.arange(first, last), slice(first, last)
+        for units in runs_of(self.loads, BATCH_VALUES // row_cost):
+            groups = np.arange(units.start, units.stop)
             if len(rows := self.members.rows_of(groups)):
                 weights = None if self.weights is None else self.weights[units]
                 yield Batch(rows, self._among(rows, groups), weights, units)

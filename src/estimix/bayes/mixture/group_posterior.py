@@ -9,7 +9,7 @@ from scipy import special
 
 from estimix.aliases import Floats
 from estimix.bayes.cases import Cases
-from estimix.bayes.mixture.group_cases import GroupCases, History, Members
+from estimix.bayes.mixture.group_cases import GroupCases, History
 from estimix.bayes.mixture.posterior import AVERAGED_DRAWS, MOST_AVERAGED_VALUES, MixturePosterior
 from estimix.bayes.mixture.tables import as_rows, on_rows, spaced, to_tables
 from estimix.bayes.model import Limits, Predictor, PredictorRows
@@ -17,6 +17,7 @@ from estimix.caching import cached_property
 from estimix.design.encoder import new_table
 from estimix.design.table import is_table
 from estimix.mixtures.predict.conditional import Conditional
+from estimix.mixtures.predict.members import Members
 from estimix.mixtures.predict.new_groups import Measured, known, shared_rows
 from estimix.mixtures.predict.new_rows import check_row_options, read_new_rows
 from estimix.mixtures.predict.subjects import group_logliks, weigh

@@ -346,6 +346,15 @@ def on_sample(
     theta: Floats, layout: Layout, sample: Sample, index: pd.Index, rows: slice | Ints = slice(None)
 ) -> Conditional:
     """The distribution on rows of a whitened sample, under one theta or a stack of them."""
+    own, repeats = ungrouped_on_sample(theta, layout, sample, index, rows), sample.within_weights
+    if (groups := sample.groups) is None:
+        return own
+    return grouped(own, groups.codes[rows], groups.count, None if repeats is None else repeats[rows])
+
+
+def ungrouped_on_sample(
+    theta: Floats, layout: Layout, sample: Sample, index: pd.Index, rows: slice | Ints
+) -> Conditional:
     table = user_table(theta, layout, sample.coordinates)
     linear = {name: predictor_on_sample(name, theta, table, layout, sample, rows) for name in layout.parts}
     trials, seen = (
@@ -353,15 +362,10 @@ def on_sample(
         sample.observation,
     )
     own = _from_predictors(linear, layout, trials, index, None if seen is None else seen.take(rows))
-    if (groups := sample.groups) is None:
+    if not layout.effects:
         return own
-    if layout.effects:
-        restore = sample.coordinates.unit * sample.coordinates.bases["random"].inverse.T
-        own = with_random_effects(
-            own, restore @ sample.matrix("random")[:, rows], effects_root(table, layout)
-        )
-    repeats = sample.within_weights
-    return grouped(own, groups.codes[rows], groups.count, None if repeats is None else repeats[rows])
+    restore = sample.coordinates.unit * sample.coordinates.bases["random"].inverse.T
+    return with_random_effects(own, restore @ sample.matrix("random", rows), effects_root(table, layout))
 
 
 def predictor_on_sample(

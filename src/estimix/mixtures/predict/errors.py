@@ -1,19 +1,19 @@
 """Standard errors of what a mixture predicts, by the delta method."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.effects import RowEffects
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.conditional import Conditional
-from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.slopes import Slopes, cdf_slopes, mean_slopes
 
 CELLS_PER_CHUNK = 65_536
-STEP = 1e-5  # in standard errors
 NO_VARIANCE = 1e-12  # an eigenvalue of a correlation matrix that is only rounding, as between tied entries
 
 
@@ -27,85 +27,50 @@ class RowErrors:
     conditional: Conditional
     layout: Layout
     covariance: Floats
-    columns: Callable[[str, slice], Floats]
+    columns: Callable[[str, Any], Floats]
     levels: RowEffects | None = None
 
     def of_mean(self) -> Floats:
-        return self._errors(mean_slopes(self.conditional, self.layout))
+        return self._errors(mean_slopes(self.conditional, self.layout))[0]
 
     def of_location(self) -> Floats:
         """Of a single component's linear predictor."""
-        return self._errors({"location": self.conditional.across(np.ones((1, 1)))})
+        return self._errors({"location": self.conditional.across(np.ones((1, 1)))})[0]
 
     def of_cdf(self, y: Floats) -> Floats:
         """Of the probability at or below ``y``, which has a value for each row."""
-        return self._errors(cdf_slopes(self.conditional, self.layout, y))
-
-    def of_cdfs(self, ys: Sequence[Floats]) -> Sequence[Floats]:
-        return [self.of_cdf(y) for y in ys]
-
-    def _errors(self, slopes: Slopes) -> Floats:
-        layout = self.layout
-        used = np.flatnonzero(layout.slots.ravel() >= 0)
-        covariance = self.covariance[np.ix_(used, used)]
-        out = np.empty(len(self.conditional))
-        size = max(CELLS_PER_CHUNK // layout.slots.size, 256)
-        for start in range(0, len(out), size):
-            rows = slice(start, start + size)
-            gradient = np.empty((layout.k, layout.width, len(out[rows])))
-            for part, values in slopes.items():
-                np.multiply(
-                    values[:, None, rows], self.columns(part, rows), out=gradient[:, layout.span[part]]
-                )
-            flat = gradient.reshape(layout.slots.size, -1)
-            own = 0 if self.levels is None else self.levels.eliminate(slopes, rows, flat)
-            free = flat[used]
-            out[rows] = np.einsum("an,an->n", covariance @ free, free) + own
-        return np.sqrt(np.maximum(out, 0, out=out), out=out)
-
-
-@dataclass(frozen=True)
-class DifferenceErrors:
-    """The same errors where a row's distribution depends on other rows, or on random effects.
-
-    ``under(theta)`` gives the latent distribution, which is differenced along each axis of the covariance.
-    """
-
-    conditional: Conditional
-    layout: Layout
-    covariance: Floats
-    theta: Floats
-    under: Callable[[Floats], Conditional]
-
-    def of_mean(self) -> Floats:
-        return self._errors(lambda own: own.mean())
-
-    def of_location(self) -> Floats:
-        return self._errors(lambda own: own.at.location[0])
-
-    def of_cdf(self, y: Floats) -> Floats:
         return self.of_cdfs([y])[0]
 
     def of_cdfs(self, ys: Sequence[Floats]) -> Sequence[Floats]:
-        """They share the distributions, which cost more than their cdfs."""
-        return list(self._errors(lambda own: np.exp([own.log_tails(y)[0] for y in ys])))
+        return [self._errors(cdf_slopes(self.conditional, self.layout, y))[0] for y in ys]
 
-    def _errors(self, function: Callable[[Conditional], Floats]) -> Floats:
-        """By central differences. The error of forward ones would depend on the choice of axes."""
-        squares = 0 * function(self.conditional)
-        if not np.isfinite(self.covariance).all():
-            return np.full(squares.shape, np.nan)
-        for step in STEP * covariance_axes(self.covariance):
-            squares += (function(self._moved(step)) - function(self._moved(-step))) ** 2
-        return np.sqrt(squares) / (2 * STEP)
+    def _errors(self, *every: Slopes) -> Floats:
+        """A row of errors for each quantity."""
+        layout = self.layout
+        used = np.flatnonzero(layout.slots.ravel() >= 0)
+        covariance = self.covariance[np.ix_(used, used)]
+        out = np.empty((len(every), len(self.conditional)))
+        for rows, gradient_of in self._chunks():
+            for slopes, variances in zip(every, out, strict=True):
+                flat = gradient_of(slopes).reshape(layout.slots.size, -1)
+                own = 0 if self.levels is None else self.levels.eliminate(slopes, rows, flat)
+                free = flat[used]
+                variances[rows] = np.einsum("an,an->n", covariance @ free, free) + own
+        return np.sqrt(np.maximum(out, 0, out=out), out=out)
 
-    def _moved(self, step: Floats) -> Conditional:
-        theta, bounded = self.theta + step.reshape(self.theta.shape), self.layout.bounded
-        theta[:, bounded] = np.maximum(theta[:, bounded], 0)
-        moved = self.under(theta)
-        if isinstance(self.conditional, Observed):
-            return Observed.of(moved, self.conditional.bounds._asdict())
-        return moved
+    def _chunks(self) -> Iterator[tuple[Any, Callable[[Slopes], Floats]]]:
+        """Some rows, and what gives a quantity's gradient in theta there, k x width x rows."""
+        count, size = len(self.conditional), max(CELLS_PER_CHUNK // self.layout.slots.size, 256)
+        for start in range(0, count, size):
+            rows = slice(start, start + size)
+            yield rows, partial(self._gradient, rows, min(size, count - start))
+
+    def _gradient(self, rows: slice | Ints, count: int, slopes: Slopes) -> Floats:
+        gradient = np.zeros((self.layout.k, self.layout.width, count))
+        for part, values in slopes.items():
+            out = gradient[:, self.layout.span[part]]
+            np.multiply(values[:, None, rows], self.columns(part, rows), out=out)
+        return gradient
 
 
 def covariance_axes(covariance: Floats) -> Floats:

@@ -13,14 +13,14 @@ from scipy import special
 
 from estimix.aliases import Floats
 from estimix.mixtures.predict.conditional import Conditional
-from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
+from estimix.mixtures.predict.errors import RowErrors
 from estimix.mixtures.predict.observed import Observed
 
 LARGEST_SCORE = 8.0  # the probability below a larger one rounds to 1
 
 
 def confidence_limits(
-    errors: RowErrors | DifferenceErrors, values: Floats, probability: float | None, multiple: float
+    errors: RowErrors, values: Floats, probability: float | None, multiple: float
 ) -> tuple[Floats, Floats]:
     """For the mean, or for the quantile of this probability. They stay within the response's range."""
     conditional = errors.conditional
@@ -50,7 +50,7 @@ def confidence_limits(
     return family.inverse_link(linked - reach, trials), family.inverse_link(linked + reach, trials)
 
 
-def prediction_limits(errors: RowErrors | DifferenceErrors, score: float) -> tuple[Floats, Floats]:
+def prediction_limits(errors: RowErrors, score: float) -> tuple[Floats, Floats]:
     """On each row. ``score`` is that of the upper one, and already allows for the degrees of freedom."""
     conditional, scores = errors.conditional, [side * min(score, LARGEST_SCORE) for side in (-1, 1)]
     quantiles = [conditional.quantile(special.ndtr(each)) for each in scores]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.design import Encoder, Observation, new_offsets, new_response, new_rows, new_smooths, new_trials
 from estimix.design.new_limits import new_ends, new_observation
 from estimix.design.table import Rows
@@ -14,7 +14,7 @@ from estimix.inputs.arguments import check_flag, suggestion
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS
-from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix
+from estimix.mixtures.model.smooth_columns import Matrix, SmoothMatrix, some_rows
 from estimix.mixtures.model.source import Source
 
 ROW_OPTIONS = (*PARTS[1:], "trials", "group", "extrapolate")
@@ -27,6 +27,14 @@ class NewRows(NamedTuple):
     labels: pd.Index
     offsets: dict[str, Floats]
     trials: Floats | None
+
+    def take(self, rows: slice | Ints) -> "NewRows":
+        return NewRows(
+            {part: some_rows(matrix, rows) for part, matrix in self.matrices.items()},
+            self.labels[rows],
+            {part: offset[rows] for part, offset in self.offsets.items()},
+            None if self.trials is None else self.trials[rows],
+        )
 
 
 def check_row_options(new: Any, given: Mapping[str, Any]) -> None:

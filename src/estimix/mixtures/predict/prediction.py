@@ -34,7 +34,8 @@ from estimix.mixtures.predict.distribution import (
     own_response,
     simulations,
 )
-from estimix.mixtures.predict.errors import DifferenceErrors, RowErrors
+from estimix.mixtures.predict.errors import RowErrors
+from estimix.mixtures.predict.group_errors import GroupErrors
 from estimix.mixtures.predict.group_query import GroupQuery
 from estimix.mixtures.predict.limits import confidence_limits, prediction_limits
 from estimix.mixtures.predict.new_rows import NewRows, check_row_options, read_new_rows
@@ -383,7 +384,7 @@ class MixturePrediction(CentileCharts):
 
     def _row_errors(
         self, conditional: Conditional, matrices: Mapping[str, Matrix] | None, query: GroupQuery | None
-    ) -> RowErrors | DifferenceErrors:
+    ) -> RowErrors:
         sample = self.model.sample
         is_plain = query is None or query.is_plain(conditional)
         if sample.level_terms and not is_plain and self.model.layout.k > 1:
@@ -391,21 +392,22 @@ class MixturePrediction(CentileCharts):
                 "Intervals are not built for a mixture with an re() of many levels, under given= or for "
                 "truncated groups. Predict without interval=."
             )
-        if query is not None and not (is_plain or sample.level_terms):
-            theta, covariance = self.solution.theta, self.solution.covariance
-            return DifferenceErrors(conditional, self.model.layout, covariance, theta, query.under)
 
-        def columns(part: str, rows: slice) -> Floats:
+        def columns(part: str, rows: slice | Ints) -> Floats:
             if matrices is not None and sample.columns[part] is not None:
                 return (matrices[part][rows] @ sample.coordinates.bases[part].matrix).T
             own = np.ones((1, 1)) if sample.columns[part] is None else sample.matrix(part, rows)
             return sample.coordinates.unit * own if part == "location" else own
 
-        levels = None
+        layout, solution, levels = self.model.layout, self.solution, None
+        if query is not None and not (is_plain or sample.level_terms):
+            return GroupErrors(
+                conditional, layout, solution.covariance, columns, query=query, theta=solution.theta
+            )
         if sample.level_effects is not None:
             terms = sample.level_terms if matrices is None else level_terms_of(matrices)
             levels = RowEffects(sample.level_effects, terms, sample.coordinates.unit)
-        return RowErrors(conditional, self.model.layout, self.solution.covariance, columns, levels)
+        return RowErrors(conditional, layout, solution.covariance, columns, levels)
 
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         """Values by row are worked out on first use and kept. Users are handed copies."""

@@ -16,6 +16,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Observation
 from estimix.families.base import Family, Values, log_mixture, take_rows
 from estimix.mixtures.model.parts import softmax
+from estimix.mixtures.model.smooth_columns import predictor
 
 SAME_GATE = 1e-5  # in the log of a proportion
 
@@ -63,7 +64,7 @@ class Subjects:
     """Each row's group, among ``count``. In place of ``codes``, text says why they are not known.
 
     ``log_shares`` are the groups' own proportions, k x groups or k x 1. Under ``repeats``, a row counts
-    that many times within its group.
+    that many times within its group. Once they are `informed`, the shares are those of ``log_joint``.
     """
 
     codes: Ints | str
@@ -71,6 +72,7 @@ class Subjects:
     log_shares: Floats
     repeats: Floats | None = None
     effects: RandomEffects | None = None
+    log_joint: Floats | None = None
 
     @property
     def known_codes(self) -> Ints:
@@ -83,7 +85,7 @@ class Subjects:
         if effects is not None:
             effects = RandomEffects(effects.columns[:, rows], effects.roots, take_rows(effects.noise, rows))
         repeats = None if self.repeats is None else self.repeats[rows]
-        return Subjects(codes, self.count, self.log_shares, repeats, effects)
+        return Subjects(codes, self.count, self.log_shares, repeats, effects, self.log_joint)
 
     def on_rows(self, values: Floats) -> Floats:
         """From a value for each group, on the last axis, to one for each row."""
@@ -177,7 +179,7 @@ def _with_effects(own: Own, subjects: Subjects) -> Own:
     assert subjects.effects is not None
     columns, roots, noise = subjects.effects
     if roots.shape[-3] == 1:
-        loadings = np.einsum("...ab,an->...bn", roots[..., 0, :, :], columns)
+        loadings = predictor(roots[..., 0, :, :].mT, columns.T)
         spreads = np.einsum("...an,...an->...n", loadings, loadings)
     else:
         spreads = sum(_along(subjects, roots[..., at]) ** 2 for at in range(len(columns)))
@@ -201,57 +203,77 @@ class _Steps(NamedTuple, Generic[Own]):
     ahead: Own
     terms: Floats
     is_seen: np.ndarray
-    means: Floats | None = None
-    roots: Floats | None = None
 
 
 def _steps(own: Own, y: Floats) -> _Steps[Own]:
     """A row with a missing value counts as never measured."""
-    subjects, ahead = _subjects(own), replace(own, subjects=None)
-    is_seen, repeats = ~(np.isnan(y) | _is_blank(own)), subjects.repeats
-    means = roots = None
+    subjects, ahead, is_seen = _subjects(own), replace(own, subjects=None), _is_seen(own, y)
     if subjects.effects is None:
         terms = ahead.by_chunks(lambda some, y: some.component_log_densities(y), y)
-        terms = terms if repeats is None else terms * repeats
-    else:
-        if own.observation is not None and (is_seen & ~own.observation.exact).any():
-            raise ValueError("Random effects cannot be learned from censored or rounded responses.")
-        (columns, prior, noise), family, at = subjects.effects, own.family, own.at
-        variances = noise**2 if repeats is None else noise**2 / repeats
-        means = np.zeros((*at.location.shape[:-1], subjects.count, len(columns)))
-        roots = np.broadcast_to(prior, (*means.shape, len(columns))).copy()
-        shifts, spreads = filter_effects(
-            _flat(family.link(y, at.trials) - at.location),
-            _flat(own.across(variances)),
-            columns,
-            np.ascontiguousarray(subjects.known_codes),
-            _flat(means, 2),
-            _flat(roots, 3),
-        ).reshape(2, *at.location.shape)
-        location, once = np.add(shifts, at.location, out=shifts), spreads + noise**2
-        ahead = replace(
-            ahead, at=at._replace(location=location, sigma=np.sqrt(once, out=once)), observation=None
-        )
-        if repeats is None:
-            terms = ahead.by_chunks(lambda some, y: some.component_log_densities(y), y)
-        else:  # a normal density to the power w is a multiple of one with the variance over w
-            terms = family.log_density(y, ahead.at._replace(sigma=np.sqrt(spreads + variances)))
-            terms += (repeats - 1) * (family.log_constant(y, at.trials) - np.log(2 * np.pi * noise**2) / 2)
-            terms -= np.log(repeats) / 2
-    return _Steps(ahead, terms if is_seen.all() else np.where(is_seen, terms, 0), is_seen, means, roots)
+        terms = terms if subjects.repeats is None else terms * subjects.repeats
+        return _Steps(ahead, terms if is_seen.all() else np.where(is_seen, terms, 0), is_seen)
+    location, variances, terms = steps = np.empty((3, *own.at.location.shape))
+    _filtered(own, y, steps.reshape(3, *_flat(location).shape))
+    location += own.at.location
+    variances += subjects.effects.noise**2
+    terms *= -0.5
+    terms += _constants(own, y)
+    at = own.at._replace(location=location, sigma=np.sqrt(variances, out=variances))
+    return _Steps(replace(ahead, at=at, observation=None), terms, is_seen)
+
+
+def _is_seen(own: Mixed, y: Floats) -> np.ndarray:
+    return ~(np.isnan(y) | _is_blank(own))
+
+
+def _filtered(own: Mixed, y: Floats, steps: Floats | None = None) -> tuple[Floats, Floats, Floats]:
+    """Each group's misfit, and the means and roots of its effects, from `filter_effects`."""
+    subjects, at = _subjects(own), own.at
+    assert subjects.effects is not None
+    if own.observation is not None and (_is_seen(own, y) & ~own.observation.exact).any():
+        raise ValueError("Random effects cannot be learned from censored or rounded responses.")
+    columns, prior, noise = subjects.effects
+    variances = noise**2 if subjects.repeats is None else noise**2 / subjects.repeats
+    means = np.zeros((*at.location.shape[:-1], subjects.count, len(columns)))
+    roots = np.broadcast_to(prior, (*means.shape, len(columns))).copy()
+    misfits = filter_effects(
+        own.family.link(y, at.trials),
+        _flat(at.location),
+        _flat(own.across(variances)),
+        columns,
+        np.ascontiguousarray(subjects.known_codes),
+        _flat(means, 2),
+        _flat(roots, 3),
+        steps,
+    )
+    return misfits.reshape(means.shape[:-1]), means, roots
+
+
+def _constants(own: Mixed, y: Floats) -> Floats:
+    """What a row adds to its group's log-likelihood under random effects, beside minus half its misfit."""
+    family, trials, repeats = own.family, own.at.trials, _subjects(own).repeats
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = family.log_constant(y, trials) - np.log(2 * np.pi) / 2
+        logs = np.where(np.isinf(family.link(y, trials)), -np.inf, logs)
+    if repeats is not None:  # a normal density to the power w is a multiple of one with the variance over w
+        logs = repeats * logs - (repeats - 1) * np.log(own_sigma(own)) - np.log(repeats) / 2
+    return logs if (is_seen := _is_seen(own, y)).all() else np.where(is_seen, logs, 0)
 
 
 def weigh(own: Mixed, y: Floats) -> Evidence:
     """What these responses tell of their groups."""
-    subjects, steps = _subjects(own), _steps(own, y)
-    return Evidence(subjects.log_shares + subjects.sum(steps.terms), steps.means, steps.roots)
+    subjects = _subjects(own)
+    if subjects.effects is None:
+        return Evidence(subjects.log_shares + subjects.sum(_steps(own, y).terms), None, None)
+    misfits, means, roots = _filtered(own, y)
+    return Evidence(subjects.log_shares + subjects.sum(_constants(own, y)) - misfits / 2, means, roots)
 
 
 def informed(own: Own, evidence: Evidence) -> Own:
     """The distribution of further rows of the same groups."""
     with np.errstate(invalid="ignore"):
         log_shares = evidence.log_joint - _log_total(evidence.log_joint)[..., None, :]
-    subjects = replace(_subjects(own), log_shares=log_shares)
+    subjects = replace(_subjects(own), log_shares=log_shares, log_joint=evidence.log_joint)
     shares = subjects.on_rows(np.exp(log_shares))
     if (is_blank := _is_blank(own)).any():
         shares = np.where(is_blank, np.nan, shares)
@@ -266,8 +288,10 @@ def given_rows(own: Own, measured: Mixed, y: Floats) -> Own:
     """``own``, once ``y`` has been seen on the ``measured`` rows, whose groups have the same codes."""
     prior, theirs = _subjects(own).log_shares, _subjects(measured)
     with np.errstate(invalid="ignore"):
-        if len(measured) and (np.abs(prior - theirs.log_shares) > SAME_GATE).any():
-            raise ValueError("A group has one gate, but its covariates differ between new and given.")
+        differs = np.abs(prior - theirs.log_shares) > SAME_GATE
+    # One measured row lends its gate to every group, so only its own is compared.
+    if len(measured) and differs.any() and theirs.on_rows(differs).any():
+        raise ValueError("A group has one gate, but its covariates differ between new and given.")
     return informed(own, weigh(replace(measured, subjects=replace(theirs, log_shares=prior)), y))
 
 
@@ -295,19 +319,27 @@ def log_masses(own: Mixed, floor: Floats | None, ceiling: Floats | None) -> Floa
     return np.where(np.isnan(masses), 0, masses if subjects.repeats is None else masses * subjects.repeats)
 
 
-def _measured_masses(own: Mixed, steps: _Steps[Any]) -> Floats | None:
+def _measured_masses(own: Mixed, is_seen: np.ndarray) -> Floats | None:
     seen = own.observation
     masses = None if seen is None else log_masses(own, seen.floor, seen.ceiling)
-    return None if masses is None else np.where(steps.is_seen, masses, 0)
+    return None if masses is None else np.where(is_seen, masses, 0)
 
 
 def among_seen(own: Own, floor: Floats | None, ceiling: Floats | None) -> Own:
     """With the proportions on each row, given that the rest of its group is within the limits."""
     if own.subjects is None or (masses := log_masses(own, floor, ceiling)) is None:
         return own
-    subjects = own.subjects
-    others = subjects.earlier(masses) + subjects.earlier(masses, True) + _further_copies(subjects, masses)
-    return replace(own, proportions=softmax(subjects.on_rows(subjects.log_shares) + others, axis=-2))
+    return replace(own, proportions=softmax(log_odds(own.subjects, masses), axis=-2))
+
+
+def log_odds(subjects: Subjects, masses: Floats | None) -> Floats:
+    """The logs of each row's proportions, but for a constant. Each component's depends on no other's."""
+    logs = subjects.on_rows(subjects.log_shares if subjects.log_joint is None else subjects.log_joint)
+    if masses is None:
+        return logs
+    return (
+        logs + subjects.earlier(masses) + subjects.earlier(masses, True) + _further_copies(subjects, masses)
+    )
 
 
 def _further_copies(subjects: Subjects, masses: Floats) -> Floats | float:
@@ -316,15 +348,14 @@ def _further_copies(subjects: Subjects, masses: Floats) -> Floats | float:
 
 def group_logliks(own: Mixed, y: Floats) -> Floats:
     """The log-density of each group's responses together."""
-    subjects, steps = _subjects(own), _steps(own, y)
-    logliks = _log_total(subjects.log_shares + subjects.sum(steps.terms))
-    masses = _measured_masses(own, steps)
+    subjects, logliks = _subjects(own), _log_total(weigh(own, y).log_joint)
+    masses = _measured_masses(own, _is_seen(own, y))
     return logliks if masses is None else logliks - _log_total(subjects.log_shares + subjects.sum(masses))
 
 
 def _before_each(own: Mixed, steps: _Steps[Any]) -> tuple[Floats, Floats | None]:
     """The log joint of each component, the earlier rows, and the later ones being seen; and the masses."""
-    subjects, masses = _subjects(own), _measured_masses(own, steps)
+    subjects, masses = _subjects(own), _measured_masses(own, steps.is_seen)
     logs = subjects.on_rows(subjects.log_shares) + subjects.earlier(steps.terms)
     return logs if masses is None else logs + subjects.earlier(masses, True), masses
 
