@@ -153,7 +153,10 @@ def measure_all(only, left_out):
                 continue
             if reason := obstacle(cell, call.peer, call.peer_limit):
                 left_out[f"peer left out: {reason}"].add(call.ours)
-            yield compare(scene, call, cell, with_peer=not reason)
+            try:
+                yield compare(scene, call, cell, with_peer=not reason)
+            except Exception as error:  # one entry must not lose the rest of the run
+                yield Figure(work, "", note=" ".join(repr(error).split())[:300], failure="FAILED")
 
 
 def worst_of_each_call(results, badness):
@@ -189,8 +192,11 @@ def run(only=""):
         if not only and (missing := untimed(CALLS)):
             yield Figure("public calls with no entry in the table", ", ".join(missing), failure="INCOMPLETE")
         for result in measure_all(only, left_out):
-            yield result.row
-            results.append(without_answers(result))
+            if isinstance(result, Figure):
+                yield result
+            else:
+                yield result.row
+                results.append(without_answers(result))
     for reason, calls in left_out.items():
         yield Figure(f"**{reason}**", f"{len(calls)} calls", note="; ".join(f"`{c}`" for c in sorted(calls)))
     for review in (worst_ratios, fast_growth, large_peaks):

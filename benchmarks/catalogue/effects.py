@@ -1,6 +1,6 @@
 """Average effects, and what follows from a posterior's predictive distribution."""
 
-from benchmarks.catalogue.entry import PLOT, SHORT, Call, each
+from benchmarks.catalogue.entry import NARROW, PLOT, SHORT, Call, each
 
 EFFECTS = [
     *each(
@@ -13,7 +13,27 @@ EFFECTS = [
     *each(
         ("mix.effects('x1').se", "[fitted.Rows(mix, X + h, H).mean() for h in (-1e-4, 1e-4)]"),
         ("blend.effects('x1').se", "[blend_draws.mean(X + h, H) for h in (-1e-4, 1e-4)]"),
+        ("smooth.effects().se", "[spline.basis(wave.x.clip(0.1, 0.9) + h).mean(0) for h in (-1e-4, 1e-4)]"),
+        (
+            "growth.effects().se",
+            "[by_hand.lines(growth, visits.assign(t=visits.t + h)).mean() for h in (0, 1)]",
+        ),
         rtol=None,
+    ),
+    *each(
+        ("mix.effects('x1', of=0.9).se", "[fitted.Rows(mix, X + h, H).quantile(0.9) for h in (-1e-4, 1e-4)]"),
+        (
+            "mix.effects('x1', of='std').se",
+            "[fitted.Rows(mix, X + h, H).var() ** 0.5 for h in (-1e-4, 1e-4)]",
+        ),
+        ("counted.effects('x1', of=0.9).se", "jobs.count_quantile_slope(counted, X, 0.9)"),
+        (
+            "mix.predict(new, scale=new_scale, of=0.9, interval='confidence')",
+            "(r := fitted.Rows(mix, new, new_scale)).quantile(0.9), r.confidence(theta_cov)",
+        ),
+        rtol=None,
+        limit=NARROW,
+        peer_limit=SHORT,
     ),
     *each(
         (
@@ -48,6 +68,16 @@ EFFECTS = [
             "[draws.means(X, every=2).mean(axis=0) for _ in range(4)]",
         ),
         ("averaged.simulate()", "draws.simulate(rng, X, every=1000)"),
+        ("averaged.simulate(100)", "draws.simulate(rng, X, every=10)"),
+        ("averaged.std()", "np.sqrt(draws.means(X, every=2).var(axis=0) + (draws.sigma**2).mean())"),
+        ("averaged.median()", "np.median(draws.simulate(rng, X), axis=0)"),
+        ("averaged_blend.logpdf(y)", "special.logsumexp(blend_draws.log_likelihood(y, X, H), axis=0)"),
+        ("averaged_blend.membership(y)", "blend_draws.membership(y, X, H)"),
+        ("averaged_blend.quantile_residuals(y)", "special.ndtri(blend_draws.cdf(y, X, H))"),
+        (
+            "blend.centiles(new, [2.5, 97.5], **matrices)",
+            "blend_draws.limits(np.vstack([blend_draws.simulate(rng, new, new_scale) for _ in range(10)]))",
+        ),
         rtol=None,
         limit=SHORT,
     ),

@@ -1,6 +1,6 @@
 """Mixtures, what follows from them, and their distribution."""
 
-from benchmarks.catalogue.entry import NARROW, PLOT, SHORT, SMALL, TALL, Call, each
+from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, TALL, Call, each
 
 NEW_ROWS = "fitted.Rows(mix, new, new_scale)"
 OWN_ROWS = "fitted.Rows(mix, X, H)"
@@ -37,20 +37,15 @@ MIXTURES = [
         ("mix.sigma", "np.exp(H @ mix.scale.T / 2)"),
         ("mix.membership", f"{OWN_ROWS}.membership(y)"),
         ("mix.labels", f"{OWN_ROWS}.joint(y).argmax(axis=0)"),
-        (
-            "mix.components",
-            "[(w.mean(), np.average(y, weights=w), np.cov(y, aweights=w), np.quantile(y, [0.025, 0.5, 0.975],"
-            f" weights=w, method='inverted_cdf')) for w in {OWN_ROWS}.membership(y).T]",
-            None,
-        ),
-        (
-            "mix.check()",
-            f"[stats.spearmanr(x, z ** a) for z in [special.ndtri({OWN_ROWS}.cdf(y))] "
-            "for x in X.T[1:3] for a in (1, 2, 3)]",
-            None,
-        ),
+        ("mix.components", f"jobs.describe_classes(y, {OWN_ROWS}.membership(y))", None),
+        ("blend.components", "jobs.describe_classes(y, blend_draws.membership(y, X, H).to_numpy())", None),
+        ("mix.check()", f"jobs.trend_tests(X, special.ndtri({OWN_ROWS}.cdf(y)))", None),
+        ("blend.check()", f"jobs.trend_tests(X, special.ndtri({OWN_ROWS}.cdf(y)))", None),
+        ("post.check()", "jobs.trend_tests(X, y - draws.mean(X))", None),
+        ("blend.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", None),
         ("mix.save(file), ex.load(file)", "pd.to_pickle(mix, file), pd.read_pickle(file)", None),
         ("post.save(file), ex.load(file)", "pd.to_pickle(post, file), pd.read_pickle(file)", None),
+        ("blend.save(file), ex.load(file)", "pd.to_pickle(blend, file), pd.read_pickle(file)", None),
         ("checked.table, checked.summary()", "check_table.copy(), check_table.to_string()", None, 0),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
@@ -131,35 +126,6 @@ MIXTURES = [
     ),
 ]
 
-MEMBERSHIP = "by_hand.membership(classes, visits)"
-SUBJECTS = each(
-    ("classes.group_membership", MEMBERSHIP),
-    ("classes.classify(visits)", MEMBERSHIP),
-    ("classes.group_labels", f"{MEMBERSHIP}.argmax(axis=1)"),
-    ("classes.class_sizes", f"np.bincount({MEMBERSHIP}.argmax(axis=1))"),
-    ("classes.classification", f"pd.DataFrame(m := {MEMBERSHIP}).groupby(m.argmax(axis=1)).mean()"),
-    ("classes.entropy", f"1 - stats.entropy({MEMBERSHIP}, axis=1).mean() / np.log(2)"),
-    ("classes.group_loglik(visits)", "special.logsumexp(by_hand.log_joint(classes, visits), axis=1)"),
-    (
-        "classes.predict(visits, given=visits)",
-        f"(by_hand.lines(classes, visits) * {MEMBERSHIP}[visits['id']]).sum(axis=1)",
-    ),
-    ("growth.random_covariance", "growth.params.filter(like='random').to_frame() ** 2"),
-    ("growth.random_effects", "by_hand.intercepts(growth, visits)[0]"),
-    ("growth.random_effects_sd", "by_hand.intercepts(growth, visits)[1]"),
-)
-
-SMOOTHS = each(
-    ("smooth.edf, smooth.smooths", "spline.test()"),
-    ("smooth.term('s(x1)', frame)", "spline.band(frame.x1)"),
-    (
-        "drawn(smooth.plot_terms())",
-        "(t := spline.band(np.sort(frame.x1)[:: n // 100])), "
-        "drawn(panels([t], lambda ax, t: (ax.fill_between(t.index, t.lower, t.upper), ax.plot(t.estimate))))",
-    ),
-    rtol=None,  # the peer's spline has no penalty
-    limit=PLOT,
-)
 DISTRIBUTION = [
     *each(
         ("ex.skewtnorm.logpdf(x, 4, 1.5)", "standard.logpdf(x)"),

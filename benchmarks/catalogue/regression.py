@@ -62,6 +62,31 @@ LINEAR = [
     Call("ols.save(file), ex.load(file)", "sm.save(file), sm.load(file)", None, peer_limit=NARROW),
     Call("ols.lr_test(small_ols).statistic", "sm.compare_lr_test(small_sm)[0]"),
     Call("logistic.lr_test(null_logistic).statistic", "sm_logistic.llr"),
+    *each(
+        (
+            "ex.ols(*given, absorb=factors)",
+            "jobs.least_squares(jobs.demeaned(y, *factors), jobs.demeaned(X[:, 1:], *factors))",
+        ),
+        (
+            "ex.gmm(*iv_given, instruments=instruments, absorb=factors)",
+            "jobs.linear_two_step(*(jobs.demeaned(v, *factors) for v in (y, X[:, 1:], Z[:, 1:])))",
+        ),
+        ("ex.gmm(*iv_given, instruments=instruments, method='liml')", "jobs.liml(y, X, Z)"),
+        (
+            "ex.ols(*given, cluster=ways).se",
+            "jobs.ols(*given).fit('pinv', 'cluster', {'groups': np.transpose(ways)}).bse",
+        ),
+        rtol=None,
+        limit=TALL,
+        peer_limit=NARROW,
+    ),
+    *each(
+        ("absorbed.predict(new, absorb=factors)", "X @ ols.estimates + sum(y[codes] for codes in factors)"),
+        ("str(absorbed.summary())", "str(sm.summary())"),
+        ("absorbed.save(file), ex.load(file)", "pd.to_pickle(absorbed, file), pd.read_pickle(file)"),
+        rtol=None,
+        limit=TALL,
+    ),
     Call(
         "absorbed.fixed_effects, absorbed_iv.fixed_effects",
         "[pd.Series(y - X @ ols.estimates).groupby(groups).mean() for _ in 'ab']",
@@ -91,6 +116,7 @@ LINEAR = [
     Call("ols.profile('x1').interval", "sm.conf_int()", None, 0),
     *each(
         ("ols.lags, ols.bandwidth, iv.lags, iv.bandwidth, ols.aligned(ols)", "sm.cov_type, sm.use_t"),
+        ("ols.__maketables_coef_table__", "jobs.wald_table(ols.estimates, ols.standard_errors)"),
         ("table.to_text()", "sm_table.as_text()"),
         ("table.to_html()", "sm_table.as_html()"),
         ("table.to_latex()", "sm_table.as_latex()"),

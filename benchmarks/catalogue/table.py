@@ -2,10 +2,12 @@
 
 from benchmarks.catalogue.effects import EFFECTS
 from benchmarks.catalogue.entry import each
-from benchmarks.catalogue.mixtures import DISTRIBUTION, MIXTURES, SMOOTHS, SUBJECTS
+from benchmarks.catalogue.mixtures import DISTRIBUTION, MIXTURES
 from benchmarks.catalogue.plots import PLOTS
 from benchmarks.catalogue.posteriors import POSTERIORS
 from benchmarks.catalogue.regression import FUNCTIONS, LINEAR, REPLICATIONS
+from benchmarks.catalogue.smooths import SMOOTHS
+from benchmarks.catalogue.subjects import SUBJECTS
 
 OTHERS = each(
     (

@@ -235,6 +235,12 @@ class Draws:
         joint = self.joint(*rows, **options)
         return np.logaddexp(*joint) if self.k else joint[0]
 
+    def cdf(self, y, new, scale):
+        location, sigma = self.laws(new, scale, 1)
+        each = zip(self.skew.flat, ((y - location) / sigma).reshape(-1, len(y)), strict=True)
+        below = np.exp([Standard(self.df, skew).logcdf(z) for skew, z in each]).reshape(sigma.shape)
+        return (self.shares * below).sum(axis=0).mean(axis=0)
+
     def membership(self, *rows, **options):
         return pd.DataFrame(special.softmax(self.joint(*rows, **options), axis=0).mean(axis=1).T)
 
@@ -256,6 +262,11 @@ class Spline:
         basis = self.basis(x)
         fit, se = basis @ self.coefficients, np.sqrt(basis.multiply(basis @ self.covariance).sum(axis=1))
         return pd.DataFrame({"estimate": fit, "se": se, "lower": fit - 1.96 * se, "upper": fit + 1.96 * se})
+
+    def band_of_draws(self, x, count):
+        draws = np.random.default_rng(0).multivariate_normal(self.coefficients, self.covariance, count)
+        values = self.basis(x) @ draws.T
+        return values.mean(axis=1), values.std(axis=1), np.quantile(values, [0.025, 0.975], axis=1)
 
     def test(self):
         steps = np.diff(np.eye(20), axis=0)

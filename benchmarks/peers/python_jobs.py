@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
-from linearmodels.iv import IVGMM
+from linearmodels.iv import IVGMM, IVLIML
 from matplotlib.figure import Figure
-from scipy import optimize, special
+from scipy import optimize, special, stats
 from sklearn.utils import check_array
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tsa.stattools import acovf, levinson_durbin
@@ -24,6 +24,10 @@ def iv(formula, data, instruments=None, weight_type="robust", **config):
     if isinstance(formula, str):
         return IVGMM.from_formula(formula, data, **options).fit()
     return IVGMM(formula, data[:, :-1], data[:, -1], instruments[:, -2:], **options).fit()
+
+
+def liml(y, X, Z):
+    return IVLIML(y, X[:, :-1], X[:, -1], Z[:, -2:]).fit()
 
 
 def limits(result, new, observation):
@@ -164,6 +168,39 @@ def gelman_rubin(draws):
     within, between = np.mean([np.cov(chain.T) for chain in draws], axis=0), np.cov(draws.mean(axis=1).T)
     worst = np.linalg.eigvals(np.linalg.solve(within, between)).real.max()
     return np.sqrt(1 - 1 / n + (1 + 1 / chains) * np.append(between.diagonal() / within.diagonal(), worst))
+
+
+def describe_classes(y, membership):
+    """Of the data, weighted by membership, which is less work than a model's own distribution."""
+    levels = [0.025, 0.25, 0.5, 0.75, 0.975]
+    return pd.DataFrame(
+        [w.mean(), np.average(y, weights=w), np.cov(y, aweights=w) ** 0.5]
+        + np.quantile(y, levels, weights=w, method="inverted_cdf").tolist()
+        for w in membership.T
+    )
+
+
+def trend_tests(X, residuals):
+    """Rank correlations of three powers of the residuals with every covariate."""
+    return stats.spearmanr(X[:, 1:], residuals[:, None] ** [1, 2, 3]).pvalue
+
+
+def demeaned(values, *factors):
+    """Less the means of each factor's levels, which absorbs balanced factors in one sweep."""
+    frame = pd.DataFrame(values)
+    for codes in factors:
+        frame = frame - frame.groupby(codes).transform("mean")
+    return frame.to_numpy().reshape(values.shape)
+
+
+def count_quantile_slope(fit, X, probability, h=1e-4):
+    """The average slope of a negative binomial's jittered quantile in the first covariate, with no error."""
+    size, ends = np.exp(-fit.scale[0, 0]), []
+    for step in (-h, h):
+        law = stats.nbinom(size, size / (size + np.exp(X @ fit.location[0] + step * fit.location[0, 1])))
+        counts = law.ppf(probability)
+        ends.append(counts + (probability - law.cdf(counts - 1)) / law.pmf(counts))
+    return (ends[1] - ends[0]).mean() / (2 * h)
 
 
 def wald_table(estimates, errors):
