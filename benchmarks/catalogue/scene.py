@@ -15,13 +15,14 @@ from benchmarks.catalogue.values import TOOLS, VALUES
 from tools import api_reference
 
 RESULT_PACKAGES = ("estimix", "statsmodels", "linearmodels", "benchmarks")
-# Not calls to time: a warning, a record, what ex.mle forwards to, an abstract method and a refusal.
+# Not calls to time: a warning, a record, what ex.mle forwards to, an abstract method and two refusals.
 NO_WORK = {
     "ex.ConvergenceWarning",
     "ex.diagnostics.GelmanRubin",
     "mle_function",
     "Replications.summary",
     "Posterior.bootstrap",
+    "GMMFit.check",
 }
 
 

@@ -14,7 +14,7 @@ from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.slopes import Slopes, cdf_slopes
 from estimix.mixtures.predict.subjects import log_masses, log_odds
 
-STEP = 1e-5  # in standard errors
+ROUNDING = 1e-14  # of a location, with room for the operations that follow it
 PIECE_VALUES = 1 << 18  # thetas times components times rows
 FEWEST_ROWS = 2048  # of a piece, which pays for the calls on it
 
@@ -35,13 +35,17 @@ class GroupErrors(RowErrors):
         return list(self._errors(*(cdf_slopes(self.conditional, self.layout, y) for y in ys)))
 
     def _chunks(self) -> Iterator[tuple[Any, Callable[[Slopes], Floats]]]:
-        layout = self.layout
-        errors = np.sqrt(self.covariance.diagonal().clip(0)).reshape(self.theta.shape)
-        steps = np.where(errors > 0, self.theta + STEP * errors - self.theta, 0)
-        steps[:, layout.span["gate"]] = 0  # the gate's own slopes stand
+        layout, steps = self.layout, self._steps()
         moved = np.flatnonzero(steps.any(axis=0) & (layout.k > 1 or bool(layout.effects)))
-        thetas = self.theta + steps * (np.arange(layout.width) == np.append(-1, moved)[:, None, None])
-        inverses = np.divide(1, steps, out=np.zeros_like(steps), where=steps > 0)[:, moved, None]
+        if not len(moved):
+            yield from super()._chunks()
+            return
+        ends = np.array([self.theta + steps, self.theta - steps])
+        ends[..., layout.bounded] = np.maximum(ends[..., layout.bounded], 0)
+        widths = (ends[0] - ends[1])[:, moved, None]
+        inverses = np.divide(1, widths, out=np.zeros_like(widths), where=widths > 0)
+        is_moved = np.arange(layout.width) == moved[:, None, None]
+        thetas = np.concatenate([np.where(is_moved, end, self.theta) for end in ends])
         size = max(PIECE_VALUES // thetas[..., 0].size, FEWEST_ROWS)
         for rows, piece in self.query.pieces(len(self.conditional), size):
             if count := len(self.conditional.index[rows]):
@@ -49,6 +53,15 @@ class GroupErrors(RowErrors):
                 found = [self._predictors(tile, rows, piece) for tile in tiles]
                 rates = {part: inverses * _rises([each[part] for each in found]) for part in found[0]}
                 yield rows, partial(self._total_gradient, rows, count, moved, rates)
+
+    def _steps(self) -> Floats:
+        """For central differences, which balance rounding against a bend within one standard error."""
+        coordinates = self.query.model.sample.coordinates
+        rounding = ROUNDING * (1 + np.abs(coordinates.origin).max(initial=0) / coordinates.unit)
+        variances = self.covariance.diagonal().reshape(self.theta.shape)
+        steps = np.where(variances > 0, np.cbrt(rounding * variances), 0)
+        steps[:, self.layout.span["gate"]] = 0  # the gate's own slopes stand
+        return steps
 
     def _predictors(self, thetas: Floats, rows: slice | Ints, piece: Piece) -> dict[str, Floats]:
         """Those that the group moves, as thetas x k x rows."""
@@ -75,7 +88,7 @@ class GroupErrors(RowErrors):
 
 
 def _rises(tiles: list[Floats]) -> Floats:
-    """From the first theta to each other, as k x thetas x rows. An impossible component stays so."""
-    values = np.concatenate(tiles)
-    with np.errstate(invalid="ignore"):
-        return np.where(values[0] == -np.inf, 0, values[1:] - values[0]).swapaxes(0, 1)
+    """From the second half of the thetas to the first, as k x columns x rows."""
+    high, low = np.split(tiles[0] if len(tiles) == 1 else np.concatenate(tiles), 2)
+    with np.errstate(invalid="ignore"):  # a component that cannot give the responses has no slope
+        return np.where(low == -np.inf, 0, high - low).swapaxes(0, 1)

@@ -287,11 +287,11 @@ def informed(own: Own, evidence: Evidence) -> Own:
 def given_rows(own: Own, measured: Mixed, y: Floats) -> Own:
     """``own``, once ``y`` has been seen on the ``measured`` rows, whose groups have the same codes."""
     prior, theirs = _subjects(own).log_shares, _subjects(measured)
-    with np.errstate(invalid="ignore"):
-        differs = np.abs(prior - theirs.log_shares) > SAME_GATE
-    # One measured row lends its gate to every group, so only its own is compared.
-    if len(measured) and differs.any() and theirs.on_rows(differs).any():
-        raise ValueError("A group has one gate, but its covariates differ between new and given.")
+    if len(measured):  # a lone row lends its gate to every group, so only the rows' own are compared
+        with np.errstate(invalid="ignore"):
+            gaps = np.abs(prior - theirs.log_shares)
+        if (gaps > SAME_GATE).any() and (theirs.on_rows(gaps) > SAME_GATE).any():
+            raise ValueError("A group has one gate, but its covariates differ between new and given.")
     return informed(own, weigh(replace(measured, subjects=replace(theirs, log_shares=prior)), y))
 
 
