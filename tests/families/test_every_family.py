@@ -74,6 +74,14 @@ def test_quantiles_invert_the_cdf(family):
             assert_allclose(below[is_float], PROBABILITIES[is_float], rtol=1e-6)
 
 
+def test_the_cdf_and_its_slope_in_the_location(family):
+    for at in settings(family):
+        y, step = np.append(family.quantile(PROBABILITIES[1:], at), [-np.inf, np.inf]), 1e-6
+        assert_allclose(family.cdf(y, at), np.exp(family.log_tails(y, at)[0]), rtol=1e-12)
+        low, high = (family.cdf(y, at._replace(location=at.location + h)) for h in (-step, step))
+        assert_allclose(family.cdf_slope(y, at), (high - low) / (2 * step), rtol=1e-6, atol=1e-9)
+
+
 def test_draws_follow_the_cdf(family):
     for at in settings(family):
         y = family.draw(np.random.default_rng(0), at._replace(location=np.repeat(at.location, 20_000)))

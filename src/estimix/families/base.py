@@ -166,6 +166,15 @@ class Family(ABC):
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         """log P(Y <= y) and log P(Y > y), for any y."""
 
+    def cdf(self, y: Floats, at: Values) -> Floats:
+        return np.exp(self.log_tails(y, at)[0])
+
+    def cdf_slope(self, y: Floats, at: Values) -> Floats:
+        """In the location, which shifts the distribution on the link's scale."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_height = self.log_density(y, at)
+            return np.where(log_height == -np.inf, 0, -np.exp(log_height - self.log_constant(y, at.trials)))
+
     @abstractmethod
     def quantile(self, p: Floats, at: Values) -> Floats:
         """The least y with P(Y <= y) >= p."""

@@ -56,6 +56,9 @@ class Binomial(CountFamily):
             special.betainc(y + 1, failures, special.expit(at.location)),
         )
 
+    def cdf_slope(self, y: Floats, at: Values) -> Floats:
+        return super().cdf_slope(y, at) * special.expit(-at.location)
+
     def variance(self, at: Values) -> Floats:
         return self.mean(at) * special.expit(-at.location)
 

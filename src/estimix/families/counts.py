@@ -57,6 +57,12 @@ class CountFamily(LogLinked):
             below, above = np.where(is_past & is_known, low, below), np.where(is_past & is_known, high, above)
         return from_smaller_tail(below, above)
 
+    def cdf_slope(self, y: Floats, at: Values) -> Floats:
+        """Minus (y + 1) P(Y = y + 1), for a Poisson or any mixture of them whose means move together."""
+        above = np.clip(np.floor(y) + 1, 0, LARGEST_COUNT)
+        with np.errstate(divide="ignore", invalid="ignore"):  # a row may have no trials
+            return -above * np.exp(self.log_density(above, at))
+
     def _far_tail(self, y: Floats, step: int, at: Values) -> Floats:
         """So far out, the probabilities fall almost geometrically."""
         first = self.log_density(y, at)
@@ -68,7 +74,7 @@ class CountFamily(LogLinked):
         return self.mixed_quantile(p.ravel(), np.ones((1, 1)), flat).reshape(p.shape)
 
     def mixed_quantile(self, p: Floats, proportions: Floats, at: Values) -> Floats:
-        """Bisection, inside the bounds that Cantelli's inequality gives."""
+        """Doubling steps from a log-normal's quantile, then bisection, inside Cantelli's bounds."""
         means, p = self.mean(at), np.broadcast_to(p, at.location.shape[1])
         with np.errstate(all="ignore"):
             mean = (proportions * means).sum(axis=0)
@@ -77,14 +83,20 @@ class CountFamily(LogLinked):
             low = np.minimum(np.fmax(np.ceil(mean - spread / odds) - 2, -1), largest - 1)
             high = np.fmin(np.floor(mean + spread * odds) + 1, largest)
             high = np.where(np.isnan(mean + p), np.nan, np.where(p == 0, 0, high))
+            variance, step = np.log1p((spread / mean) ** 2), np.ceil(spread / 8)
+            guess = np.round(mean * np.exp(np.sqrt(variance) * special.ndtri(p) - variance / 2))
+            guess = np.clip(guess, low + 1, high - 1)
             while len(rows := np.flatnonzero((high - low > 1) & (p < 1))):
-                middle = np.floor(low[rows] / 2 + high[rows] / 2)
+                is_inside = (low[rows] < guess[rows]) & (guess[rows] < high[rows])
+                middle = np.where(is_inside, guess[rows], np.floor(low[rows] / 2 + high[rows] / 2))
                 below, above = self.mixed_log_tails(middle, take_rows(proportions, rows), on_rows(at, rows))
                 # The margin lets a probability that is a step of the cdf find that step.
                 reached = np.where(
                     p[rows] < 0.5, below >= np.log(p[rows]) - 1e-12, above <= np.log1p(-p[rows]) + 1e-12
                 )
                 high[rows[reached]], low[rows[~reached]] = middle[reached], middle[~reached]
+                guess[rows] = middle + np.where(reached, -step[rows], step[rows])
+                step *= 2
         return np.where(high >= LARGEST_COUNT, np.inf, high)
 
 

@@ -28,6 +28,9 @@ class Logged(PositiveFamily):
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         return self.base.log_tails(self.link(y, at.trials), at)
 
+    def cdf(self, y: Floats, at: Values) -> Floats:
+        return self.base.cdf(self.link(y, at.trials), at)
+
     def quantile(self, p: Floats, at: Values) -> Floats:
         return self.inverse_link(self.base.quantile(p, at), at.trials)
 

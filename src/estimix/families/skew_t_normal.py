@@ -38,6 +38,10 @@ class SkewTNormal(Family):
             z = (y - at.location) / at.sigma
         return from_smaller_tail(tails.log_cdf(z, at.df, at.skew), tails.log_sf(z, at.df, at.skew))
 
+    def cdf(self, y: Floats, at: Values) -> Floats:
+        with np.errstate(over="ignore"):
+            return tails.cdf((y - at.location) / at.sigma, at.df, at.skew)
+
     def quantile(self, p: Floats, at: Values) -> Floats:
         return at.location + at.sigma * tails.quantile(p, at.df, at.skew)
 

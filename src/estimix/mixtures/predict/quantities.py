@@ -21,9 +21,9 @@ def values_of(own: Conditional, quantity: Quantity) -> Floats:
         return own.across(own.proportions)
     if quantity.kind == "quantile":
         values = own.quantile(quantity.probability)
-        return (
-            values + _part_of_step(own, values, quantity.probability)[0] if own.family.discrete else values
-        )[None]
+        return (values + _part_of_step(own, values, quantity.probability) if own.family.discrete else values)[
+            None
+        ]
     with np.errstate(all="ignore"):
         if isinstance(own, Observed):
             mean, variance = own.moments(1 + (quantity.kind == "std"))
@@ -46,20 +46,20 @@ def slopes_of(own: Conditional, layout: Layout, quantity: Quantity, values: Floa
         return [_quantile_slopes(own, layout, values[0])]
 
 
-def _part_of_step(own: Conditional, counts: Floats, probability: float) -> tuple[Floats, Floats]:
+def _part_of_step(own: Conditional, counts: Floats, probability: float) -> Floats:
     """A count's quantile moves in steps. That of the count plus uniform noise on (0, 1) is this much more.
 
-    It is the quantile of Machado and Santos Silva (2005). The count's own probability comes second.
+    It is the quantile of Machado and Santos Silva (2005).
     """
     before, upto = (np.exp(own.log_tails(y)[0]) for y in (counts - 1, counts))
-    return ((probability - before) / (upto - before)).clip(1e-9, 1 - 1e-9), upto - before
+    return ((probability - before) / (upto - before)).clip(1e-9, 1 - 1e-9)
 
 
 def _quantile_slopes(own: Conditional, layout: Layout, y: Floats) -> Slopes:
     """The cdf at a quantile stays the same, so its slopes over the density are minus the quantile's."""
     if own.family.discrete:
         counts = np.floor(y)
-        mass, share = _part_of_step(own, counts, 0.5)[1], y - counts
+        mass, share = np.exp(own.log_density(counts)), y - counts
         before, upto = (_seen_cdf_slopes(own, layout, each) for each in (counts - 1, counts))
         return _scaled({part: (1 - share) * before[part] + share * upto[part] for part in upto}, -1 / mass)
     is_stuck = (y == 0) & (own.zero is not None)

@@ -1,6 +1,7 @@
 """Derivatives of a mixture's mean, variance and cdf, in each part's linear predictor."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -55,7 +56,7 @@ def variance_slopes(conditional: Conditional, layout: Layout) -> Slopes:
         return family.variance(moved) + (family.mean(moved) - mean) ** 2
 
     known = {"location": 2 * (family.mean(at) - mean)} if family.additive else {}
-    return _slopes(conditional, layout, at, squares, squares(at), mean**2, known)
+    return _slopes(conditional, layout, at, squares, None, mean**2, known)
 
 
 def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
@@ -73,22 +74,11 @@ def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
         whole = np.exp(conditional.log_tails(y)[0])
         return _truncated_slopes(conditional, layout, share_below, np.heaviside(y, 1.0), whole)
 
-    def cdf(moved: Values) -> Floats:
-        return np.exp(family.log_tails(y, moved)[0])
-
-    known = {}
-    if not family.discrete:  # the location shifts the distribution on the link's scale
+    known = {"location": (slope := family.cdf_slope(y, at))}
+    if family.standardised:
         with np.errstate(divide="ignore", invalid="ignore"):
-            log_height = family.log_density(y, at)
-            height = np.where(
-                log_height == -np.inf, 0, np.exp(log_height - family.log_constant(y, at.trials))
-            )
-            known["location"] = -height
-            if family.standardised:
-                known["scale"] = np.where(
-                    height == 0, 0, height * (at.location - family.link(y, at.trials)) / 2
-                )
-    return _slopes(conditional, layout, at, cdf, cdf(at), np.heaviside(y, 1.0), known)
+            known["scale"] = np.where(slope == 0, 0, slope * (family.link(y, at.trials) - at.location) / 2)
+    return _slopes(conditional, layout, at, partial(family.cdf, y), None, np.heaviside(y, 1.0), known)
 
 
 def _truncated_slopes(
@@ -105,7 +95,7 @@ def _truncated_slopes(
 
     if observed.zero is not None:
         of_zero = np.exp(np.where((floor <= 0) & (ceiling >= 0), -log_mass, -np.inf)) * (of_zero - whole)
-    return _slopes(observed, layout, observed.at, excess, excess(observed.at), of_zero, {})
+    return _slopes(observed, layout, observed.at, excess, None, of_zero, {})
 
 
 def _slopes(
@@ -113,11 +103,11 @@ def _slopes(
     layout: Layout,
     at: Values,
     function: Callable[[Values], Floats],
-    own: Floats,
+    own: Floats | None,
     of_zero: Floats | float,
     known: Slopes,
 ) -> Slopes:
-    """``function`` gives the components' values, ``own``, and an extra zero has the value ``of_zero``."""
+    """``function`` gives the components' values, ``own`` if known. An extra zero has ``of_zero``."""
     shares, zero = conditional.proportions, 0.0 if conditional.zero is None else conditional.zero
     slopes = {}
     for name in ("location", "scale", "skew", "df"):
@@ -126,11 +116,13 @@ def _slopes(
                 low, high, width = _either_side(conditional, part, at)
                 known[name] = (function(high) - function(low)) / width
             slopes[name] = shares * (1 - zero) * known[name]
-    if conditional.zero is not None:
-        slopes["zero"] = shares * zero * (1 - zero) * (of_zero - own)
-        own = own + zero * (of_zero - own)
-    if layout.k > 1:
-        slopes["gate"] = shares * (own - conditional.mixed(own))
+    if conditional.zero is not None or layout.k > 1:
+        own = function(at) if own is None else own
+        if conditional.zero is not None:
+            slopes["zero"] = shares * zero * (1 - zero) * (of_zero - own)
+            own = own + zero * (of_zero - own)
+        if layout.k > 1:
+            slopes["gate"] = shares * (own - conditional.mixed(own))
     return {name: conditional.across(values) for name, values in slopes.items()}
 
 
