@@ -291,3 +291,10 @@ def test_likelihood_inference_heeds_clusters():
     )
     with pytest.raises(ValueError, match="not chi-squared"):
         fit.lr_test(ex.ols("y ~ 1", data, cluster=groups))
+
+
+def test_only_the_mean_is_predicted():
+    fit = ex.ols("mpg ~ hp", ex.datasets.mtcars())
+    assert fit.predict(of="mean").equals(fit.predict())
+    with pytest.raises(ValueError, match="only the mean"):
+        fit.predict(of=0.9)

@@ -259,3 +259,12 @@ def test_fits_that_observe_differently_are_not_compared(data, tobit):
         with pytest.raises(ValueError, match="censor, truncate or round"):
             tobit.lr_test(other)
         assert "censor, truncate or round" in " ".join(str(ex.compare([tobit, other])).split())
+
+
+def test_new_intervals_can_be_given_as_an_array():
+    x, noise = np.random.default_rng(0).normal(size=(2, 80))
+    X, ends = np.vander(x, 2), np.floor(x + noise)[:, None] + [0, 1]
+    fit = ex.mle(ends, X)
+    law = stats.norm(X[:5] @ fit.location[0], np.exp(fit.scale[0, 0] / 2))
+    assert_allclose(fit.z_scores(X[:5], y=ends[:5]), stats.norm.ppf(law.cdf(ends[:5].T).mean(axis=0)))
+    assert_allclose(fit.z_scores(X[:5], y=ends[:5, 0]), stats.norm.ppf(law.cdf(ends[:5, 0])))

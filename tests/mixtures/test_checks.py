@@ -128,3 +128,9 @@ def test_awkward_variables_leave_a_summary(term):
     fit = ex.mle(f"y ~ s(x) + {term}", data, scale=np.column_stack([np.ones(200), data.x]), family="normal")
     assert "Converged" in fit.message
     assert "x" in set(fit.check().table["along"]) and "x1" not in set(fit.check().table["along"])
+
+
+def test_coarse_readings_do_not_hide_a_trend():
+    """A tenth of the crash test's accelerations share one value, and their spread varies tenfold."""
+    fit = ex.mle("accel ~ s(times)", frame("mcycle.csv"))
+    assert 'spread changes along times: try scale="~ times"' in fit.message

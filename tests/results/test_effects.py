@@ -331,3 +331,8 @@ def test_a_cast_keeps_its_levels_on_any_rows_and_a_category_its_type():
     b = fit.estimates
     assert_allclose(fit.effects("grade").params, np.array([1, 2]) * (b[2] + b[3] * D.x.mean()))
     assert_allclose(fit.effects("x", at={"grade": "c"}).params, b[1] + 2 * b[3])
+
+
+def test_a_factors_contrasts_are_tested_by_its_name():
+    fit = ex.ols("y ~ x + g", D)
+    assert fit.effects().wald_test("g").statistic == pytest.approx(fit.wald_test("g").statistic)

@@ -146,14 +146,14 @@ def recorded_ends(
 def _ends(
     columns: Sequence[Floats], limits: dict[str, Floats], scheme: Scheme, response: str, index: pd.Index
 ) -> tuple[Floats, Floats, dict[str, Floats]]:
+    if len(columns) == 1:
+        return columns[0], columns[0], limits
     if scheme.kind == "interval":
         low, high = columns
         refuse_rows(low > high, f"{response} has its low end above its high end", index, low, high)
         endless = np.isinf(low) & np.isinf(high)
         refuse_rows(endless, f"{response} has no finite end", index, low, high, advice="Drop those rows.")
         return low, high, limits
-    if len(columns) == 1:
-        return columns[0], columns[0], limits
     *entry, time, event = columns
     refuse_rows(
         (event != scheme.event) & (event != scheme.event - 1) & ~np.isnan(event),

@@ -24,6 +24,7 @@ from estimix.results.calibration import Calibration, DummyProjection, calibrate
 from estimix.results.clusters import UnitRows
 from estimix.results.covariance import sandwich
 from estimix.results.effects.fit import LinearEffects
+from estimix.results.effects.question import read_centre
 from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.intervals import critical_value, name_index
@@ -243,6 +244,7 @@ class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
         self,
         new: Any = None,
         *,
+        of: str | float | None = None,
         interval: str | None = None,
         level: float = 0.95,
         weights: Any = None,
@@ -255,6 +257,8 @@ class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
         new : frame, dict or matrix, optional
             The columns that the formula's right side uses, or X. By default, the rows that were fitted.
             A row with a missing value gives NaN.
+        of : {"mean"}, optional
+            As for a likelihood's fit, but these estimators model only the mean.
         interval : {"confidence", "prediction"}, optional
             For the line itself, or for a new observation. Both use the fit's covariance. A prediction
             interval also assumes normal errors of one variance.
@@ -272,6 +276,8 @@ class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
             The predictions; with ``interval``, the columns ``mean``, ``lower`` and ``upper``.
         """
         design = self.model.design
+        if of is not None and read_centre(of, "mean")[0] != "mean":
+            raise ValueError("ols and gmm model only the mean. To predict a median or a quantile, use mle.")
         if interval is not None:
             interval = check_choice("interval", interval, ("confidence", "prediction"))
         if weights is not None and interval != "prediction":

@@ -43,6 +43,8 @@ def _coefficients(text: str, names: Sequence[str], encoders: Mapping[str, Encode
     """
     if text.strip() in names:
         return []
+    if not encoders:  # as for average effects, where a factor stands for its contrasts
+        return [name for name in names if name.startswith(f"{text.strip()}[T.")]
     places = [(part, "", text) for part in encoders if part != "instruments"]
     if (match := _PART.match(text)) and match[1] in encoders:
         places.append((match[1], match[2] or "", text[match.end() :]))

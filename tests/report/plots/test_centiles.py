@@ -131,3 +131,10 @@ def test_a_posteriors_centiles_are_its_prediction_limits(data):
 def test_errors_name_the_cause(call, message, fit, data):
     with pytest.raises(ValueError, match=message):
         call(fit, data)
+
+
+def test_a_binomial_with_one_covariate_is_charted_at_its_median_trials(data):
+    trials = 5 + np.arange(len(data)) % 3
+    rows = {"x": data.x, "m": trials, "y": np.random.default_rng(0).binomial(trials, 0.4)}
+    axes = ex.mle("y ~ x", rows, family="binomial", trials="m").plot_centiles().axes[0]
+    assert (axes.get_title(), axes.get_ylabel()) == ("m = 6", "y, adjusted")

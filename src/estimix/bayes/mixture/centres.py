@@ -104,5 +104,5 @@ def _require_mean(meanless: float) -> None:
     if meanless > MOST_MEANLESS:
         raise ValueError(
             f"The response has no mean: its tails are too heavy for one in {meanless:.0%} of the draws. "
-            "Use quantiles of posterior_predictive(), such as the median."
+            "Use predict(of='median'), or a quantile."
         )

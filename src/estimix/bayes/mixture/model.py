@@ -39,7 +39,8 @@ WEIGHTY_MODE = 0.05  # a share of the mass that every chain must find
 class Survey(NamedTuple):
     """Each mode's estimated share of the mass, and its draws in each chain, as chains x modes.
 
-    ``advice`` is for a response with a pile or a lattice, and otherwise empty.
+    ``advice`` is for a response with a pile or a lattice, and otherwise empty. ``misfit_advice`` is
+    what a failed check says of it.
     """
 
     masses: Floats
@@ -48,6 +49,7 @@ class Survey(NamedTuple):
     separation: Separation | None
     rests_on_ties: bool
     advice: str
+    misfit_advice: str
 
 
 class BayesianMixture:
@@ -132,7 +134,7 @@ class BayesianMixture:
 
     @property
     def ties_advice(self) -> str:
-        return self.survey.advice
+        return self.survey.misfit_advice
 
     def untested(self) -> list[str]:
         return [*self.layout.ranges, *self.names[drawn_of(self.layout).sds]]

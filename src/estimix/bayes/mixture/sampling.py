@@ -31,7 +31,7 @@ from estimix.families.base import Family
 from estimix.mixtures.estimator import MixtureModel, build_model
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start, user_table
-from estimix.mixtures.search.pile_advice import pile_advice
+from estimix.mixtures.search.pile_advice import pile_advice, plain_advice
 from estimix.mixtures.search.piles import rests_on_repeats
 from estimix.parallel.runner import Streams
 from estimix.parallel.threads import blas_threads
@@ -85,7 +85,7 @@ def sample_mixture(
         )
         visits = np.array([chain.visits for chain in chains])
         collapsed, ties = any(chain.collapsed for chain in chains), _judge_ties(judged, top)
-        survey = Survey(sampler.masses, visits, collapsed, separation, *ties)
+        survey = Survey(sampler.masses, visits, collapsed, separation, *ties, plain_advice(judged.repeats))
         if layout.k > 1:
             reference = user_table(sampler.top, layout, sample.coordinates)
             Labeller(design, layout, reference).relabel(samples.draws, samples.warmup)

@@ -96,7 +96,7 @@ def centile_chart(
     y = getattr(response, "y", response)[source.shown]
     sizes = _sizes(model, covariates)
     held = [other for other in covariates.values if other not in (name, by)]
-    is_moved = bool(held) or sizes.varies
+    is_moved = bool(held or sizes.varies)
     if is_moved:
         given = {each: covariates.values[each] for each in (name, by) if each is not None}
         y = _moved(fit, covariates.rows(given, trials=sizes.trials), y, scores)

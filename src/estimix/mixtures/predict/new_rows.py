@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from estimix.aliases import Floats, Ints
@@ -71,7 +72,11 @@ def read_response(
 ) -> Floats | Observation:
     """What was seen on new rows: ``y``, or else the response in ``new``, under the fit's limits or others."""
     labels = index if isinstance(new, pd.DataFrame) else None
-    columns = None if y is None else [as_floats(Rows(len(index), labels, "new").read_vector(y, "y"), "y")]
+    rows, columns = Rows(len(index), labels, "new"), None
+    if y is not None:
+        has_ends = own is not None and own.scheme.kind == "interval" and np.shape(y)[1:] == (2,)
+        values = as_floats(rows.read(y, "y") if has_ends else rows.read_vector(y, "y"), "y")
+        columns = list(np.atleast_2d(values.T))
     if (seen := read_new_response(source, own, discrete, new, index, options, columns)) is None:
         raise ValueError(f"new does not hold the response, {source.response}. Add it, or pass y=.")
     return seen

@@ -4,8 +4,13 @@ from estimix.mixtures.search.repeats import NEIGHBOURS, Repeats
 
 
 def plain_advice(repeats: Repeats | None) -> str:
-    """The advice on ties that are worth telling of whatever the fit, or nothing."""
-    return pile_advice(repeats) if repeats is not None and repeats.is_plainly_discrete else ""
+    """The advice on ties that would explain any misfit, or nothing.
+
+    Uneven steps do not: an instrument's coarse readings have them, and the advice would hide a real fault.
+    """
+    if repeats is None or not repeats.is_plainly_discrete:
+        return ""
+    return pile_advice(repeats) if repeats.sides.any() or repeats.step or repeats.is_count else ""
 
 
 def pile_advice(repeats: Repeats) -> str:
