@@ -20,7 +20,7 @@ def main(folder):
     ais, chicks = ex.datasets.ais(), ex.datasets.chicks()
     print(f"Kernel in use: {ex.kernel_level()}")
 
-    mixture = ex.mixture("Bfat ~ SSF", ais, scale="~ SSF", gate="~ Hg", k=2)
+    mixture = ex.mixture("Bfat ~ SSF", ais, gate="~ Hg", k=2)
     show("Body fat of 202 athletes, as two skew-t-normal regressions", mixture.components.round(2))
     mixture.plot("SSF").savefig(folder / "mixture.png")
 
@@ -33,14 +33,13 @@ def main(folder):
     )
 
     classes = ex.mixture(
-        "weight ~ s(Time)", chicks, k=3, family="log-normal", scale="~ s(Time)", group="Chick"
+        "weight ~ s(Time)", chicks, k=3, family="log-normal", group="Chick", random="~ 0 + Time + I(Time^2)"
     )
     show("Three classes of growth among 50 chicks", classes.components.round(2))
     classes.plot().savefig(folder / "classes.png")
 
-    reference = ex.mle(
-        "weight ~ s(Time)", chicks, family="box-cox-t", scale="~ s(Time)", skew="~ s(Time)", df=10
-    )
+    reference = ex.mle("weight ~ s(Time)", chicks, family="box-cox-t", scale="~ s(Time)", skew="~ s(Time)")
+    reference.plot_centiles().savefig(folder / "centiles.png")
     reference.save(folder / "reference.estimix")
     loaded = ex.load(folder / "reference.estimix")
     show(

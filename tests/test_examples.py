@@ -17,9 +17,9 @@ from examples import (
 
 
 def test_the_tour_is_a_screenful(tmp_path, capsys):
-    assert all(fit.converged for fit in tour.main(tmp_path))
+    assert all(fit.converged and "does not fit" not in fit.message for fit in tour.main(tmp_path))
     assert 25 < len(capsys.readouterr().out.splitlines()) <= 45
-    assert len(list(tmp_path.glob("*.png"))) == 2
+    assert len(list(tmp_path.glob("*.png"))) == 3
 
 
 @pytest.mark.slow

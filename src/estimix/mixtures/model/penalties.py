@@ -1,4 +1,4 @@
-"""The default penalty, as a list of terms. docs/mathematics.md derives them, and explains these values."""
+"""The default penalty, as a list of terms. docs/mathematics.md gives them, with their reasons."""
 
 import math
 from collections.abc import Iterable
