@@ -57,16 +57,27 @@ def _are_linked(factors: list[Ints]) -> bool:
     """Whether these factors' dummies share only the constant, as tables of counts show. False is no proof."""
     if len(factors) == 1:
         return True
-    (size, largest), *others = sorted(((int(each.max()) + 1, each) for each in factors), key=lambda p: -p[0])
+    sizes = [int(each.max()) + 1 for each in factors]
+    step = len(factors[0]) // (ROWS_FOR_EACH_COLUMN * sum(sizes) + 200)
+    return (step > 1 and _are_linked_on([each[::step] for each in factors], sizes)) or _are_linked_on(
+        factors, sizes
+    )
+
+
+def _are_linked_on(factors: list[Ints], sizes: list[int]) -> bool:
+    """What is linked on some rows is so on all."""
+    (size, largest), *others = sorted(zip(sizes, factors, strict=True), key=lambda pair: -pair[0])
 
     def against_others(levels: int, codes: Ints) -> Floats:
         tables = [
             np.bincount(codes * n + other, minlength=levels * n).reshape(levels, n) for n, other in others
         ]
-        return np.hstack([table[:, 1:] for table in tables], dtype=np.float64)
+        return np.concatenate([table[:, 1:] for table in tables], axis=1, dtype=np.float64)
 
-    gram = np.vstack([against_others(*other)[1:] for other in others])
-    shared = against_others(size, largest) / np.sqrt(np.bincount(largest))[:, None]
+    gram = np.concatenate([against_others(*other)[1:] for other in others])
+    shared = (
+        against_others(size, largest) / np.sqrt(np.maximum(np.bincount(largest, minlength=size), 1))[:, None]
+    )
     with quiet_blas(*shared.shape):
         return _is_clearly_positive(gram - shared.T @ shared, gram.diagonal())
 

@@ -151,6 +151,8 @@ def is_table(data: Any) -> bool:
     """Whether ``data`` has named columns."""
     if isinstance(data, np.ndarray):
         return data.dtype.names is not None
+    if data is None or isinstance(data, str):  # narwhals is slow to say so
+        return False
     return isinstance(data, pd.DataFrame | Mapping) or nw.dependencies.is_into_dataframe(data)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.mixtures.inference.coordinate import Coordinate
 from estimix.mixtures.inference.profile import best_start, climb_holding
 from estimix.mixtures.inference.random_effects_profile import EffectCoordinate
-from estimix.mixtures.inference.relabel import order_by_membership, renumbering
+from estimix.mixtures.inference.relabel import MatchedRows, renumbering
 from estimix.mixtures.search.maxima import is_usable
 from estimix.mixtures.search.objective import Surface
 from estimix.mixtures.solution import Solution
@@ -127,7 +128,13 @@ class Region:
     def _order(self, theta: Floats) -> np.ndarray:
         if len(theta) == 1:
             return np.zeros(1, dtype=int)
-        return order_by_membership(theta, self.peak.theta, self.model.layout, self.model.sample)
+        rows, at_peak = self._matched
+        return rows.order(rows.membership(theta), at_peak)
+
+    @cached_property
+    def _matched(self) -> tuple[MatchedRows, Floats]:
+        rows = MatchedRows(self.model.layout, self.model.sample)
+        return rows, rows.membership(self.peak.theta)
 
     def maximise(self, held: Coordinate, value: float, neighbour: State) -> State:
         """The maximum with ``held`` at this value. Its deviance is NaN if no climb can go so far."""

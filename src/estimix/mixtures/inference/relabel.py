@@ -95,21 +95,34 @@ def _order_by_value(own: Floats, variances: Floats, wanted: Floats) -> Ints:
 
 def order_by_membership(theta: Floats, other: Floats, layout: Layout, sample: Sample) -> Ints:
     """For each component of ``other``, a theta too, the one of theta's that shares the most rows with it."""
-    rows = spread_groups(sample.rows, sample.groups, MOST_MATCHED_ROWS)
-    with np.errstate(all="ignore"):
-        y = sample.response(rows)
-        theirs, ours = on_sample(
-            np.array([other, theta]), layout, sample, pd.RangeIndex(len(y)), rows
-        ).membership(y)
-    if (groups := sample.groups) is not None:  # each has one vote, however many its rows
-        codes = groups.codes[rows]
-        ours *= (1 if groups.weights is None else groups.weights[codes]) / np.bincount(codes)[codes]
-    elif sample.weights is not None:
-        ours *= sample.weights[: sample.rows][rows]
-    agreement = theirs @ ours.T
-    if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing
-        agreement = np.nan_to_num(theirs) @ np.nan_to_num(ours).T
-    return best_assignment(agreement)
+    rows = MatchedRows(layout, sample)
+    return rows.order(*rows.membership(np.array([theta, other])))
+
+
+class MatchedRows:
+    """The rows on which components are matched."""
+
+    def __init__(self, layout: Layout, sample: Sample) -> None:
+        self.layout, self.sample = layout, sample
+        self.rows = rows = spread_groups(sample.rows, sample.groups, MOST_MATCHED_ROWS)
+        with np.errstate(all="ignore"):
+            self.y = sample.response(rows)
+        self.votes: Floats | float = 1.0 if sample.weights is None else sample.weights[: sample.rows][rows]
+        if (groups := sample.groups) is not None:  # each has one vote, however many its rows
+            codes = groups.codes[rows]
+            self.votes = (1 if groups.weights is None else groups.weights[codes]) / np.bincount(codes)[codes]
+
+    def membership(self, theta: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            own = on_sample(theta, self.layout, self.sample, pd.RangeIndex(len(self.y)), self.rows)
+            return own.membership(self.y)
+
+    def order(self, ours: Floats, theirs: Floats) -> Ints:
+        ours = ours * self.votes
+        agreement = theirs @ ours.T
+        if np.isnan(agreement[0, 0]):  # a row with no density under one of them says nothing
+            agreement = np.nan_to_num(theirs) @ np.nan_to_num(ours).T
+        return best_assignment(agreement)
 
 
 def best_assignment(agreement: Floats) -> Ints:
