@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import optimize, special, stats
 
 import estimix as ex
 from estimix.mixtures.fit import MixtureFit
@@ -336,3 +336,31 @@ def test_a_cast_keeps_its_levels_on_any_rows_and_a_category_its_type():
 def test_a_factors_contrasts_are_tested_by_its_name():
     fit = ex.ols("y ~ x + g", D)
     assert fit.effects().wald_test("g").statistic == pytest.approx(fit.wald_test("g").statistic)
+
+
+def test_a_quantile_near_a_trough_gets_an_interval_as_long_as_its_longer_side(tmp_path):
+    rng = np.random.default_rng(1)
+    flag = np.arange(300) % 2 == 0
+    y = 4 * (rng.random(300) < np.where(flag, 0.15, 0.4)) + rng.normal(size=300)
+    fit = ex.mixture("y ~ 1", {"y": y, "flag": flag}, family="normal", gate="~ flag")
+
+    def contrast(b):
+        def quantile(share):
+            def below(q):
+                return stats.norm.cdf(q, b[[0, 2]], np.exp(b[[1, 3]] / 2)) @ [1 - share, share]
+
+            return optimize.brentq(lambda q: below(q) - 0.9, -9, 9)
+
+        return quantile(special.expit(b[4] + b[5])) - quantile(special.expit(b[4]))
+
+    b, z = fit.estimates, stats.norm.ppf(0.975)
+    gradient = optimize.approx_fprime(b, contrast, 1e-7)
+    error = np.sqrt(gradient @ fit.covariance @ gradient)
+    up, down = (contrast(b + sign * z * fit.covariance @ gradient / error) - contrast(b) for sign in (1, -1))
+    scale = max(up, -down) / max((up - down) / 2, z * error)
+    assert scale > 1.1
+    fit.save(tmp_path / "model")
+    for own in fit.effects(of=0.9), ex.load(tmp_path / "model").effects(of=0.9, at={"flag": [True]}):
+        assert_allclose(own.conf_int().T.squeeze(), contrast(b) + z * error * scale * np.r_[-1, 1], rtol=1e-4)
+        assert_allclose(np.diff(own.conf_int(method="wald")), 2 * z * error, rtol=1e-4)
+        assert "bends sharply" in str(own.summary())

@@ -413,7 +413,8 @@ class DerivedFit(Fit):
     def __init__(
         self, source: Fit, names: Sequence[str], estimates: Floats, covariance: Floats, slopes: Floats
     ) -> None:
-        self._inherited, self._of_rows = None, source._of_rows
+        self._inherited: Calibration | None = None
+        self._of_rows = source._of_rows
         self._response_name = getattr(source, "_response_name", None)
         if source._calibration is not None:
             pairs = [source._calibration.of_combination(row, source.standard_errors) for row in slopes]

@@ -1,7 +1,5 @@
 """A mixture's average effects under each draw."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -12,38 +10,15 @@ from estimix.bayes.mixture.tables import affordable, to_tables
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import effects_root
 from estimix.mixtures.predict.average_effects import MixtureVariables
-from estimix.mixtures.predict.effect_target import MixtureTarget
-from estimix.mixtures.predict.quantities import is_direct, values_of
+from estimix.mixtures.predict.effect_target import MixtureTarget, StackedTarget
 from estimix.results.effects.average import spaced_rows
-from estimix.results.effects.changes import Changes, changed
 from estimix.results.effects.question import Question
-from estimix.results.effects.rows import Columns, EffectRows, design_rows
+from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.fit import Fit
 
 # Up to this many rows, every one is worked out under every draw. Past it, so is the effects' linear term in
 # the parameters, and only the rest, which shrinks as 1 / n, is averaged over a sample of this size.
 EXACT_ROWS = 500
-TILE_VALUES = 1 << 15
-
-
-class _ByDraw(MixtureTarget):
-    """Its sums are the effect under each of a stack of tables."""
-
-    def at(self, base: Columns, changes: Changes) -> Any:
-        rows = changed(base, changes, self.encoders)
-        family, is_quantile = self.layout.family, self.quantity.kind == "quantile"
-        if is_quantile and (family.discrete or not is_direct(self.layout, self.observed)):
-            return np.array([values_of(self.conditional(each, rows), self.quantity) for each in self.table])
-        tiles = np.array_split(
-            self.table, min(len(self.table), self.table[..., 0].size * rows.n_rows // TILE_VALUES + 1)
-        )
-        stacks, p = (self.conditional(each, rows) for each in tiles), np.array(self.quantity.probability)
-        if is_quantile:
-            return np.concatenate([own.across(family.quantile(p, own.at)) for own in stacks])
-        return np.concatenate([values_of(own, self.quantity) for own in stacks])
-
-    def between(self, high: Any, low: Any, weights: Floats) -> Floats:
-        return ((high - low) @ weights).T
 
 
 class PosteriorEffects(MixtureVariables):
@@ -67,7 +42,7 @@ class PosteriorEffects(MixtureVariables):
             draws = draws[..., :: draws[0].size // affordable(draws.reshape(len(draws), -1)).shape[1]]
         tables = to_tables(draws.reshape(len(draws), -1), layout)
         centre = MixtureTarget(tables.mean(axis=0), layout, self.model.source, question)
-        by_draw = _ByDraw(tables, layout, self.model.source, question)
+        by_draw = StackedTarget(tables, layout, self.model.source, question)
         sums, rows = averages.of(centre), averages.rows
         if rows.size <= EXACT_ROWS:
             values = averages.of(by_draw)

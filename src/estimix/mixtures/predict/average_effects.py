@@ -12,7 +12,8 @@ from estimix.design.new_limits import new_limits, split_limits
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.mixtures.model.parameters import effects_root, user_table
 from estimix.mixtures.model.rows import Sample
-from estimix.mixtures.predict.effect_target import MixtureTarget
+from estimix.mixtures.predict import effect_curvature
+from estimix.mixtures.predict.effect_target import MixtureTarget, StackedTarget
 from estimix.mixtures.predict.new_rows import read_trials
 from estimix.mixtures.solution import Solution
 from estimix.results.effects.fit import EffectsFit
@@ -106,7 +107,27 @@ class MixtureEffects(MixtureVariables):
         covariance += gradient[:, used] @ self.solution.covariance[np.ix_(used, used)] @ gradient[:, used].T
         caption = question.caption(*target.notes(self._observation(), averages.rows.read(slice(100))))
         slopes = in_table.reshape(len(sums), -1)[:, layout.positions]
-        return EffectsFit(self, target.labels(averages.names), sums[:, 0], covariance, slopes, caption)
+        fit = EffectsFit(self, target.labels(averages.names), sums[:, 0], covariance, slopes, caption)
+        if question.quantity.kind == "quantile" and layout.k > 1 and np.isfinite(covariance).all():
+            moves = gradient[:, used] @ self.solution.covariance[used]
+            fit._widen(self._widening(question, moves, fit.standard_errors), effect_curvature.NOTE)
+        return fit
+
+    def _widening(self, question: Question, covariances: Floats, errors: Floats) -> Floats:
+        """``covariances`` are those of each effect with theta."""
+        layout, theta = self.model.layout, self.solution.theta
+
+        def under(steps: Floats) -> StackedTarget:
+            moved = theta + steps.reshape(-1, *theta.shape)
+            moved[..., layout.bounded] = moved[..., layout.bounded].clip(0)
+            tables = user_table(moved, layout, self.model.sample.coordinates)
+            # A saved model has other coordinates for the random effects, so its line would be another.
+            tables[..., layout.span["random"]] = self._table[:, layout.span["random"]]
+            return StackedTarget(tables, layout, self.model.source, question)
+
+        moves = covariances / np.where(errors > 0, errors, 1)[:, None]
+        with np.errstate(all="ignore"):
+            return effect_curvature.widening(question.averages, under, moves, errors)
 
     def _in_theta(self, in_table: Floats, in_covariance: Floats) -> Floats:
         layout, coordinates, theta = self.model.layout, self.model.sample.coordinates, self.solution.theta

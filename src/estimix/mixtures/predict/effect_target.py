@@ -19,7 +19,7 @@ from estimix.mixtures.model.smooth_columns import (
 )
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 from estimix.mixtures.predict.observed import Observed
-from estimix.mixtures.predict.quantities import no_value, slopes_of, values_of
+from estimix.mixtures.predict.quantities import is_direct, no_value, slopes_of, values_of
 from estimix.mixtures.predict.slopes import Slopes
 from estimix.mixtures.predict.subjects import own_sigma
 from estimix.results.effects.changes import Changes, changed
@@ -31,6 +31,7 @@ STEP = 2e-4  # the most that a predictor moves between a slope's two points
 # bends on only a few rows, and each would then swamp the gradient.
 KINKED_STEP = 0.05
 ROUNDING = 2e-15  # a change this small is none, and must not look significant beside an error as small
+TILE_VALUES = 1 << 15
 
 
 class TargetValues(NamedTuple):
@@ -159,6 +160,26 @@ class MixtureTarget:
                 "The effects are on the number of successes. trials=1 gives those on the probability."
             )
         return notes
+
+
+class StackedTarget(MixtureTarget):
+    """Its sums are the effect under each of a stack of tables."""
+
+    def at(self, base: Columns, changes: Changes) -> Any:
+        rows = changed(base, changes, self.encoders)
+        family, is_quantile = self.layout.family, self.quantity.kind == "quantile"
+        if is_quantile and (family.discrete or not is_direct(self.layout, self.observed)):
+            return np.array([values_of(self.conditional(each, rows), self.quantity) for each in self.table])
+        tiles = np.array_split(
+            self.table, min(len(self.table), self.table[..., 0].size * rows.n_rows // TILE_VALUES + 1)
+        )
+        stacks, p = (self.conditional(each, rows) for each in tiles), np.array(self.quantity.probability)
+        if is_quantile:
+            return np.concatenate([own.across(family.quantile(p, own.at)) for own in stacks])
+        return np.concatenate([values_of(own, self.quantity) for own in stacks])
+
+    def between(self, high: Any, low: Any, weights: Floats) -> Floats:
+        return ((high - low) @ weights).T
 
 
 def _times(weights: Floats, matrix: Matrix) -> Floats:

@@ -1,11 +1,15 @@
 """Average effects with errors by the delta method, and those of a linear fit."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from estimix.aliases import Floats
 from estimix.design import Encoder
 from estimix.design.table import listed
+from estimix.results.calibration import Calibration
 from estimix.results.effects.linear import LinearTarget
 from estimix.results.effects.question import AverageEffects, Caption, Question, are_of_membership
 from estimix.results.effects.rows import EffectRows, design_rows
@@ -32,6 +36,24 @@ class EffectsFit(DerivedFit):
     @property
     def _names_parts(self) -> bool:
         return are_of_membership(self.names)
+
+    def _widen(self, scale: Floats, note: str) -> None:
+        """Multiplies the errors behind the intervals. ``note`` takes the effects' names and the largest."""
+        if (is_wider := scale > 1).any():
+            own = self._inherited or Calibration.usual(len(scale), self._test_df())
+            self._inherited = own._replace(scale=own.scale * scale)
+            self._caption.notes.append(note.format(listed(compress(self.names, is_wider)), scale.max()))
+
+    def _interval_method(self) -> str:
+        return "widened Wald" if self._is_only_widened else super()._interval_method()
+
+    def _interval_notes(self) -> list[str]:
+        return [] if self._is_only_widened else super()._interval_notes()
+
+    @property
+    def _is_only_widened(self) -> bool:
+        """Few rows or clusters would have left some finite degrees of freedom."""
+        return self._calibration is not None and bool(np.isinf(self._calibration.df).all())
 
     def _title(self) -> str:
         return self._caption.title
