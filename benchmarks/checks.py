@@ -49,6 +49,10 @@ RIGHT = {
     "rounded": (rounded, partial(ex.mle, FORMULA, rounded=1)),
     "weighted": (rows, partial(ex.mle, FORMULA, weights="w")),
     "clustered": (partial(rows, per_group=5, sd=1), partial(ex.mle, FORMULA, cluster="id")),
+    "ols, skewed errors": (partial(rows, family="skew-t-normal"), partial(ex.ols, FORMULA)),
+    "ols, a wedge under HC1": (partial(rows, wedge=0.7), partial(ex.ols, FORMULA, cov="HC1")),
+    "ols, clustered": (partial(rows, per_group=5, sd=1), partial(ex.ols, FORMULA, cluster="id")),
+    "ols, absorbed pairs": (partial(rows, per_group=2, sd=1), partial(ex.ols, FORMULA, absorb="id")),
     "mixture": (partial(rows, classes=5), partial(ex.mixture, "y ~ x", family="normal", n_starts=5)),
     "classes of groups": (
         partial(rows, classes=2, per_group=5),
@@ -66,6 +70,8 @@ RIGHT = {
 WRONG = {
     "a bend": (partial(rows, bend=1.5), partial(ex.mle, FORMULA)),
     "a wedge": (partial(rows, wedge=0.4), partial(ex.mle, FORMULA)),
+    "a bend, by ols": (partial(rows, bend=1.5), partial(ex.ols, FORMULA)),
+    "a wedge, by ols": (partial(rows, wedge=0.4), partial(ex.ols, FORMULA)),
     "skew and heavy tails": (partial(rows, family="skew-t-normal"), partial(ex.mle, FORMULA)),
     "overdispersion": (partial(rows, family="negative-binomial"), partial(ex.mle, FORMULA, family="poisson")),
     "groups without their effects": (
