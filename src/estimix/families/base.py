@@ -130,6 +130,11 @@ class Family(ABC):
         with np.errstate(all="ignore"):
             return np.allclose(self.link(np.exp([-1.0, 2.0]), np.ones(1)), [-1, 2])
 
+    @property
+    def is_normal(self) -> bool:
+        """On the link's scale."""
+        return self.kernel == "skew-t-normal" and not (self.skewed or self.heavy_tailed)
+
     def link_gap(self, y: Floats, distance: Floats) -> Floats:
         """link(y + distance) - link(y), with all its digits however short the distance."""
         return distance

@@ -1,5 +1,6 @@
 """The skew-t-normal family, and its restrictions: the normal, the t and the skew-normal."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from estimix.families.base import Family, Values, from_smaller_tail
 from estimix.families.skewtnorm import mixed, moments, pointwise, sampling, tails
 
 MANY_ROWS = 1_000  # from which a call for each component is quicker than spelling its shape out on every row
-FEW_SHAPES = 50  # a fit's components, whose means every prediction asks for again
+FEW_SHAPES = 50  # a fit's components, whose moments every prediction asks for again
 
 
 class SkewTNormal(Family):
@@ -47,11 +48,11 @@ class SkewTNormal(Family):
 
     def mean(self, at: Values) -> Floats:
         if at.skew.any():
-            return at.location + at.sigma * _standard_mean(at.df, at.skew)
+            return at.location + at.sigma * _standard(moments.mean, at.df, at.skew)
         return at.location if (at.df > 1).all() else np.where(at.df > 1, at.location, np.nan)
 
     def variance(self, at: Values) -> Floats:
-        return at.sigma**2 * moments.variance(at.df, at.skew)
+        return at.sigma**2 * _standard(moments.variance, at.df, at.skew)
 
     def draw(self, rng: np.random.Generator, at: Values) -> Floats:
         return at.location + at.sigma * sampling.draw(rng, at.df, at.skew, at.location.shape)
@@ -70,15 +71,17 @@ class SkewTNormal(Family):
         return mixed.mixture_quantile(p, *_by_row(proportions, at))
 
 
-def _standard_mean(df: Floats, skew: Floats) -> Floats:
+def _standard(moment: Callable[[Floats, Floats], Floats], df: Floats, skew: Floats) -> Floats:
     if df.shape != skew.shape or df.size > FEW_SHAPES:
-        return moments.mean(df, skew)
-    return _kept_mean(tuple(df.flat), tuple(skew.flat)).reshape(df.shape)
+        return moment(df, skew)
+    return _kept(moment, tuple(df.flat), tuple(skew.flat)).reshape(df.shape)
 
 
 @lru_cache(maxsize=64)
-def _kept_mean(df: tuple[float, ...], skew: tuple[float, ...]) -> Floats:
-    return moments.mean(np.array(df), np.array(skew))
+def _kept(
+    moment: Callable[[Floats, Floats], Floats], df: tuple[float, ...], skew: tuple[float, ...]
+) -> Floats:
+    return moment(np.array(df), np.array(skew))
 
 
 def _has_varying_shape(at: Values) -> bool:

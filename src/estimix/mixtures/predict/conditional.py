@@ -262,6 +262,10 @@ class Conditional:
         self, y: Floats, rng: np.random.Generator | None = None, share: float | None = None
     ) -> Floats:
         """The standard normal values with y's `split_tails`."""
+        at = self.at
+        if self.family.is_normal and len(at.location) == 1 and self.zero is None and self.observation is None:
+            with np.errstate(over="ignore"):
+                return (self.family.link(y, at.trials) - at.location[0]) / at.sigma[0]
         return normal_scores_of(*self.split_tails(y, rng, share))
 
     def split_tails(
