@@ -3,7 +3,7 @@
 ``--only PATTERN`` times the rows whose label matches, such as ``"mix.predict.*n = 10,000"``. A call is run
 once for each size and route that it depends on. The rows are followed by the cells left out, the ten worst
 ratios among calls that take a millisecond, and the calls that grow too fast or take too much memory.
-The whole run needs about 8 GB.
+An entry that raises is marked FAILED, and the run goes on. The whole run needs about 8 GB.
 """
 
 import math
@@ -18,7 +18,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.catalogue.entry import Call
-from benchmarks.catalogue.scene import Cell, Scene, all_names, limits_of, untimed
+from benchmarks.catalogue.scene import Cell, Scene, all_names, limits_of, route_limit, untimed
 from benchmarks.catalogue.table import CALLS
 from benchmarks.harness import Comparison, Figure, Timing, format_seconds, peak_bytes
 
@@ -148,7 +148,7 @@ def measure_all(only, left_out):
             if (work := label(call, cell)) in seen or not re.search(only, work):
                 continue
             seen.add(work)
-            if reason := obstacle(cell, call.ours, call.limit):
+            if reason := obstacle(cell, call.ours, call.limit, route_limit(call.ours)):
                 left_out[f"left out: {reason}"].add(call.ours)
                 continue
             if reason := obstacle(cell, call.peer, call.peer_limit):

@@ -13,7 +13,7 @@ EFFECTS = [
     *each(
         ("mix.effects('x1').se", "[fitted.Rows(mix, X + h, H).mean() for h in (-1e-4, 1e-4)]"),
         ("blend.effects('x1').se", "[blend_draws.mean(X + h, H) for h in (-1e-4, 1e-4)]"),
-        ("smooth.effects().se", "[spline.basis(wave.x.clip(0.1, 0.9) + h).mean(0) for h in (-1e-4, 1e-4)]"),
+        ("smooth.effects().se", "[spline.basis(wave.x + h).mean(0) for h in (-1e-4, 1e-4)]"),
         (
             "growth.effects().se",
             "[by_hand.lines(growth, visits.assign(t=visits.t + h)).mean() for h in (0, 1)]",

@@ -38,6 +38,9 @@ TINY = Limit(
 PLOT = Limit(
     lambda n, p, formula: formula and (p == 2 or n == 10_000), "plots: by formula; 50 columns at 10,000"
 )
+ONE_ROUTE = Limit(
+    lambda n, p, formula: formula or n < 1000, "methods that read no new rows: by arrays only at 100 rows"
+)
 TALL = Limit(lambda n, p, formula: n >= 10 * p, "100 rows cannot identify this model with 50 columns")
 
 # Whatever names one of these values shares its limits.

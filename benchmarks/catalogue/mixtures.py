@@ -5,6 +5,12 @@ from benchmarks.catalogue.entry import NARROW, SHORT, SMALL, TALL, Call, each
 NEW_ROWS = "fitted.Rows(mix, new, new_scale)"
 OWN_ROWS = "fitted.Rows(mix, X, H)"
 CHECKED_ROWS = "fitted.Rows(regression, jobs.checked_with_intercept(features), H[:, :1])"
+TRENDS = "jobs.trend_tests(X[some], special.ndtri(fitted.Rows(mix, X[some], H[some]).cdf(y[some])))"
+REPORT = (
+    "jobs.wald_table(mix.estimates, mix.standard_errors).to_string(), "
+    f"jobs.describe_classes(y, {OWN_ROWS}.membership(y)), {TRENDS}"
+)
+BLEND_CLASSES = "jobs.describe_classes(y, blend_draws.membership(y, X, H).to_numpy())"
 MIXTURES = [
     Call(
         "ex.mixture(*given, scale=scale, df=4, threads=1)",
@@ -38,14 +44,14 @@ MIXTURES = [
         ("mix.membership", f"{OWN_ROWS}.membership(y)"),
         ("mix.labels", f"{OWN_ROWS}.joint(y).argmax(axis=0)"),
         ("mix.components", f"jobs.describe_classes(y, {OWN_ROWS}.membership(y))", None),
-        ("blend.components", "jobs.describe_classes(y, blend_draws.membership(y, X, H).to_numpy())", None),
-        ("mix.check()", f"jobs.trend_tests(X, special.ndtri({OWN_ROWS}.cdf(y)))", None),
-        ("blend.check()", f"jobs.trend_tests(X, special.ndtri({OWN_ROWS}.cdf(y)))", None),
-        ("post.check()", "jobs.trend_tests(X, y - draws.mean(X))", None),
-        ("blend.z_scores()", f"special.ndtri({OWN_ROWS}.cdf(y))", None),
-        ("mix.save(file), ex.load(file)", "pd.to_pickle(mix, file), pd.read_pickle(file)", None),
+        ("mix.check()", TRENDS, None),
+        ("blend.check()", TRENDS, None),
+        ("post.check()", "jobs.trend_tests(X[some], y[some] - draws.mean(X[some]))", None),
+        # A first summary or save also works out profile intervals, which the peers leave out.
+        ("str(mix.summary())", REPORT, None),
+        ("mix.save(file), ex.load(file)", f"{REPORT}, pd.to_pickle(mix, file), pd.read_pickle(file)", None),
+        ("reported.save(file), ex.load(file)", "pd.to_pickle(mix, file), pd.read_pickle(file)", None),
         ("post.save(file), ex.load(file)", "pd.to_pickle(post, file), pd.read_pickle(file)", None),
-        ("blend.save(file), ex.load(file)", "pd.to_pickle(blend, file), pd.read_pickle(file)", None),
         ("checked.table, checked.summary()", "check_table.copy(), check_table.to_string()", None, 0),
         ("mix.icl", f"mix.bic - 2 * np.log({OWN_ROWS}.membership(y).max(axis=1)).sum()"),
         ("mix.quantile_residuals", f"special.ndtri({OWN_ROWS}.cdf(y))", 1e-4),
@@ -56,6 +62,16 @@ MIXTURES = [
             f"optimize.linear_sum_assignment({OWN_ROWS}.membership(y).T @ {OWN_ROWS}.membership(y), True)",
             None,
         ),
+    ),
+    Call("blend.z_scores()", "special.ndtri(blend_draws.cdf(y, X, H))", 1e-4),
+    *each(
+        ("blend.components", BLEND_CLASSES),
+        (
+            "blend.save(file), ex.load(file)",
+            f"{BLEND_CLASSES}, pd.to_pickle(blend, file), pd.read_pickle(file)",
+        ),
+        rtol=None,
+        peer_limit=SHORT,
     ),
     *each(
         (
@@ -83,7 +99,6 @@ MIXTURES = [
         peer_limit=SHORT,
     ),
     *each(
-        ("str(mix.summary())", "jobs.wald_table(mix.estimates, mix.standard_errors).to_string()"),
         (
             "mix.location, mix.scale, mix.skew, mix.df, mix.proportions, mix.gate, mix.zero",
             "[theta.copy() for _ in range(7)]",

@@ -1,7 +1,7 @@
 """Samplers, the methods of their posteriors, and diagnostics."""
 
 from benchmarks.catalogue.entry import SHORT, Call, each
-from benchmarks.catalogue.mixtures import OWN_ROWS
+from benchmarks.catalogue.mixtures import BLEND_CLASSES, OWN_ROWS
 
 POSTERIORS = [
     Call(
@@ -93,10 +93,15 @@ POSTERIORS = [
     *each(
         ("post.checked().converged, post.message, post.diagnostics", "az.summary(trace, kind='diagnostics')"),
         ("str(post.summary())", "az.summary(trace).to_string()"),
-        ("str(blend.summary())", "az.summary(blend_trace).to_string()"),
         ("walked.to_arviz()", "az.from_dict(dict(walked.draws))"),
         rtol=None,
         growth=0,
+    ),
+    Call(
+        "str(blend.summary())",
+        f"az.summary(blend_trace).to_string(), {BLEND_CLASSES}",
+        None,
+        peer_limit=SHORT,
     ),
     # Here n counts the draws of two chains, and p the parameters.
     *each(

@@ -55,7 +55,7 @@ LINEAR = [
             "sm.rsquared, sm.rsquared_adj, sm.ssr, sm.scale**0.5",
         ),
         ("ols.f_test().statistic", "sm.f_test(slopes).fvalue"),
-        ("ols.check()", "jobs.trend_tests(X, sm.resid)", None),
+        ("ols.check()", "jobs.trend_tests(X[some], sm.resid[some])", None),
         ("str(ols.summary())", "str(sm.summary())", None),
         ("str(iv.summary())", "str(lm.summary)", None),
         ("str(ex.compare([ols, ols]))", "str(summary_col([sm, sm]))", None),

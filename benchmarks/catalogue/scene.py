@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 import estimix as ex
-from benchmarks.catalogue.entry import VALUE_LIMITS
+from benchmarks.catalogue.entry import ONE_ROUTE, VALUE_LIMITS
 from benchmarks.catalogue.values import TOOLS, VALUES
 from tools import api_reference
 
@@ -53,6 +53,12 @@ def limits_of(expression):
     """The limits of the values that an expression uses, or makes."""
     names = all_names(expression) | {name for name, made in VALUES.items() if made == expression}
     return [limit for name in sorted(names) for limit in VALUE_LIMITS.get(name, [])]
+
+
+def route_limit(expression):
+    """A mixture or a posterior holds the same arrays by either route, so its slow methods need only one."""
+    reads_rows = names_in(expression) & {"given", "new", "features"}
+    return ONE_ROUTE if all_names(expression) & {"mix", "blend", "post"} and not reads_rows else None
 
 
 def unused(value):

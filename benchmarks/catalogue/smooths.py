@@ -18,7 +18,7 @@ SMOOTHS = each(
     ),
     (
         "str(smooth.summary())",
-        "spline.test().to_string(), jobs.trend_tests(wave.to_numpy(), wave.y.to_numpy())",
+        "spline.test().to_string(), jobs.trend_tests(wave.to_numpy()[some], wave.y[some])",
     ),
     ("smooth.save(file), ex.load(file)", "pd.to_pickle(smooth, file), pd.read_pickle(file)"),
     ("drawn(smooth.plot_terms())", CURVE),

@@ -139,6 +139,7 @@ VALUES = {
     "means": "study.estimates",
     # Mixtures
     "mix": "ex.mixture(*given, scale=scale, df=4, threads=1)",
+    "reported": "mix.save(file) or mix",
     "checked": "mix.check()",
     "check_table": "checked.table",
     "free": "fitted.pack(mix)",

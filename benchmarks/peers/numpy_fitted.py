@@ -256,7 +256,7 @@ class Spline:
         self.covariance = inverse * np.var(y - basis @ self.coefficients)
 
     def basis(self, x):
-        return interpolate.BSpline.design_matrix(x, self.knots, 3)
+        return interpolate.BSpline.design_matrix(x, self.knots, 3, extrapolate=True)
 
     def band(self, x):
         basis = self.basis(x)

@@ -182,7 +182,7 @@ def describe_classes(y, membership):
 
 def trend_tests(X, residuals):
     """Rank correlations of three powers of the residuals with every covariate."""
-    return stats.spearmanr(X[:, 1:], residuals[:, None] ** [1, 2, 3]).pvalue
+    return stats.spearmanr(X[:, 1:], np.c_[residuals] ** [1, 2, 3]).pvalue
 
 
 def demeaned(values, *factors):
