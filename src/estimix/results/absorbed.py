@@ -11,6 +11,7 @@ from estimix.aliases import Floats, Ints
 from estimix.caching import cached_property
 from estimix.design import Design, new_rows
 from estimix.design.absorb.absorbed import Absorbed
+from estimix.design.algebra import one_blas_thread
 from estimix.design.dropped import Dropped
 from estimix.design.table import listed
 from estimix.design.values import Mask
@@ -32,15 +33,8 @@ class WithinRows(NamedTuple):
 
 def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) -> WithinRows:
     """Refuses a row whose prediction is not identified. A row with a missing value holds NaN."""
-    matrices, index = new_rows({"location": absorbed.encoder}, new)
-    given = matrices["location"]
-    codes, selection = absorbed.factors.on_new_rows(new, vectors, index)
-    is_complete = np.ones(len(index), dtype=bool) if selection.keep is None else selection.keep
-    _refuse_unlinked(absorbed, codes, is_complete)
-    effects = reduce(iadd, (absorbed.effects.take(own, axis=0) for own in codes))
-    if selection.keep is not None:
-        known, effects = effects, np.full((len(index), effects.shape[1]), np.nan)
-        effects[is_complete] = known
+    given, index, codes, is_complete = _read_new(absorbed, new, vectors)
+    effects = _on_rows(absorbed.effects, codes, is_complete)
     X = given - effects[:, :-1]
     for step in design.encoders["location"].dropped[len(absorbed.encoder.dropped) :]:
         absorbed.require_means(codes, "Checking the dropped columns")
@@ -48,6 +42,24 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
             _refuse_departures(step, X[:, step.positions], absorbed.effects[:, step.positions])
         X = step.reduce(X)
     return WithinRows(X, index, effects[:, -1], codes, is_complete)
+
+
+def _read_new(absorbed: Absorbed, new: Any, vectors: Any) -> tuple[Floats, pd.Index, Ints, Mask]:
+    matrices, index = new_rows({"location": absorbed.encoder}, new)
+    codes, selection = absorbed.factors.on_new_rows(new, vectors, index)
+    is_complete = np.ones(len(index), dtype=bool) if selection.keep is None else selection.keep
+    _refuse_unlinked(absorbed, codes, is_complete)
+    return matrices["location"], index, codes, is_complete
+
+
+def _on_rows(effects: Floats, codes: Ints, is_complete: Mask) -> Floats:
+    """Each row's total over its levels."""
+    known = reduce(iadd, (effects.take(own, axis=0) for own in codes))
+    if len(known) == len(is_complete):
+        return known
+    totals = np.full((len(is_complete), *known.shape[1:]), np.nan)
+    totals[is_complete] = known
+    return totals
 
 
 def _refuse_unlinked(absorbed: Absorbed, codes: Ints, is_complete: Mask) -> None:
@@ -118,6 +130,13 @@ class AbsorbedEffects:
         """What a level's effects on the regressors and on the response are multiplied by."""
         slopes = dict(zip(self.names, self._estimates.tolist(), strict=True))
         return np.array([*(-slopes.get(name, 0) for name in self.model.design.absorbed.encoder.names), 1.0])
+
+    def _absorbed_mean(self, new: Any, vectors: Any) -> tuple[Floats, pd.Index]:
+        """Where no regressor was dropped, a level's effects are added up before they are spread over rows."""
+        absorbed, weights = self.model.design.absorbed, self._to_fixed_effects()
+        given, index, codes, is_complete = _read_new(absorbed, new, vectors)
+        with one_blas_thread(given):
+            return _on_rows(absorbed.effects @ weights, codes, is_complete) - given @ weights[:-1], index
 
     def connected_sets(self, first: str, second: str) -> dict[str, pd.Series]:
         """Which levels of two absorbed factors a chain of rows links. Only their effects can be compared.

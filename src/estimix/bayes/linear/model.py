@@ -183,6 +183,8 @@ class NormalLinear:
 
     @property
     def ties_advice(self) -> str:
+        if self.design.freq_weights is None and np.diff(np.sort(self.design.y)).all():
+            return ""  # which spares a whitened copy of the data
         with blas_threads(1):
             return plain_advice(find_repeats(self.design, whiten_design(self.design, self.layout, 1)))
 
