@@ -6,9 +6,12 @@ EFFECTS = [
     *each(
         ("ols.effects().se", "sm.get_prediction(np.eye(p)[1:], transform=False).se_mean"),
         ("iv.effects().se", "lm.std_errors", None),
-        ("post.effects().conf_int()", "flat.iloc[:, 1:-1].quantile([0.025, 0.975]).T"),
+        # It carries the verdict on the chains.
+        ("post.effects().conf_int()", "(az.rhat(trace), flat.iloc[:, 1:-1].quantile([0.025, 0.975]).T)[1]"),
     ),
-    Call("logistic.effects().se", "sm_logistic.get_margeff().margeff_se", 1e-4, peer_limit=SHORT),
+    Call(
+        "logistic.effects().se", "sm_logistic.get_margeff().margeff_se", 1e-4, limit=NARROW, peer_limit=SHORT
+    ),
     # The peers give the difference of two predictions, with no error.
     *each(
         ("mix.effects('x1').se", "[fitted.Rows(mix, X + h, H).mean() for h in (-1e-4, 1e-4)]"),
@@ -35,11 +38,13 @@ EFFECTS = [
         limit=NARROW,
         peer_limit=SHORT,
     ),
+    Call(
+        "ols.bootstrap(reps, statistic=lambda f: f.r2, **ONE)",
+        "jobs.bootstrap(jobs.least_squares, reps, rng, y, X)",
+        None,
+        limit=NARROW,
+    ),
     *each(
-        (
-            "ols.bootstrap(reps, statistic=lambda f: f.r2, **ONE)",
-            "jobs.bootstrap(jobs.least_squares, reps, rng, y, X)",
-        ),
         ("post.log_likelihood(new, y, draws=2)", "draws.log_likelihood(y, new, every=125)"),
         ("post.prior_predictive(new, draws=8)", "draws.simulate(rng, new, every=125)"),
         rtol=None,

@@ -55,12 +55,12 @@ LINEAR = [
             "sm.rsquared, sm.rsquared_adj, sm.ssr, sm.scale**0.5",
         ),
         ("ols.f_test().statistic", "sm.f_test(slopes).fvalue"),
-        ("ols.check()", "jobs.trend_tests(X[some], sm.resid[some])", None),
         ("str(ols.summary())", "str(sm.summary())", None),
         ("str(iv.summary())", "str(lm.summary)", None),
         ("str(ex.compare([ols, ols]))", "str(summary_col([sm, sm]))", None),
     ),
     Call("ols.save(file), ex.load(file)", "sm.save(file), sm.load(file)", None, peer_limit=NARROW),
+    Call("ols.check()", "jobs.trend_tests(X, sm.resid)", None, limit=NARROW),
     Call("ols.lr_test(small_ols).statistic", "sm.compare_lr_test(small_sm)[0]"),
     Call("logistic.lr_test(null_logistic).statistic", "sm_logistic.llr"),
     *each(
@@ -117,7 +117,7 @@ LINEAR = [
     Call("ols.profile('x1').interval", "sm.conf_int()", None, 0),
     *each(
         ("ols.lags, ols.bandwidth, iv.lags, iv.bandwidth, ols.aligned(ols)", "sm.cov_type, sm.use_t"),
-        ("ols.__maketables_coef_table__", "jobs.wald_table(ols.estimates, ols.standard_errors)"),
+        ("ols.__maketables_coef_table__", "sm.summary2().tables[1]"),
         ("table.to_text()", "sm_table.as_text()"),
         ("table.to_html()", "sm_table.as_html()"),
         ("table.to_latex()", "sm_table.as_latex()"),

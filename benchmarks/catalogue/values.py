@@ -84,7 +84,7 @@ VALUES = {
     "folder": "TemporaryDirectory()",
     "groups": "np.arange(n) // 5",
     "factors": "[groups, np.arange(n) % 5]",
-    "ways": "[groups, np.arange(n) % 47]",
+    "ways": "[groups, np.arange(n) % 97]",
     "Z": "np.column_stack([X[:, :-1], X[:, -1:] + np.random.default_rng(1).normal(size=(n, 2))])",
     "frame": "data.as_frame(y, X, H).assign(z1=Z[:, -2], z2=Z[:, -1])",
     "terms": "['1', *(f'x{j}' for j in range(1, p))]",
