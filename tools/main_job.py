@@ -1,4 +1,4 @@
-"""Checks an installed estimix: fits the athletes' mixture, and runs each other compiled routine once.
+"""Checks an installed estimix: fits a mixture to the athletes, and runs each other compiled routine once.
 
 It needs only the run-time dependencies. An optional argument names the kernel that must have been chosen.
 """
@@ -15,13 +15,13 @@ from scipy import special
 
 import estimix as ex
 
-COVARIATES = "RCC + WCC + Hc + Hg + Fe + SSF + Bfat + LBM"
-
 
 def check_mixture() -> float:
-    fit = ex.mixture(f"BMI ~ {COVARIATES}", ex.datasets.ais(), scale=f"~ {COVARIATES}", k=2)
+    """A small model, since emulated vector arithmetic is hundreds of times slower."""
+    fit = ex.mixture("BMI ~ SSF + LBM", ex.datasets.ais(), scale="~ SSF", k=2, n_starts=10)
     assert fit.converged, fit.message
     assert np.isfinite(fit.location_se).all() and np.isfinite(fit.scale_se).all()
+    assert_allclose(fit.loglik, -337.0238, atol=1e-3)  # every platform must reach the same maximum
     assert "LBM" in str(fit.summary())
     return fit.loglik
 
