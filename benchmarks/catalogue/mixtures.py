@@ -107,7 +107,7 @@ MIXTURES = [
             "mix.location_se, mix.scale_se, mix.skew_se, mix.df_se, mix.zero_se",
             "[theta_cov.diagonal() ** 0.5 for _ in range(5)]",
         ),
-        ("mix.history, mix.penalty, mix.cov_type", "theta.copy()"),
+        ("mix.history, mix.penalty, mix.marginal_loglik, mix.cov_type", "theta.copy()"),
         ("choice.best, choice.table, str(choice.summary())", "scores.sort_values('bic').to_string()"),
         ("more.statistics, str(more.summary())", "pd.Series(theta[:3]).to_string()"),
         rtol=None,

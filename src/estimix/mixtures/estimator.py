@@ -18,7 +18,8 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.inference import covariance as errors
 from estimix.mixtures.inference.profile import maximise_holding
 from estimix.mixtures.inference.relabel import coincidence, renumbering
-from estimix.mixtures.levels.design import biased_scale, resampled_levels
+from estimix.mixtures.levels.accuracy import biased_mode, inaccuracy
+from estimix.mixtures.levels.design import MOST_DENSE_LEVELS, resampled_levels
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.levels.fitted import CONFOUNDED, FittedLevels
 from estimix.mixtures.levels.information_loss import information_loss
@@ -39,6 +40,7 @@ from estimix.mixtures.search.plan import FULL_SEARCH, Plan
 from estimix.mixtures.search.repeats import Repeats, find_repeats
 from estimix.mixtures.search.search import Found, Search
 from estimix.mixtures.search.verdict import cautions, describe, divergence_message, judge_ties, words_of_rows
+from estimix.mixtures.smoothing.fitted import fitted_smooths
 from estimix.mixtures.smoothing.new_levels import (
     drawn_effects,
     few_level_terms,
@@ -107,7 +109,9 @@ class MixtureModel:
         has_few, has_many = bool(few_level_terms(self.sample)), bool(self.sample.level_terms)
         if method == "parametric" or not (has_many or (has_few and method is None)):
             return method
-        if method is None and has_few and self.cov not in ("sandwich", "cluster"):
+        sizes = [term.smooth.size for own in self.sample.level_terms.values() for term in own]
+        is_small = has_few or max(sizes) <= MOST_DENSE_LEVELS
+        if method is None and is_small and self.cov not in ("sandwich", "cluster"):
             return "parametric"  # a few levels are too few to resample well
         if self.level_units is not None and method != "blocks":
             return "groups" if self.cluster is None else "clusters"
@@ -135,7 +139,15 @@ class MixtureModel:
             if self.layout.is_smooth:
                 smooth = SmoothSearch(*problem)
                 found = smooth.run(n_starts, random_generator(seed), given)
-                return MixtureFit(self, self._solution(found, smooth.choice.surface, smooth.choice))
+                solution = self._solution(found, smooth.choice.surface, smooth.choice)
+                is_at_mode = self.layout.family.discrete and few_level_terms(self.sample)
+                if (
+                    solution.converged
+                    and is_at_mode
+                    and (fault := biased_mode(fitted_smooths(self, solution)))
+                ):
+                    solution = replace(solution, converged=False, message=fault)
+                return MixtureFit(self, solution)
             if self.sample.level_terms:
                 found, surface = search_levels(*problem, n_starts, random_generator(seed), given)
                 return MixtureFit(self, self._solution(found, surface))
@@ -194,16 +206,17 @@ class MixtureModel:
             fault = UNSETTLED * (best.outcome == Outcome.CONVERGED and not choice.settled)
         if sample.level_effects is not None:
             back, is_known = renumbering(np.argsort(order), layout), np.isfinite(covariance).all()
-            levels = FittedLevels.of(
-                sample.level_effects, best.loglik + offset, lost, back @ covariance @ back.T
-            ).renumbered(order, back)
+            climbed = back @ covariance @ back.T
+            levels = FittedLevels.of(sample.level_effects, best.loglik + offset, lost, climbed)
+            levels = levels.renumbered(order, back)
             fault = fault or CONFOUNDED * (best.outcome == Outcome.CONVERGED and not is_known)
         if divergence := find_divergence(best, layout, sample):
             number = order.tolist().index(divergence.component)
             fault = divergence_message(divergence, number, layout, self.source.index, self.penalised)
         if best.outcome == Outcome.CONVERGED and not fault:
             fault = coincidence(theta, layout, sample) or errors.singularity(self.cov, covariance)
-            fault = fault or biased_scale(sample.level_terms, sample.total)
+            if averaged is not None and lost is not None:
+                fault = fault or inaccuracy(averaged, lost, climbed)
         verdict = fault or describe(found, theta, culprit, layout, self.penalised)
         converged = best.outcome == Outcome.CONVERGED and not fault
         if converged and layout.effects:

@@ -119,6 +119,11 @@ class MixtureFit(
         return self.model.cov
 
     @property
+    def marginal_loglik(self) -> float:
+        """``loglik`` with the effects of ``re`` integrated out, if its levels are many or sparse."""
+        return self.solution.marginal_loglik
+
+    @property
     def penalty(self) -> float:
         """The penalty at the estimates; 0 for plain maximum likelihood. It includes that of smoothing."""
         return self.solution.marginal_loglik - self.objective

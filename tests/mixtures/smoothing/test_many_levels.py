@@ -34,8 +34,8 @@ def test_agrees_with_lme4(case):
         assert_allclose(fit.objective, case["loglik"], atol=1e-6)
         assert_allclose(fit.term("re(g)")["estimate"][:5], case["effects"], atol=1e-5)
     else:  # against 25 adaptive nodes
-        assert np.abs((fit.location[0] - case["location"]) / case["se"]).max() < 0.15
-        assert_allclose(fit.smooths["sd"], case["sd"], rtol=0.03)
+        assert np.abs((fit.location[0] - case["location"]) / case["se"]).max() < 0.02
+        assert_allclose(fit.smooths["sd"], case["sd"], rtol=2e-3)
     assert_allclose(fit.location_se[0], case["se"], rtol=0.025)
 
 
@@ -111,7 +111,7 @@ def test_derivatives_are_those_of_the_value(monkeypatch, name):
 def test_without_averaging_it_is_the_term_in_theta(monkeypatch, name):
     """At the same precisions, and with the effects' covariance at zero, both have one joint maximum."""
     model = unfitted(monkeypatch, *MODELS[name])
-    monkeypatch.setattr(design, "MOST_DENSE_LEVELS", 1000)
+    monkeypatch.setattr(design, "FEWEST_LEVELS", 1000)
     monkeypatch.setattr("estimix.mixtures.search.objective.smooth_shape_penalty", lambda *_: [])
     dense, ridges = unfitted(monkeypatch, *MODELS[name]), []
     for each in model, dense:
@@ -271,6 +271,6 @@ def test_a_variance_that_the_rows_cannot_tell_is_refused(formula, family, words)
         fit_to(formula, DATA.assign(id=DATA.index, sign=DATA.u > 0), family=family)
 
 
-def test_too_few_rows_for_a_level_in_both_location_and_scale():
+def test_too_few_rows_for_a_level_in_location_and_scale_beside_another_factor():
     with pytest.warns(ex.ConvergenceWarning, match="only 2 rows a level.*Use gibbs"):
-        ex.mle("spread" + LINE, many_levels(np.random.default_rng(0), 200, 2), scale="~ re(g)")
+        ex.mle("spread" + LINE + " + re(h)", many_levels(np.random.default_rng(0), 200, 2), scale="~ re(g)")

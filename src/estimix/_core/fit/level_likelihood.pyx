@@ -3,7 +3,9 @@
 import numpy as np
 
 from estimix._core.fit.likelihood cimport Likelihood
-from estimix._core.kernel.interface cimport GATE, GRADIENT, HESSIAN, PARTS, Order, Problem, output_place
+from estimix._core.kernel.interface cimport (
+    GATE, GRADIENT, HESSIAN, PARTS, VALUE, Order, Problem, output_place,
+)
 
 SLOPE = PARTS  # in place of a second part, for a first derivative
 GRADIENT_ORDER, HESSIAN_ORDER = GRADIENT, HESSIAN
@@ -19,10 +21,11 @@ cdef class OpenPass:
 
     cdef Likelihood likelihood, raw
     cdef size_t[:, ::1] shifts, outputs
+    cdef const double* weights  # the sample's own
 
     def __init__(self, Likelihood likelihood not None, Likelihood raw not None):
         cdef Py_ssize_t a, k = raw.problem.k
-        self.likelihood, self.raw = likelihood, raw
+        self.likelihood, self.raw, self.weights = likelihood, raw, raw.problem.weights
         self.shifts = np.zeros((PARTS, k), np.uintp)
         self.outputs = np.zeros((2, output_place(k, 0, 0)), np.uintp)
         raw.problem.outputs = <double* const*>&self.outputs[0, 0]
@@ -42,6 +45,25 @@ cdef class OpenPass:
         if not part <= other <= PARTS:
             raise ValueError("The parts must be in order.")
         self.outputs[<int>of_truncation, output_place(j, part, other)] = <size_t>&column[0]
+
+    def weigh(self, const double[::1] column):
+        """Gives the rows these weights, or with None their own again."""
+        if column is not None:
+            self.check(0, 0, len(column), &self.raw.problem)
+        self.raw.problem.weights = self.raw.truncation.weights = (
+            self.weights if column is None else &column[0])
+
+    def log_densities(self, const double[::1] theta, double[:, :, ::1] out not None):
+        """Fills in the rows' under each component, and then any log chances of being seen."""
+        self.check(0, 0, out.shape[2], &self.raw.problem)
+        if out.shape[0] != 1 + self.raw.is_truncated or out.shape[1] != self.raw.problem.k:
+            raise ValueError("The columns do not fit the components and the truncation.")
+        self.raw.problem.log_densities = &out[0, 0, 0]
+        self.raw.truncation.log_densities = &out[out.shape[0] - 1, 0, 0]
+        try:
+            self.run(theta, VALUE, False)
+        finally:
+            self.raw.problem.log_densities = self.raw.truncation.log_densities = NULL
 
     cdef void check(self, Py_ssize_t j, int part, Py_ssize_t length, const Problem* problem) except *:
         if not (0 <= j < problem.k and 0 <= part < PARTS and length == problem.stride):

@@ -87,6 +87,7 @@ ctypedef struct Problem:
     const Py_ssize_t* bundles
     # NULL, or the columns that take each row's weighted derivatives in the predictors: see `output_place`.
     double* const* outputs
+    double* log_densities  # NULL, or a column for each component that takes the rows' own, unweighted
 
 
 cdef inline Py_ssize_t output_place(Py_ssize_t j, int a, int b) noexcept nogil:

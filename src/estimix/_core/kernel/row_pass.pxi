@@ -40,6 +40,17 @@ cdef void evaluate_densities(const Block* block) noexcept nogil:
         if problem.mass != NULL:
             add_zero_mass(&block.components[j], problem, block.start, own(block, j, ZERO_CHANCE),
                           own(block, j, NONZERO_SHARE))
+        if problem.log_densities != NULL:
+            write_log_densities(&block.components[j],
+                                problem.log_densities + j * problem.stride + block.start)
+
+
+cdef void write_log_densities(const Component* c, double* out) noexcept nogil:
+    cdef Py_ssize_t i
+    memcpy(out, c.exponent, c.n * sizeof(double))
+    if c.is_factored:
+        for i from 0 <= i < c.n by WIDTH:
+            store(out + i, load(out + i) + log(load(c.factor + i)))
 
 
 cdef void add_logit(const Block* block, Py_ssize_t j) noexcept nogil:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from libc.math cimport sqrt
+
 
 def add_columns(const int[::1] codes, const double[::1] weights, const double[:, ::1] columns,
                 double[:, ::1] out):
@@ -47,3 +49,30 @@ def sampled_product(const Py_ssize_t[::1] starts, const Py_ssize_t[::1] columns,
                     total += values[b] * square[columns[a], columns[b]]
                 out[a] = total
     return result
+
+
+def add_node(double[:, ::1] scores, const double[:, ::1] slopes, const double[:, :, ::1] follow,
+             const double[::1] shares, const double[:, ::1] gaps, double[:, :, ::1] moments):
+    """Takes in one node of every level's integral, which has `shares` of them.
+
+    The levels' `scores` in theta, and their `slopes` in each effect, come times those shares. The nodes move
+    by minus `follow` with theta, which the scores are changed to allow for. `moments` gains them, and then
+    their products with each effect's `gaps` from its mean. They are left over the roots of the shares.
+    """
+    cdef Py_ssize_t level, a, c, levels = scores.shape[0], size = scores.shape[1], count = slopes.shape[0]
+    cdef double score, factor
+    if not (slopes.shape[1] == follow.shape[1] == shares.shape[0] == gaps.shape[1] == moments.shape[1]
+            == levels and follow.shape[0] == gaps.shape[0] == moments.shape[0] - 1 == count
+            and follow.shape[2] == moments.shape[2] == size):
+        raise ValueError("The arrays differ in their levels, effects or parameters.")
+    with nogil:
+        for level in range(levels):
+            factor = 1 / sqrt(shares[level]) if shares[level] > 0 else 0
+            for a in range(size):
+                score = scores[level, a]
+                for c in range(count):
+                    score -= slopes[c, level] * follow[c, level, a]
+                moments[0, level, a] += score
+                for c in range(count):
+                    moments[1 + c, level, a] += score * gaps[c, level]
+                scores[level, a] = score * factor

@@ -99,7 +99,7 @@ class Region:
     def unpenalised_deviance(self, theta: Floats) -> float:
         """Twice the fall in the log-likelihood alone, or zero if that is higher than the fit's."""
         loglik = self.surface.likelihood.evaluate(theta.ravel(), 0)[0] + self.model.sample.loglik_offset
-        return max(2 * (self.solution.loglik - loglik), 0.0) if math.isfinite(loglik) else math.inf
+        return max(2 * (self.solution.marginal_loglik - loglik), 0.0) if math.isfinite(loglik) else math.inf
 
     def shrinkage(self) -> Floats:
         """How far theta would move without the penalty, by one Newton step."""

@@ -6,21 +6,20 @@ The effects' covariance is held, and settle.py updates it between climbs. See do
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import product
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg.blas import daxpy
 
 from estimix import memory
+from estimix._core.fit.climb import Ascent
 from estimix._core.fit.level_likelihood import GRADIENT_ORDER
 from estimix._core.fit.likelihood import Likelihood
 from estimix.aliases import Floats
-from estimix.mixtures.levels.effects import LevelEffects, precisions_of, runs_of
+from estimix.mixtures.levels.effects import NORMAL_FAMILIES, LevelEffects, precisions_of, runs_of
 from estimix.mixtures.levels.elimination import Elimination
 from estimix.mixtures.levels.open_rows import OpenRows
 from estimix.mixtures.levels.pattern import Pattern
+from estimix.mixtures.levels.rules import averaging_rule
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
 from estimix.mixtures.model.rows import Sample
@@ -33,15 +32,15 @@ EXACT_GAIN = 1e-12
 ROUNDING = 1e-13  # of the objective, for each row
 
 
-@cache
-def quadrature(channels: int, is_quadratic: bool) -> tuple[Floats, Floats]:
-    """Nodes and weights for a standard normal vector: Gauss and Hermite's, or else a rule of degree 3."""
-    if channels > 2 or is_quadratic:
-        signs = linalg.hadamard(2 ** math.ceil(math.log2(channels)), float)[:, :channels]
-        return np.vstack([signs, -signs]), np.full(2 * len(signs), 0.5 / len(signs))
-    nodes, weights = np.polynomial.hermite_e.hermegauss(4 if channels == 1 else 3)
-    weights = np.prod(list(product(weights / weights.sum(), repeat=channels)), axis=1)
-    return np.array(list(product(nodes, repeat=channels))), weights
+def factorised(blocks: Floats) -> Floats:
+    """Cholesky's factors, in place, of the lower triangles on the first two axes."""
+    for c in range(len(blocks)):
+        least = 1e-6 * np.abs(blocks[c, c]) + 1e-300
+        for earlier in range(c):
+            blocks[c:, c] -= blocks[c:, earlier] * blocks[c, earlier]
+        blocks[c, c] = np.sqrt(np.maximum(blocks[c, c], least))
+        blocks[c + 1 :, c] /= blocks[c, c]
+    return blocks
 
 
 @dataclass
@@ -92,12 +91,12 @@ class AveragedLikelihood:
         self.is_quadratic = (
             self.is_located
             and layout.k == 1
-            and layout.family.name in ("normal", "log-normal")
+            and layout.family.name in NORMAL_FAMILIES
             and sample.mass is None
             and sample.bounds is None
             and sample.limits is None
         )
-        self.nodes, self.weights = quadrature(len(self.rows.channels), self.is_quadratic)
+        self.nodes, self.weights = averaging_rule(len(self.rows.channels), self.is_quadratic)
         self.peaks: list[Peak] = []
         self.is_current, self.evaluations = False, 0
         self.held: LevelEffects
@@ -151,12 +150,7 @@ class AveragedLikelihood:
         for a, b, cells, span in self.pattern.pairs:
             low, high = sorted((self.rows.channel_of[a], self.rows.channel_of[b]))
             root[high, low] += (entries[span] * (2 if low == high and a != b else 1))[cells]
-        for c in range(count):  # each row's Cholesky factor
-            least = 1e-6 * np.abs(root[c, c]) + 1e-300
-            for earlier in range(c):
-                root[c:, c] -= root[c:, earlier] * root[c, earlier]
-            root[c, c] = np.sqrt(np.maximum(root[c, c], least))
-            root[c + 1 :, c] /= root[c, c]
+        factorised(root)
 
     def centres(self, means: Floats) -> Floats:
         """Each row's shift along each channel."""
@@ -190,11 +184,7 @@ class AveragedLikelihood:
                 for own, total in zip(second[c], curves[c], strict=True):
                     daxpy(own, total, a=-weight / effect)
         sums = self.weights @ np.array(passes)
-        self.evaluations += 1
-        if moments and not self.is_located:  # a penalty must not depend on the means
-            rows.shift(np.zeros((count, n)))
-            span = slice(1 + 2 * self.layout.k + len(theta), -(len(theta) ** 2))
-            sums[span] = rows.curvatures(theta, True)[0][span]
+        self._count_pass(theta, sums, moments)
         for c in reversed(range(count)):  # Stein's lemma: the tilts are the information times the root
             for later in range(c + 1, count):
                 tilts[:, c] -= tilts[:, later] * self.root[later, c]
@@ -209,6 +199,18 @@ class AveragedLikelihood:
         if not self.is_quadratic:
             secant = self.pattern.summed(lambda a, b: tilts[of[a], of[b]] / 2 + tilts[of[b], of[a]] / 2)
         return Evaluation(theta, means, sums, gradient, information, secant, cross)
+
+    def _count_pass(self, theta: Floats, sums: Floats, moments: bool) -> None:
+        """Ends an evaluation. The moments are a penalty's, which must not depend on the effects."""
+        self.evaluations += 1
+        if moments and not self.is_located:
+            self.rows.shift(np.zeros(self.root.shape[1:]))
+            span = slice(1 + 2 * self.layout.k + len(theta), -(len(theta) ** 2))
+            sums[span] = self.rows.curvatures(theta, True)[0][span]
+
+    def refine(self, ascent: Ascent) -> bool:
+        """At a settled maximum, changes to a more accurate integral if there is one and it is needed."""
+        return False
 
     def sums(self, theta: Floats, moments: bool) -> Floats:
         """As a pass for the Hessian lays them out."""

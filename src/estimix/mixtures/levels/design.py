@@ -5,29 +5,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from estimix.aliases import Ints
+from estimix.aliases import Floats, Ints
 from estimix.design import Design
 from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.ways import is_nested, read_ways
 from estimix.families.base import Family
 from estimix.inputs.weights import resampled_clusters
-from estimix.mixtures.levels.effects import LevelTerms
+from estimix.mixtures.levels.effects import NORMAL_FAMILIES, LevelTerms
 from estimix.mixtures.model.layout import MAX_PARAMETERS
 
 MOST_DENSE_LEVELS = 50  # an re() with more is eliminated
-# With one factor in location and scale, and m rows a level, log sigma^2 is about SCALE_BIAS / m^2 too high.
-SCALE_BIAS, ENOUGH_ROWS = 0.8, 8
+# So is one with FEWEST_LEVELS or more, if a SPARSE_SHARE of them have under ENOUGH_EVENTS. A term in theta is
+# taken at its mode, which is then far from its mean.
+FEWEST_LEVELS, SPARSE_SHARE, ENOUGH_EVENTS = 10, 0.1, 5
 
 
 def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: str) -> str:
-    """Moves the terms with many levels to ``design.level_terms``, and returns the kind of covariance.
+    """Moves the terms with many or sparse levels to ``design.level_terms``. Returns the kind of covariance.
 
     ``k`` is the most components. Robust errors become those of clusters that hold whole levels.
     """
     terms = {
         part: own
         for part, block in design.blocks.items()
-        if part != "random" and (own := tuple(filter(_has_many_levels, block.smooths)))
+        if part != "random"
+        and (own := tuple(term for term in block.smooths if _is_eliminated(term, part, design, families, k)))
     }
     _check_determined(design, families[0])
     if not terms:
@@ -42,9 +44,9 @@ def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: st
                 f"re() with {count:,} effects, {MAX_PARAMETERS:,} or more, is not built {obstacle}"
             )
         return cov
-    for part in terms:
+    for part, own in terms.items():
         block = design.blocks[part]
-        block.smooths = tuple(term for term in block.smooths if not _has_many_levels(term))
+        block.smooths = tuple(term for term in block.smooths if all(term is not each for each in own))
     design.level_terms = terms
     if cluster is None:
         return cov
@@ -52,8 +54,37 @@ def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: st
     return "cluster"
 
 
-def _has_many_levels(term: SmoothRows) -> bool:
-    return term.smooth.kind == "re" and term.smooth.size > MOST_DENSE_LEVELS
+def _is_eliminated(term: SmoothRows, part: str, design: Design, families: Sequence[Family], k: int) -> bool:
+    if term.smooth.kind != "re" or term.smooth.size < FEWEST_LEVELS:
+        return False
+    if term.smooth.size > MOST_DENSE_LEVELS:
+        return True
+    if k > 1 or part not in ("location", "zero"):
+        return False
+    return any(
+        np.mean(_events(term, part, design, family) < ENOUGH_EVENTS) >= SPARSE_SHARE for family in families
+    )
+
+
+def _events(term: SmoothRows, part: str, design: Design, family: Family) -> Floats:
+    """What each level's likelihood rests on: its count, its rarer outcome, or its uncensored rows."""
+
+    def total(values: np.ndarray) -> Floats:
+        counts = 1.0 if design.freq_weights is None else design.freq_weights
+        return np.bincount(term.first, values * counts, term.smooth.size).astype(float, copy=False)
+
+    y, seen = design.y, design.observation
+    if part == "zero":
+        return np.minimum(total(y == 0), total(y != 0))
+    if family.has_trials:
+        return np.minimum(total(y), total((1 if design.trials is None else design.trials) - y))
+    if family.discrete:
+        return total(y)
+    if seen is not None:
+        return total(np.isfinite(seen.above - seen.below))
+    return total(
+        np.full(len(y), np.inf if family.name in NORMAL_FAMILIES else 1)
+    )  # a normal's mode is its mean
 
 
 def _check_determined(design: Design, family: Family) -> None:
@@ -88,20 +119,6 @@ def _obstacle(design: Design, terms: LevelTerms, k: int, cov: str, cluster: Ints
             "for robust errors whose clusters or groups are crossed with its largest factor. Cluster by a "
             'column that holds whole levels, or use cov="hessian".'
         )
-    return ""
-
-
-def biased_scale(terms: LevelTerms, rows: float) -> str:
-    """Why the estimates cannot be trusted, if that bias is over half a standard error; or ''."""
-    located = {term.smooth.label for term in terms.get("location", ())}
-    for smooth in (term.smooth for term in terms.get("scale", ()) if term.smooth.label in located):
-        each = rows / smooth.size
-        if each < ENOUGH_ROWS and SCALE_BIAS / each**2 > np.sqrt(2 / max(rows - smooth.size, 1)) / 2:
-            return (
-                f"{smooth.label} is in both the location and the scale, with only {each:.2g} rows a level. "
-                "The approximation then overstates the scale and understates its sd. Use gibbs, which is "
-                f"exact, or take {smooth.label} out of scale=."
-            )
     return ""
 
 

@@ -12,6 +12,8 @@ from estimix.design.smooths.smooth import SmoothRows
 from estimix.mixtures.model.layout import Layout
 
 LevelTerms = Mapping[str, Sequence[SmoothRows]]  # by part
+NORMAL_FAMILIES = "normal", "log-normal"  # in which the log-likelihood is quadratic in the location
+NO_LEVEL_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
 
 
 class Run(NamedTuple):
@@ -69,6 +71,10 @@ class LevelEffects:
         Kullback and Leibler's, from the population, were the means zero.
     follow : matrix or None
         Minus the derivatives of the means in the flattened theta.
+    theta : ndarray or None
+        Where the means belong, flattened, if the likelihood factorises by level.
+    order : int
+        That of the quadrature round them, or 0 if the bound serves.
     """
 
     runs: tuple[Run, ...]
@@ -77,6 +83,8 @@ class LevelEffects:
     covariance: Any
     divergence: float
     follow: Floats | None = None
+    theta: Floats | None = None
+    order: int = 0
 
     @property
     def precisions(self) -> Floats:

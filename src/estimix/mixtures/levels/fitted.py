@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimix.aliases import Floats, Ints
-from estimix.mixtures.levels.effects import LevelEffects, Run
-from estimix.mixtures.levels.information_loss import NO_LEVEL_EDF, InformationLoss
+from estimix.mixtures.levels.effects import NO_LEVEL_EDF, LevelEffects, Run
+from estimix.mixtures.levels.information_loss import InformationLoss
 
 CONFOUNDED = (
     "The variance of an re() term cannot be told from the other parameters. Its levels may have too few rows."
@@ -37,9 +37,8 @@ class FittedLevels:
             return cls(effects, loglik, np.full(count, np.nan))
         numbers = np.repeat([run.variance for run in effects.runs], [run.size for run in effects.runs])
         gains = np.bincount(numbers, effects.means**2 / effects.covariance.diagonal() + np.log1p(-edfs))
-        free, ratios = np.flatnonzero(lost.precision.diagonal()), np.zeros(count)
-        regression = lost.regression[free]
-        variances = np.linalg.inv(lost.precision[np.ix_(free, free)]) + regression @ covariance @ regression.T
+        free, ratios = lost.free, np.zeros(count)
+        variances = lost.joint(covariance)[len(covariance) :, len(covariance) :]
         shares = 2 / (variances.diagonal() * np.bincount(numbers, edfs**2)[free])
         ratios[free] = np.maximum(gains[free], 0) * shares.clip(0, 1)
         return cls(effects, loglik, ratios)

@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.averaged import AveragedLikelihood
+from estimix.mixtures.levels.effects import NO_LEVEL_EDF
+from estimix.mixtures.levels.integrated import Integral
 from estimix.mixtures.levels.settle import membership, overlaps
 
 MOST_SENSITIVITY = 3  # an effect's sensitivity to theta is capped at this times the 90th percentile
-NO_LEVEL_EDF = 1e-6  # for each level: a variance this small is zero, and is treated as known
 
 
 class InformationLoss(NamedTuple):
@@ -33,10 +34,43 @@ class InformationLoss(NamedTuple):
     regression: Floats
     precision: Floats
 
+    @property
+    def free(self) -> Ints:
+        """The variances that are not zero."""
+        return np.flatnonzero(self.precision.diagonal())
+
+    def joint(self, covariance: Floats) -> Floats:
+        """From the covariance of theta, that of theta and the free log precisions."""
+        size, free = len(covariance), self.free
+        slopes = np.vstack([np.eye(size), -self.regression[free]])
+        joint = slopes @ covariance @ slopes.T
+        joint[size:, size:] += np.linalg.inv(self.precision[np.ix_(free, free)])
+        return joint
+
 
 def information_loss(averaged: AveragedLikelihood) -> InformationLoss:
-    """At the last maximum. With M the effects' information and V its inverse, two parameters' information
-    loses tr(V dM V dM) / 2."""
+    """At the last maximum."""
+    peak, owned = averaged.peaks[-1], membership(averaged.runs)
+    size = len(peak.point.theta)
+    if isinstance(peak, Integral):  # whose curvature in theta is already the marginal likelihood's
+        information = np.vstack([np.zeros((size, size + owned.shape[1])), peak.on_variances])
+    else:
+        information = _bound_information(averaged)
+    free = size + np.flatnonzero(averaged.held.edf @ owned > NO_LEVEL_EDF * owned.sum(axis=0))
+    regression, precision = np.zeros((owned.shape[1], size)), np.zeros((owned.shape[1],) * 2)
+    inner, crossed = information[np.ix_(free, free)], information[free, :size]
+    precision[np.ix_(free - size, free - size)] = inner
+    roots = np.sqrt(np.abs(inner.diagonal()))[:, None]
+    regression[free - size] = np.linalg.pinv(inner / roots / roots.T, 1e-6) @ (crossed / roots) / roots
+    loss = crossed.T @ regression[free - size] - information[:size, :size]
+    return InformationLoss(averaged.sample.design_effect * loss, regression, precision)
+
+
+def _bound_information(averaged: AveragedLikelihood) -> Floats:
+    """That in theta and the log precisions, less what a climb sees.
+
+    With M the effects' information and V its inverse, two parameters' information loses tr(V dM V dM) / 2.
+    """
     peak, effects, precisions = averaged.peaks[-1], averaged.held, averaged.precisions
     size, owned, variances = len(peak.point.theta), membership(averaged.runs), effects.covariance.diagonal()
     pulls, kept = (precisions * peak.means)[:, None] * owned, precisions * variances
@@ -60,14 +94,7 @@ def information_loss(averaged: AveragedLikelihood) -> InformationLoss:
     information += diagonal.T @ (diagonal * (bends / np.maximum(1 + bends, 0.5))[:, None]) / 2
     information[size:] -= pulls.T @ moves
     information[size:, size:] += np.diag((precisions * peak.means**2 + kept) @ owned / 2)
-    free = size + np.flatnonzero((1 - kept) @ owned > NO_LEVEL_EDF * owned.sum(axis=0))
-    regression, precision = np.zeros((owned.shape[1], size)), np.zeros((owned.shape[1],) * 2)
-    inner, crossed = information[np.ix_(free, free)], information[free, :size]
-    precision[np.ix_(free - size, free - size)] = inner
-    roots = np.sqrt(np.abs(inner.diagonal()))[:, None]
-    regression[free - size] = np.linalg.pinv(inner / roots / roots.T, 1e-6) @ (crossed / roots) / roots
-    loss = crossed.T @ regression[free - size] - information[:size, :size]
-    return InformationLoss(averaged.sample.design_effect * loss, regression, precision)
+    return information
 
 
 def _damping(changes: Floats, size: int, averaged: AveragedLikelihood) -> Floats:

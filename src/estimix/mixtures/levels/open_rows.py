@@ -11,6 +11,7 @@ from estimix._core.fit.likelihood import Likelihood
 from estimix._core.linalg.by_level import add_basis, add_columns
 from estimix._core.linalg.whitening import padded_columns
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.mixtures.levels.effects import Run
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import PARTS, Part, softmax
@@ -80,7 +81,7 @@ class OpenRows:
 
     def _attach(self, of_truncation: int) -> dict[tuple[int, int, int], Floats]:
         k = self.layout.k
-        wanted = {(j, a, SLOPE) for j, a in self.entries if k > 1 or (j, a) in self._shifts}
+        wanted = {(j, a, SLOPE) for j, a in self.entries}
         wanted |= {(j, GATE, SLOPE) for j in range(k * (k > 1))}
         wanted |= {
             (j, min(a, b), max(a, b))
@@ -104,6 +105,49 @@ class OpenRows:
                 else:
                     np.multiply(amount, loading, out=self._shifts[entry])
                 done.add(entry)
+
+    def weigh(self, factors: Floats | None) -> None:
+        """Multiplies the rows' own weights by these, in the passes that follow."""
+        if factors is not None:
+            own = self.rows.row_weights
+            np.multiply(factors, 1.0 if own is None else own, out=self._weights[: len(factors)])
+        self.open.weigh(None if factors is None else self._weights)
+
+    def log_densities(self, theta: Floats) -> Floats:
+        """Each row's share of the log-likelihood. The next pass may overwrite them."""
+        self.open.log_densities(theta, self._densities)
+        own, *seen = (self._summed(theta, each[:, : self.rows.rows]) for each in self._densities)
+        return own - seen[0] if seen else own
+
+    def _summed(self, theta: Floats, logs: Floats) -> Floats:
+        """Over the components, and times the weights. A group's sum is on its first row."""
+        if (weights := self.rows.row_weights) is not None:
+            logs *= weights
+        if len(logs) == 1:
+            return logs[0]
+        logs = np.array([self._by_unit(own) for own in logs]) / self.unit_weights
+        logs += np.log(self.proportions(theta))
+        top, out = logs.max(axis=0), np.zeros(self.rows.rows)
+        out[self.heads] = self.unit_weights * (top + np.log(np.exp(logs - top).sum(axis=0)))
+        return out
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return padded_columns(1, self.rows.rows)[0]
+
+    @cached_property
+    def _densities(self) -> Floats:
+        count, k = len(self._outputs), self.layout.k
+        return padded_columns(count * k, self.rows.rows).reshape(count, k, -1)
+
+    @property
+    def entry_slopes(self) -> list[Floats]:
+        """The rows' weighted slopes in each of ``entries`` at the last pass. A gate's are left at zero."""
+        own, *seen = (
+            [0 * each[j, a, SLOPE] if a == GATE else each[j, a, SLOPE] for j, a in self.entries]
+            for each in self._outputs
+        )
+        return list(map(np.subtract, own, *seen)) if seen else own
 
     def slopes(self, theta: Floats, moments: bool = False) -> tuple[Floats, list[Floats]]:
         """The sums of a pass for the gradient, and each row's weighted slope along each channel."""

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dposv
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.levels.averaged import EXACT_GAIN, AveragedLikelihood
 from estimix.mixtures.levels.effects import Run
+from estimix.mixtures.levels.integrated import Integral
 
 SETTLED = 1e-9  # the gain that another round promises, for every thousand effects or fewer
 LEFT_OVER = 1e-4  # the most gain that a maximum may leave in the effects' means
@@ -26,13 +28,19 @@ CLIMB_SHARE = 1e-3  # of the last round's gain, which a climb may leave
 CALM_ROUNDS, SWING, NOTICEABLE = 8, 0.6, 0.02
 MEMORY = 6  # rounds that an extrapolation uses
 LINEAR_GAIN = 0.02  # for each effect; rounds that gain more are too far out to extrapolate from
+REFINE_ROUNDS = 7  # the integral's accuracy is checked after every so many, and at the end
+LEAST_INFORMATION = 1.0  # on a log variance, for Newton's method: with less, the variance may be zero
+NODE_WEIGHT = 1e-3  # what a change in the nodes' spread counts for, as an accurate rule hardly feels it
 
 
 class Settler:
-    """Keeps the effects of one `AveragedLikelihood` in step with its climbs."""
+    """Keeps the effects of one `AveragedLikelihood` in step with its climbs.
 
-    def __init__(self, averaged: AveragedLikelihood) -> None:
-        self.averaged = averaged
+    ``is_free`` says that they hold no more of theta than the layout does.
+    """
+
+    def __init__(self, averaged: AveragedLikelihood, is_free: bool) -> None:
+        self.averaged, self.is_free = averaged, is_free
         self.steady: Floats | None = None  # the theta at which restless effects were left as they were
 
     def restart(self, theta: Floats) -> None:
@@ -49,8 +57,9 @@ class Settler:
         """``climb`` goes from a theta until it would gain under so much, which at last is ``tolerance``."""
         averaged, size, mixer = self.averaged, self.averaged.pattern.size, _Mixer()
         goal = max(SETTLED * max(size / 1000, 1), 0 if exact else tolerance)
-        gain, path, lapses = goal if averaged.peaks else float(size), [], 0
-        for _ in range(MOST_ROUNDS if exact else ROUGH_ROUNDS):
+        gain, lapses = goal if averaged.peaks else float(size), 0
+        path: list[tuple[Floats, Floats, float]] = []
+        for turn in range(1, 1 + (MOST_ROUNDS if exact else ROUGH_ROUNDS)):
             is_last = gain < 1000 * goal or self.steady is not None
             rough = tolerance * (1 if exact else 0.1) if is_last else max(CLIMB_SHARE * gain, tolerance / 10)
             averaged.tolerance = max(rough, EXACT_GAIN)
@@ -66,16 +75,32 @@ class Settler:
             ):
                 return ascent
             is_peak = averaged.peaks[-1].gain < max(1e3 * averaged.tolerance, LEFT_OVER)
-            if self.steady is not None and is_peak and self._distance(ascent, self.steady) < 4 * STEADY:
-                return ascent
+            is_steady = self.steady is not None and self._distance(ascent, self.steady) < 4 * STEADY
             state, count = (
                 np.append(averaged.information, averaged.held.variances),
                 len(averaged.held.variances),
             )
             target, weights, floors = _target(averaged, theta)
-            gain, self.steady = float(np.sum(((target - state) * weights) ** 2)) / 4, None
-            if gain < goal and is_last and is_peak:
+            foreseen = self._newton_step(ascent)
+            if foreseen is not None:
+                target[-count:] = foreseen[0]
+                weights[:-count] *= NODE_WEIGHT
+            gain = float(np.sum(((target - state) * weights) ** 2)) / 4
+            is_settled = is_peak and (is_steady or (gain < goal and is_last))
+            is_due = (
+                exact and ascent.outcome == Outcome.CONVERGED and (is_settled or turn % REFINE_ROUNDS == 0)
+            )
+            if is_due and averaged.refine(ascent):
+                gain, path, mixer, self.steady = max(gain, 1000 * goal), [], _Mixer(), None
+                continue
+            if is_settled:
                 return ascent
+            self.steady = None
+            if foreseen is not None:
+                if gain >= goal:
+                    averaged.hold(target[:-count], target[-count:])
+                    theta, mixer = foreseen[1], _Mixer()
+                continue
             path.append((theta, target[-count:], gain))
             if len(path) > PATIENCE and gain > path[-PATIENCE][2] / SLOW:
                 moves = (
@@ -92,6 +117,24 @@ class Settler:
         if exact and ascent.outcome == Outcome.CONVERGED:
             ascent.outcome = Outcome.UNFINISHED
         return ascent
+
+    def _newton_step(self, ascent: Ascent) -> tuple[Floats, Floats] | None:
+        """The next variances and theta, if quadrature gives their information and no variance is near 0."""
+        averaged, peak, theta = self.averaged, self.averaged.peaks[-1], ascent.theta
+        if not (isinstance(peak, Integral) and self.is_free and ascent.outcome == Outcome.CONVERGED):
+            return None
+        layout, variances = averaged.layout, averaged.held.variances
+        inside, crossed = layout.off_bounds(theta), peak.on_variances[:, : theta.size]
+        spread, information = layout.spread[:, inside], ascent.information[inside][:, inside]
+        _, moves, failed = dposv(information / averaged.sample.design_effect, (crossed @ spread).T)
+        precision = peak.on_variances[:, theta.size :] - crossed @ spread @ moves
+        if failed or not np.linalg.eigvalsh(precision)[0] > LEAST_INFORMATION:
+            return None
+        scores = peak.grid.variance_scores(variances) - crossed @ (theta.ravel() - peak.point.theta)
+        step = np.linalg.solve(precision, scores)  # in the log precisions
+        step /= max(np.abs(step).max(), 1)
+        moved = theta - (spread @ moves @ step).reshape(theta.shape)
+        return variances * np.exp(-step), theta if (moved[:, layout.bounded] < 0).any() else moved
 
     def _distance(self, ascent: Ascent, theta: Floats) -> float:
         """Half the squared number of standard errors."""

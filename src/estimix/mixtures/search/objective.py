@@ -15,6 +15,7 @@ from estimix._core.fit.objective import Objective
 from estimix._core.fit.smooth_likelihood import SmoothLikelihood
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.levels.averaged import AveragedLikelihood
+from estimix.mixtures.levels.integrated import IntegratedLikelihood, factorises
 from estimix.mixtures.levels.settle import Settler
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import Part
@@ -57,11 +58,10 @@ def likelihood_of(
             raw,
             [expansions[part.name].matrix if part.curves else np.eye(len(part.columns)) for part in parts],
         )
-    return (
-        LevelLikelihood(plain, AveragedLikelihood(plain, raw, sample, layout, parts))
-        if sample.level_terms
-        else plain
-    )
+    if not sample.level_terms:
+        return plain
+    kind = IntegratedLikelihood if factorises(sample, layout) else AveragedLikelihood
+    return LevelLikelihood(plain, kind(plain, raw, sample, layout, parts))
 
 
 class Surface:
@@ -101,7 +101,9 @@ class Surface:
         parts = layout.symmetric_parts if symmetric else list(layout.parts.values())
         self.likelihood = likelihood_of(sample, layout, parts, share_out, stop)
         self.averaged: AveragedLikelihood | None = getattr(self.likelihood, "averaged", None)
-        self.settler = Settler(self.averaged) if self.averaged and sample.level_effects is None else None
+        self.settler = None
+        if self.averaged and sample.level_effects is None:
+            self.settler = Settler(self.averaged, is_free=slots is None and normal is None and not symmetric)
         if slots is None:
             slots = layout.symmetric_slots if symmetric else layout.slots
         penalty = default_penalty(sample, layout) if penalised else smooth_shape_penalty(sample, layout)
@@ -162,7 +164,10 @@ class Surface:
         most_steps = most_steps if self.settler is None else self.settler.most_steps(is_new=em_steps > 0)
 
         def climb_from(start: Floats, gain: float = gain) -> Ascent:
-            ascent = self.climber.climb(start.ravel(), em_steps, steps or most_steps, gain, known, floor)
+            is_near = self.averaged is not None and self.averaged.held.order > 0  # the bound has led the way
+            ascent = self.climber.climb(
+                start.ravel(), em_steps * (not is_near), steps or most_steps, gain, known, floor
+            )
             self.work += ascent.work
             ascent.theta, ascent.exact = ascent.theta.reshape(start.shape), exact
             return ascent
