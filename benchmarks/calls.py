@@ -3,7 +3,7 @@
 ``--only PATTERN`` times the rows whose label matches, such as ``"mix.predict.*n = 10,000"``. A call is run
 once for each size and route that it depends on. The rows are followed by the cells left out, the ten worst
 ratios among calls that take a millisecond, and the calls that grow too fast or take too much memory.
-An entry that raises is marked FAILED, and the run goes on. The whole run needs about 8 GB.
+An entry that raises is marked FAILED, and the run goes on. The whole run needs about 11 GB.
 """
 
 import math

@@ -322,3 +322,12 @@ def test_too_few_rows_and_too_many_levels_for_leverage(monkeypatch):
     monkeypatch.setattr(projection, "MAX_LEVERAGE_LEVELS", 5)
     with pytest.raises(ValueError, match=r"cov='HC3' needs each row's leverage.*past the limit"):
         ex.ols(MODEL, panel(), absorb=BOTH, cov="HC3")
+
+
+def test_a_prediction_is_the_same_with_and_without_an_interval():
+    rng, factors = np.random.default_rng(0), [np.arange(100) // 5, np.arange(100) % 5]
+    X = np.column_stack([np.ones(100), rng.normal(size=(100, 3))])
+    fit = ex.ols(rng.normal(size=100), X, absorb=factors)
+    X[3, 0] = X[4, 2] = np.nan
+    with_interval = fit.predict(X, absorb=factors, interval="confidence")
+    np.testing.assert_allclose(fit.predict(X, absorb=factors), with_interval["mean"], atol=1e-13)

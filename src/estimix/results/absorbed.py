@@ -36,12 +36,16 @@ def within_new_rows(design: Design, absorbed: Absorbed, new: Any, vectors: Any) 
     given, index, codes, is_complete = _read_new(absorbed, new, vectors)
     effects = _on_rows(absorbed.effects, codes, is_complete)
     X = given - effects[:, :-1]
-    for step in design.encoders["location"].dropped[len(absorbed.encoder.dropped) :]:
+    for step in _later_steps(design, absorbed):
         absorbed.require_means(codes, "Checking the dropped columns")
         if step.relation is None:
             _refuse_departures(step, X[:, step.positions], absorbed.effects[:, step.positions])
         X = step.reduce(X)
     return WithinRows(X, index, effects[:, -1], codes, is_complete)
+
+
+def _later_steps(design: Design, absorbed: Absorbed) -> tuple[Dropped, ...]:
+    return design.encoders["location"].dropped[len(absorbed.encoder.dropped) :]
 
 
 def _read_new(absorbed: Absorbed, new: Any, vectors: Any) -> tuple[Floats, pd.Index, Ints, Mask]:
@@ -131,10 +135,22 @@ class AbsorbedEffects:
         slopes = dict(zip(self.names, self._estimates.tolist(), strict=True))
         return np.array([*(-slopes.get(name, 0) for name in self.model.design.absorbed.encoder.names), 1.0])
 
+    @property
+    def _is_plainly_absorbed(self) -> bool:
+        """Whether only the effects themselves explain the columns that absorbing dropped."""
+        steps = _later_steps(self.model.design, self.model.design.absorbed)
+        return len(steps) < 2 and all(step.relation is None for step in steps)
+
     def _absorbed_mean(self, new: Any, vectors: Any) -> tuple[Floats, pd.Index]:
-        """Where no regressor was dropped, a level's effects are added up before they are spread over rows."""
+        """A level's effects are added up before they are spread over rows. See `_is_plainly_absorbed`."""
         absorbed, weights = self.model.design.absorbed, self._to_fixed_effects()
         given, index, codes, is_complete = _read_new(absorbed, new, vectors)
+        for step in _later_steps(self.model.design, absorbed):
+            absorbed.require_means(codes, "Checking the dropped columns")
+            own = absorbed.effects[:, step.positions]
+            _refuse_departures(step, given[:, step.positions] - _on_rows(own, codes, is_complete), own)
+            if np.isnan(given[:, step.positions]).any():  # a dropped column's gap blanks no row
+                given = np.where(np.isin(np.arange(given.shape[1]), step.positions), 0, given)
         with one_blas_thread(given):
             return _on_rows(absorbed.effects @ weights, codes, is_complete) - given @ weights[:-1], index
 

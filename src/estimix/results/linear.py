@@ -293,7 +293,7 @@ class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
         if new is None:
             require_rows(self.model, "predict() with no rows given", "Pass new rows.")
             X, index, mean = design.blocks["location"].matrix, design.index.view(), self._fitted()
-        elif absorbed is not None and interval is None and len(self.names) == len(absorbed.encoder.names):
+        elif absorbed is not None and interval is None and self._is_plainly_absorbed:
             mean, index = self._absorbed_mean(new, absorb)
         elif absorbed is not None:
             rows = within_new_rows(design, absorbed, new, absorb)
