@@ -32,17 +32,21 @@ LME4 = {
     "binary": "glmer(binary ~ x + z + (1 | g), d, binomial)",
     "Poisson": "glmer(count ~ x + z + (1 | g), d, poisson)",
 }
-FEWEST_ROWS = {"location and scale": 8}
+FEWEST_ROWS = {"location and scale": 8, "two components": 8}
+PAIRED_SD = 3  # of binary pairs, where an approximation to the integral is at its worst
 REPLICATIONS = 200
 
 
 def run():
     for levels in 200, 2_000, 20_000:
         yield from (against_lme4(name, levels) for name in LME4)
+        yield pairs_against_glmer(levels)
     for levels in 10_000, 100_000:
-        yield from (scaling(name, levels) for name in MODELS)
+        yield from (scaling(name, levels, FEWEST_ROWS.get(name, 5)) for name in MODELS)
+        yield scaling("binary", levels, 2, PAIRED_SD)
     for levels, rows in (100, 8), (400, 2):
         yield from (coverage(name, levels, rows) for name in MODELS if rows >= FEWEST_ROWS.get(name, 0))
+    yield coverage("binary", 400, 2, sd=PAIRED_SD)
 
 
 def fit_model(name, data):
@@ -51,7 +55,7 @@ def fit_model(name, data):
 
 
 def against_lme4(name, levels):
-    """glmer's Laplace approximation is another one, so only the normal fits agree closely."""
+    """glmer's default is Laplace's approximation, so only the normal fits agree closely."""
     data = many_levels(np.random.default_rng(0), levels, 5)
     ours = timed(partial(fit_model, name, data), lambda fit: fit.location[0])
     peer = timed_r(f"library(lme4); timed(function() {LME4[name]}, fixef)", d=data)
@@ -59,19 +63,26 @@ def against_lme4(name, levels):
     return Comparison(f"{name}, {levels:,} levels of 5 rows", ours, {"lme4": peer}, atol=tolerance)
 
 
-def scaling(name, levels):
-    rows = FEWEST_ROWS.get(name, 5)
-    data = many_levels(np.random.default_rng(0), levels, rows)
+def pairs_against_glmer(levels):
+    data = many_levels(np.random.default_rng(0), levels, 2, PAIRED_SD)
+    ours = timed(partial(fit_model, "binary", data), lambda fit: fit.location[0])
+    call = "glmer(binary ~ x + z + (1 | g), d, binomial, nAGQ = 25)"
+    peer = timed_r(f"library(lme4); timed(function() {call}, fixef)", d=data)
+    return Comparison(f"binary, {levels:,} pairs, sd {PAIRED_SD}", ours, {"lme4, 25 nodes": peer}, atol=2e-3)
+
+
+def scaling(name, levels, rows, sd=1):
+    data = many_levels(np.random.default_rng(0), levels, rows, sd)
     fit = partial(fit_model, name, data)
     time, peak = timed(fit), peak_bytes(fit)
     return Figure(
-        f"{name}, {levels:,} levels of {rows} rows",
+        f"{name}, {levels:,} levels of {rows} rows" + f", sd {sd}" * (sd != 1),
         f"{format_seconds(time.seconds)} and {peak / 1e6:,.0f} MB",
         failure="" if time.answer.converged else "DID NOT CONVERGE",
     )
 
 
-def coverage(name, levels, rows, replications=REPLICATIONS):
+def coverage(name, levels, rows, replications=REPLICATIONS, sd=1):
     """Of the first component's Wald intervals, and of the effects' own."""
     truth = {"location[0]:x": 0.5, "location[0]:z": 0.3}
     truth["location[0]:Intercept"] = -0.5 if name in ("binary", "Poisson") else 0
@@ -81,7 +92,7 @@ def coverage(name, levels, rows, replications=REPLICATIONS):
         del truth["location[0]:Intercept"]
     scores, sds, covered = [], [], []
     for seed in range(replications):
-        data = many_levels(np.random.default_rng([seed, levels]), levels, rows)
+        data = many_levels(np.random.default_rng([seed, levels]), levels, rows, sd)
         if (fit := fit_model(name, data)).converged:
             scores.append([(fit.params[each] - value) / fit.se[each] for each, value in truth.items()])
             term = next(each for each in fit.smooths.index if each.startswith("location") and "(g)" in each)
@@ -92,9 +103,10 @@ def coverage(name, levels, rows, replications=REPLICATIONS):
             )
     lowest = (np.abs(scores) < 1.96).mean(axis=0).min()
     return Figure(
-        f"{name}, {levels:,} levels of {rows} rows",
+        f"{name}, {levels:,} levels of {rows} rows" + f", sd {sd}" * (sd != 1),
         f"lowest coverage {lowest:.1%}; largest bias {np.abs(np.mean(scores, axis=0)).max():.2f} se; sd "
-        f"{np.mean(sds):.3f} for 1; effects covered {np.mean(covered):.1%}; {replications - len(sds)} failed",
+        f"{np.mean(sds):.3f} for {sd}; effects covered {np.mean(covered):.1%}; "
+        f"{replications - len(sds)} failed",
         "90%",
         lowest >= 0.9,
     )

@@ -32,7 +32,7 @@ def test_agrees_with_glmer(case):
 
 
 D = many_levels(np.random.default_rng(4), 60, 3, sd=2)
-D = D.assign(n=1 + D.index % 2, odd=D.index % 2, spread=D.spread + (D.y - D.u) * D.u / 4)
+D = D.assign(n=1 + D.index % 2, spread=D.spread + (D.y - D.u) * D.u / 4)
 X = D.x.to_numpy()[:, None]
 
 
@@ -137,6 +137,14 @@ def test_the_sandwich_is_that_of_the_levels_integrals():
     scores, information = differentiated(lambda point: level_logliks(binary, point), point)
     influence = np.linalg.solve(information, scores)[:2]
     assert_allclose(fit.se, np.sqrt((influence**2).sum(axis=1) * 60 / 59), rtol=5e-3)
+
+
+def test_weights_count_for_their_effective_rows():
+    fit = ex.mle("binary ~ x + re(g)", D, family="binomial", weights="w")
+    weights = column("w") * D.w.sum() / (D.w**2).sum()
+    point = np.append(fit.estimates, np.log(fit.smooths["sd"]))
+    scores, _ = differentiated(lambda point: level_logliks(lambda p, u: weights * binary(p, u), point), point)
+    assert_allclose(scores.sum(axis=1), 0, atol=5e-3)
 
 
 def test_a_profile_is_that_of_the_integral():

@@ -23,6 +23,7 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.rows import Sample
 
 NEGLIGIBLE_BIAS = 0.02  # in standard errors: the bound stays if the integral would move no estimate by more
+MANY_ROWS, NEGLIGIBLE_ON_MANY = 20_000, 0.05  # where quadrature costs more, and a standard error is small
 # A rule is accurate if the next changes the log-likelihood, and a variance in standard errors, by less.
 LOGLIK_ERROR, LOGLIK_ERROR_A_LEVEL, VARIANCE_ERROR = 1e-3, 1e-6, 1e-3
 LENIENCE = {1: 1, 2: 10}  # by effects a level, as a rule for two has the square of the nodes
@@ -114,7 +115,8 @@ class IntegratedLikelihood(AveragedLikelihood):
                 self.held, self.is_current = replace(self.held, order=grid.order), grid.order == order
                 return grid.order != order
             integral = self._integral(grid, held, self.wants_moments)
-        if self._bias(peak, integral) < NEGLIGIBLE_BIAS:
+        negligible = NEGLIGIBLE_BIAS if self.sample.total < MANY_ROWS else NEGLIGIBLE_ON_MANY
+        if self._bias(peak, integral) < negligible:
             gap = loglik - peak.sums[0]
             self.held = replace(self.held, divergence=self.held.divergence - gap / self.sample.design_effect)
             peak.sums[0] += gap
