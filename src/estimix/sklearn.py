@@ -302,12 +302,11 @@ class _StandIn:
         X, solver = self.scaler.transform(X), {"fit_intercept": intercept, "tol": 1e-10, "max_iter": 10_000}
         if family.has_trials:
             counts = np.concatenate([weights * y, weights * (_trial_counts(trials) - y)])
-            self.name, self.model = (
-                "logistic regression",
-                LogisticRegression(C=1 / (RIDGE * counts.sum()), **solver),
-            )
-            # Each outcome keeps some weight, so that there are always two.
-            self.model.fit(np.vstack([X, X]), np.repeat([1, 0], len(y)), counts + 1e-12 * np.tile(weights, 2))
+            self.name, self.model = "logistic regression", LogisticRegression(**solver)
+            # Each outcome keeps some weight, so that there are always two. The weights' sum sets the ridge,
+            # whose own option differs between releases of scikit-learn.
+            counts = (counts + 1e-12 * np.tile(weights, 2)) / (RIDGE * counts.sum())
+            self.model.fit(np.vstack([X, X]), np.repeat([1, 0], len(y)), counts)
         elif family.has_log_link:
             self.name, self.model = "Poisson regression", PoissonRegressor(alpha=RIDGE, **solver)
             self.unit = float(np.average(y, weights=weights)) if intercept or not weights @ y else 1.0

@@ -1,5 +1,6 @@
 """The density kernel against mpmath, on every CPU level."""
 
+import platform
 from pathlib import Path
 
 import mpmath as mp
@@ -76,7 +77,10 @@ def test_derivatives_far_out_are_right_or_nan():
     assert np.isnan(at(1e200, 4.0, 1)).all()
 
 
-@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="reads Linux's own list")
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"),
+    reason="reads Linux's list of x86 features",
+)
 def test_the_cpus_features_are_those_that_linux_lists():
     listed = set(Path("/proc/cpuinfo").read_text().split())
     asked = dispatch.REQUIREMENTS["avx512"] - set(dispatch.SAVED)

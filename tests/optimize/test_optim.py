@@ -12,6 +12,7 @@ from scipy import optimize
 
 import estimix as ex
 from estimix.optimize.minimize import METHODS
+from estimix.optimize.objective import within_domain
 from tests.optimize.problems import rosenbrock
 from tests.reference import frame
 
@@ -44,6 +45,15 @@ def test_maximum_of_a_function_that_raises_outside_its_domain(method, bounds):
     assert found.params["rate"] == pytest.approx(1.5, rel=1e-7)
     assert found.value == pytest.approx(3 * math.log(1.5) - 3)
     assert_allclose(found.hessian, [[-4 / 3]], rtol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["log", "log2", "log10", "log1p", "sqrt", "acos", "asin", "acosh", "atanh", "gamma", "lgamma", "sin"],
+)
+def test_every_domain_error_of_math_is_a_point_outside(name):
+    outside = -math.inf if name == "sin" else -2.0
+    assert math.isnan(within_domain(lambda x: getattr(math, name)(x[0]), np.array([outside])))
     assert "maximum" in found.message
 
 

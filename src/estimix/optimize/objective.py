@@ -13,6 +13,20 @@ Scalar = Callable[[Floats], float]
 Vector = Callable[[Floats], Floats]
 
 EPS = float(np.finfo(np.float64).eps)
+# The math module has no error class of its own. Python 3.14 added all of these but the first.
+DOMAIN_ERRORS = frozenset(
+    {
+        "math domain error",
+        "expected a positive input",
+        "expected a nonnegative input",
+        "expected a finite input",
+        "expected argument value > -1",
+        "expected argument value not less than 1",
+        "expected a number in range from -1 up to 1",
+        "expected a number between -1 and 1",
+        "expected a noninteger or positive integer",
+    }
+)
 
 
 class Stopped(Exception):
@@ -31,7 +45,7 @@ def within_domain(fn: Callable[[Floats], Any], x: Floats) -> Any:
     except (ArithmeticError, np.linalg.LinAlgError):
         return math.nan
     except ValueError as error:
-        if str(error) != "math domain error":
+        if str(error).partition(", got ")[0] not in DOMAIN_ERRORS:
             raise
         return math.nan
 

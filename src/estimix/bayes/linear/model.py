@@ -152,7 +152,7 @@ class NormalLinear:
 
     def problems(self, draws: Floats) -> list[str]:
         for chain, variances in enumerate(draws[-1]):
-            if self.marginal.is_negligible(variances[-1] / self.unit**2):
+            if self.marginal.is_negligible(math.log(variances[-1]) - 2 * math.log(self.unit)):
                 return [
                     f"Chain {chain} ended with {VARIANCE} at {variances[-1]:.3g}, where the posterior has no "
                     "mass. Leave start at its default, and check the prior for conflict with the data."

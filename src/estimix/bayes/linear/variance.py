@@ -97,9 +97,9 @@ class VarianceMarginal:
             centre + np.clip(3 * rng.standard_normal() / math.sqrt(self.shape), reach[0], reach[-1])
         )
 
-    def is_negligible(self, variance: float) -> bool:
+    def is_negligible(self, log_variance: float) -> bool:
         """Whether the posterior has no mass near this variance."""
-        return bool(np.abs(self.nodes - math.log(variance)).min() > self.step)
+        return bool(np.abs(self.nodes - log_variance).min() > self.step)
 
     @cached_property
     def coarse(self) -> tuple[Floats, Floats]:
