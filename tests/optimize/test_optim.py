@@ -45,6 +45,7 @@ def test_maximum_of_a_function_that_raises_outside_its_domain(method, bounds):
     assert found.params["rate"] == pytest.approx(1.5, rel=1e-7)
     assert found.value == pytest.approx(3 * math.log(1.5) - 3)
     assert_allclose(found.hessian, [[-4 / 3]], rtol=1e-7)
+    assert "maximum" in found.message
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,6 @@ def test_maximum_of_a_function_that_raises_outside_its_domain(method, bounds):
 def test_every_domain_error_of_math_is_a_point_outside(name):
     outside = -math.inf if name == "sin" else -2.0
     assert math.isnan(within_domain(lambda x: getattr(math, name)(x[0]), np.array([outside])))
-    assert "maximum" in found.message
 
 
 def test_the_trace_runs_from_start_to_end_and_calls_are_counted():
