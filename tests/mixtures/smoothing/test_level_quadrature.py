@@ -200,6 +200,16 @@ def test_a_biased_bound_is_not_converged(formula, options, cause):
         ).converged
 
 
+def test_a_slight_bias_in_an_sd_does_not_fail_a_large_fit():
+    rng = np.random.default_rng(1)
+    d = {"g": np.repeat(np.arange(8000), 5), "h": rng.integers(0, 60, 40_000)}
+    d["y"] = rng.poisson(np.exp(0.5 * rng.normal(size=8000)[d["g"]] + 0.4 * rng.normal(size=60)[d["h"]]))
+    fit = ex.mle("y ~ re(g) + re(h)", d, family="poisson")
+    assert fit.converged
+    exact = ex.mle("y ~ re(g) + C(h)", d, family="poisson")  # one factor, so by quadrature
+    assert_allclose(fit.smooths["sd"].iloc[0], exact.smooths["sd"].item(), rtol=0.03)
+
+
 def test_a_biased_mode_is_not_converged():
     with pytest.warns(ex.ConvergenceWarning, match="too few events.*Use gibbs"):
         assert not ex.mle("binary" + LINE, PANEL[PANEL.g <= 100], family="binomial", cov="opg").converged

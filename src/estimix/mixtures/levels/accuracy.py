@@ -14,6 +14,8 @@ from estimix.mixtures.levels.settle import membership
 from estimix.mixtures.smoothing.fitted import FittedSmooth
 
 MATERIAL_BIAS = 0.5  # in standard errors; it takes a 95% interval's coverage to 92%
+# In log precision, so 3% of an sd. An sd has no interval, and many levels make any bias large in its errors.
+SLIGHT_BIAS = 0.06
 # With one factor in location and scale, and m rows a level, log sigma^2 is about SCALE_BIAS / m^2 too high.
 SCALE_BIAS, ENOUGH_ROWS = 0.8, 8
 # The mode leaves out half the slope of log |information|. For counts that moves an intercept by
@@ -85,7 +87,7 @@ def bound_biases(
     """Those of theta and the free variances, in standard errors; and how far each run is from normal.
 
     They are one Newton step, on the change in the scores when each effect in turn has the shape of its own
-    posterior, and not the normal's.
+    posterior, and not the normal's. A variance's counts as none if it is slight.
     """
     peak, rows, runs, effect = averaged.peaks[-1], averaged.rows, averaged.runs, averaged.sample.design_effect
     precisions, theta, codes = averaged.precisions, peak.point.theta, averaged.pattern.codes
@@ -115,6 +117,7 @@ def bound_biases(
     on_precisions = -(precisions * (squares / 2 + peak.means * moves)) @ membership(runs)
     joint = lost.joint(covariance)
     biases = joint @ np.append(totals[0] - moves @ peak.point.cross, on_precisions[lost.free])
+    biases[len(theta) :] *= np.abs(biases[len(theta) :]) > SLIGHT_BIAS
     return np.abs(biases) / np.sqrt(np.abs(joint.diagonal()) + 1e-300), gaps
 
 
