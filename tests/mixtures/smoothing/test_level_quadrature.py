@@ -200,6 +200,7 @@ def test_a_biased_bound_is_not_converged(formula, options, cause):
         ).converged
 
 
+@pytest.mark.slow
 def test_a_slight_bias_in_an_sd_does_not_fail_a_large_fit():
     rng = np.random.default_rng(1)
     d = {"g": np.repeat(np.arange(8000), 5), "h": rng.integers(0, 60, 40_000)}
