@@ -1,7 +1,6 @@
 """How each part's columns change when some variables do. Only the terms that read them are rebuilt."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.design import Encoder
 from estimix.design.encoder import FormulaEncoder
-from estimix.design.formula.feature import Evaluated, Feature
+from estimix.design.formula.feature import Evaluated
 from estimix.design.formula.parser import Atom
 from estimix.design.formula.terms import build_columns
 from estimix.design.needed import formulas_of, is_plain_number
@@ -18,7 +17,7 @@ from estimix.design.table import NamedColumns
 from estimix.design.values import Values, as_floats
 from estimix.results.effects.derivatives import differentiate
 from estimix.results.effects.rows import Columns
-from estimix.results.effects.variables import Variables, course_in
+from estimix.results.effects.variables import Places, Variables, course_in
 
 
 class Change(NamedTuple):
@@ -83,7 +82,7 @@ class Setting:
         return self.model.column(name, self.base.dense)
 
     def _reading(self, names: Collection[str]) -> set[Atom]:
-        return {atom for atom, each in self.features.items() if any(name in each.variables for name in names)}
+        return {atom for name in names for atom in self.model.atoms.get(name, ())}
 
     def _tangents(self, name: str, x: Floats, step: float) -> tuple[dict[Atom, Floats], Floats]:
         slopes, steps = {}, np.full(len(x), step)
@@ -144,7 +143,7 @@ class Setting:
         changes = {}
         for part, encoder in self.model.encoders.items():
             if isinstance(encoder, FormulaEncoder):
-                changes[part] = self._rebuilt(encoder, atoms, values)
+                changes[part] = self._rebuilt(encoder, self.model.places[part], atoms, values)
                 continue
             places = [
                 (name, at) for name in numbers for own, at in self.model.columns.get(name, ()) if own == part
@@ -152,15 +151,13 @@ class Setting:
             changes[part] = Change({encoder.all_names.index(at): numbers[n](n) for n, at in places}, {}, None)
         return changes
 
-    def _rebuilt(self, encoder: FormulaEncoder, atoms: set[Atom], values: Any) -> Change:
+    def _rebuilt(self, encoder: FormulaEncoder, places: Places, atoms: set[Atom], values: Any) -> Change:
         columns: dict[int, Floats] = {}
-        smooths, offset, start, count = {}, None, 0, self.base.n_rows
-        for product, width in zip(encoder.products, _widths(encoder), strict=True):
-            if atoms.intersection(own := [atom for atom, _ in product]):
-                columns.update(
-                    enumerate(build_columns([product], encoder.features, values(own), count), start)
-                )
-            start += width
+        smooths, offset, start, count = {}, None, places.starts[-1], self.base.n_rows
+        for at in sorted({at for atom in atoms for at in places.products.get(atom, ())}):
+            product = encoder.products[at]
+            built = build_columns([product], encoder.features, values([atom for atom, _ in product]), count)
+            columns.update(enumerate(built, places.starts[at]))
         for at, term in enumerate(encoder.smooths):
             if atoms.intersection(term.spec.atoms):
                 inputs = values(term.spec.atoms)
@@ -170,12 +167,6 @@ class Setting:
         if encoder.offset is not None and atoms.intersection(encoder.offset.features):
             offset = np.sum([own[0] for own in values(encoder.offset.features).values()], axis=0)
         return Change(columns, smooths, offset)
-
-
-def _widths(encoder: FormulaEncoder) -> Iterator[int]:
-    features: Mapping[Atom, Feature] = encoder.features
-    for product in encoder.products:
-        yield math.prod(len(features[atom].names(reduced)) for atom, reduced in product)
 
 
 def changed(base: Columns, changes: Changes, encoders: Mapping[str, Encoder]) -> Columns:

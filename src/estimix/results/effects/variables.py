@@ -1,7 +1,8 @@
 """A model's variables: where each enters, and whether it has a slope or levels."""
 
+import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from estimix.design import Encoder
 from estimix.design.categories import Coding
 from estimix.design.encoder import FormulaEncoder, MatrixEncoder
 from estimix.design.formula.feature import Feature
+from estimix.design.formula.parser import Atom
 from estimix.design.needed import formulas_of, is_factor, is_plain_number
 from estimix.design.smooths.levels import Grouping
 from estimix.design.values import Values, kind_of, level_label
@@ -30,6 +32,23 @@ def course_in(feature: Feature, name: str) -> Course:
     return Course(slopes=True) if feature.expression is None else course_of(feature.name, name)
 
 
+class Places(NamedTuple):
+    """A formula's products that read each atom; the column at which each starts, and the one after them."""
+
+    products: dict[Atom, list[int]]
+    starts: list[int]
+
+    @classmethod
+    def of(cls, encoder: FormulaEncoder) -> "Places":
+        places = cls({}, [0])
+        for at, product in enumerate(encoder.products):
+            width = math.prod(len(encoder.features[atom].names(reduced)) for atom, reduced in product)
+            places.starts.append(places.starts[-1] + width)
+            for atom, _ in product:
+                places.products.setdefault(atom, []).append(at)
+        return places
+
+
 class Variables:
     """Those that the formulas read, and the columns of the parts that were given as matrices.
 
@@ -37,8 +56,8 @@ class Variables:
 
     Attributes
     ----------
-    features : dict
-        For every variable, the features that read it.
+    features, atoms : dict
+        For every variable, the features that read it; and their keys in the formulas.
     columns : dict
         For a variable that is itself a column, the part and the name of each such column.
     """
@@ -46,11 +65,14 @@ class Variables:
     def __init__(self, encoders: Mapping[str, Encoder], sample: Callable[[], Mapping[str, Floats]]) -> None:
         self.encoders = encoders
         self.features: dict[str, list[Feature]] = {}
+        self.atoms: dict[str, list[Atom]] = {}
+        self.places = {p: Places.of(e) for p, e in encoders.items() if isinstance(e, FormulaEncoder)}
         self.columns: dict[str, list[tuple[str, str]]] = {}
         for part, encoder in encoders.items():
             for formula in formulas_of([encoder]):
-                for feature in formula.features.values():
+                for atom, feature in formula.features.items():
                     for name in feature.variables:
+                        self.atoms.setdefault(name, []).append(atom)
                         self.features.setdefault(name, []).append(feature)
                     if is_plain_number(feature) and feature.name in encoder.names:
                         self.columns.setdefault(feature.name, []).append((part, feature.name))
