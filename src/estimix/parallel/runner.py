@@ -114,7 +114,9 @@ def _run_on(executor: Executor, task: Callable[[int], Any], count: int, size: in
                 submit(waiting.pop(0))
             may_send = False
             # The timeout lets Ctrl-C through where a wait on a lock cannot be interrupted.
-            for future in wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done:
+            done = wait(pending, timeout=0.2, return_when=FIRST_COMPLETED).done
+            # In the order sent, or a batch turned back before a delivery would seem to need another.
+            for future in [each for each in pending if each in done]:
                 (numbers, worker), error = pending.pop(future), future.exception()
                 if error is not None and not is_from_a_task(error) and numbers not in resent:
                     resent.add(numbers)
