@@ -1,6 +1,7 @@
 """Linear mixed models and growth mixtures: estimates, boundaries, intervals and refusals."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
@@ -61,6 +62,24 @@ def test_a_column_that_varies_within_groups_rests_on_the_rows():
     multiples = (fit.conf_int().upper - fit.params) / fit.se
     assert multiples["location[0]:x"] == pytest.approx(1.98, abs=0.02)
     assert multiples["location[0]:Intercept"] > 3
+
+
+@pytest.mark.parametrize(("groups", "lme4"), [(50, -470.8606), (2_000, -18706.72)])
+def test_the_slope_between_groups_does_not_hide_a_higher_maximum_at_the_slope_within(groups, lme4):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(groups), 4)
+    t = rng.normal(size=groups)[ids] + 0.3 * rng.normal(size=len(ids))
+    y = t + 20 * t.reshape(-1, 4).mean(axis=1)[ids] + rng.normal(size=len(ids))
+    fit = fit_to(pd.DataFrame({"id": ids, "t": t, "y": y}), random="~ 1")
+    assert fit.loglik == pytest.approx(lme4, abs=0.01)
+
+
+def test_uneven_groups_reach_the_highest_of_their_maxima():
+    rng, ids = np.random.default_rng(11), np.repeat(np.arange(12), [300] + [2] * 11)
+    t, (level, slope) = rng.normal(size=len(ids)), 0.3 * rng.normal(size=(2, 12))[:, ids]
+    data = pd.DataFrame({"id": ids, "t": t, "y": level + slope * t + rng.normal(size=len(ids))})
+    fit = fit_to(data)
+    root = np.linalg.cholesky(fit.random_covariance + 1e-12 * np.eye(2))
+    assert twin(data, fit.location[0], fit.params["scale[0]:Intercept"], root) > -464.72  # the next: -465.23
 
 
 def test_a_variance_of_zero_leaves_least_squares(sleep):

@@ -13,6 +13,7 @@ import numpy as np
 from estimix._core.fit.climb import Ascent
 from estimix.aliases import Floats
 from estimix.caching import cached_property
+from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.search.group_starts import subset_seeder_for
 from estimix.mixtures.search.level_starts import find_levels, with_levels_refitted
 from estimix.mixtures.search.maxima import (
@@ -27,6 +28,7 @@ from estimix.mixtures.search.maxima import (
 )
 from estimix.mixtures.search.objective import EM_STEPS, Surface
 from estimix.mixtures.search.plan import Plan
+from estimix.mixtures.search.singular import other_spreads
 from estimix.mixtures.search.skew_starts import VARIED_SKEWS, add_skew, try_other_skews, with_random_skews
 from estimix.mixtures.search.split_merge import with_closest_merged, with_splits_and_merges
 from estimix.mixtures.search.starts import Seeder, single_starts
@@ -96,6 +98,12 @@ class Explorer:
             self._climb_all(np.array(plan.hints), RIVAL_MARGIN)
         wanted = self.tried + (n_starts or 0)
         self._random_round(min(n_starts or count, STARTS_AT_ONCE))
+        if self.layout.effects and self.layout.k == 1:
+            sample = self.surface.sample
+            starts = other_spreads(
+                plain_theta(self.layout, sample), self.layout, sample, not self.is_subsample
+            )
+            self._climb_all(starts[: n_starts and wanted - self.tried], RIVAL_MARGIN)
         if not (plan.short and self.layout.k > 2):
             self._polish(1 + self.tried // 20, repair=False)
         while self.tried < wanted:

@@ -101,7 +101,7 @@ class Search:
         # With a slant, the side on which a climb ends can depend on the subsample.
         one_start = self.layout.k == single_starts(self.layout) == 1 and not self.layout.slanted
         sizes = self._subsample_sizes(one_start)
-        if one_start and n_starts is None and not sizes and not self.plan.hints:
+        if one_start and n_starts is None and not (sizes or self.plan.hints or self.layout.effects):
             ascent = self.whole.climb(plain_theta(self.layout, self.sample), em_steps=EM_STEPS, exact=True)
             if ascent.outcome == Outcome.CONVERGED:
                 self.tried = 1
@@ -129,12 +129,10 @@ class Search:
     def _subsample_sizes(self, one_start: bool) -> list[int]:
         smallest = max(min(600 * self.layout.k, 1200 + 100 * self.layout.k), 1000, 30 * self.layout.free)
         smallest = rows_worth(self.sample, smallest)
-        if one_start and self.layout.effects and self.sample.rows < COSTLY_ROWS:
-            return []  # to draw whole groups costs as much as the passes that it saves
         ratio = self.sample.rows / smallest
         rounds = math.ceil(math.log(ratio, MOST_GROWTH)) if ratio >= 2 else 0
-        if one_start:  # it has no rivals to weed out, and Newton's method doubles its digits at each step
-            rounds = min(rounds, 2)
+        if one_start:  # it has few rivals to weed out, and Newton's method doubles its digits at each step
+            rounds = min(rounds, 1 if self.layout.effects and self.sample.rows < COSTLY_ROWS else 2)
         return [round(smallest * ratio ** (done / rounds)) for done in range(rounds)]
 
     def _advance(
