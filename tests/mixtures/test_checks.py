@@ -34,6 +34,7 @@ def test_spending_needs_a_scale_model():
         ({"family": "skew-normal"}, {}, 'skewed to the (right|left): try family="skew-t-normal"'),
         ({"family": "t"}, {}, 'heavy tails: try family="t"'),
         ({"per_group": 5, "sd": 0.5}, {"group": "id"}, 'correlated: try random="~ 1"'),
+        ({"per_group": 5, "family": "t"}, {"group": "id", "random": "~ 1"}, 'family="t".*dropping random='),
         ({"classes": 5}, {"family": "skew-t-normal"}, "try a mixture with k=2"),
         ({"family": "negative-binomial"}, {"family": "poisson"}, 'try family="negative-binomial"'),
     ],

@@ -32,8 +32,10 @@ def about(z: Floats, covariates: Mapping[str, Covariate], model: Fitted, test: T
     if test.aspect == "dependence":
         return _about_dependence(model)
     if test.along is None:
-        return _about_shape(test, z, model)
-    return _about_trend(test, covariates[test.along], model)
+        finding, change = _about_shape(test, z, model)
+    else:
+        finding, change = _about_trend(test, covariates[test.along], model)
+    return finding, change + " (which means dropping random=)" * (model.has_effects and "family=" in change)
 
 
 def _about_trend(test: Test, covariate: Covariate, model: Fitted) -> tuple[str, str]:
