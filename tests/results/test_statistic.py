@@ -50,12 +50,63 @@ def test_absorbed_effects_are_refitted_as_dummies_are(method):
     assert_allclose(within.estimates, dummies.estimates)
 
 
-def test_a_level_that_a_resample_lacks_is_not_predicted():
-    d = D.assign(firm=np.arange(240) // 4, y=D.y + 100 * (np.arange(240) // 4))
-    with pytest.warns(ex.ConvergenceWarning):
-        found = ex.ols("y ~ x", d, absorb="firm").bootstrap(30, statistic=lambda f: f.predict(NEW[1:]), **RUN)
-    assert "not seen in fitting" in found.failures.iloc[0]
-    assert_allclose(found.estimates.dropna(), 400, atol=4)
+PANEL = D.assign(firm=np.arange(240) // 4, y=D.y + 3 * RNG.normal(size=60).repeat(4))
+
+
+@pytest.mark.parametrize("model", ["absorbed", "re"])
+def test_a_prediction_for_a_level_has_that_levels_error(model):
+    fit = ex.mle("y ~ x + re(firm)", PANEL) if model == "re" else ex.ols("y ~ x", PANEL, absorb="firm")
+    found = fit.bootstrap(30, statistic=lambda f: f.predict(NEW), **RUN)
+    limits = fit.predict(NEW, interval="confidence")
+    assert found.method == "parametric"
+    assert_allclose(found.se, (limits.upper - limits.lower) / 3.92, rtol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("fit", "method"),
+    [
+        (lambda: ex.ols("y ~ x", PANEL, absorb="firm"), "groups"),
+        (lambda: ex.ols("y ~ x", PANEL, absorb="firm", cluster="firm"), None),
+        (lambda: ex.mle("y ~ x + re(firm)", D, cov="sandwich"), None),
+    ],
+)
+def test_whole_levels_cannot_show_one_levels_error(fit, method):
+    with pytest.raises(ValueError, match="needs the effect of a level of"):
+        fit().bootstrap(3, statistic=lambda f: f.predict(NEW), method=method, **RUN)
+
+
+def test_only_known_levels_need_draws_from_the_model():
+    fit = ex.mle("y ~ x + re(firm)", PANEL)
+    found = fit.bootstrap(3, statistic=lambda f: f.predict({"x": 0, "firm": -1}), **RUN)
+    assert_allclose(found.estimates.iloc[:, 0], fit.bootstrap(3, **RUN).estimates.iloc[:, 0])
+    for method, statistic in [
+        ("groups", lambda f: f.effects("x")),
+        ("parametric", lambda f: f.effects("x", at={"firm": 3})),
+        ("parametric", lambda f: f.term("re(firm)").estimate[3]),
+    ]:
+        assert fit.bootstrap(2, statistic=statistic, **RUN).method == method
+
+
+def test_fixed_effects_keep_their_labels_when_a_level_is_missing():
+    fit = ex.ols("y ~ x", D.assign(firm=np.r_[9, 9, D.firm[2:]]), absorb="firm")
+    assert fit.bootstrap(30, statistic=lambda f: f.fixed_effects["firm"].iloc[:2], **RUN).n_failed == 0
+
+
+@pytest.mark.parametrize("estimator", [ex.ols, ex.mle])
+@pytest.mark.parametrize("index", [np.arange(240), np.arange(240) // 2])
+def test_a_resamples_rows_do_not_pass_for_the_datas(estimator, index):
+    with pytest.raises(ValueError, match=r"f\.predict\(data\)"):
+        estimator("y ~ x", D.set_axis(index)).bootstrap(3, statistic=lambda f: f.predict(), **RUN)
+
+
+@pytest.mark.parametrize("method", ["groups", "parametric"])
+def test_a_refits_groups_do_not_pass_for_the_datas(method):
+    fit, options = ex.mle("y ~ x", PANEL, group="firm", random="~ 1"), {"method": method, **RUN}
+    for statistic in (lambda f: f.random_effects.loc[1], lambda f: f.predict(NEW, given="fitted")):
+        with pytest.raises(ValueError, match="No replication"):
+            fit.bootstrap(2, statistic=statistic, **options)
+    found = fit.bootstrap(4, statistic=lambda f: f.predict(NEW, given=PANEL), **options)
+    assert_allclose(found.bias, 0, atol=0.2)
 
 
 def test_components_are_aligned():

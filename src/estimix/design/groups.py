@@ -12,11 +12,15 @@ from estimix.inputs.weights import resampled_clusters
 
 
 class Groups(NamedTuple):
-    """``name`` is the column's, if one was named. ``codes`` has each row's place in the sorted ``labels``."""
+    """``name`` is the column's, if one was named. ``codes`` has each row's place in the sorted ``labels``.
+
+    Groups that ``are_drawn``, by resampling or simulation, are not the data's.
+    """
 
     name: str | None
     labels: pd.Index
     codes: Ints
+    are_drawn: bool = False
 
     @classmethod
     def read(cls, values: Values, name: str | None) -> "Groups":
@@ -25,9 +29,8 @@ class Groups(NamedTuple):
             refuse_twins(name or "group", distinct.tolist(), "make the column categorical")
         return cls(name, pd.Index(distinct, name=name), codes)
 
-    @classmethod
-    def numbered(cls, codes: Ints) -> "Groups":
-        return cls(None, pd.RangeIndex(codes.max() + 1), codes)
+    def drawn(self, codes: Ints) -> "Groups":
+        return Groups(self.name, pd.RangeIndex(codes.max() + 1), codes, True)
 
     def take(self, rows: Ints) -> "Groups":
         """The groups of these rows. One that is taken twice becomes two, with the same label."""

@@ -286,7 +286,8 @@ class MixtureModel:
 
         Eliminated terms have the effects ``levels``, or by default new ones.
         """
-        model = replace(self, repeats=None)
+        groups = None if self.source.groups is None else self.source.groups.drawn(self.source.groups.codes)
+        model = replace(self, source=replace(self.source, groups=groups), repeats=None)
         if self.freq_weights is not None:
             numbers = layout.width + 8 * layout.k + 10
             rows = repeated_rows(self.freq_weights, numbers, "Drawing a response")
@@ -306,9 +307,12 @@ class MixtureModel:
 
     def refit_units(self, fit: MixtureFit, rows: Ints, counts: Floats | None = None) -> MixtureFit:
         """`refit`, to whole `level_units`. Their labels then mean nothing, so each keeps the fit's effect."""
-        if self.level_units is None or not few_level_terms(self.sample):
+        if self.level_units is None:
             return self.refit(fit, rows, counts)
         model, theta = self.on_rows(rows, counts), fit.solution.theta
+        model = replace(model, source=replace(model.source, has_copied_levels=True))
+        if not few_level_terms(self.sample):
+            return self._refit(model, fit, rows, theta)
         model = replace(model, sample=with_copies_apart(model.sample, rows, self.level_units))
         start = with_effects(theta, np.zeros_like(theta), self.layout, self.sample)
         again = self._refit(model, fit, rows, start).aligned(fit)

@@ -16,6 +16,7 @@ from estimix.design.dropped import Dropped
 from estimix.design.table import listed
 from estimix.design.values import Mask
 from estimix.inputs.arguments import check_choice
+from estimix.results.replications import WholeLevelsError
 from estimix.storage.saveable import require_rows
 
 AGREEMENT = 1e-7  # of a dropped regressor's size: a new value that differs by more from its effects is new
@@ -96,6 +97,11 @@ class AbsorbedEffects:
     names: tuple[str, ...]
     _solution: Any
     _estimates: Floats
+    _whole_factor: str | None = None  # in a refit, one whose levels were resampled whole
+
+    def _require_own_levels(self) -> None:
+        if self._whole_factor is not None:
+            raise WholeLevelsError.of(self._whole_factor)
 
     @property
     def absorbed(self) -> tuple[str, ...]:
@@ -127,6 +133,7 @@ class AbsorbedEffects:
     @property
     def fixed_effects(self) -> dict[str, pd.Series]:
         """For each absorbed factor, the effect of each level. The first factor's include the intercept."""
+        self._require_own_levels()
         absorbed = self.model.design.absorbed
         return {} if absorbed is None else absorbed.by_factor(absorbed.effects @ self._to_fixed_effects())
 

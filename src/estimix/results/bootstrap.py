@@ -26,6 +26,7 @@ from estimix.results.model import Model
 from estimix.results.replications import (
     Failure,
     Replications,
+    WholeLevelsError,
     check_storage,
     failure_of,
     known_deviations,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from estimix.results.fit import Fit
 
 METHODS = ("cases", "groups", "clusters", "blocks", "parametric")
+MODEL_BASED = ("classical", "hessian", "opg")  # errors that assume as much as drawing from the model does
 MAX_FAILED_SHARE = 0.1
 # A coefficient that rests on one row or cluster is missing from 37% of resamples, and one on two from 14%.
 # The resamples that hold a lone unit all hold the same one, so they cannot show its noise.
@@ -62,6 +64,7 @@ def bootstrap(
     check_storage(count, len(fit.names))
     if fit.model is None:
         raise ValueError("This result has no model to refit. Bootstrap the fit that it came from.")
+    may_draw = method is None and getattr(fit, "cov_type", None) in MODEL_BASED
     if hasattr(fit.model, "bootstrap_method"):
         method = fit.model.bootstrap_method("blocks" if method is None and block_length else method)
     if method is None:
@@ -90,7 +93,7 @@ def bootstrap(
     if function is not None:
         statistic = Statistic(function, fit)
         check_storage(count, len(statistic.names))
-        model = FullRefits(model) if hasattr(model, "fit_to") else model
+        model = FullRefits(model, method) if hasattr(model, "fit_to") else model
 
     refit = getattr(model, "refit_units", model.refit) if method in ("groups", "clusters") else model.refit
 
@@ -100,7 +103,12 @@ def bootstrap(
     def replicate(number: int) -> Floats | Failure:
         return _refit(fit, draw, streams(number), statistic)
 
-    outcomes = run_tasks(replicate, count, label="Bootstrap", **runner)
+    try:
+        outcomes = run_tasks(replicate, count, label="Bootstrap", **runner)
+    except WholeLevelsError:
+        if not may_draw:
+            raise
+        return bootstrap(fit, count, "parametric", None, seed, function, **runner)
     errors = [outcome for outcome in outcomes if isinstance(outcome, Failure) and outcome.kind == "error"]
     if len(errors) == count:
         raise ValueError(f"No replication could be fitted with method={method!r}. {errors[0].reason}")

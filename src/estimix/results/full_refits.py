@@ -17,11 +17,21 @@ from estimix.design.design import shared_columns
 class FullRefits:
     """This has the refits of `estimix.results.model.Model`, for a `DesignModel`."""
 
-    def __init__(self, model: Any) -> None:
-        self.model = model
+    def __init__(self, model: Any, method: str) -> None:
+        self.model, self.method = model, method
 
     def refit(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
         return self._fit(self.model.resample(rows, counts), rows, self.model.design.given_y[rows])
+
+    def refit_units(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
+        again = self.refit(fit, rows, counts)
+        if (absorbed := self.model.design.absorbed) is not None:
+            names = dict(enumerate(again.absorbed))
+            whole = [name for at, name in names.items() if at not in absorbed.counts.unnested]
+            if self.method == "groups":
+                whole = [names[absorbed.factors.dummies.order[0]]]
+            again._whole_factor = next(iter(whole), None)
+        return again
 
     def refit_simulated(self, fit: Any, rng: np.random.Generator) -> Any:
         design, rows, noise = self.model.draw_errors(fit, rng)

@@ -290,6 +290,8 @@ class LinearPrediction(AbsorbedEffects, RowValues, LinearEffects):
                 f"Absorbed effects have no errors under cov={self.model.errors.kind!r}, as each rests on its "
                 "own few rows, so the line has no confidence interval. Fit with errors of one variance."
             )
+        if new is not None:
+            self._require_own_levels()
         if new is None:
             require_rows(self.model, "predict() with no rows given", "Pass new rows.")
             X, index, mean = design.blocks["location"].matrix, design.index.view(), self._fitted()

@@ -16,6 +16,18 @@ REASONS_SHOWN = 5
 _NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
 
 
+class WholeLevelsError(ValueError):
+    """A refit to a resample of a factor's whole levels was asked for the effect of one of them."""
+
+    @classmethod
+    def of(cls, factor: str) -> "WholeLevelsError":
+        return cls(
+            f"The statistic needs the effect of a level of {factor}. A resample of whole levels repeats a "
+            "level's rows or leaves them out, so it cannot show that effect's error. Bootstrap effects() "
+            "instead, or trust the model's distribution, as method='parametric' does."
+        )
+
+
 class Failure(NamedTuple):
     """A replication that gave no usable fit."""
 

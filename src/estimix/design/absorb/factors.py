@@ -23,6 +23,10 @@ class Factor(NamedTuple):
     atoms: Term
     levels: pd.Index
 
+    def labels(self) -> pd.Index:
+        """A refit that lacks some levels of a lone atom has the rest as a MultiIndex too."""
+        return (self.levels if len(self.atoms) > 1 else self.levels.get_level_values(0)).copy(deep=True)
+
 
 class Factors(NamedTuple):
     """The absorbed terms in the order given. ``dummies`` has every complete row, singletons included."""
@@ -63,7 +67,7 @@ class Factors(NamedTuple):
     def by_factor(self, effects: Floats) -> dict[str, pd.Series]:
         spans = [self.dummies.spans[place] for place in np.argsort(self.dummies.order)]
         return {
-            term.name: pd.Series(effects[span].copy(), term.levels.copy(deep=True), name="effect")
+            term.name: pd.Series(effects[span].copy(), term.labels(), name="effect")
             for term, span in zip(self.terms, spans, strict=True)
         }
 

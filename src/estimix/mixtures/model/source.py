@@ -1,5 +1,6 @@
 """What a mixture keeps of its input besides the whitened numbers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -11,9 +12,11 @@ from estimix.aliases import Floats, Ints
 from estimix.design import Design, Encoder
 from estimix.design.groups import Groups
 from estimix.design.needed import needed_variables
+from estimix.design.smooths.smooth import SmoothRows
 from estimix.design.ways import Ways
 from estimix.mixtures.levels.effects import LevelEffects
 from estimix.mixtures.model.groups import SampleGroups
+from estimix.results.replications import WholeLevelsError
 
 MOST_SHOWN_ROWS = 5_000
 FEWEST_GROUPS = 50  # that thinning leaves, if there are so many
@@ -72,14 +75,13 @@ class Source:
     full_variables: dict[str, Any]
     level_effects: LevelEffects | None = None
     is_resample: bool = False
+    has_copied_levels: bool = False
 
-    def require_own_levels(self) -> None:
-        """In a resample, each copy of an eliminated level is a level of its own."""
-        if self.is_resample and self.level_effects is not None:
-            raise ValueError(
-                "A resample has other levels of re() than the data, so it cannot predict new rows. "
-                "Use the fit's own intervals."
-            )
+    def require_own_levels(self, terms: Iterable[SmoothRows]) -> None:
+        """Each copy of a resampled level is a level of its own, so new rows can have only unseen ones."""
+        for term in terms if self.has_copied_levels else ():
+            if term.smooth.kind == "re" and (term.values is None or term.values.any()):
+                raise WholeLevelsError.of(term.smooth.label)
 
     @classmethod
     def of(cls, design: Design) -> "Source":
@@ -107,8 +109,8 @@ class Source:
 
     def resampled(self, rows: Ints, codes: Ints | None = None) -> "Source":
         """For a refit on these rows, each counted once. ``codes`` are their groups."""
-        index, shown = pd.RangeIndex(len(rows)), slice(MOST_SHOWN_ROWS)
-        groups = None if codes is None else Groups.numbered(codes)
+        index, shown = self.index[rows], slice(MOST_SHOWN_ROWS)
+        groups = None if codes is None or self.groups is None else self.groups.drawn(codes)
         return replace(
             self,
             index=index,

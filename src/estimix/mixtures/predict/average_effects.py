@@ -52,8 +52,6 @@ class MixtureVariables(AverageEffects):
         limits, trials = split_limits(given, observed), None
         if index is None:
             trials, index = self._own_trials()
-        else:
-            self.model.source.require_own_levels()
         if new is not None or given.get("trials") is not None:
             trials = read_trials(layout, self.model.source, new, index, given.get("trials"))
         extras = {} if trials is None else {"trials": trials}

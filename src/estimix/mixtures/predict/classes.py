@@ -159,7 +159,8 @@ class ClassReports:
     def _group_labels(self, what: str) -> pd.Index:
         if (groups := self.model.source.groups) is None:
             raise AttributeError(f"{what} is for a model that was fitted with group=.")
-        return groups.labels.view()
+        # A bare number could pass for one of the data's labels.
+        return "drawn " + groups.labels.astype(str) if groups.are_drawn else groups.labels.view()
 
     def _by_effect(self, moment: int) -> pd.DataFrame:
         if (encoder := self.model.source.encoders.get("random")) is None:

@@ -64,6 +64,9 @@ class MixtureTarget:
         )
 
     def matrices(self, rows: Columns) -> dict[str, Matrix]:
+        if self.source.level_effects is not None:  # a resample's own rows have its levels, without labels
+            terms = (term for own in rows.smooths.values() for term in own)
+            self.source.require_own_levels(term for term in terms if term.smooth.levels is not None)
         return {
             part: SmoothMatrix(own, rows.smooths[part], part, self.source.level_effects)
             if part in rows.smooths

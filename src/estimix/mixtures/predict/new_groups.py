@@ -114,6 +114,8 @@ class GroupReader:
         if isinstance(given, str):
             if given != FITTED:
                 raise ValueError(f"given must be a frame, a vector or {FITTED!r}, not {given!r:.80}.")
+            if rows is not None and self.own.are_drawn:
+                raise ValueError("A refit has groups of its own. Pass the data as given=, not 'fitted'.")
             return None
         if is_table(given):
             return self.measured(given, None, {}, "given")

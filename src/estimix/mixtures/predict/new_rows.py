@@ -84,7 +84,6 @@ def read_response(
 
 def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, Any]) -> NewRows:
     """``given`` holds the matrices of parts that had no formula, and perhaps the trials."""
-    source.require_own_levels()
     parts = {part: matrix for part, matrix in given.items() if part in PARTS and matrix is not None}
     if given.get("group") is not None and source.groups is None:
         raise ValueError("group= is only for a model that was fitted with groups.")
@@ -98,6 +97,8 @@ def read_new_rows(layout: Layout, source: Source, new: Any, given: Mapping[str, 
     matrices = with_smooths(
         dense, needed, new, check_flag("extrapolate", given.get("extrapolate", False)), source.level_effects
     )
+    for matrix in matrices.values():
+        source.require_own_levels(matrix.terms if isinstance(matrix, SmoothMatrix) else ())
     trials = read_trials(layout, source, new, index, given.get("trials"))
     return NewRows(matrices, index.view(), new_offsets(needed, new), trials)
 

@@ -15,6 +15,7 @@ from estimix.mixtures.terms.values import TermValues, by_term, table_along, tabl
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Table
 from estimix.results.intervals import critical_value
+from estimix.results.replications import WholeLevelsError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -73,6 +74,8 @@ class SmoothTerms:
         if len(terms) > 1:
             raise ValueError(f"{name!r} could be any of {listed(list(terms))}. Name one of them.")
         curves = [TermValues(self.model.source, each) for each in next(iter(terms.values()))]
+        if curves[0].smooth.kind == "re" and self.model.source.has_copied_levels:
+            raise WholeLevelsError.of(curves[0].smooth.label)
         with blas_threads(1):
             if new is None:
                 return table_along(curves, multiple)
