@@ -364,3 +364,33 @@ def test_a_quantile_near_a_trough_gets_an_interval_as_long_as_its_longer_side(tm
         assert_allclose(own.conf_int().T.squeeze(), contrast(b) + z * error * scale * np.r_[-1, 1], rtol=1e-4)
         assert_allclose(np.diff(own.conf_int(method="wald")), 2 * z * error, rtol=1e-4)
         assert "bends sharply" in str(own.summary())
+
+
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")
+@pytest.mark.parametrize("value", [0, 1])
+@pytest.mark.parametrize("model", ["ols", "mle", "gibbs", "gibbs with a scale"])
+def test_a_loaded_model_on_arrays_knows_its_variables_whatever_the_rows(model, value, tmp_path):
+    rng = np.random.default_rng(0)
+    X, H = (np.column_stack([np.ones(200), rng.random(200) < 0.5]) for _ in range(2))
+    y, has_scale = (
+        np.exp(X[:, 1] + np.exp(H[:, 1] - 1) * rng.normal(size=200)),
+        model in ("mle", "gibbs with a scale"),
+    )
+    options = {"scale": H, "family": "log-normal"} if has_scale else {}
+    if "gibbs" in model:
+        options |= {"draws": 20, "warmup": 20, "chains": 2, "seed": 0, "check": False, "progress": False}
+    fit, rows = getattr(ex, model.split()[0])(y, X, **options), np.tile([1.0, value], (5, 1))
+    fit.save(tmp_path / "model")
+    own, loaded = (
+        each.effects(at=rows, **({"scale": rows} if has_scale else {})).params
+        for each in (fit, ex.load(tmp_path / "model"))
+    )
+    assert list(loaded.index) == ["x1", "scale:x1"][: 1 + has_scale]
+    assert_allclose(loaded, own)
+
+
+def test_rare_dummies_in_two_matrices_are_two_variables():
+    n, rng = 100_000, np.random.default_rng(0)
+    X, H = (np.column_stack([np.ones(n), np.arange(n) // 4 == at]) for at in (100, 900))
+    fit = ex.mle(rng.normal(size=n), X, scale=H)
+    assert fit.effects(at=X[:1], scale=H[:1]).names == ("x1", "scale:x1")

@@ -41,6 +41,7 @@ def line_record(fit: Any) -> Fields:
         "response_is_column": fit._response_transform is None,
         "encoders": encoders_record(design.encoders),
         "absorbed": design.absorbed and absorbed_record(design.absorbed, fit._to_fixed_effects()),
+        "column_variables": fit._column_variables,
         "weighted": fit._is_weighted,
         "mean_weight": solution.weighting.unit,
         "intercept": fit._intercept,
@@ -71,6 +72,7 @@ def read_line(fit: Any, record: Record) -> None:
         df_absorbed=df_absorbed,
         nobs_within=fit.nobs - df_absorbed,
     )
+    fit._read_column_variables(record)
     fit._response_transform = None if record.flag("response_is_column") else record.text("response")
     fit._is_weighted = record.flag("weighted")
     fit._intercept = record.integer("intercept", 0, size - 1) if record.has("intercept") else None

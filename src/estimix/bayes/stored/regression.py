@@ -42,6 +42,7 @@ def _regression_record(posterior: RegressionPosterior) -> Fields:
         **draws_record(posterior),
         **findings_record(posterior),
         **left_out_record(design),
+        "column_variables": posterior._column_variables,
     }
 
 
@@ -115,6 +116,7 @@ def read_linear(record: Record) -> RegressionPosterior:
     posterior = restored(RegressionPosterior, record, _LoadedLinear(**known))
     record.require(not (posterior._draws[-1] < 0).any(), "draws", f"positive for {VARIANCE}")
     vars(posterior).update(read_findings(record, 1))
+    posterior._read_column_variables(record)
     return posterior
 
 
@@ -167,4 +169,5 @@ def read_mixture(record: Record) -> MixturePosterior:
         _classes=read_classes(record.record("classes"), k),
         _mean_membership=record.floats("proportions", (k,), finite=False, low=0),
     )
+    posterior._read_column_variables(record)
     return posterior

@@ -42,6 +42,7 @@ def mixture_record(fit: MixtureFit) -> Fields:
             "kind": "mixture",
             **estimates_record(fit),
             **structure_record(layout, model.source),
+            "column_variables": fit._column_variables,
             "observation": observation_record(seen, None if seen is None else fit._recorder(seen)),
             "coefficients": coefficients_record(
                 StoredCoefficients(fit._table, solution.theta, coordinates, root), layout
@@ -124,6 +125,7 @@ def read_mixture(record: Record) -> MixtureFit:
         marginal_loglik=likelihood.number("marginal", finite=False),
     )
     vars(fit).update(read_findings(record, k), _classes=read_classes(record.record("classes"), k))
+    fit._read_column_variables(record)
     fit._kept = {**_read_kept(record, fit), "recorder": recorder}
     return fit
 

@@ -11,7 +11,7 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.design import Encoder
-from estimix.design.encoder import FormulaEncoder, response_transform
+from estimix.design.encoder import FormulaEncoder, MatrixEncoder, response_transform
 from estimix.design.magnitudes import refusing_overflow
 from estimix.design.needed import formulas_of
 from estimix.design.table import listed
@@ -20,7 +20,8 @@ from estimix.inputs.arguments import check_choice, check_flag, suggestion
 from estimix.parallel.threads import blas_threads
 from estimix.results.effects.average import PROBED_ROWS, Averages, spaced_rows
 from estimix.results.effects.rows import EffectRows, given_rows
-from estimix.results.effects.variables import Variables, one_value
+from estimix.results.effects.variables import ColumnVariables, Variables, one_value
+from estimix.storage.record import Record
 from estimix.storage.saveable import Rowless, require_rows
 
 if TYPE_CHECKING:
@@ -148,12 +149,8 @@ class AverageEffects:
             else:
                 require_rows(self.model, "effects() over the fitted rows", "Pass the rows as at=.")
                 rows = self._effect_rows().with_extras(extras(None, None))
-
-            def sample() -> Mapping[str, Floats]:
-                own = self._effect_rows() if self._keeps_rows() else rows
-                return own.read(spaced_rows(own.size, 10 * PROBED_ROWS)).dense
-
-            model = Variables(encoders, sample)
+            # A file may not say which columns are one variable, and then the given rows must show it.
+            model = Variables(encoders, lambda: rows.read(slice(None)).dense, self._column_variables)
             names, values = _chosen(variables, model), _held_values(held, model, rows)
             averages = Averages(model, rows, names, values, extrapolate, variables is None)
             facts = [
@@ -169,6 +166,29 @@ class AverageEffects:
             head = self._response_name if quantity.kind == "mean" else target
             caption = Caption(f"Average effects on the {target}", facts, notes * (of != "membership"), head)
             return self._average_effects(Question(averages, quantity, observed, caption))
+
+    @cached_property
+    def _column_variables(self) -> ColumnVariables | None:
+        """`Variables.of_matrices`, as the fitted rows show it."""
+        encoders = self._effect_encoders()
+        if not any(isinstance(each, MatrixEncoder) for each in encoders.values()):
+            return None
+        rows = self._effect_rows()
+        some = spaced_rows(rows.size, 10 * PROBED_ROWS)
+        is_enough = len(some) == rows.size or len(encoders) == 1  # two rare dummies may agree on any sample
+        with blas_threads(1):
+            dense = rows.read(some).dense if is_enough else rows.mixed_in(some)
+        return Variables(encoders, lambda: dense).of_matrices
+
+    def _read_column_variables(self, record: Record) -> None:
+        known: ColumnVariables | None = None
+        if record.has("column_variables"):
+            own, known = record.record("column_variables"), {}
+            for part, encoder in self._effect_encoders().items():
+                if isinstance(encoder, MatrixEncoder):
+                    names = own.items(part, len(encoder.names))
+                    known[part] = [names.text(at) if names.has(at) else None for at in names]
+        self._column_variables = known
 
     def _only_holds(self, at: Any, encoders: Mapping[str, Encoder], options: Mapping[str, Any]) -> bool:
         """Whether ``at`` is single values that do not make a whole row."""

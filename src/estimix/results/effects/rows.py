@@ -47,6 +47,16 @@ class EffectRows(NamedTuple):
         weights = None if self.weights is None else self.weights[rows]
         return EffectRows(len(rows), self.read(rows).take, taken(self.variables, rows), weights)
 
+    def mixed_in(self, some: Ints) -> dict[str, Floats]:
+        """Each part's columns on some rows, and then a random average of all, which any one row changes."""
+        dense, shares = self.read(some).dense, np.random.default_rng(0).dirichlet(np.ones(self.size))
+        totals: dict[str, Any] = dict.fromkeys(dense, 0.0)
+        for start in range(0, self.size, len(some)):
+            span = slice(start, min(start + len(some), self.size))
+            for part, matrix in self.read(span).dense.items():
+                totals[part] += shares[span] @ matrix
+        return {part: np.vstack([matrix, totals[part]]) for part, matrix in dense.items()}
+
     def with_extras(self, extras: Mapping[str, Floats]) -> "EffectRows":
         whole = {name: np.broadcast_to(values, self.size) for name, values in extras.items()}
         return self._replace(read=lambda rows: self.read(rows)._replace(extras=taken(whole, rows)))

@@ -21,6 +21,8 @@ from estimix.results.effects.steps import Course, course_of
 
 SAME_COLUMN = 1e-9  # of its size
 
+ColumnVariables = dict[str, list[str | None]]
+
 
 class NoEffectError(ValueError):
     """A variable has neither a slope nor contrasts."""
@@ -52,7 +54,8 @@ class Places(NamedTuple):
 class Variables:
     """Those that the formulas read, and the columns of the parts that were given as matrices.
 
-    ``sample`` gives some rows of each part. They show which columns without names are one variable.
+    ``sample`` gives some rows of each part. They show which columns without names are one variable,
+    unless that is ``known``.
 
     Attributes
     ----------
@@ -60,9 +63,16 @@ class Variables:
         For every variable, the features that read it; and their keys in the formulas.
     columns : dict
         For a variable that is itself a column, the part and the name of each such column.
+    of_matrices : dict
+        For each part that is a matrix, each column's variable, or None for an intercept.
     """
 
-    def __init__(self, encoders: Mapping[str, Encoder], sample: Callable[[], Mapping[str, Floats]]) -> None:
+    def __init__(
+        self,
+        encoders: Mapping[str, Encoder],
+        sample: Callable[[], Mapping[str, Floats]],
+        known: ColumnVariables | None = None,
+    ) -> None:
         self.encoders = encoders
         self.features: dict[str, list[Feature]] = {}
         self.atoms: dict[str, list[Atom]] = {}
@@ -77,15 +87,24 @@ class Variables:
                     if is_plain_number(feature) and feature.name in encoder.names:
                         self.columns.setdefault(feature.name, []).append((part, feature.name))
         matrices = {part: each for part, each in encoders.items() if isinstance(each, MatrixEncoder)}
-        dense = sample() if matrices else {}
+        dense = sample() if matrices and known is None else {}
+        self.of_matrices = dict(known or {})
         for part, encoder in matrices.items():
-            for label, values in zip(encoder.names, dense[part].T, strict=True):
-                if not _same(values, np.ones(1)):
-                    name = label if encoder.is_named else self._identify(part, label, values, dense)
-                    self.features.setdefault(name, [])
-                    self.columns.setdefault(name, []).append((part, label))
+            own = []
+            for at, label in enumerate(encoder.names):
+                own.append(found := self._identify(part, at, dense) if known is None else known[part][at])
+                if found is not None:
+                    self.features.setdefault(found, [])
+                    self.columns.setdefault(found, []).append((part, label))
+            self.of_matrices[part] = own
 
-    def _identify(self, part: str, label: str, values: Floats, dense: Mapping[str, Floats]) -> str:
+    def _identify(self, part: str, at: int, dense: Mapping[str, Floats]) -> str | None:
+        encoder: Any = self.encoders[part]
+        label, values = encoder.names[at], dense[part][:, at]
+        if _same(values, np.ones(1)):
+            return None
+        if encoder.is_named:
+            return label
         for name, places in self.columns.items():
             if places[0][0] != part and _same(values, self.column(name, dense)):
                 if _same(values, values[:1]) and len(values) < 3:
