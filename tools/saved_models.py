@@ -68,7 +68,7 @@ MODELS = {
         df=8,
         scale="~ s(w, k=5)",
     ),
-    "mle-arrays": lambda: ex.mle(DATA.y, DATA[["x", "z"]]),
+    "ols-columns": lambda: ex.ols(DATA.y, DATA[["x", "z"]]),
     "mle-levels": lambda: ex.mle("score ~ e + re(bed)", DATA, family="normal", cov="sandwich"),
     "mle-hurdle": lambda: ex.mle(
         "spent ~ e + offset(np.log(w))", DATA, family="gamma", zero="~ z", weights="w"
