@@ -44,6 +44,13 @@ def test_matches_r(case):
     assert_allclose(fit.loglik, case["expect"]["loglik"], atol=1e-5, rtol=0)
 
 
+def test_more_components_than_columns_may_have_a_factor_of_the_groups():
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(60), 4)
+    data = pd.DataFrame({"id": ids, "sex": ids % 2, "y": 5 * (ids % 3) + ids % 2 + rng.normal(size=240)})
+    fit = ex.mixture("y ~ sex", data, k=3, family="normal", group="id")
+    assert_allclose(sorted(fit.location.tolist()), [[0, 1], [5, 1], [10, 1]], atol=0.6)
+
+
 def test_groups_of_one_row_are_no_groups(data):
     grouped, plain = (fit_to(data, group=group, gate="~ z") for group in (data.index, None))
     assert_allclose(grouped.params, plain.params, atol=1e-7)

@@ -126,11 +126,13 @@ def _restricted(level: FactorLevel, layout: Layout, theta: Floats) -> tuple[Surf
     """
     sample, count, span = level.sample, len(level.directions), layout.span["location"]
     columns = padded_columns(count + layout.k, sample.rows)
-    columns[:, : sample.rows] = np.vstack([level.directions, theta[:, span]]) @ sample.matrix("location")
+    lines = np.vstack([level.directions, theta[:, span]])
+    columns[:, : sample.rows] = lines @ sample.matrix("location")
     start = np.hstack([np.zeros((layout.k, count)), np.eye(layout.k), theta[:, span.stop :]])
     slots = np.full(start.shape, -1)
     slots[:, :count] = np.arange(layout.k * count).reshape(layout.k, count)
-    reduced = replace(sample, columns={**sample.columns, "location": columns})
+    means = {**sample.means, "location": lines @ sample.means["location"]}
+    reduced = replace(sample, columns={**sample.columns, "location": columns}, means=means)
     names = {**dict(layout.structure.columns), "location": tuple(map(str, range(len(columns))))}
     structure = layout.structure._replace(columns=tuple(names.items()), shared=frozenset())
     return Surface(reduced, layout_of(structure), penalised=False, slots=slots), start
