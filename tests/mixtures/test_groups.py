@@ -48,7 +48,10 @@ def test_more_components_than_columns_may_have_a_factor_of_the_groups():
     rng, ids = np.random.default_rng(0), np.repeat(np.arange(60), 4)
     data = pd.DataFrame({"id": ids, "sex": ids % 2, "y": 5 * (ids % 3) + ids % 2 + rng.normal(size=240)})
     fit = ex.mixture("y ~ sex", data, k=3, family="normal", group="id")
-    assert_allclose(sorted(fit.location.tolist()), [[0, 1], [5, 1], [10, 1]], atol=0.6)
+    means = np.sort(
+        fit.location.cumsum(axis=1), axis=0
+    )  # with equal shares, any pairing of them fits as well
+    assert_allclose(means, data.groupby([ids % 3, "sex"]).y.mean().unstack(), atol=1e-3)
 
 
 def test_groups_of_one_row_are_no_groups(data):
