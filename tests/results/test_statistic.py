@@ -109,6 +109,19 @@ def test_a_refits_groups_do_not_pass_for_the_datas(method):
     assert_allclose(found.bias, 0, atol=0.2)
 
 
+@pytest.mark.parametrize("errors", [{"cluster": "unit"}, {}])
+def test_each_copy_of_a_unit_has_its_own_absorbed_effect(errors):
+    d = D.assign(unit=np.arange(240) // 3, year=np.arange(240) % 3)
+
+    def statistic(f):
+        rows = d.loc[f.residuals.index]
+        relabelled = ex.ols("y ~ z", rows.assign(unit=d.unit.to_numpy()), absorb="unit + year")
+        return [f.df_resid - relabelled.df_resid, f.sigma - relabelled.sigma]
+
+    found = ex.ols("y ~ z", d, absorb="unit + year", **errors).bootstrap(3, statistic=statistic, **RUN)
+    assert_allclose(found.estimates, 0, atol=1e-10)
+
+
 def test_components_are_aligned():
     fit = ex.mixture("two ~ x", D, family="normal", k=2)
     found = fit.bootstrap(12, statistic=lambda f: f.location[:, 1], **RUN)

@@ -54,10 +54,14 @@ class Weighting(NamedTuple):
         return float(self.dot(centred, centred))
 
 
+def copy_numbers(rows: Ints) -> Ints:
+    """For each row of a resample, how often it was drawn before."""
+    return pd.Series(rows).groupby(rows).cumcount().to_numpy()
+
+
 def resampled_clusters(cluster: Ints, rows: Ints) -> Ints:
     """Codes for a resample in which each copy of a cluster is a cluster of its own."""
-    copy = pd.Series(rows).groupby(rows).cumcount().to_numpy()
-    return pd.factorize(copy * (cluster.max() + 1) + cluster[rows])[0]
+    return pd.factorize(copy_numbers(rows) * (cluster.max() + 1) + cluster[rows])[0]
 
 
 def repeated_rows(counts: Floats, numbers: int, purpose: str) -> Ints:

@@ -12,6 +12,8 @@ from estimix.design.absorb.dummies import Dummies
 from estimix.design.absorb.factors import Factors
 from estimix.design.absorb.within import within
 from estimix.design.design import shared_columns
+from estimix.design.ways import is_nested
+from estimix.inputs.weights import copy_numbers
 
 
 class FullRefits:
@@ -19,6 +21,9 @@ class FullRefits:
 
     def __init__(self, model: Any, method: str) -> None:
         self.model, self.method = model, method
+        self.units = (
+            model.short_levels if method == "groups" else model.cluster if method == "clusters" else None
+        )
 
     def refit(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
         return self._fit(self.model.resample(rows, counts), rows, self.model.design.given_y[rows])
@@ -41,7 +46,7 @@ class FullRefits:
         design, whole = design.with_response(y), self.model.design
         if (absorbed := whole.absorbed) is not None:
             design.blocks, design.absorbed = _as_given(design, absorbed, rows), None
-            design = within(design, _factors_of(absorbed, rows))
+            design = within(design, _factors_of(absorbed, rows, self.units))
         again = self.model.fit_to(design)
         if again.names != whole.blocks["location"].names:
             raise ValueError("The resample does not identify every coefficient.")
@@ -62,15 +67,17 @@ def _as_given(design: Design, absorbed: Absorbed, rows: Ints) -> dict[str, Block
     return blocks
 
 
-def _factors_of(absorbed: Absorbed, rows: Ints) -> Factors:
-    """With only the levels that these rows have."""
+def _factors_of(absorbed: Absorbed, rows: Ints, units: Ints | None) -> Factors:
+    """With only the levels that these rows have. Each copy of a unit has its own of those nested in it."""
     factors, dummies, terms, codes = absorbed.factors, absorbed.projection.dummies, [], []
+    fitted, copies = absorbed.codes, copy_numbers(rows)
     for term, place in zip(factors.terms, np.argsort(dummies.order), strict=True):
-        present, own = np.unique(
-            absorbed.codes[place, rows] - dummies.spans[place].start, return_inverse=True
-        )
+        apart = copies if units is not None and is_nested(fitted[place], units) else 0
+        drawn = fitted[place, rows] - dummies.spans[place].start
+        present, own = np.unique(drawn * len(rows) + apart, return_inverse=True)
+        present //= len(rows)
         levels = term.levels[present]
-        if not isinstance(levels, pd.MultiIndex) and len(present) < len(term.levels):
+        if not isinstance(levels, pd.MultiIndex) and not levels.equals(term.levels):
             # New rows are coded among all the levels, and a MultiIndex looks those codes up.
             levels = pd.MultiIndex([term.levels], [present], names=[term.levels.name])
         terms.append(term._replace(levels=levels))
