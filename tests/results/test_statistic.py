@@ -109,6 +109,14 @@ def test_a_refits_groups_do_not_pass_for_the_datas(method):
     assert_allclose(found.bias, 0, atol=0.2)
 
 
+def test_a_refit_of_an_event_study_predicts_as_dummies_do():
+    d = D.assign(year=np.arange(240) // 60, treated=1.0 * (D.firm < 3))
+    term = "treated:C(year, Treatment(1))"
+    fits = ex.ols(f"y ~ {term}", d, absorb="firm + year"), ex.ols(f"y ~ {term} + C(firm) + C(year)", d)
+    within, dummies = (fit.bootstrap(3, statistic=lambda f: f.predict(d[::61]), **RUN) for fit in fits)
+    assert_allclose(within.estimates, dummies.estimates, equal_nan=False)
+
+
 @pytest.mark.parametrize("errors", [{"cluster": "unit"}, {}])
 def test_each_copy_of_a_unit_has_its_own_absorbed_effect(errors):
     d = D.assign(unit=np.arange(240) // 3, year=np.arange(240) % 3)

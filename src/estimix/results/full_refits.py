@@ -1,5 +1,7 @@
 """Refits of a linear model that are whole fits, with errors and predictions, and not only estimates."""
 
+import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,7 @@ class FullRefits:
         if (absorbed := whole.absorbed) is not None:
             design.blocks, design.absorbed = _as_given(design, absorbed, rows), None
             design = within(design, _factors_of(absorbed, rows, self.units))
+            design.absorbed = _unjudged(design.absorbed, len(absorbed.encoder.dropped))
         again = self.model.fit_to(design)
         if again.names != whole.blocks["location"].names:
             raise ValueError("The resample does not identify every coefficient.")
@@ -65,6 +68,17 @@ def _as_given(design: Design, absorbed: Absorbed, rows: Ints) -> dict[str, Block
             [given[:, shared[at]] if at in shared else column for at, column in enumerate(Z.columns)]
         )
     return blocks
+
+
+def _unjudged(absorbed: Any, first: int) -> Absorbed:
+    """The relations that absorbing found, from step ``first`` on, do not hold for the columns as given.
+
+    The fit itself has judged a statistic's new rows by them.
+    """
+    encoder = copy.copy(absorbed.encoder)
+    later = (replace(step, relation=None) for step in encoder.dropped[first:])
+    encoder.dropped = (*encoder.dropped[:first], *later)
+    return replace(absorbed, encoder=encoder)
 
 
 def _factors_of(absorbed: Absorbed, rows: Ints, units: Ints | None) -> Factors:
