@@ -130,6 +130,42 @@ def test_each_copy_of_a_unit_has_its_own_absorbed_effect(errors):
     assert_allclose(found.estimates, 0, atol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("estimator", "formula", "options"),
+    [
+        (ex.ols, "y ~ z + C(firm)", {}),
+        (ex.ols, "y ~ z + C(firm):v", {"absorb": "firm"}),
+        (ex.gmm, "y ~ z + C(firm) + [x ~ v:C(firm)]", {"method": "2sls"}),
+        (ex.mle, "y ~ z + C(firm)", {}),
+    ],
+)
+def test_a_resample_that_lacks_a_level_keeps_what_it_identifies(estimator, formula, options):
+    fit = estimator(formula, D, cluster="firm", **options)
+    slope, own = (next(name for name in fit.names if part in name) for part in ("z", "3]"))
+
+    def statistic(f):
+        # A sum and a comparison would both pass over a NaN.
+        values = {
+            "twice": 2 * f.params[slope],
+            "sum": f.params[[slope, own]].sum(),
+            "sign": f.params[own] > 0,
+        }
+        if estimator is not ex.mle:
+            copies = dict.fromkeys({"cluster", *options} - {"method"}, np.arange(240) // 40)
+            by_hand = estimator(formula, D.loc[f.residuals.index], **options | copies)
+            values |= {"effect": f.effects("z").estimates[0], "se": f.se[slope] / by_hand.se[slope]}
+        return {name: float(value) for name, value in values.items()}
+
+    found, plain = fit.bootstrap(8, statistic=statistic, **RUN).estimates, fit.bootstrap(8, **RUN).estimates
+    assert 0 < plain[own].isna().sum() < 8
+    assert_allclose(found.twice, 2 * plain[slope], equal_nan=False)
+    assert_allclose(found["sum"], plain[slope] + plain[own])
+    assert found.sign.isna().equals(plain[own].isna())
+    if estimator is not ex.mle:
+        assert_allclose(found.effect, plain[slope], rtol=1e-6)
+        assert_allclose(found.se, 1)
+
+
 def test_components_are_aligned():
     fit = ex.mixture("two ~ x", D, family="normal", k=2)
     found = fit.bootstrap(12, statistic=lambda f: f.location[:, 1], **RUN)

@@ -227,7 +227,16 @@ class LinearGMM(_GMM):
         return found._replace(j_stat=math.nan if is_perfect else float(total @ total) * nobs / rss)
 
     def fit_to(self, design: Design) -> IVFit:
-        return LinearGMM(design, self.errors, self.options).fit()
+        return self._on(design).fit()
+
+    def _on(self, design: Design) -> "LinearGMM":
+        """The same model on a resample, which may have lost instruments."""
+        instruments, options = design.blocks["instruments"].encoder, self.options
+        if len(instruments.names) < len(design.blocks["location"].names):
+            raise ValueError("The model is not identified: the resample has too few instruments left.")
+        for step in instruments.dropped[len(self.design.blocks["instruments"].encoder.dropped) :]:
+            options = options.without(step)
+        return LinearGMM(design, self.errors, options)
 
     def draw_errors(self, fit: IVFit, rng: np.random.Generator) -> NoReturn:
         self.refit_simulated(fit, rng)
@@ -237,14 +246,8 @@ class LinearGMM(_GMM):
 
     def _estimates_on(self, design: Design) -> Fit:
         """Resampling reads only the estimates, so there is no covariance."""
-        p, instruments = len(design.blocks["location"].names), design.blocks["instruments"].encoder
-        if len(instruments.names) < p:
-            raise ValueError("The model is not identified: the resample has too few instruments left.")
-        options = self.options
-        for step in instruments.dropped[len(self.design.blocks["instruments"].encoder.dropped) :]:
-            options = options.without(step)
-        model = LinearGMM(design, self.errors, options)
-        with algebra.quiet_blas(design.n_rows, len(instruments.names)):
+        p, model = len(design.blocks["location"].names), self._on(design)
+        with algebra.quiet_blas(design.n_rows, len(design.blocks["instruments"].names)):
             conditions = LinearConditions(design)
             if (method := model._method(conditions)) == "liml":
                 found = SearchEnd(liml.solve(conditions)[0])

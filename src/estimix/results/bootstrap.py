@@ -130,13 +130,10 @@ def _refit(
         return Failure.raised(error)
     if failure := failure_of(again, again.estimates):
         return failure
+    aligned, is_lost = again.aligned(fit), again._unidentified
     if statistic is not None:
-        is_whole = again._unidentified is None
-        return (
-            statistic.of(again.aligned(fit)) if is_whole else Failure("The resample lacks a factor's level.")
-        )
-    estimates = again.aligned(fit).estimates
-    return estimates if again._unidentified is None else np.where(again._unidentified, np.nan, estimates)
+        return statistic.of(aligned) if is_lost is None else statistic.of_partial(aligned, is_lost)
+    return aligned.estimates if is_lost is None else np.where(is_lost, np.nan, aligned.estimates)
 
 
 def _default_method(fit: Fit) -> str:

@@ -49,6 +49,7 @@ class Fit(Tabulated, Summarized, Saveable):
     """
 
     _unidentified: np.ndarray | None = None  # in a refit, the parameters that its rows cannot tell
+    _reduced: Fit | None = None  # the same refit without its redundant dummies, if the estimator makes one
     _of_rows: tuple[str, ...] = ()  # the words of the message that tell of single rows, which are not saved
 
     def __init__(

@@ -33,11 +33,11 @@ class FullRefits:
     def refit_units(self, fit: Any, rows: Ints, counts: Floats | None = None) -> Any:
         again = self.refit(fit, rows, counts)
         if (absorbed := self.model.design.absorbed) is not None:
-            names = dict(enumerate(again.absorbed))
+            names = dict(enumerate(fit.absorbed))
             whole = [name for at, name in names.items() if at not in absorbed.counts.unnested]
             if self.method == "groups":
                 whole = [names[absorbed.factors.dummies.order[0]]]
-            again._whole_factor = next(iter(whole), None)
+            (again._reduced or again)._whole_factor = next(iter(whole), None)
         return again
 
     def refit_simulated(self, fit: Any, rng: np.random.Generator) -> Any:
@@ -45,15 +45,12 @@ class FullRefits:
         return self._fit(design, np.arange(self.model.n_rows)[rows], fit._fitted()[rows] + noise)
 
     def _fit(self, design: Design, rows: Ints, y: Floats) -> Any:
-        design, whole = design.with_response(y), self.model.design
-        if (absorbed := whole.absorbed) is not None:
+        design = design.with_response(y)
+        if (absorbed := self.model.design.absorbed) is not None:
             design.blocks, design.absorbed = _as_given(design, absorbed, rows), None
             design = within(design, _factors_of(absorbed, rows, self.units))
             design.absorbed = _unjudged(design.absorbed, len(absorbed.encoder.dropped))
-        again = self.model.fit_to(design)
-        if again.names != whole.blocks["location"].names:
-            raise ValueError("The resample does not identify every coefficient.")
-        return again
+        return self.model.refit_on(self.model.fit_to, design)
 
 
 def _as_given(design: Design, absorbed: Absorbed, rows: Ints) -> dict[str, Block]:

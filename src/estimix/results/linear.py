@@ -176,10 +176,13 @@ class DesignModel:
         return design
 
     def refit_with(self, estimate: Callable[[Design], Fit], rows: Ints, counts: Floats | None) -> Fit:
-        """The fit to a resample, without any dummies that it makes redundant."""
         design = self.resample(rows, counts)
         if design.absorbed is not None:
             design = within_again(design, design.absorbed, rows)
+        return self.refit_on(estimate, design)
+
+    def refit_on(self, estimate: Callable[[Design], Fit], design: Design) -> Fit:
+        """The fit to a resample, without any dummies that it makes redundant."""
         try:
             again = estimate(design)
         except CollinearError:  # most resamples have every level, so looking first would only slow them
@@ -204,6 +207,7 @@ class DesignModel:
             message=again.message,
         )
         whole._unidentified = np.array([name in lost for name in ours.names])
+        whole._reduced = again
         return whole
 
 

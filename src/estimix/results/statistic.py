@@ -9,7 +9,28 @@ import pandas as pd
 from estimix.aliases import Floats
 from estimix.design.table import listed
 from estimix.results.delta import named_values
+from estimix.results.intervals import named_series
 from estimix.results.replications import Failure, WholeLevelsError
+
+# What does not depend on which dummies were dropped, or else refuses where it would.
+OF_THE_WHOLE_MODEL = frozenset({"predict", "effects", "fitted", "residuals", "r2", "r2_within"})
+
+
+class PartialRefit:
+    """A refit whose resample lacks a level, with ``fill`` for the coefficients that it cannot tell."""
+
+    def __init__(self, refit: Any, is_lost: np.ndarray, fill: Floats) -> None:
+        self.names, self.nobs, self._reduced = refit.names, refit.nobs, refit._reduced
+        self.estimates = np.where(is_lost, fill, refit.estimates)
+        self.params = named_series(self.estimates, self.names, "estimate")
+        if self._reduced is not None:
+            self.se = self._reduced.se.reindex(self.params.index).mask(is_lost, np.abs(fill) ** 0.5)
+            self.standard_errors = self.se.to_numpy()
+
+    def __getattr__(self, name: str) -> Any:
+        if name in OF_THE_WHOLE_MODEL and self._reduced is not None:
+            return getattr(self._reduced, name)
+        raise ValueError(f"The resample lacks a factor's level, so its refit has params, but no {name}.")
 
 
 class Statistic:
@@ -43,6 +64,16 @@ class Statistic:
                 )
             values = values[[names.index(name) for name in self.names]]
         return Failure("statistic gave NaN.") if np.isnan(values).any() else values
+
+    def of_partial(self, refit: Any, is_lost: np.ndarray) -> Floats | Failure:
+        """NaN where the value moves with the lost coefficients. pandas would skip a NaN in their place."""
+        steps, found = np.arange(1.0, len(is_lost) + 1), []
+        for fill in (100 * np.log1p(steps), -1e-6 / steps):
+            with np.errstate(all="ignore"):
+                found.append(values := self.of(PartialRefit(refit, is_lost, fill)))
+            if isinstance(values, Failure):
+                return values
+        return np.where(found[0] == found[1], found[0], np.nan)
 
     def _read(self, fit: Any) -> tuple[list[str], Floats, list[str]]:
         """Names, values and labels. The labels are the names, unless they repeat, as a resample's rows do."""
