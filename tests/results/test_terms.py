@@ -30,6 +30,27 @@ def test_is_the_f_test_of_nested_fits(larger, term, smaller):
     assert_allclose(test.statistic, (small.rss - big.rss) / df / big.sigma**2)
 
 
+@pytest.mark.parametrize(
+    ("others", "term", "options"),
+    [
+        ("x + C(firm) + C(age)", "C(year)", {}),
+        ("x + C(firm) + C(year)", "C(age)", {}),
+        ("x + C(age)", "C(year)", {"absorb": "firm"}),
+        ("x + C(year) + C(sector)", "C(age)", {"absorb": "firm"}),
+        ("x + C(sector)", "C(firm)", {}),
+        ("C(sector):x", "C(firm):x + C(year):big", {}),
+    ],
+)
+def test_does_not_depend_on_which_dummies_were_dropped(others, term, options):
+    d = D.assign(age=D.year + D.sector, y=D.y + 3 * D.year, big=1e9 * D.w)
+    big, small = (ex.ols(f"y ~ {each}", d, **options) for each in (f"{others} + {term}", others))
+    test, df = big.wald_test(term.split(" + ")), small.df_resid - big.df_resid
+    assert test.df == df
+    assert_allclose(test.statistic, (small.rss - big.rss) / df / big.sigma**2)
+    if not options and "+" not in term:
+        assert ex.mle(f"y ~ {others} + {term}", d).wald_test(term).df == df
+
+
 def test_parts_and_components():
     d = D.assign(y=D.y + 20 * (D.z1 > 0))
     fit = ex.mixture("y ~ C(sector)", d, scale="~ C(sector) + kind", family="normal", n_starts=4, seed=0)

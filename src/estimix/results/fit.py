@@ -22,7 +22,7 @@ from estimix.results.hypothesis import HypothesisTest
 from estimix.results.maketables import Tabulated
 from estimix.results.restrictions import linear_system
 from estimix.results.stored import estimates_record, restored
-from estimix.results.terms import with_terms_expanded
+from estimix.results.terms import identified_part, stand_ins, with_terms_expanded
 from estimix.storage.record import Fields, Record
 from estimix.storage.saveable import Saveable, require_rows
 
@@ -203,15 +203,19 @@ class Fit(Tabulated, Summarized, Saveable):
         HypothesisTest
             With ``statistic``, ``df`` and ``pvalue``.
         """
-        restrictions = with_terms_expanded(restrictions, self.names, self._encoders())
+        restrictions, in_terms = with_terms_expanded(restrictions, self.names, self._encoders())
         matrix, right = linear_system(restrictions, values, self.names)
         ends = [self.names[j] for j in hypothesis.at_ends(matrix, right, self._ranges_by_position())]
         notes = [*map(self._end_caution, ends), *self._doubts()]
+        stated = hypothesis.statement(matrix, right, self.names)
+        if (free := stand_ins(in_terms, self.names, self._encoders())).size:
+            matrix, right = identified_part(matrix, right, free, self.standard_errors)
+            stated += ", apart from what the other terms' dropped dummies would explain"
         covariance, df = self._covariance, self._test_df()
         if len(matrix) == 1 and self._calibration is not None:
             scale, df = self._calibration.of_combination(matrix[0], self.standard_errors)
             covariance = covariance * scale**2
-        return hypothesis.wald_test(matrix, right, self.names, self._estimates, covariance, df, notes)
+        return hypothesis.wald_test(matrix, right, stated, self.names, self._estimates, covariance, df, notes)
 
     def delta(self, fn: Callable[[Any], Any]) -> Fit:
         """Estimate a function of the parameters, with standard errors by the delta method.

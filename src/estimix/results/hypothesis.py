@@ -106,9 +106,16 @@ def no_test_at_end(name: str, instead: str) -> ValueError:
     )
 
 
+def statement(matrix: Floats, values: Floats, names: Sequence[str]) -> str:
+    shown = zip(matrix[:MOST_SHOWN], values[:MOST_SHOWN], strict=True)
+    hypothesis = ", ".join(describe(row, value, names) for row, value in shown)
+    return hypothesis + f" and {len(matrix) - MOST_SHOWN:,} more" * (len(matrix) > MOST_SHOWN)
+
+
 def wald_test(
     matrix: Floats,
     values: Floats,
+    hypothesis: str,
     names: Sequence[str],
     estimates: Floats,
     covariance: Floats,
@@ -116,9 +123,6 @@ def wald_test(
     notes: Sequence[str],
 ) -> HypothesisTest:
     """Tests ``matrix @ estimates = values``: by F, or by chi-squared if ``df`` is infinite."""
-    shown = zip(matrix[:MOST_SHOWN], values[:MOST_SHOWN], strict=True)
-    hypothesis = ", ".join(describe(row, value, names) for row, value in shown)
-    hypothesis += f" and {len(matrix) - MOST_SHOWN:,} more" * (len(matrix) > MOST_SHOWN)
     # Parameters that are not involved are left out, so that a missing error of theirs does no harm.
     used = np.flatnonzero(matrix.any(axis=0)).tolist()
     matrix, estimates, covariance = matrix[:, used], estimates[used], covariance[np.ix_(used, used)]

@@ -1,36 +1,99 @@
 """Lets a restriction name a whole term of a formula, such as ``C(year)``, for all of its coefficients."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from estimix.design import Encoder
+import numpy as np
+import pandas as pd
+from scipy import linalg
 
+from estimix.aliases import Floats
+from estimix.design import Encoder
+from estimix.results.leverage import unit_rows
+
+INDEPENDENT = 1e-8  # relations between columns are known to more digits than this
 _EQUALS_NUMBER = re.compile(r"==?\s*[-+]?[\d.]+([eE][-+]?\d+)?\s*$")
 _PART = re.compile(r"\s*(\w+)(\[\d+\])?:")
 
 
-def with_terms_expanded(restrictions: Any, names: Sequence[str], encoders: Mapping[str, Encoder]) -> Any:
-    """The same restrictions, with the names of a term's coefficients in place of the term."""
+def with_terms_expanded(
+    restrictions: Any, names: Sequence[str], encoders: Mapping[str, Encoder]
+) -> tuple[Any, set[str]]:
+    """The same restrictions, with the names of a term's coefficients for the term; and those names."""
+    in_terms: set[str] = set()
+
+    def coefficients(text: str) -> list[str]:
+        in_terms.update(found := _coefficients(text, names, encoders))
+        return found
+
     if isinstance(restrictions, Mapping):
         return {
             name: value
             for key, value in restrictions.items()
-            for name in (isinstance(key, str) and _coefficients(key, names, encoders)) or [key]
-        }
+            for name in (isinstance(key, str) and coefficients(key)) or [key]
+        }, in_terms
     items = [restrictions] if isinstance(restrictions, str) else restrictions
     if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
-        return restrictions
-    return [each for item in items for each in _expanded(item, names, encoders)]
+        return restrictions, in_terms
+    return [each for item in items for each in _expanded(item, names, coefficients)], in_terms
 
 
-def _expanded(text: str, names: Sequence[str], encoders: Mapping[str, Encoder]) -> list[str]:
+def stand_ins(tested: set[str], names: Sequence[str], encoders: Mapping[str, Encoder]) -> Floats:
+    """A column for each dummy that another term lost: the coefficients that stand in for a unit of its own.
+
+    Without the ``tested`` terms that dummy would return, so a test of them must leave these changes free.
+    """
+    columns = []
+    for part, encoder in encoders.items():
+        if part == "instruments" or not (tested and encoder.dropped):
+            continue
+        lost, shares = _lost_dummies(encoder)
+        terms, kept = encoder.before(0).term_columns().values(), set(encoder.names)
+        starts = {match[0] for name in tested if (match := _PART.match(name)) and match[1] == part}
+        for start in sorted(starts) + [""] * (part == "location"):
+            whole = {name for own in terms if any(start + each in tested for each in own) for name in own}
+            by_name = pd.DataFrame(shares, [start + name for name in encoder.names])
+            is_touched = by_name.loc[[start + name for name in whole & kept]].to_numpy().any(axis=0)
+            is_foreign = np.array([name not in whole for name in lost], dtype=bool)
+            columns.append(by_name.reindex(names, fill_value=0.0).to_numpy()[:, is_touched & is_foreign])
+    return np.hstack([np.empty((len(names), 0)), *columns])
+
+
+def _lost_dummies(encoder: Encoder) -> tuple[list[str], Floats]:
+    """The dropped columns that the kept ones add up to, and a column of shares for each."""
+    lost: list[str] = []
+    shares = np.zeros((len(encoder.all_names), 0))
+    for step in encoder.dropped:
+        kept = shares[step.kept]
+        if step.relation is not None:
+            gone = shares[step.positions]
+            passed_on, sizes = kept + step.relation @ gone, np.abs(step.relation) @ np.abs(gone)
+            passed_on[np.abs(passed_on) <= INDEPENDENT * sizes] = 0  # the shares cancel, but for rounding
+            kept = np.hstack([passed_on, step.relation])
+            lost += step.names
+        shares = kept
+    return lost, shares
+
+
+def identified_part(matrix: Floats, values: Floats, free: Floats, errors: Floats) -> tuple[Floats, Floats]:
+    """The combinations of these restrictions that no change in ``free`` affects."""
+    sizes = np.abs(matrix) @ np.where(np.isfinite(errors), errors, 0)  # so that units do not matter
+    sizes[sizes == 0] = 1
+    moves = matrix @ free / sizes[:, None]
+    mixes = linalg.null_space(unit_rows(moves.T), INDEPENDENT).T / sizes
+    if not len(mixes):
+        raise ValueError("restrictions: the other terms explain that one, so it adds nothing to test.")
+    return mixes @ matrix, mixes @ values
+
+
+def _expanded(text: str, names: Sequence[str], coefficients: Callable[[str], list[str]]) -> list[str]:
     if text in names:
         return [text]
     expanded, has_term = [], False
     for piece in _split(text, ",;\n"):
         right = match[0] if (match := _EQUALS_NUMBER.search(piece)) else ""
-        found = _coefficients(piece.removesuffix(right), names, encoders)
+        found = coefficients(piece.removesuffix(right))
         expanded += [f"{name} {right}".rstrip() for name in found] or [piece]
         has_term |= bool(found)
     return expanded if has_term else [text]
