@@ -139,6 +139,17 @@ def test_effects_are_the_dummies_coefficients():
     assert_allclose(cell.xs(0, level="year"), 0)  # one baseline in each connected set
 
 
+def test_a_lag_within_firms():
+    d = panel()
+    want = ex.ols("y ~ before", d.assign(before=d.groupby("firm").x.shift()), absorb=BOTH).estimates
+
+    def lag(x):  # the caller's own is not refused
+        return x.groupby(d.firm).shift()
+
+    for term in ("x.groupby(firm).shift(1)", "lag(x)"):
+        assert_allclose(ex.ols(f"y ~ {term}", d, absorb=BOTH).estimates, want)
+
+
 def test_effects_alone():
     d = panel()
     fit, want = ex.ols("y ~ 1", d, absorb=BOTH), ex.ols("y ~ C(firm) + C(year)", d)
@@ -305,6 +316,7 @@ def test_a_resample_that_loses_a_regressor_keeps_the_others():
         (MODEL, [], "empty"),
         (MODEL, [1, 2], "absorb has 2 rows"),
         (MODEL, "firm:year", "No rows are left"),
+        ("y ~ I(x - lag(x))", "firm", r"another unit's.*x.groupby\(firm\).shift\(1\)"),
         ("y ~ sector", "firm", r"explain every regressor \('sector'\)"),
         ("sector ~ x", "firm", "explain the response 'sector'"),
         ("y ~ I(x * 1e200)", "firm", "Rescale"),

@@ -146,6 +146,12 @@ class Formulas:
             expression = Expression(atom.text, self.table, self._is_variable, self._scope)
             if not expression.variables:
                 raise ValueError(f"{atom.text} uses no column of the data.")
+            if self.absorbed and expression.calls_built_in("lag"):
+                raise ValueError(
+                    f"In {atom.text}, lag() reads the row above, even if that is another unit's. For a lag "
+                    "within firms, on rows in time order, write x.groupby(firm).shift(1). For the row above, "
+                    "write x.shift(1)."
+                )
         elif not self._is_variable(atom.text):
             raise self.table.no_such_column(atom.text)
         return kind(atom.text, expression)

@@ -237,6 +237,9 @@ class Expression:
     def program(self) -> Program:
         return _compile(self.source, self.dotted)
 
+    def calls_built_in(self, name: str) -> bool:
+        return (name,) in self.program.callees and Slot(name, "call") not in self.constants
+
     def _is_local(self, callee: tuple[str, ...]) -> bool:
         name, *attributes = callee
         slot = Slot(name, "value" if attributes else "call")
