@@ -89,7 +89,11 @@ def test_every_spelling_of_the_factors():
         d[["firm", "year"]].to_numpy(),
     ):
         assert_allclose(ex.ols(MODEL, d, absorb=absorb).se, want, rtol=1e-10)
-    assert_allclose(ex.ols(MODEL, d.set_index(["firm", "year"]), absorb=BOTH).se, want, rtol=1e-10)
+    indexed = d.set_index(["firm", "year"])
+    for absorb in (BOTH, indexed.index):
+        assert_allclose(ex.ols(MODEL, indexed, absorb=absorb).se, want, rtol=1e-10)
+    with pytest.raises(TypeError, match="mixes names and vectors"):
+        ex.ols(MODEL, d, absorb=["firm", d.year])
     assert ex.ols("y ~ .", d[["y", "x", "firm", "w", "year"]], absorb=BOTH).dropped == ()
     arrays = ex.ols(d.y.to_numpy(), d[SLOPES].to_numpy(), absorb=[d.firm.to_numpy(), d.year.tolist()])
     assert_allclose(arrays.se, want, rtol=1e-10)
@@ -310,6 +314,7 @@ def test_a_resample_that_loses_a_regressor_keeps_the_others():
         (MODEL, "firm^year", "absorb='firm:year'"),
         (MODEL, "firm[x]", r"C\(firm\):x in the formula"),
         (MODEL, "firm:x", r"C\(firm\):x in the formula"),
+        (MODEL, "firm + C(sector):year", r"C\(sector\):year in the formula.*write C\(year\)"),
         (MODEL, "frim", "no column 'frim'.*firm"),
         (MODEL, "1", "names no factor"),
         (MODEL, "y ~ firm", "must name factors"),

@@ -95,6 +95,8 @@ class Factors(NamedTuple):
 def read_vectors(given: Any, rows: Rows) -> dict[str, Values]:
     """From a vector, a list of vectors, a matrix or a table."""
     vectors: list[tuple[Any, Any]]
+    if isinstance(given, pd.MultiIndex):
+        given = given.to_frame(allow_duplicates=True)
     if is_table(given):
         table = NamedColumns(rows.match(given, "absorb"), "absorb")
         vectors = [(name if table.has_text_names else None, table.column(name)) for name in table.names]

@@ -24,6 +24,8 @@ class FactorReader(Formulas):
     def __init__(
         self, given: Any, rows: Rows, table: NamedColumns | None, context: Mapping[str, Any] | None
     ) -> None:
+        if isinstance(given, list | tuple) and len(given) < rows.count and _has_names_and_vectors(given):
+            raise TypeError("absorb mixes names and vectors. Give every factor in the same way.")
         self._are_vectors = not (isinstance(given, str) or _lists_names(given, rows.count, table))
         if self._are_vectors:
             table = NamedColumns(read_vectors(given, rows), "absorb")
@@ -60,13 +62,14 @@ class FactorReader(Formulas):
         self._rows.take()
         codes: dict[Atom, Ints] = {}
         levels: dict[Atom, pd.Index] = {}
+        raws = {atom: self._rows.raw(feature) for atom, feature in self.features.items()}
+        marked = {atom for atom, raw in raws.items() if raw.marked is not None}
         for atom, feature in self.features.items():
             assert isinstance(feature, Grouping)
-            raw = self._rows.raw(feature)
-            codes[atom] = feature.learn(raw, self._rows.kept)
+            codes[atom] = feature.learn(raws[atom], self._rows.kept)
             levels[atom] = feature.levels.rename(atom.text)
-            if raw.marked is None and levels[atom].dtype.kind == "f" and (levels[atom] % 1 != 0).any():
-                self._refuse_slope(atom)
+            if atom not in marked and (kind := levels[atom].dtype.kind) in "fiu":
+                self._refuse_slope(atom, marked, kind == "f" and bool((levels[atom] % 1 != 0).any()))
         terms, rows = [], []
         for atoms in self._absorbed:
             own, cells = _cross([codes[atom] for atom in atoms], [levels[atom] for atom in atoms])
@@ -75,10 +78,10 @@ class FactorReader(Formulas):
         dummies = Dummies(rows, [len(term.levels) for term in terms])
         return Factors(tuple(terms), self.features, dummies, self._are_vectors)
 
-    def _refuse_slope(self, atom: Atom) -> None:
-        """In a formula, firm:x is a slope for each firm, and not an effect for each value of x."""
+    def _refuse_slope(self, atom: Atom, marked: set[Atom], has_fractions: bool) -> None:
+        """In a formula, firm:x and C(firm):year are slopes for each firm, and not effects for each value."""
         for term in self._absorbed:
-            if atom in term and len(term) > 1:
+            if atom in term and len(term) > 1 and (has_fractions or marked.intersection(term)):
                 others = ":".join(each.text for each in term if each != atom)
                 advice = f" If the values of {atom.text} are levels, write C({atom.text})."
                 raise _no_slopes(f"{others}:{atom.text}", others, atom.text, advice)
@@ -103,6 +106,10 @@ def _cross(codes: Sequence[Ints], levels: Sequence[pd.Index]) -> tuple[Ints, pd.
     examples[cells] = np.arange(len(cells))
     names = [known.name for known in levels]
     return cells, pd.MultiIndex(levels, [own[examples] for own in codes], names=names, verify_integrity=False)
+
+
+def _has_names_and_vectors(given: Sequence[Any]) -> bool:
+    return any(isinstance(each, str) for each in given) and any(np.ndim(each) for each in given)
 
 
 def _lists_names(given: Any, n_rows: int, table: NamedColumns | None) -> bool:
