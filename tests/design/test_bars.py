@@ -42,6 +42,19 @@ def test_no_random_term_is_lost_in_our_spelling(terms, spelling):
         ex.mle(f"y ~ x + {terms}", DATA)
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "spelling"),
+    [
+        ("y ~ i(g, x, ref=3)", {}, "treated:C(year, Treatment(2013))"),
+        ("y ~ l(x)", {}, "x.groupby(firm).shift(1)"),
+        ("y ~ x", {"cluster": "~ g^z"}, "cluster=data.groupby(['g', 'z']).ngroup()"),
+    ],
+)
+def test_other_panel_shorthand_is_answered_too(formula, options, spelling):
+    with pytest.raises(ValueError, match=re.escape(spelling)):
+        ex.ols(formula, DATA, **options)
+
+
 def test_a_bar_inside_code_is_or():
     assert len(ex.ols("y ~ I((x > 2000) | (z > 2000))", DATA).names) == 2
 

@@ -147,6 +147,11 @@ def _named_column(option: str, name: str, table: NamedColumns | None) -> Values:
         ways = [way.strip() for way in re.split("[+,]", name.lstrip("~"))]
         if option == "cluster" and len(ways) > 1 and all(map(table.find, ways)):
             raise ValueError(f"For clusters in several ways, write cluster={ways!r}.")
+        crossed = [way.strip() for way in re.split("[:^]", name.lstrip("~"))]
+        if option == "cluster" and len(crossed) > 1 and all(map(table.find, crossed)):
+            raise ValueError(
+                f"For a cluster of each combination, write cluster=data.groupby({crossed!r}).ngroup()."
+            )
         raise ValueError(f"{option}: {table.no_such_column(name)}")
     return table.column(name)
 

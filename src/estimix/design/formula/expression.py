@@ -37,6 +37,8 @@ _ADVICE = {
     **dict.fromkeys(("pb", "pbz", "ps", "lo", "pspline"), "For a penalised spline, write s(x)."),
     **dict.fromkeys(("pbc", "cy"), "For a cyclic smooth, write s(x, period=)."),
     **dict.fromkeys(("ti", "t2"), "Write te(a, b). Beside s(a) and s(b), it is their interaction alone."),
+    "i": "For fixest's i(year, treated, ref=2013), write treated:C(year, Treatment(2013)).",
+    **dict.fromkeys(("l", "d"), "Within firms, write x.groupby(firm).shift(1), or .diff() for a difference."),
     "pvc": "For a varying coefficient, write s(x, by=z).",
     "random": "For a random intercept, write re(g).",
 }
