@@ -394,3 +394,35 @@ def test_rare_dummies_in_two_matrices_are_two_variables():
     X, H = (np.column_stack([np.ones(n), np.arange(n) // 4 == at]) for at in (100, 900))
     fit = ex.mle(rng.normal(size=n), X, scale=H)
     assert fit.effects(at=X[:1], scale=H[:1]).names == ("x1", "scale:x1")
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "of"),
+    [
+        ("gamma", {"scale": "~ v"}, "std"),
+        ("normal", {"censor": (1, None)}, "mean"),
+        ("negative-binomial", {"zero": "~ v"}, 0.9),
+    ],
+)
+def test_variables_asked_for_together_have_the_effects_that_they_have_alone(family, options, of):
+    rng = np.random.default_rng(0)
+    d = pd.DataFrame(rng.normal(size=(300, 4)) * [1, 1e6, 1e-6, 1], columns=list("abcv"))
+    y = np.exp(1 + d.a / 3 - d.b / 5e6) * rng.gamma(3, 1 / 3, 300)
+    d["y"] = rng.poisson(y) * (rng.random(300) < 0.8) if "zero" in options else y
+    fit = ex.mle("y ~ a + b + c + v", d, family=family, **options)
+    together = fit.effects(of=of, observed=True)
+    alone = pd.concat([fit.effects(name, of=of, observed=True).conf_int() for name in "abcv"])
+    assert_allclose(together.conf_int(), alone, rtol=1e-5)
+
+
+def test_plain_variables_beside_one_that_absorbing_drops():
+    d = D.assign(firm=np.arange(len(D)) % 7, size=np.arange(len(D)) % 7 / 100)
+    fit = ex.ols("positive ~ size + x + z", d, absorb="firm")
+    pd.testing.assert_series_equal(fit.effects().params, fit.params)
+
+
+def test_a_posteriors_plain_variables_have_each_draws_effect():
+    d = D.assign(count=D.positive.round())
+    posterior = ex.gibbs("count ~ x + z", d, family="poisson", seed=0, progress=False, threads=1)
+    together, alone = posterior.effects(), [posterior.effects(name) for name in ("x", "z")]
+    assert_allclose(together.conf_int(), pd.concat([each.conf_int() for each in alone]), rtol=1e-6)

@@ -10,6 +10,7 @@ from scipy import special
 
 from estimix._core.families.density import family_log_density
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.families.skewtnorm.pointwise import broadcast_call
 
 MOST_ROOT_STEPS = 200
@@ -124,7 +125,7 @@ class Family(ABC):
     def inverse_link(self, linked: Floats, trials: Floats) -> Floats:
         return linked
 
-    @property
+    @cached_property
     def has_log_link(self) -> bool:
         """Then the response is never negative, and an offset is the log of an exposure."""
         with np.errstate(all="ignore"):

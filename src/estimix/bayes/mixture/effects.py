@@ -33,6 +33,8 @@ class PosteriorEffects(MixtureVariables):
     def _average_effects(self, question: Question) -> Fit:
         layout, averages, draws = self.model.layout, question.averages, self._draws
         shapes_vary = layout.parts["skew"].varies or layout.parts["df"].varies
+        # A family that may have no mean integrates its moments anew for each shape and scale.
+        shapes_vary |= layout.parts["scale"].varies and layout.family.centre == "median"
         is_solved = question.quantity.kind == "quantile" and not (
             layout.k == 1 and layout.family.name == "normal"
         )
@@ -50,7 +52,7 @@ class PosteriorEffects(MixtureVariables):
             some = rows.take(spaced_rows(rows.size, EXACT_ROWS))
             missed = sums - averages.of(centre, some)
             moves = _coordinates(tables, layout) - _coordinates(centre.table[None], layout)
-            values = averages.of(by_draw, some) + missed[..., :1] + missed[..., 1:] @ moves.T
+            values = averages.of(by_draw, some) + missed[..., :1] + missed[..., 1:-1] @ moves.T
         values, notes = _defined(values.reshape(-1, *draws.shape[1:]), question.quantity.kind)
         notes += centre.notes(self._observation(), rows.read(slice(100)))
         return effects_posterior(self, centre.labels(averages.names), values, question.caption(*notes))

@@ -91,7 +91,7 @@ class MixtureEffects(MixtureVariables):
     def _average_effects(self, question: Question) -> Fit:
         layout, averages = self.model.layout, question.averages
         target = MixtureTarget(self._table, layout, self.model.source, question)
-        sums = np.concatenate(averages.of(target))
+        sums = np.concatenate(averages.of(target))[:, :-1]
         size = self._table.size
         in_table = sums[:, 1 : 1 + size].reshape(-1, *self._table.shape)
         in_covariance, in_levels = np.split(sums[:, 1 + size :], [len(layout.effects) ** 2], axis=1)

@@ -45,7 +45,8 @@ class MixtureTarget:
     """This meets `results.effects.average.Target`, under one table.
 
     Its sums are the effect; its gradient in the table, with a constant part as theta has it; that in the
-    random effects' covariance; and that in the effects of any re() with many levels.
+    random effects' covariance; that in the effects of any re() with many levels; and, for `follow`, the
+    effect through the location by the trapezoid rule.
     """
 
     def __init__(self, table: Floats, layout: Layout, source: Any, question: Question) -> None:
@@ -62,6 +63,22 @@ class MixtureTarget:
             and self.quantity.kind == "mean"
             and not (self.observed or any(each.smooths for each in self.encoders.values()))
         )
+
+    @property
+    def location(self) -> Floats | None:
+        return np.abs(self._line()) if self.layout.k == 1 else None
+
+    def _line(self) -> Floats:
+        return self.table[..., 0, self.layout.span["location"]]
+
+    def follow(self, sums: Floats, leader: int, at: int) -> Floats:
+        """An effect is b A, where A is the average slope in the location. Its gradient is b dA + A db."""
+        line, start = self._line(), 1 + self.layout.span["location"].start
+        slope, found = sums[..., -1] / line[leader], sums.copy()
+        found[..., start + leader] -= slope
+        found *= line[at] / line[leader]
+        found[..., start + at] += slope
+        return found
 
     def matrices(self, rows: Columns) -> dict[str, Matrix]:
         if self.source.level_effects is not None:  # a resample's own rows have its levels, without labels
@@ -94,7 +111,11 @@ class MixtureTarget:
         gradients = self._gradients(high, weights) - self._gradients(low, weights)
         gaps = high.values - low.values
         gaps[np.abs(gaps) <= ROUNDING * np.abs(high.values)] = 0
-        return np.column_stack([gaps @ weights, gradients])
+        ends = np.zeros(len(gaps))
+        if self.layout.k == 1:
+            slopes = high.slopes[0]["location"] + low.slopes[0]["location"]
+            ends += slopes * (high.own.at.location - low.own.at.location) @ weights / 2
+        return np.column_stack([gaps @ weights, gradients, ends])
 
     def stretch(self, base: Columns, high: Changes, low: Changes) -> float:
         layout, moves = self.layout, [0.0]
@@ -183,6 +204,9 @@ class StackedTarget(MixtureTarget):
 
     def between(self, high: Any, low: Any, weights: Floats) -> Floats:
         return ((high - low) @ weights).T
+
+    def follow(self, sums: Floats, leader: int, at: int) -> Floats:
+        return sums * (self._line()[:, at] / self._line()[:, leader])
 
 
 def _times(weights: Floats, matrix: Matrix) -> Floats:

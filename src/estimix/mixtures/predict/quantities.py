@@ -51,8 +51,8 @@ def _part_of_step(own: Conditional, counts: Floats, probability: float) -> Float
 
     It is the quantile of Machado and Santos Silva (2005).
     """
-    before, upto = (np.exp(own.log_tails(y)[0]) for y in (counts - 1, counts))
-    return ((probability - before) / (upto - before)).clip(1e-9, 1 - 1e-9)
+    excess = np.exp(own.log_tails(counts)[0]) - probability
+    return (1 - excess / np.exp(own.log_density(counts))).clip(1e-9, 1 - 1e-9)
 
 
 def _quantile_slopes(own: Conditional, layout: Layout, y: Floats) -> Slopes:
@@ -60,6 +60,8 @@ def _quantile_slopes(own: Conditional, layout: Layout, y: Floats) -> Slopes:
     if own.family.discrete:
         counts = np.floor(y)
         mass, share = np.exp(own.log_density(counts)), y - counts
+        if not isinstance(own, Observed):
+            return _scaled(cdf_slopes(own, layout, counts, share), -1 / mass)
         before, upto = (_seen_cdf_slopes(own, layout, each) for each in (counts - 1, counts))
         return _scaled({part: (1 - share) * before[part] + share * upto[part] for part in upto}, -1 / mass)
     is_stuck = (y == 0) & (own.zero is not None)
@@ -69,9 +71,7 @@ def _quantile_slopes(own: Conditional, layout: Layout, y: Floats) -> Slopes:
     return _scaled(cdf_slopes(own, layout, y), np.where(is_stuck, 0, -np.exp(-own.log_density(y))))
 
 
-def _seen_cdf_slopes(own: Conditional, layout: Layout, y: Floats) -> Slopes:
-    if not isinstance(own, Observed):
-        return cdf_slopes(own, layout, y)
+def _seen_cdf_slopes(own: Observed, layout: Layout, y: Floats) -> Slopes:
     is_inside = (y >= own.bounds.censor_low) & (y < own.bounds.censor_high)
     return _scaled(cdf_slopes(own.uncensored(), layout, y), is_inside.astype(np.float64))
 
@@ -84,6 +84,6 @@ def no_value(own: Conditional, quantity: Quantity) -> ValueError:
     """Why `values_of` gave NaN."""
     what = "mean" if quantity.kind == "mean" else "standard deviation"
     if quantity.kind == "std" or (quantity.kind == "mean" and not own.has_mean):
-        reason = "its tails are too heavy" if own.has_mean else own.family.why_no_mean(own.at)
+        reason = own.family.why_no_mean(own.at) if quantity.kind == "mean" else "its tails are too heavy"
         return ValueError(f"The response has no {what}, because {reason}. Use of='median', or a quantile.")
     return ValueError("Some rows are so far from the fitted data that their predictions overflow.")

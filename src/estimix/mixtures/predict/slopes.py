@@ -59,8 +59,11 @@ def variance_slopes(conditional: Conditional, layout: Layout) -> Slopes:
     return _slopes(conditional, layout, at, squares, None, mean**2, known)
 
 
-def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
-    """Of the probability at or below y, which has a value for each row."""
+def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats, share: Floats | None = None) -> Slopes:
+    """Of the probability at or below y, which has a value for each row.
+
+    For a latent count, only this ``share`` of the probability at y may count.
+    """
     family, at = conditional.family, conditional.at
     if isinstance(conditional, Observed):
         floor, ceiling = conditional.bounds[:2]
@@ -73,6 +76,14 @@ def cdf_slopes(conditional: Conditional, layout: Layout, y: Floats) -> Slopes:
 
         whole = np.exp(conditional.log_tails(y)[0])
         return _truncated_slopes(conditional, layout, share_below, np.heaviside(y, 1.0), whole)
+
+    if share is not None:  # a probability costs far less than a second cdf
+
+        def below(moved: Values) -> Floats:
+            return family.cdf(y, moved) - (1 - share) * np.exp(family.log_density(y, moved))
+
+        slope = share * family.cdf_slope(y, at) + (1 - share) * family.cdf_slope(y - 1, at)
+        return _slopes(conditional, layout, at, below, None, np.where(y > 0, 1, share), {"location": slope})
 
     known = {"location": (slope := family.cdf_slope(y, at))}
     if family.standardised:

@@ -25,6 +25,13 @@ class Target(Protocol):
 
     is_linear: bool
 
+    @property
+    def location(self) -> Floats | None:
+        """The sizes of the location's coefficients, if there is one set of them."""
+
+    def follow(self, sums: Floats, leader: int, at: int) -> Floats:
+        """From the sums of one column that is only in that location, those of another."""
+
     def at(self, base: Columns, changes: Changes) -> Any:
         """Whatever `between` needs of these rows."""
 
@@ -63,6 +70,7 @@ class Averages:
         self.extrapolate, self.is_lenient = extrapolate, is_lenient
         self.levels: dict[str, dict[str, Any] | None] = {}
         self._steps: dict[str, tuple[float, float]] = {}
+        self._followers: dict[str, tuple[str, int, int]] = {}  # each one's leader, and their two columns
         self._left_out: dict[str, str] = {}
         self._jumps: set[str] = set()
         self._known_shares: dict[str, float] = {}
@@ -110,8 +118,9 @@ class Averages:
         totals: dict[str, Any] = dict.fromkeys(self.levels, 0.0)
         if not self._steps:
             self._choose_steps(target)
-        simple = [name for name in self.levels if target.is_linear and self.model.is_additive(name)]
-        others = [name for name in self.levels if name not in simple]
+        moved = [name for name in self.levels if name not in self._followers]
+        simple = [name for name in moved if target.is_linear and self.model.is_additive(name)]
+        others = [name for name in moved if name not in simple]
         for names, some in ((simple, rows.take(np.zeros(1, np.intp))), (others, rows)):
             for setting, weights in self._chunks(some) if names else ():
                 for name in [name for name in names if name in self.levels]:
@@ -120,6 +129,8 @@ class Averages:
                     except NotIdentifiedError:
                         self.leave_out(name, _unidentified(name))
                 self._jumps |= setting.jumps
+        for name, (leader, *columns) in self._followers.items():
+            totals[name] = target.follow(totals[leader], *columns)
         if not self.levels:
             raise ValueError(
                 " ".join(["The model has no variable with an effect.", *self._left_out.values()])
@@ -143,7 +154,9 @@ class Averages:
     def _choose_steps(self, target: Target) -> None:
         """A few rows may show nothing of a variable's units, so the step also follows the coefficients."""
         probe = self._setting(self.rows, spaced_rows(self.rows.size, PROBED_ROWS))
-        for name in [name for name, levels in self.levels.items() if levels is None]:
+        numbers = [name for name, levels in self.levels.items() if levels is None]
+        self._choose_followers(target, probe, numbers)
+        for name in [name for name in numbers if name not in self._followers]:
             given = probe.variables.get(name)
             x = self.model.column(name, probe.base.dense) if given is None else as_floats(given, name)
             x = np.zeros(1) if np.isnan(x).all() else x[~np.isnan(x)]
@@ -153,6 +166,23 @@ class Averages:
             if self.model.is_smoothed(name):  # a curve bends, however little it moves the predictor
                 stretch = min(stretch, STRETCH**2)
             self._steps[name] = step, stretch
+
+    def _choose_followers(self, target: Target, probe: Setting, names: list[str]) -> None:
+        """Plain columns of one location act in proportion to their coefficients, so only one is moved."""
+        lone = {name: at for name in names if (at := self.model.lone_column(name)) is not None}
+        if len(lone) < 2 or (sizes := target.location) is None:
+            return
+        columns = probe.base.dense["location"]
+        spreads = np.ptp(columns, axis=0)
+        # The one that moves the location most, as the others' sums are divided by its coefficient.
+        reach = sizes[: len(spreads)] * (
+            spreads if spreads[list(lone.values())].any() else np.abs(columns[0])
+        )
+        leader = max(lone, key=lambda name: reach[lone[name]])
+        if reach[lone[leader]] > 0:
+            self._followers = {
+                name: (leader, lone[leader], at) for name, at in lone.items() if name != leader
+            }
 
     def _sums(self, target: Target, setting: Setting, name: str, weights: Floats) -> Floats:
         if (levels := self.levels[name]) is None:

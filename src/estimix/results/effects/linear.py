@@ -19,6 +19,14 @@ class LinearTarget:
     def __init__(self, encoder: Encoder) -> None:
         self.encoder = encoder
 
+    @property
+    def location(self) -> Floats | None:
+        """Absorbing may have dropped columns that the variables' own encoder has."""
+        return None if self.encoder.dropped else np.ones(len(self.encoder.names))
+
+    def follow(self, sums: Floats, leader: int, at: int) -> Floats:
+        return np.eye(1, sums.shape[-1], 1 + at)[None]
+
     def at(self, base: Columns, changes: Changes) -> Change:
         return changes["location"]
 

@@ -179,6 +179,14 @@ class Variables:
                     return False
         return all(is_plain_number(each) or is_factor(each) for each in self.features[name])
 
+    def lone_column(self, name: str) -> int | None:
+        """Its place among the location's columns, if the variable is that column and is in nothing else."""
+        encoder, places = self.encoders["location"], self.columns.get(name, [])
+        if [part for part, _ in places] != ["location"] or len(self.features[name]) > 1 or encoder.dropped:
+            return None
+        is_alone = self.is_additive(name) and not self.is_smoothed(name)
+        return encoder.names.index(places[0][1]) if is_alone else None
+
     def is_smoothed(self, name: str) -> bool:
         return any(
             name in encoder.features[atom].variables
