@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from estimix.results.fit import LikelihoodFit
+from estimix.results.likelihood import LikelihoodFit
 
 
 class Given(LikelihoodFit):

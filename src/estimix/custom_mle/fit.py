@@ -11,7 +11,7 @@ from estimix.design.table import listed
 from estimix.inputs.parameters import Bounds
 from estimix.optimize.minimize import Minimum
 from estimix.results.calibration import Calibration
-from estimix.results.fit import LikelihoodFit
+from estimix.results.likelihood import LikelihoodFit
 from estimix.results.linear import dropped_facts
 from estimix.results.stored import estimates_record, left_out_record, read_left_out, read_ways, restored
 from estimix.storage.record import Fields, Record

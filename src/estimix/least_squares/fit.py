@@ -15,8 +15,8 @@ from estimix.report.numbers import format_p_value
 from estimix.results.calibration import Calibration
 from estimix.results.checks.result import ModelCheck
 from estimix.results.errors import ErrorDetails
-from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import SINGULAR, HypothesisTest
+from estimix.results.likelihood import LikelihoodFit
 from estimix.results.linear import LinearPrediction, LinearSolution, dropped_facts
 from estimix.results.stored import estimates_record
 from estimix.storage.record import Fields

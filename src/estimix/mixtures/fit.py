@@ -35,8 +35,9 @@ from estimix.mixtures.terms.summary import tested_terms
 from estimix.parallel.threads import blas_threads
 from estimix.report.table import Sections, Table
 from estimix.results.calibration import Calibration
-from estimix.results.fit import Fit, LikelihoodFit
+from estimix.results.fit import Fit
 from estimix.results.hypothesis import Form, RatioFigures, no_test_at_end
+from estimix.results.likelihood import LikelihoodFit
 from estimix.storage.record import Fields
 from estimix.storage.saveable import Rowless
 

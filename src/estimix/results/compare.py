@@ -8,7 +8,6 @@ from estimix.design.table import listed
 from estimix.report.comparison import Entry, SideBySide
 from estimix.report.numbers import format_fixed, format_p_value, format_value
 from estimix.report.summary import Summary
-from estimix.results.fit import LikelihoodFit
 from estimix.results.hypothesis import (
     DIFFERENT_MEASURES,
     DIFFERENT_OBSERVATIONS,
@@ -16,6 +15,7 @@ from estimix.results.hypothesis import (
     same_observation,
     same_responses,
 )
+from estimix.results.likelihood import LikelihoodFit
 from estimix.results.restrictions import parameter_position
 
 # The attribute, its label, and how it is written.

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from estimix.results.fit import LikelihoodFit
+    from estimix.results.likelihood import LikelihoodFit
 
 HIGHER_BY = 1e-3  # a deviance below minus this is more than the optimiser's tolerance explains
 
