@@ -6,7 +6,7 @@ from scipy import special
 from estimix.aliases import Floats
 from estimix.families.base import Values
 from estimix.families.positive import PositiveFamily
-from estimix.families.skew_t_normal import SkewTNormal
+from estimix.families.skew_t_normal import SkewTNormalFamily
 
 
 class Logged(PositiveFamily):
@@ -16,7 +16,7 @@ class Logged(PositiveFamily):
     location_meaning = "the location of log y"
     sigma_meaning = "the scale of log y"
 
-    def __init__(self, base: SkewTNormal) -> None:
+    def __init__(self, base: SkewTNormalFamily) -> None:
         self.base, self.name, self.kernel, self.example = base, f"log-{base.name}", base.kernel, base.example
         self.skewed, self.slanted, self.heavy_tailed = base.skewed, base.slanted, base.heavy_tailed
         self.centre = "median" if base.heavy_tailed else "mean"

@@ -7,15 +7,15 @@ from estimix.families.gamma import Gamma
 from estimix.families.logged import Logged
 from estimix.families.negative_binomial import NegativeBinomial
 from estimix.families.poisson import Poisson
-from estimix.families.skew_t_normal import SkewTNormal
+from estimix.families.skew_t_normal import SkewTNormalFamily
 from estimix.families.weibull import Weibull
 from estimix.inputs.arguments import check_choice
 
 ERROR_FAMILIES = (
-    SkewTNormal("normal", skewed=False, heavy_tailed=False),
-    SkewTNormal("t", skewed=False, heavy_tailed=True),
-    SkewTNormal("skew-normal", skewed=True, heavy_tailed=False),
-    SkewTNormal("skew-t-normal", skewed=True, heavy_tailed=True),
+    SkewTNormalFamily("normal", skewed=False, heavy_tailed=False),
+    SkewTNormalFamily("t", skewed=False, heavy_tailed=True),
+    SkewTNormalFamily("skew-normal", skewed=True, heavy_tailed=False),
+    SkewTNormalFamily("skew-t-normal", skewed=True, heavy_tailed=True),
 )
 
 FAMILIES: dict[str, Family] = {

@@ -13,7 +13,7 @@ MANY_ROWS = 1_000  # from which a call for each component is quicker than spelli
 FEW_SHAPES = 50  # a fit's components, whose moments every prediction asks for again
 
 
-class SkewTNormal(Family):
+class SkewTNormalFamily(Family):
     """The density (2 / sigma) t(z; df) Phi(skew z), where z = (y - location) / sigma."""
 
     kernel = "skew-t-normal"
