@@ -124,7 +124,9 @@ class NamedColumns:
         if len(self._keys) < len(self.names) and self.names.count(own) > 1:
             raise ValueError(f"{self.what} has {self.names.count(own)} columns named {own!r}.")
         source = self._get(self._keys[own])
-        if isinstance(source, pd.Series) and source.index is self.rows.index:
+        if isinstance(source, pd.Series) and (
+            isinstance(self._data, pd.DataFrame) or source.index is self.rows.index
+        ):
             return as_values(source, own)
         if pd.api.types.is_scalar(source):
             source = [source] * self.rows.count

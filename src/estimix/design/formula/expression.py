@@ -321,7 +321,11 @@ class Expression:
             if slot in self.constants:
                 names[f"_{position}"] = self.constants[slot]
             elif slot.role != "call" and slot.name in self.variables:
-                names[f"_{position}"] = as_series(frame.columns[slot.name], slot, index)
+                values = frame.columns[slot.name]
+                # C() only marks its integers, and a Series of them is a large share of a small fit.
+                is_bare = self.is_local and slot.role == "label" and isinstance(values, np.ndarray)
+                is_bare = is_bare and values.dtype.kind in "iu"
+                names[f"_{position}"] = values if is_bare else as_series(values, slot, index)
             else:
                 names[f"_{position}"] = BUILT_IN[slot.name]
         return eval(program.code, names)
