@@ -25,7 +25,8 @@ LAYERS = [
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 ON_CALL = {
-    "results.fit": {"results.bootstrap", "results.profile"},
+    "results.fit": {"results.bootstrap"},
+    "results.likelihood": {"results.profile"},
     "mixtures.fit": {"mixtures.selection.components_test", "mixtures.stored.fit"},
     "bayes.posterior": {"bayes.stored.posterior"},
     "bayes.regression": {"bayes.stored.regression"},
