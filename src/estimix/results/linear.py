@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from estimix.results.errors import Errors
 from estimix.results.fit import Fit
 from estimix.results.intervals import critical_value, name_index
 from estimix.results.leverage import borrow_variance
-from estimix.results.lone_units import complete
+from estimix.results.lone_units import Completed, LoneUnit, complete, find_lone_units
 from estimix.results.regression import RowValues
 from estimix.storage.saveable import require_rows
 
@@ -108,23 +109,36 @@ def _effects(design: Design, weighting: Weighting, leverages: Floats | None = No
         return None
     roots = 1.0 if weighting.relative is None else np.sqrt(weighting.relative)
     share, added = design.df_charged / design.nobs, 0.0 if leverages is None else leverages
-    return DummyProjection(lambda columns: absorbed.explained(columns / roots) * roots, share, added)
+    system = cache(absorbed.projection.system)
+    return DummyProjection(
+        lambda columns: absorbed.explained(columns / roots, system()) * roots, share, added
+    )
 
 
 class DesignModel:
     """A design and a choice of errors: what ols and gmm share of `estimix.results.model.Model`."""
+
+    _lone_units: list[LoneUnit] | None = None
 
     def __init__(self, design: Design, errors: Errors) -> None:
         self.design, self.ways = design, design.ways
         self.errors = errors if errors.ways is self.ways else errors._replace(ways=self.ways)
         self.n_rows, self.cluster, self.freq_weights = design.n_rows, design.cluster, design.freq_weights
 
+    def _complete(self, rows: UnitRows, effects: DummyProjection) -> Completed | None:
+        """The errors and the intervals both need the lone units, which are slow to find and small to keep."""
+        if self._lone_units is None:
+            self._lone_units = find_lone_units(rows, effects)
+        return complete(rows, effects, self._lone_units)
+
     def borrow_with_effects(
         self, middle: Floats, rows: UnitRows, contrasts: Floats, residuals: Floats, weighting: Weighting
     ) -> tuple[Floats, np.ndarray] | None:
         """`borrow_variance` on orthonormal ``rows``, if some unit has leverage one by the effects' help."""
         design, size = self.design, len(middle)
-        if (effects := _effects(design, weighting)) is None or (found := complete(rows, effects)) is None:
+        if (effects := _effects(design, weighting)) is None or (
+            found := self._complete(rows, effects)
+        ) is None:
             return None
         if self.ways is None:
             middle = sandwich(found.lift, middle)
@@ -149,7 +163,7 @@ class DesignModel:
     ) -> Calibration:
         """`calibrate` on orthonormal ``rows``. ``leverages`` is what absorbed effects add to theirs."""
         effects = _effects(self.design, fit._solution.weighting, leverages)
-        if effects is not None and (found := complete(rows, effects)) is not None:
+        if effects is not None and (found := self._complete(rows, effects)) is not None:
             rows, contrasts, effects = found.rows, found.padded(contrasts), found.effects
         return calibrate(rows, contrasts, fit._test_df(), factor, power, effects)
 

@@ -9,6 +9,7 @@ from estimix.aliases import Floats, Ints
 from estimix.design.absorb.dummies import Dummies
 from estimix.design.absorb.factors import Factors
 from estimix.design.absorb.projection import Projection
+from estimix.design.absorb.schur import SchurSystem
 from estimix.design.encoder import Encoder
 
 
@@ -87,12 +88,12 @@ class Absorbed:
     def dummies_of(self, rows: Ints) -> Dummies:
         return self.projection.dummies.take(rows if self.rows is None else self.rows[rows])
 
-    def explained(self, columns: Floats) -> Floats:
+    def explained(self, columns: Floats, system: SchurSystem | None = None) -> Floats:
         """What the effects explain of each row of ``columns``, which are as long as the design's."""
         whole = np.zeros((len(columns), self.projection.dummies.codes.shape[1]))
         rows = slice(None) if self.rows is None else self.rows
         whole[:, rows] = columns
-        self.projection.remove(whole)
+        self.projection.remove(whole, system)
         return columns - whole[:, rows]
 
     def is_rounding_error(self, residual_length: float, estimates: Floats) -> bool:

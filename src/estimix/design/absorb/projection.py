@@ -46,9 +46,9 @@ class Projection:
         self.dummies, self.totals = dummies, totals
         self.weights = None if weights is None else np.array(weights)
 
-    def remove(self, columns: Floats) -> Projected:
-        """Leaves in each row of ``columns``, in place, its residuals."""
-        system = self._system()
+    def remove(self, columns: Floats, system: SchurSystem | None = None) -> Projected:
+        """Leaves in each row of ``columns``, in place, its residuals. Many calls can share one `system`."""
+        system = system or self.system()
         parts = [
             self._remove(columns[at : at + SWEEP_WIDTH], system) for at in range(0, len(columns), SWEEP_WIDTH)
         ]
@@ -56,7 +56,7 @@ class Projection:
         effects, lengths, remainders, errors = map(np.hstack, arrays)
         return Projected(effects, lengths, remainders, errors, all(converged))
 
-    def _system(self) -> SchurSystem | None:
+    def system(self) -> SchurSystem | None:
         return SchurSystem(self.dummies, self.weights, self.totals) if len(self.dummies.spans) > 1 else None
 
     def _remove(self, columns: Floats, system: SchurSystem | None) -> Projected:
@@ -92,7 +92,7 @@ class Projection:
 
     def joint_root(self) -> Floats:
         """A row for each level. The squared length of a sum of them is the later factors' `variances`."""
-        system = self._system()
+        system = self.system()
         assert system is not None
         root = system.cholesky().inverse_root()
         return np.vstack([system.table @ root / system.roots[:, None], -root])
@@ -106,7 +106,7 @@ class Projection:
                 f"{size:,} levels, past the limit of {MAX_LEVERAGE_LEVELS:,} for that."
             )
         variances = 1 / self.totals[codes[0]]
-        if (system := self._system()) is None:
+        if (system := self.system()) is None:
             return variances
         root, later = system.cholesky().inverse_root(), codes[1:] - count
         width = max(CELLS_AT_ONCE // max(count, codes.shape[1]), 1)
