@@ -333,6 +333,14 @@ def test_bad_input(formula, absorb, message):
         ex.ols(formula, panel(), absorb=absorb)
 
 
+@pytest.mark.parametrize("options", [{"absorb": BOTH}, {"cluster": "year"}])
+def test_a_level_held_as_a_number_and_as_text_is_refused(options):
+    d = panel()
+    joined = pd.concat([d[:80], d[80:].astype({"year": str})])
+    with pytest.raises(ValueError, match=r"both the number (\d) and the text '\1'"):
+        ex.ols(MODEL, joined, **options)
+
+
 def test_too_few_rows_and_too_many_levels_for_leverage(monkeypatch):
     with pytest.raises(ValueError, match="no degrees of freedom"):
         ex.ols("y ~ x", panel(firms=2, years=2, kept=1), absorb=BOTH)

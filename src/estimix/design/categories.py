@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -135,9 +136,15 @@ def refuse_twins(name: str, levels: list[Any], remedy: str = "") -> None:
     """Refuse one level typed in two ways, such as "male" and "Male "."""
     seen: dict[str, str] = {}
     remedy = remedy or f"write C({name})"
+    numbers = {level_label(level) for level in levels if isinstance(level, Real)}
     for level in levels:
         if not isinstance(level, str):
             continue
+        if level in numbers:
+            raise ValueError(
+                f"Column {name!r} holds both the number {level} and the text {level!r}, as when files are "
+                "joined. Convert it to one type."
+            )
         plain = " ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")
         if (twin := seen.setdefault(plain, level)) != level:
             raise ValueError(
