@@ -287,6 +287,8 @@ def test_short_levels_are_resampled_whole():
     boot = fit.bootstrap(200, seed=0, threads=1, progress=False)
     assert boot.method == "groups"
     assert_allclose(boot.se, fit.se, rtol=0.12)
+    with pytest.raises(ValueError, match="fit's cluster="):
+        ex.ols(MODEL, panel(), absorb="year").bootstrap(5, method="groups")
 
 
 @pytest.mark.parametrize("method", ["clusters", "cases", "blocks", "parametric"])

@@ -164,6 +164,10 @@ def _unit_codes(model: Model, method: str) -> Ints:
     codes = model.cluster if method == "clusters" else getattr(model, "groups", None)
     if codes is None and method == "groups":
         codes = getattr(model, "short_levels", None)
+    if codes is None and method == "groups" and hasattr(model, "short_levels"):
+        raise ValueError(
+            "To resample whole units here, name them in the fit's cluster=, and use the default method."
+        )
     if codes is None:
         raise ValueError(f"method={method!r} needs a fit made with {method[:-1]}=.")
     return codes
