@@ -426,3 +426,24 @@ def test_a_posteriors_plain_variables_have_each_draws_effect():
     posterior = ex.gibbs("count ~ x + z", d, family="poisson", seed=0, progress=False, threads=1)
     together, alone = posterior.effects(), [posterior.effects(name) for name in ("x", "z")]
     assert_allclose(together.conf_int(), pd.concat([each.conf_int() for each in alone]), rtol=1e-6)
+
+
+def hurdle_data(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=1500)
+    return pd.DataFrame({"x": x, "y": rng.lognormal(1 + 0.3 * x, 0.5) * (rng.logistic(size=1500) < 0.5 + x)})
+
+
+def test_the_error_of_a_median_that_leaves_zero_does_not_hang_on_a_few_rows():
+    # Over many responses at the same x, the estimates have a standard deviation of about 0.043.
+    fits = (ex.mle("y ~ x", hurdle_data(seed), family="log-normal", zero="~ x") for seed in range(8))
+    assert_allclose([fit.effects(of="median").se.x for fit in fits], 0.043, rtol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore::estimix.ConvergenceWarning")
+def test_a_posteriors_median_that_leaves_zero_has_the_spread_of_all_the_rows(monkeypatch):
+    options = {"chains": 2, "draws": 30, "warmup": 50, "seed": 0, "check": False, "progress": False}
+    posterior = ex.gibbs("y ~ x", hurdle_data(0), family="log-normal", zero="~ x", **options)
+    sampled = posterior.effects(of="median").se
+    monkeypatch.setattr("estimix.bayes.mixture.effects.EXACT_ROWS", 1500)
+    assert_allclose(sampled, posterior.effects(of="median").se, rtol=0.1)

@@ -11,7 +11,6 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import effects_root
 from estimix.mixtures.predict.average_effects import MixtureVariables
 from estimix.mixtures.predict.effect_target import MixtureTarget, StackedTarget
-from estimix.results.effects.average import spaced_rows
 from estimix.results.effects.question import Question
 from estimix.results.effects.rows import EffectRows, design_rows
 from estimix.results.fit import Fit
@@ -49,7 +48,7 @@ class PosteriorEffects(MixtureVariables):
         if rows.size <= EXACT_ROWS:
             values = averages.of(by_draw)
         else:
-            some = rows.take(spaced_rows(rows.size, EXACT_ROWS))
+            some = centre.sample(EXACT_ROWS)
             missed = sums - averages.of(centre, some)
             moves = _coordinates(tables, layout) - _coordinates(centre.table[None], layout)
             values = averages.of(by_draw, some) + missed[..., :1] + missed[..., 1:-1] @ moves.T

@@ -106,12 +106,15 @@ class MixtureEffects(MixtureVariables):
         caption = question.caption(*target.notes(self._observation(), averages.rows.read(slice(100))))
         slopes = in_table.reshape(len(sums), -1)[:, layout.positions]
         fit = EffectsFit(self, target.labels(averages.names), sums[:, 0], covariance, slopes, caption)
-        if question.quantity.kind == "quantile" and layout.k > 1 and np.isfinite(covariance).all():
+        may_leap = layout.k > 1 or target.hurdle_step > 0
+        if question.quantity.kind == "quantile" and may_leap and np.isfinite(covariance).all():
             moves = gradient[:, used] @ self.solution.covariance[used]
-            fit._widen(self._widening(question, moves, fit.standard_errors), effect_curvature.NOTE)
+            fit._widen(self._widening(question, target, moves, fit.standard_errors), effect_curvature.NOTE)
         return fit
 
-    def _widening(self, question: Question, covariances: Floats, errors: Floats) -> Floats:
+    def _widening(
+        self, question: Question, target: MixtureTarget, covariances: Floats, errors: Floats
+    ) -> Floats:
         """``covariances`` are those of each effect with theta."""
         layout, theta = self.model.layout, self.solution.theta
 
@@ -124,8 +127,9 @@ class MixtureEffects(MixtureVariables):
             return StackedTarget(tables, layout, self.model.source, question)
 
         moves = covariances / np.where(errors > 0, errors, 1)[:, None]
+        most = effect_curvature.HURDLE_ROWS if layout.k == 1 else effect_curvature.MOST_ROWS
         with np.errstate(all="ignore"):
-            return effect_curvature.widening(question.averages, under, moves, errors)
+            return effect_curvature.widening(question.averages, target.sample(most), under, moves, errors)
 
     def _in_theta(self, in_table: Floats, in_covariance: Floats) -> Floats:
         layout, coordinates, theta = self.model.layout, self.model.sample.coordinates, self.solution.theta

@@ -1,7 +1,8 @@
 """Wider intervals for an effect that bends in the parameters, within their errors.
 
-A mixture's quantile leaps across the trough between two components as their proportions pass its probability.
-The delta method's error is then too small on the side where the effect steepens.
+A mixture's quantile leaps across the trough between two components as their proportions pass its probability,
+and away from zero as the chance of an extra zero does. The delta method's error is then too small on the side
+where the effect steepens.
 """
 
 from collections.abc import Callable
@@ -10,10 +11,12 @@ from copy import copy
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.results.effects.average import Averages, Target, spaced_rows
+from estimix.results.effects.average import Averages, Target
+from estimix.results.effects.rows import EffectRows
 from estimix.results.intervals import critical_value
 
 MOST_ROWS = 300
+HURDLE_ROWS = 5_000  # of one component, whose quantiles are cheap
 LEAST_WIDENING = 1.05  # less costs under a point of coverage
 NOTE = (
     "The quantile bends sharply in the parameters, so the intervals and p-values of {} allow for errors "
@@ -21,14 +24,15 @@ NOTE = (
 )
 
 
-def widening(averages: Averages, under: Callable[[Floats], Target], moves: Floats, errors: Floats) -> Floats:
+def widening(
+    averages: Averages, rows: EffectRows, under: Callable[[Floats], Target], moves: Floats, errors: Floats
+) -> Floats:
     """For each effect, how much further it goes on its longer side than a line would, at its 95% limits.
 
     Its row of ``moves`` is the change in theta that raises it by one standard error, were it linear.
     ``under(steps)`` gives the effects after each of some such changes.
     """
-    reach, rows = critical_value(0.95), averages.rows
-    rows = rows.take(spaced_rows(rows.size, MOST_ROWS))
+    reach = critical_value(0.95)
     found, start = np.ones(len(moves)), 0
     for name, levels in averages.levels.items():
         count, one = 1 if levels is None else len(levels) - 1, copy(averages)

@@ -1,12 +1,15 @@
 """A mixture's mean, quantile, spread or membership, as the target of average effects."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from estimix.aliases import Floats
+from estimix.caching import cached_property
 from estimix.design import Encoder
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.smooth_columns import (
@@ -22,14 +25,20 @@ from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.quantities import is_direct, no_value, slopes_of, values_of
 from estimix.mixtures.predict.slopes import Slopes
 from estimix.mixtures.predict.subjects import own_sigma
+from estimix.results.effects.average import spaced_rows
 from estimix.results.effects.changes import Changes, changed
 from estimix.results.effects.question import Question
-from estimix.results.effects.rows import Columns
+from estimix.results.effects.rows import Columns, EffectRows
 
 STEP = 2e-4  # the most that a predictor moves between a slope's two points
 # A quantile bends sharply at each count, extra zero and censoring limit. A short step would meet those
 # bends on only a few rows, and each would then swamp the gradient.
 KINKED_STEP = 0.05
+# Where the chance of a zero passes its probability, a quantile leaves zero with an infinite slope. Many rows
+# must share that rise, so the step is longer still, and the slope in the log odds of a zero is a secant too.
+# The step shrinks as n^(-1/4), which keeps its bias a small share of the standard error.
+HURDLE_STEP = 0.5
+HURDLE_ROWS = 50  # fewer are asked about for their own slopes
 ROUNDING = 2e-15  # a change this small is none, and must not look significant beside an error as small
 TILE_VALUES = 1 << 15
 
@@ -63,6 +72,27 @@ class MixtureTarget:
             and self.quantity.kind == "mean"
             and not (self.observed or any(each.smooths for each in self.encoders.values()))
         )
+        self._averages = question.averages
+
+    @cached_property
+    def hurdle_step(self) -> float:
+        """Zero, unless the quantile is zero on some rows and not on others, as their chance of one varies."""
+        size = self._averages.rows.size
+        if self.quantity.kind != "quantile" or not self.layout.parts["zero"].varies or size < HURDLE_ROWS:
+            return 0.0
+        probe = self._averages.probe()
+        own = self.conditional(self.table, changed(probe.base, probe.unmoved(), self.encoders))
+        is_zero = own.quantile(self.quantity.probability) == 0
+        return float(np.clip(2 * size**-0.25, KINKED_STEP, HURDLE_STEP)) if np.ptp(1 * is_zero) else 0.0
+
+    def sample(self, most: int) -> EffectRows:
+        """Of the rows. Those near a hurdle matter most, so they get their exact share."""
+        rows = self._averages.rows
+        chosen = spaced_rows(rows.size, most)
+        if self.hurdle_step and rows.size > most:
+            chances: Any = self.conditional(self.table, rows.read(slice(None))).zero
+            chosen = np.sort(np.argsort(chances[0])[chosen])
+        return rows.take(chosen)
 
     @property
     def location(self) -> Floats | None:
@@ -103,9 +133,14 @@ class MixtureTarget:
         values = values_of(own, self.quantity)
         if not np.isfinite(values).all():
             raise no_value(own, self.quantity)
-        return TargetValues(
-            own, self.matrices(rows), values, slopes_of(own, self.layout, self.quantity, values)
-        )
+        slopes = slopes_of(own, self.layout, self.quantity, values)
+        if width := self.hurdle_step:
+            high, low = (
+                values_of(replace(own, zero=special.expit(special.logit(own.zero) + step)), self.quantity)
+                for step in (width / 2, -width / 2)
+            )
+            slopes[0]["zero"] = own.across(own.proportions * (high - low) / width)
+        return TargetValues(own, self.matrices(rows), values, slopes)
 
     def between(self, high: Any, low: Any, weights: Floats) -> Floats:
         gradients = self._gradients(high, weights) - self._gradients(low, weights)
@@ -118,7 +153,7 @@ class MixtureTarget:
         return np.column_stack([gaps @ weights, gradients, ends])
 
     def stretch(self, base: Columns, high: Changes, low: Changes) -> float:
-        layout, moves = self.layout, [0.0]
+        layout, moves = self.layout, {}
         ends = [changed(base, each, self.encoders) for each in (high, low)]
         for part in base.dense.keys() - {"random"}:
             upper, lower = (
@@ -129,11 +164,14 @@ class MixtureTarget:
             is_scaled = part == "location" and layout.family.standardised
             unit = self.conditional(self.table, base).at.sigma if is_scaled else 1
             # Where the noise is all but lost in the location's rounding, the step must still show.
-            moves.append(float(np.max(np.abs(upper - lower) / np.maximum(unit, 1e-4 * np.abs(upper)))))
+            moves[part] = float(np.max(np.abs(upper - lower) / np.maximum(unit, 1e-4 * np.abs(upper))))
         is_kinked = self.quantity.kind == "quantile" and (
             layout.family.discrete or layout.parts["zero"].free or self.observed
         )
-        return (KINKED_STEP if is_kinked else STEP) / max(moves) if max(moves) > 0 else 1.0
+        step, most = KINKED_STEP if is_kinked else STEP, max(moves.values())
+        if self.hurdle_step and moves["zero"] > 0:
+            step = self.hurdle_step
+        return step / most if most > 0 else 1.0
 
     def _gradients(self, point: TargetValues, weights: Floats) -> Floats:
         layout, q, found = self.layout, len(self.layout.effects), []

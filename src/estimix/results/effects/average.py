@@ -137,6 +137,10 @@ class Averages:
             )
         return np.concatenate([totals[name] / self._known_shares.get(name, 1) for name in self.levels])
 
+    def probe(self) -> Setting:
+        """A few rows, from all parts of the data."""
+        return self._setting(self.rows, spaced_rows(self.rows.size, PROBED_ROWS))
+
     def _setting(self, rows: EffectRows, which: slice | Ints) -> Setting:
         return Setting(
             self.model, rows.read(which), taken(rows.variables, which), self.held, self.extrapolate
@@ -153,7 +157,7 @@ class Averages:
 
     def _choose_steps(self, target: Target) -> None:
         """A few rows may show nothing of a variable's units, so the step also follows the coefficients."""
-        probe = self._setting(self.rows, spaced_rows(self.rows.size, PROBED_ROWS))
+        probe = self.probe()
         numbers = [name for name, levels in self.levels.items() if levels is None]
         self._choose_followers(target, probe, numbers)
         for name in [name for name in numbers if name not in self._followers]:

@@ -52,9 +52,13 @@ class Setting:
     def holding(self, name: str, value: Values) -> Changes:
         other = Setting(self.model, self.base, self.variables, {**self.held, name: value}, self.extrapolate)
         other._values = {a: v for a, v in self._values.items() if name not in self.features[a].variables}
-        changes = other._changes(other._reading(other.held), {}, {n: other.numbers for n in other.held})
+        changes = other.unmoved()
         self._values |= {a: v for a, v in other._values.items() if name not in self.features[a].variables}
         return changes
+
+    def unmoved(self) -> Changes:
+        """Only what is held has changed."""
+        return self._changes(self._reading(self.held), {}, {name: self.numbers for name in self.held})
 
     def either_side(self, name: str, step: float, stretch: float) -> tuple[Changes, Changes, Floats]:
         """A step up and down the tangent of every feature, and each row's distance between the two."""
