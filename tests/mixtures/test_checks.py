@@ -135,3 +135,9 @@ def test_coarse_readings_do_not_hide_a_trend():
     """A tenth of the crash test's accelerations share one value, and their spread varies tenfold."""
     fit = ex.mle("accel ~ s(times)", frame("mcycle.csv"))
     assert 'spread changes along times: try scale="~ times"' in fit.message
+
+
+def test_coarse_steps_do_not_hide_the_correlation_of_a_group():
+    rng, ids = np.random.default_rng(0), np.arange(120) // 4
+    y = np.round(1.2 * rng.normal(size=30)[ids] + rng.normal(size=120) / 2) / 2 + 20
+    assert 'random="~ 1"' in ex.mle("y ~ 1", {"y": y, "id": ids}, group="id").check().message

@@ -60,7 +60,12 @@ class ModelCheck(Summarized):
             for change, findings in list(changes.items())[:MOST_FINDINGS]
         ]
         advice = " ".join(each[0].upper() + each[1:] for each in sentences)
-        self.message = "" if self.passed else f"The model does not fit. {cause() or advice}"
+        # Ties would explain any failure but the correlation of a group's rows.
+        if worst.keys() - {"dependence"} and (ties := cause()):
+            advice = ties
+            if "dependence" in worst:
+                advice += " Also, {}: try {}.".format(*explain(worst["dependence"]))
+        self.message = "" if self.passed else f"The model does not fit. {advice}"
 
     @property
     def table(self) -> pd.DataFrame:
