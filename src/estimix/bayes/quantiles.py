@@ -10,7 +10,7 @@ from estimix.bayes.mixture.tables import on_rows, spaced
 from estimix.bayes.model import Limits, Predictor, PredictorRows, Regression
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.predict.observed import Observed
-from estimix.mixtures.predict.quantities import is_direct, values_of
+from estimix.mixtures.predict.quantities import is_direct, solved_by_draw, values_of
 from estimix.results.effects.question import Quantity
 
 
@@ -32,7 +32,11 @@ class _Values(Centres):
         if self.predictor.is_direct:
             own = under(self.tables, layout, rows)
             return own.mixed(layout.family.quantile(np.array(quantity.probability), own.at))
-        return np.array([under(table, layout, rows).quantile(quantity.probability) for table in self.tables])
+        return solved_by_draw(
+            lambda own: own.quantile(quantity.probability),
+            lambda tables: under(tables, layout, rows),
+            self.tables,
+        )
 
 
 class OtherCentre:

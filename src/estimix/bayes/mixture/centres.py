@@ -8,6 +8,7 @@ from estimix.bayes.model import PredictorRows
 from estimix.families.base import Values
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.smooth_columns import predictor
+from estimix.mixtures.predict.quantities import solved_by_draw
 
 MOST_MEANLESS = 0.05  # the share of draws without a mean that a summary may leave out
 SOLVED_DRAWS = 400  # the most behind a summary of what takes a root or an integral for each draw and row
@@ -52,7 +53,9 @@ class Centres:
         """Draws x rows. NaN where there is no mean."""
         layout = self.layout
         if layout.family.centre == "median" and not _is_single(layout):
-            return np.array([on_rows(table, layout, rows).quantile(0.5) for table in self.tables])
+            return solved_by_draw(
+                lambda own: own.quantile(0.5), lambda some: on_rows(some, layout, rows), self.tables
+            )
         conditional = on_rows(self.tables, layout, rows)
         if layout.family.centre == "median":
             return conditional.mixed(layout.family.quantile(np.array(0.5), conditional.at))

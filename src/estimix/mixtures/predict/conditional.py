@@ -92,6 +92,19 @@ class Conditional:
         zero = None if self.zero is None else flat(self.zero)
         return Conditional(self.family, at, flat(self.proportions) / draws[0], zero, self.index)
 
+    def flattened(self) -> "Conditional":
+        """A row for each draw's each."""
+        draws, k, n = self.at.location.shape
+
+        def flat(values: Floats) -> Floats:
+            return self.across(values).swapaxes(0, 1).reshape(k, -1)
+
+        at = self.at.map_parts(flat)._replace(trials=np.resize(self.at.trials, draws * n))
+        if not (self.family.skewed or self.family.heavy_tailed):  # a constant shape has quicker tails
+            at = at._replace(skew=at.skew[:, :1], df=at.df[:, :1])
+        zero = None if self.zero is None else flat(self.zero)
+        return Conditional(self.family, at, flat(self.proportions), zero, pd.RangeIndex(draws * n))
+
     def pooled_within(self, floor: Floats, ceiling: Floats) -> "Conditional":
         """Each draw is truncated before they are averaged, which weights it by one over its mass."""
         log_mass = self.log_within(floor, ceiling)

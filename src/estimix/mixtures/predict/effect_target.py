@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from estimix.mixtures.model.smooth_columns import (
 )
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows
 from estimix.mixtures.predict.observed import Observed
-from estimix.mixtures.predict.quantities import is_direct, no_value, slopes_of, values_of
+from estimix.mixtures.predict.quantities import is_direct, no_value, slopes_of, solved_by_draw, values_of
 from estimix.mixtures.predict.slopes import Slopes
 from estimix.mixtures.predict.subjects import own_sigma
 from estimix.results.effects.average import spaced_rows
@@ -231,7 +232,8 @@ class StackedTarget(MixtureTarget):
         rows = changed(base, changes, self.encoders)
         family, is_quantile = self.layout.family, self.quantity.kind == "quantile"
         if is_quantile and (family.discrete or not is_direct(self.layout, self.observed)):
-            return np.array([values_of(self.conditional(each, rows), self.quantity) for each in self.table])
+            under = partial(self.conditional, rows=rows)
+            return solved_by_draw(lambda own: values_of(own, self.quantity)[0], under, self.table)[:, None]
         tiles = np.array_split(
             self.table, min(len(self.table), self.table[..., 0].size * rows.n_rows // TILE_VALUES + 1)
         )

@@ -79,20 +79,10 @@ class Observed(Conditional):
         return Observed.of(self.latent().pooled_within(*self.bounds[:2]), self.bounds._asdict())
 
     def flattened(self) -> "Observed":
-        """A row for each draw's each."""
         if self.at.location.ndim == 2:
             return self
-        draws, k, n = self.at.location.shape
-
-        def flat(values: Floats) -> Floats:
-            return self.across(values).swapaxes(0, 1).reshape(k, -1)
-
-        at = self.at.map_parts(flat)._replace(trials=np.resize(self.at.trials, draws * n))
-        zero = None if self.zero is None else flat(self.zero)
-        latent = Conditional(self.family, at, flat(self.proportions), zero, pd.RangeIndex(draws * n))
-        return Observed.of(
-            latent, {name: np.tile(each, draws) for name, each in self.bounds._asdict().items()}
-        )
+        limits = {name: np.tile(each, len(self.at.location)) for name, each in self.bounds._asdict().items()}
+        return Observed.of(self.latent().flattened(), limits)
 
     def log_mass(self) -> Floats:
         """The log-probability of a latent response within the truncation limits."""

@@ -1,5 +1,7 @@
 """What effects can be on: each quantity's value on every row, and its slopes in the parts' predictors."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from estimix.aliases import Floats
@@ -8,6 +10,8 @@ from estimix.mixtures.predict.conditional import Conditional
 from estimix.mixtures.predict.observed import Observed
 from estimix.mixtures.predict.slopes import Slopes, cdf_slopes, mean_slopes, variance_slopes
 from estimix.results.effects.question import Quantity
+
+SOLVED_AT_ONCE = 16_384
 
 
 def is_direct(layout: Layout, observed: bool) -> bool:
@@ -32,6 +36,18 @@ def values_of(own: Conditional, quantity: Quantity) -> Floats:
             variance = own.variance_about(mean) if quantity.kind == "std" else mean
         values = np.sqrt(variance) if quantity.kind == "std" else mean
     return np.where(np.isfinite(values), values, np.nan)[..., None, :]
+
+
+def solved_by_draw(
+    solve: Callable[[Conditional], Floats], under: Callable[[Floats], Conditional], tables: Floats
+) -> Floats:
+    """Draws x rows, of what takes no axis of draws. Draws are solved together, unless each has its shape."""
+    first = under(tables[0])
+    size = 1 if first.family.skewed or first.family.heavy_tailed else SOLVED_AT_ONCE // max(len(first), 1)
+    if size < 2:
+        return np.array([solve(under(table)) for table in tables])
+    stacks = (under(tables[start : start + size]) for start in range(0, len(tables), size))
+    return np.concatenate([solve(own.flattened()) for own in stacks]).reshape(len(tables), len(first))
 
 
 def slopes_of(own: Conditional, layout: Layout, quantity: Quantity, values: Floats) -> list[Slopes]:
