@@ -447,3 +447,13 @@ def test_a_posteriors_median_that_leaves_zero_has_the_spread_of_all_the_rows(mon
     sampled = posterior.effects(of="median").se
     monkeypatch.setattr("estimix.bayes.mixture.effects.EXACT_ROWS", 1500)
     assert_allclose(sampled, posterior.effects(of="median").se, rtol=0.1)
+
+
+def test_a_log_t_with_normal_tails_has_the_errors_of_a_log_normal():
+    d = D.assign(y=np.exp(D.z / 3 + np.random.default_rng(0).uniform(size=len(D))))
+    heavy, normal = (ex.mle("y ~ z", d, family=family) for family in ("log-t", "log-normal"))
+    assert heavy.params["df"] == np.inf
+    for of in ("mean", "std"):
+        assert_allclose(heavy.effects(of=of).se, normal.effects(of=of).se, rtol=1e-4)
+    limits = (fit.predict(d[:3], of="mean", interval="confidence") for fit in (heavy, normal))
+    assert_allclose(*limits, rtol=1e-4)

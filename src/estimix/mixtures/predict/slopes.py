@@ -125,7 +125,10 @@ def _slopes(
         if (part := layout.parts[name]).free:
             if name not in known:
                 low, high, width = _either_side(conditional, part, at)
-                known[name] = (function(high) - function(low)) / width
+                with np.errstate(invalid="ignore"):
+                    known[name] = (function(high) - function(low)) / width
+                if name == "df":  # a log-t has moments only at an infinite df, which has no error
+                    known[name] = np.where(np.isinf(at.df) & ~np.isfinite(known[name]), 0, known[name])
             slopes[name] = shares * (1 - zero) * known[name]
     if conditional.zero is not None or layout.k > 1:
         own = function(at) if own is None else own
