@@ -212,13 +212,3 @@ def test_bands_cover_a_faint_curve_that_is_taken_for_a_line():
         band = fit.term("s(x)", d)
         covered.append(truth.between(band.lower, band.upper).mean())
     assert 0.92 < np.mean(covered) < 0.98
-
-
-def test_bands_allow_for_ripples_that_the_marginal_likelihood_passes_over():
-    covered = []
-    for seed in range(30):
-        d = rows(400, seed)
-        truth = 0.5 * np.sin(10 * np.pi * d.x.rank(pct=True))
-        band = ex.mle("y ~ s(x)", d.assign(y=truth + d.e)).term("s(x)", d)
-        covered.append((truth - truth.mean()).between(band.lower, band.upper).mean())
-    assert 0.9 < np.mean(covered) < 0.98

@@ -50,7 +50,12 @@ def draw_prior(
     for curve, own in zip(drawn.curves, prior.smooths, strict=True):
         sds = own.scale * np.abs(rng.standard_t(own.df, (count, len(own.roughness))))
         draws[drawn.sds][curve.sds] = sds.T
-        values = normals[..., curve.span] / np.sqrt(sds**-2 @ own.roughness)[:, None]
+        if curve.curve.kind == "s":  # its prior is diagonal in the whitened modes, with a knee or without
+            modes = curve.part.within(curve.span)
+            axes = coordinates.bases[curve.part.name].matrix[modes, modes]
+            values = normals[..., curve.span] / np.sqrt(sds**-2 @ own.roughness @ axes**2)[:, None] @ axes.T
+        else:
+            values = normals[..., curve.span] / np.sqrt(sds**-2 @ own.roughness)[:, None]
         if curve.part.name == "gate":
             values = (values - values[:, :1]) / np.sqrt(2)
         components = slice(None) if curve.component is None else curve.component

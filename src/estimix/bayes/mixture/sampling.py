@@ -24,6 +24,7 @@ from estimix.bayes.prior import Prior
 from estimix.bayes.sampling_weights import widen
 from estimix.bayes.smooths.chain import SmoothSampler
 from estimix.bayes.smooths.levels import check_levels, with_levels, with_levels_last, with_stand_ins
+from estimix.bayes.smooths.prior import knee_note, with_knees
 from estimix.bayes.smooths.space import SmoothSpace, uncoupled
 from estimix.bayes.smooths.starts import fitted_point, read_state
 from estimix.design import Design
@@ -67,6 +68,10 @@ def sample_mixture(
         space = (SmoothSpace if layout.is_smooth else Space)(sample, layout, numbers, stop)
         points = [_start_point(space, start) for start in starts]
         best = fitted.estimate(threads=threads).solution
+        if best.smoothness is not None and (knees := best.smoothness.knees):
+            numbers.smooths = with_knees(numbers.smooths, layout, knees)
+            numbers.notes.append(knee_note(knees))
+            space = SmoothSpace(sample, layout, numbers, stop)
         sampler: Sampler | SmoothSampler
         with np.errstate(all="ignore"):  # a climb may stray to where the density overflows
             if isinstance(space, SmoothSpace):

@@ -48,6 +48,21 @@ def sd_priors(prior: Prior, design: Design, layout: Layout, widths: Mapping[str,
     return priors
 
 
+def with_knees(priors: list[SdPrior], layout: Layout, knees: Mapping[tuple[str, str], int]) -> list[SdPrior]:
+    """Makes a curve's prior level as far as the mode at which its fit's penalty has a knee."""
+    out = list(priors)
+    for at, each in enumerate(drawn_of(layout).curves):
+        if knee := knees.get((each.part.name, each.curve.label)):
+            roughness = priors[at].roughness
+            out[at] = priors[at]._replace(roughness=_scaled(roughness + roughness[0, knee]))
+    return out
+
+
+def knee_note(knees: Mapping[tuple[str, str], int]) -> str:
+    terms = listed([f"{part}:{label}" for part, label in knees])
+    return f"The prior of {terms} expects fine bends as large as broad ones, since the fit found such bends."
+
+
 def prior_table(layout: Layout, priors: list[SdPrior]) -> Table:
     pairs = zip(drawn_of(layout).curves, priors, strict=True)
     rows = {f"{each.part.name}:{each.curve.label}": own for each, own in pairs}
@@ -60,12 +75,15 @@ def prior_table(layout: Layout, priors: list[SdPrior]) -> Table:
 
 
 def _roughness(design: Design, smoothed: Smoothed) -> Floats:
-    """Scaled so that the sd is about the root mean square of the curve's bends, whatever its basis."""
     smooth, curve = smoothed.learnt(design)
     if smooth.kind == "re":
         return np.ones((1, smoothed.curve.size))
     penalties = smooth.penalties[:, curve.free]
-    penalties = penalties[penalties.any(axis=1)]
+    return _scaled(penalties[penalties.any(axis=1)])
+
+
+def _scaled(penalties: Floats) -> Floats:
+    """So that the sd is about the root mean square of the curve's bends, whatever its basis."""
     return penalties * (1 / penalties.sum(axis=0)).sum()
 
 

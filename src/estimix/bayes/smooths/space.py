@@ -74,7 +74,7 @@ class SmoothSpace(Space):
 
     def _penalised(self, smoothed: Smoothed, prior: SdPrior) -> Penalised:
         layout, coordinates, part, span = self.layout, self.sample.coordinates, smoothed.part, smoothed.span
-        own = slice(span.start - part.span.start, span.stop - part.span.start)
+        own = part.within(span)
         basis = coordinates.bases[part.name]
         if isinstance(basis, LevelBasis) and own.start >= len(basis.shift):
             roughness = prior.roughness * basis.unit**2

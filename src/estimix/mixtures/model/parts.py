@@ -152,6 +152,10 @@ class Part:
         """About how many parameters it spends, for rules of thumb that come before smoothness is chosen."""
         return self.n_dense + NOMINAL_EDF * len(self.curves)
 
+    def within(self, span: slice) -> slice:
+        """A span of a row of theta, among this part's own coefficients."""
+        return slice(span.start - self.span.start, span.stop - self.span.start)
+
     @property
     def curve_spans(self) -> list[slice]:
         """Each curve's penalised entries in a row of theta."""

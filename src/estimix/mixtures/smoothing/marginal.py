@@ -5,12 +5,13 @@ With information H and linear term b in the penalised coefficients, and diagonal
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotri, dtrtrs
 
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 
 STRAIGHT = 400.0  # a log lambda that stands for infinity
 GRID_STEP = 0.25  # in log lambda
@@ -28,22 +29,41 @@ class Scan(NamedTuple):
     factors: Floats
     gains: Floats
     edfs: Floats
-    free: np.ndarray
+    free: Ints
     axes: Floats
     information: Floats
     scores: Floats
 
-    def peak(self, most_edf: float, present: float, spare_rows: float = math.inf) -> tuple[float, float]:
+    def estimate(self, factor: float) -> Floats:
+        return self.axes @ (self.scores / (self.information + factor))
+
+    def edf(self, factor: float) -> float:
+        return float(np.interp(math.log(factor), np.log(self.factors), self.edfs))
+
+    def deflated(self, dispersion: float) -> "Scan":
+        """As if the scores' variance were so many times the model's."""
+        gains = self.gains - self.explained(self.factors) * (1 - 1 / dispersion) / 2
+        return self._replace(gains=gains, scores=self.scores / math.sqrt(dispersion))
+
+    def explained(self, factors: Floats | float) -> Floats:
+        """The fall in the penalised deviance, from that of a straight line."""
+        return (1 / np.add.outer(factors, self.information)) @ self.scores**2
+
+    def akaike(self, factors: Floats | float) -> Floats:
+        """The gain in log-likelihood over a straight line, less the effective degrees of freedom."""
+        kept = self.information / np.add.outer(factors, self.information)
+        return (kept * (2 - kept)) @ (self.scores**2 / self.information) / 2 - kept.sum(axis=-1)
+
+    def peak(self, most_edf: float, explained: float, spare_rows: float = math.inf) -> tuple[float, float]:
         """The best log factor, between the grid's points, and its gain.
 
-        For the location of normal errors, ``spare_rows`` lets the scale follow from its value at the
-        ``present`` factor. A curve that is far too stiff otherwise hides its own signal in that scale.
+        For the location of normal errors, ``spare_rows`` lets the scale follow from its value at the present
+        curve, which has ``explained`` so much. One that is far too stiff otherwise hides its own signal.
         """
         gains, shrinkage = self.gains, np.ones(len(self.gains))
         if spare_rows < math.inf:
-            explained = (1 / (self.information + np.append(self.factors, present)[:, None])) @ self.scores**2
-            most = spare_rows + explained[-1]
-            left = np.maximum(most - explained[:-1], LEAST_LEFT * spare_rows)
+            most = spare_rows + explained
+            left = np.maximum(most - self.explained(self.factors), LEAST_LEFT * spare_rows)
             gains = gains + (spare_rows * np.log(most / left) - (most - left)) / 2
             shrinkage = left / spare_rows
         first = min(int(np.searchsorted(-self.edfs, -most_edf)), len(gains) - 1)
@@ -87,19 +107,23 @@ class Marginal:
         curvature = (shares @ shares.T - own @ covariance**2 @ own.T) / 2 - pulls @ covariance @ pulls.T
         return gradient, curvature - np.diag(gradient)
 
-    def scan(self, logs: Floats, moved: slice, direction: Floats) -> Scan | None:
-        """With the lambdas ``moved`` at ``direction`` times each factor; None if they have no say."""
+    def scans(self, logs: Floats, moved: slice, shapes: Sequence[Floats]) -> list[Scan]:
+        """One for each shape of roughness in place of the penalties ``moved``; none if it has no say."""
         rest = logs.copy()
         rest[moved] = -np.inf
-        fixed, roughness = self.precisions(rest), direction @ self.roughness[moved]
-        is_free = (roughness > 0) & (fixed < self.ceiling)
-        free, roughness = np.flatnonzero(is_free), roughness[is_free]
-        if not len(free):
-            return None
+        fixed = self.precisions(rest)
+        is_free = (shapes[0] > 0) & (fixed < self.ceiling)
+        if not len(free := np.flatnonzero(is_free)):
+            return []
         information, linear = eliminated(with_diagonal(self.information, fixed), self.linear, is_free)
+        return [self._scan(information, linear, free, fixed[free], shape[free]) for shape in shapes]
+
+    def _scan(
+        self, information: Floats, linear: Floats, free: Ints, fixed: Floats, roughness: Floats
+    ) -> Scan:
         root = np.sqrt(roughness)
         values, vectors = np.linalg.eigh(information / np.outer(root, root))
-        floors = fixed[free] / roughness
+        floors = fixed / roughness
         values = np.maximum(values, 1e-15 * max(values[-1], (self.ceiling[free] / roughness).max() * 1e-8))
         scores = (linear / root) @ vectors
         spans = self.information.diagonal()[free] / roughness + floors

@@ -89,5 +89,5 @@ def _smoothest(part: Part, sample: Sample, rank: int) -> Ints:
     roughness = sample.coordinates.expansions[part.name].roughness
     for curve, span, own in zip(part.curves, part.curve_spans, roughness, strict=True):
         count = 0 if curve.kind == "re" else rank * len(own)
-        entries.append(span.start - part.span.start + np.argsort(own.sum(axis=0), kind="stable")[:count])
+        entries.append(part.within(span).start + np.argsort(own.sum(axis=0), kind="stable")[:count])
     return np.concatenate(entries)

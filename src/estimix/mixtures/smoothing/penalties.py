@@ -9,6 +9,8 @@ from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import CurveColumns, Part
 from estimix.mixtures.model.rows import Sample
 
+FIRST_KNEE = 5  # the mode at which it lies; each later one is twice as far along
+
 
 class PenalisedBlock(NamedTuple):
     """The coefficients that one curve's smoothing parameters govern: one component's, or those of all."""
@@ -19,6 +21,13 @@ class PenalisedBlock(NamedTuple):
     span: slice  # of a row of theta
     coefficients: slice  # of all the penalised ones
     penalties: slice
+    may_hide_detail: bool  # in the other parts, a rough curve is too far off for a quadratic to judge it
+
+
+def knee_modes(block: PenalisedBlock) -> list[int]:
+    if block.curve.kind != "s" or not block.may_hide_detail:
+        return []
+    return [FIRST_KNEE << at for at in range(((block.curve.size - 1) // FIRST_KNEE).bit_length())]
 
 
 class Penalties:
@@ -38,11 +47,13 @@ class Penalties:
     def __init__(self, layout: Layout, sample: Sample) -> None:
         self.layout, self.blocks, k = layout, [], layout.k
         self.contrasts: Floats | None = None
+        self._bases = sample.coordinates.bases
         slots: list[Ints] = []
         rows: list[Floats] = []
         # Each entry of theta's share of a coefficient's precision.
         self._sources, self._shares = np.zeros((k, layout.width), np.intp), np.zeros((k, layout.width))
         size = count = 0
+        well_known = ("location",) if layout.family.discrete else ("location", "scale")
         for name, part in layout.parts.items():
             for at, (curve, span) in enumerate(zip(part.curves, part.curve_spans, strict=True)):
                 roughness, is_tied = (
@@ -59,12 +70,31 @@ class Penalties:
                         self._contrast(free)
                     coefficients = slice(size, size := size + free.size)
                     penalties = slice(count, count := count + len(roughness))
-                    self.blocks.append(PenalisedBlock(part, curve, own, span, coefficients, penalties))
+                    may_hide = curve.kind != "re" and name in well_known
+                    self.blocks.append(
+                        PenalisedBlock(part, curve, own, span, coefficients, penalties, may_hide)
+                    )
                     slots.append(free.ravel())
                     rows.append(np.tile(roughness, len(free)))
         self.slots, self.roughness = np.concatenate(slots), np.zeros((count, size))
         for block, roughness in zip(self.blocks, rows, strict=True):
             self.roughness[block.penalties, block.coefficients] = roughness
+
+    def shapes(self, block: PenalisedBlock, at: int) -> list[Floats]:
+        """The roughness of penalty ``at``, and then that with each knee.
+
+        A knee adds a penalty on the curve's mean square, so that the prior is level as far as one mode. The
+        mean is over the knots and not the rows, or a curve could bulge where there are none.
+        """
+        shapes, part = [usual := self.roughness[at]], block.part
+        own = part.within(block.span)
+        for knee in knee_modes(block):
+            squares = (self._bases[part.name].matrix[own, own] ** 2).sum(axis=0)
+            shapes.append(usual.copy())
+            shapes[-1][block.coefficients] += (
+                usual[block.coefficients][knee] * squares / squares[: knee + 1].mean()
+            )
+        return shapes
 
     def _contrast(self, slots: Ints) -> None:
         """The logits' squared distance from their mean is that of k - 1 contrasts."""

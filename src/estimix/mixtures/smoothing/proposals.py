@@ -89,8 +89,9 @@ class Proposer:
                 if is_held or is_straight.any() != is_straight.all():
                     continue
                 offsets = logs[moved] - top
-                scan = marginal.scan(logs, moved, np.exp(offsets))
-                place, gain = (0.0, 0.0) if scan is None else scan.peak(most, math.exp(top), spare)
+                place = gain = 0.0
+                for scan in marginal.scans(logs, moved, [np.exp(offsets) @ marginal.roughness[moved]]):
+                    place, gain = scan.peak(most, float(scan.explained(math.exp(top))), spare)
                 self._releases[moved] += is_straight & (gain > needed)
                 logs[moved] = place + offsets if gain > needed else STRAIGHT
         return logs

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.mixtures.levels.search import search_levels
 from estimix.mixtures.model.layout import Layout
@@ -19,6 +18,7 @@ from estimix.mixtures.search.plan import Plan
 from estimix.mixtures.search.search import FIXED_SEED, Found, Search
 from estimix.mixtures.search.starts import single_starts
 from estimix.mixtures.smoothing.crossings import Crossings
+from estimix.mixtures.smoothing.knees import proposed_knees
 from estimix.mixtures.smoothing.outline import outline_of
 from estimix.mixtures.smoothing.selection import Choice, Selector
 
@@ -76,6 +76,8 @@ class SmoothSearch:
             self.choice = selector.run(start.theta)
         else:
             self.choice = selector.run(rough.ascent.theta, rough.logs)
+        if self.choice.is_sound:
+            self.choice = self._with_knees(self.choice, selector.spare_rows)
         return start.origin._replace(
             maxima=[Maximum(self.choice.ascent, start.numbers)],
             in_doubt=False,
@@ -83,6 +85,15 @@ class SmoothSearch:
             fewest_rows=self.choice.surface.fewest_rows,
             cut_off=is_cut_off(self.choice.ascent.theta, sample, layout),
         )
+
+    def _with_knees(self, usual: Choice, spare_rows: float) -> Choice:
+        knees, logs = proposed_knees(usual, spare_rows)
+        if not knees.any():
+            return usual
+        other = Selector(self.sample, self.layout, self.penalised, self.threads, knees).run(
+            usual.ascent.theta, logs
+        )
+        return other if other.is_sound else usual
 
     def _from_outlines(self, n_starts: int | None, rng: np.random.Generator) -> Iterator[_Start]:
         """The straight outline gets the full search, so that curves never do worse than lines."""
@@ -148,4 +159,4 @@ class SmoothSearch:
 
 
 def _rank(choice: Choice, lead: float = 0.0) -> tuple[bool, float]:
-    return choice.settled and choice.ascent.outcome == Outcome.CONVERGED, choice.evidence + lead
+    return choice.is_sound, choice.evidence + lead

@@ -5,18 +5,19 @@ docs/mathematics.md gives the method.
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from estimix._core.fit.climb import Ascent, Outcome
-from estimix.aliases import Floats
+from estimix.aliases import Floats, Ints
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import NOMINAL_EDF
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import EM_STEPS, Surface
 from estimix.mixtures.smoothing.leverage import ScaleGuard, has_own_scale
-from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal, cholesky, eliminated, with_diagonal
+from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal, Scan, cholesky, eliminated, with_diagonal
 from estimix.mixtures.smoothing.penalties import Penalties
 from estimix.mixtures.smoothing.proposals import LONGEST_STEP, ROUGHLY_SETTLED, Proposer
 
@@ -33,7 +34,8 @@ class Choice:
     """The end of a selection. ``ascent`` is a climb on ``surface``, under the lambdas ``exp(logs)``.
 
     ``evidence`` is the log marginal likelihood, up to a constant. ``marginal`` is None if the climb failed.
-    ``restored`` is the degrees of freedom for which the scale has been corrected.
+    ``restored`` is the degrees of freedom for which the scale has been corrected. ``knees`` says which
+    of its `Penalties.shapes` each penalty has.
     """
 
     surface: Surface
@@ -45,13 +47,35 @@ class Choice:
     settled: bool
     evidence: float
     restored: float
+    knees: Ints
+
+    @property
+    def is_sound(self) -> bool:
+        return self.settled and self.ascent.outcome == Outcome.CONVERGED
+
+    @cached_property
+    def scans(self) -> list[list[Scan]]:
+        """For each penalty, one of each of its shapes."""
+        assert self.marginal is not None
+        return [
+            self.marginal.scans(self.logs, slice(at, at + 1), self.penalties.shapes(block, at))
+            for block in self.penalties.blocks
+            for at in range(block.penalties.start, block.penalties.stop)
+        ]
 
 
 class Selector:
     """One model's smoothness on one sample. An instance serves one thread at a time."""
 
-    def __init__(self, sample: Sample, layout: Layout, penalised: bool, threads: int = 1) -> None:
+    def __init__(
+        self, sample: Sample, layout: Layout, penalised: bool, threads: int = 1, knees: Ints | None = None
+    ) -> None:
         self.penalties, self.layout, self.sample = Penalties(layout, sample), layout, sample
+        self.roughness = self.penalties.roughness.copy()
+        self.knees = np.zeros(len(self.roughness), np.intp) if knees is None else knees
+        for block in self.penalties.blocks:
+            if knee := self.knees[at := block.penalties.start]:
+                self.roughness[at] = self.penalties.shapes(block, at)[knee]
         self.ridge = np.zeros((layout.k, layout.width))
         self.guard = ScaleGuard(sample, layout) if has_own_scale(layout) else None
         self.is_restricted = self.guard is not None and bool(layout.parts["location"].curves)
@@ -77,7 +101,7 @@ class Selector:
         tolerance, gain, settled, retreats = SETTLED if exact else ROUGHLY_SETTLED, math.inf, False, 0
         safe = theta, logs + STRAIGHT, self.tilt.copy()
         for turn in range(MOST_ROUNDS):
-            precisions = np.minimum(np.exp(logs) @ penalties.roughness, ceiling)
+            precisions = np.minimum(np.exp(logs) @ self.roughness, ceiling)
             self.ridge[:], self.tilt[0] = penalties.ridge(precisions), theta[0, scale]
             is_last = exact and gain < ONE_ROUND_LEFT * tolerance
             ascent = self.surface.climb(
@@ -111,7 +135,7 @@ class Selector:
                 self._foreseen(ascent, marginal.precisions(logs), lean) if gain < math.inf else ascent.theta
             )
         evidence = -math.inf if marginal is None else self._evidence(ascent, marginal, logs)
-        found = marginal, self.inflation, settled, evidence, self._restored()
+        found = marginal, self.inflation, settled, evidence, self._restored(), self.knees
         return Choice(self.surface, penalties, ascent, logs, *found)
 
     def _first_logs(self, theta: Floats) -> Floats:
@@ -186,7 +210,7 @@ class Selector:
         typical = np.repeat(penalties.by_block(np.abs(information.diagonal())) / self.sizes, self.sizes)
         typical = np.maximum(typical, 1e-6 * precisions.clip(0, self.sample.total))
         information = _positive(information, typical)
-        marginal = Marginal(information, penalties.roughness, CEILING * typical)
+        marginal = Marginal(information, self.roughness, CEILING * typical)
         self.edfs = penalties.by_block(marginal.edfs(logs))
         self.inflation = self._inflation(ascent)
         coefficients = penalties.coefficients(ascent.theta) / np.sqrt(self.inflation)

@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.mixtures.smoothing.knees import HANDICAP
 from estimix.mixtures.smoothing.marginal import Scan, inverse
+from estimix.mixtures.smoothing.penalties import knee_modes
 from estimix.mixtures.smoothing.proposals import EDF_GROWTH
 from estimix.mixtures.smoothing.selection import Choice
 from estimix.mixtures.smoothing.smoothness import Smoothness
 
 FAINT_EDF = 10  # the most that a curve which was taken for a line may have
 MISSED_EDF = 20  # how much detail the chosen curve may have missed
-MISSED_MARGIN = 1.0  # in log-likelihood: the handicap of such detail, which keeps chance from widening bands
+RULED_OUT = 10.0  # below a scan's peak. Such curves bulge where there are no rows, which AIC does not see
 
 
 def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
@@ -33,7 +35,17 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
         conditional,
         choice.surface.sample.tilt,
         choice.restored,
+        _knees(choice),
     )
+
+
+def _knees(choice: Choice) -> dict[tuple[str, str], int]:
+    found = sorted(
+        (knee_modes(block)[shape - 1], (block.part.name, block.curve.label))
+        for block in choice.penalties.blocks
+        if (shape := choice.knees[block.penalties.start])
+    )
+    return {curve: mode for mode, curve in found}
 
 
 def _modes(choice: Choice) -> Floats:
@@ -43,10 +55,8 @@ def _modes(choice: Choice) -> Floats:
     if marginal is None:
         return modes
     for block in choice.penalties.blocks:
-        scan = marginal.scan(
-            choice.logs, block.penalties, np.ones(block.penalties.stop - block.penalties.start)
-        )
-        if scan is not None:
+        together = marginal.roughness[block.penalties].sum(axis=0)
+        for scan in marginal.scans(choice.logs, block.penalties, [together]):
             own = np.array([scan.information, scan.scores**2 / scan.information])
             modes[:, block.components, block.span] = own.reshape(2, 1, block.curve.size, -1).mean(axis=-1)
     return modes
@@ -69,15 +79,12 @@ def added_covariance(choice: Choice) -> Floats:
     if penalties.contrasts is not None:
         crossed = covariance @ penalties.contrasts[penalties.slots].T
         own = penalties.contrasts[penalties.slots] @ crossed
-    # In the other parts, a rough curve is too far from the fit for the quadratic model to judge it.
-    well_known = ("location",) if layout.family.discrete else ("location", "scale")
     for block in penalties.blocks:
-        may_hide_detail = block.curve.kind != "re" and block.part.name in well_known
         for at in range(block.penalties.start, block.penalties.stop):
-            scan = marginal.scan(logs, slice(at, at + 1), np.ones(1))
-            if scan is None:
+            if not (scans := choice.scans[at]):
                 continue
-            roots = scan.axes @ _spread_root(scan, float(np.exp(logs[at])), may_hide_detail)
+            scan = scans[choice.knees[at]]
+            roots = _spread_root(scans, scan, math.exp(logs[at]), block.may_hide_detail)
             roots *= np.sqrt(choice.inflation[scan.free])[:, None]
             # The other parameters follow a curve's coefficients by their regression on them.
             sizes = np.sqrt(own.diagonal()[scan.free])
@@ -87,35 +94,50 @@ def added_covariance(choice: Choice) -> Floats:
     return layout.spread @ added @ layout.spread.T
 
 
-def _spread_root(scan: Scan, chosen: float, may_hide_detail: bool) -> Floats:
-    """A root of the mean square by which the estimates would move, under the posterior of lambda.
+def _spread_root(scans: list[Scan], own: Scan, chosen: float, may_hide_detail: bool) -> Floats:
+    """A root of the mean square by which the estimates would move, under the posterior of the penalty.
 
-    The prior is uniform in the effective degrees of freedom, as far as the quadratic model is trusted. A
-    straight curve has no variance of its own, so it also gets the mean of those that it has when bent.
+    ``own`` is the scan of the shape in use. A straight curve has no variance of its own, so it also gets the
+    mean of those that it has when bent.
     """
-    edf = float(np.interp(math.log(chosen), np.log(scan.factors), scan.edfs))
-    is_straight = chosen > scan.factors[-1]
-    gains = np.where(scan.edfs < (FAINT_EDF if is_straight else 2 * edf + EDF_GROWTH), scan.gains, -np.inf)
-    weights = np.exp(gains - gains.max()) * np.abs(np.gradient(scan.edfs))
-    weights /= weights.sum() or 1
+    estimate, edf, is_straight, roots = own.estimate(chosen), own.edf(chosen), chosen > own.factors[-1], []
+    weights = _posterior(scans, FAINT_EDF if is_straight else 2 * edf + EDF_GROWTH)
     if may_hide_detail:
-        weights += _odds_of_missed_detail(scan, chosen)
+        weights += _odds_of_missed_detail(scans, float(own.akaike(chosen)), edf)
         weights /= weights.sum() or 1
-    variances = 1 / (scan.information + scan.factors[:, None])
-    moves = scan.scores * (variances - 1 / (scan.information + chosen))
-    roots = (moves * np.sqrt(weights)[:, None])[weights > 1e-9].T
-    return np.hstack([roots, np.diag(np.sqrt(weights @ variances))]) if is_straight else roots
+    ends = np.cumsum([len(scan.factors) for scan in scans])
+    for scan, shares in zip(scans, np.split(weights, ends[:-1]), strict=True):
+        factors, shares = scan.factors[shares > 1e-9], shares[shares > 1e-9]
+        variances = 1 / np.add.outer(factors, scan.information)
+        roots.append((scan.axes @ (scan.scores * variances).T - estimate[:, None]) * np.sqrt(shares))
+        if is_straight:
+            roots.append(scan.axes * np.sqrt(shares @ variances))
+    return np.hstack(roots)
 
 
-def _odds_of_missed_detail(scan: Scan, chosen: float) -> Floats:
+def _grid(scans: list[Scan]) -> tuple[Floats, Floats]:
+    """The scans' effective degrees of freedom, end to end, and a prior that is uniform in them."""
+    edfs = [scan.edfs for scan in scans]
+    return np.concatenate(edfs), np.abs(np.concatenate([np.gradient(each) for each in edfs]))
+
+
+def _posterior(scans: list[Scan], most_edf: float) -> Floats:
+    """The quadratic model is trusted only as far as ``most_edf``."""
+    edfs, prior = _grid(scans)
+    gains = np.concatenate([scan.gains - HANDICAP * bool(knee) for knee, scan in enumerate(scans)])
+    gains[edfs >= most_edf] = -np.inf
+    weights = np.exp(gains - gains.max()) * prior
+    return weights / (weights.sum() or 1)
+
+
+def _odds_of_missed_detail(scans: list[Scan], akaike: float, edf: float) -> Floats:
     """Akaike weights for the rougher curves, against the chosen one.
 
-    The marginal likelihood expects broad bends to be the largest, so it can pass over plain ripples or a
-    narrow peak. AIC expects nothing of the kind.
+    No prior expects both a broad bend and a fine ripple, but AIC expects nothing at all.
     """
-    kept = scan.information / (scan.information + np.append(scan.factors, chosen)[:, None])
-    edfs = kept.sum(axis=1)
-    merits = (kept * (2 - kept)) @ (scan.scores**2 / scan.information) / 2 - edfs
-    prior = np.abs(np.gradient(edfs[:-1])) * (edfs[:-1] < edfs[-1] + MISSED_EDF)
-    gains = np.where((scan.factors < chosen) & (prior > 0), merits[:-1] - merits[-1] - MISSED_MARGIN, -np.inf)
+    edfs, prior = _grid(scans)
+    prior[edfs >= edf + MISSED_EDF] = 0
+    gains = np.concatenate([scan.akaike(scan.factors) for scan in scans]) - akaike
+    is_ruled_out = np.concatenate([scan.gains < scan.gains.max() - RULED_OUT for scan in scans])
+    gains[(edfs <= edf) | (prior == 0) | is_ruled_out] = -np.inf
     return np.exp(gains - max(gains.max() - 30, 0)) * prior / (prior.sum() or 1)
