@@ -82,6 +82,15 @@ def test_uneven_groups_reach_the_highest_of_their_maxima():
     assert twin(data, fit.location[0], fit.params["scale[0]:Intercept"], root) > -464.72  # the next: -465.23
 
 
+def test_one_long_group_does_not_make_a_correlation_of_one_look_certain():
+    rng, ids = np.random.default_rng(17), np.repeat(np.arange(50), [3_000] + [3] * 49)
+    t, (level, slope) = rng.uniform(0, 2, len(ids)), rng.normal(size=(2, 50))[:, ids]
+    fit = fit_to(pd.DataFrame({"id": ids, "t": t, "y": level + 0.5 * slope * t + rng.normal(size=len(ids))}))
+    assert fit.params[SPREADS[2]] == 1
+    assert fit.profile(SPREADS[2]).interval[0] > 0.5
+    assert fit.conf_int().lower[SPREADS[2]] < 0  # the truth
+
+
 def test_a_variance_of_zero_leaves_least_squares(sleep):
     level = sleep.assign(y=sleep.y - sleep.groupby("id").y.transform("mean"))
     fit, plain = fit_to(level, random="~ 1"), ex.mle("y ~ t", level)

@@ -218,7 +218,7 @@ def _maximise(
     deviance = state.deviance
     if parameter.shrunk:
         deviance = min(deviance, region.unpenalised_deviance(state.theta))
-    root = math.sqrt(deviance / parameter.scale)
+    root = math.sqrt(max(deviance - region.spike(state.theta), 0) / parameter.scale)
     return SignedRoot(value, math.inf if root < below and region.is_renumbered(state.theta) else root, state)
 
 

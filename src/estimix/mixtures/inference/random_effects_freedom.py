@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.mixtures.model.layout import Layout
+from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.search.objective import likelihood_of
 from estimix.mixtures.solution import Solution
 
@@ -25,32 +27,39 @@ class Freedom(NamedTuple):
     bias: Floats
 
 
+class LocationInformation:
+    """Of the location's free coefficients, if each component had its share of every group."""
+
+    def __init__(self, sample: Sample, layout: Layout, shares: Floats) -> None:
+        alone, self._location, self._shares = layout.with_components(1), layout.span["location"], shares
+        self._single = likelihood_of(sample, alone, list(alone.parts.values()))
+        spread = layout.spread.reshape(layout.k, layout.width, -1)[:, self._location]
+        self.spread = spread[..., spread.any(axis=(0, 1))]
+        ridge = np.zeros(layout.slots.shape) if sample.ridge is None else sample.ridge
+        self._ridge = np.diag(np.einsum("jp,jpa->a", ridge[:, self._location], self.spread))
+
+    def __call__(self, theta: Floats) -> Floats:
+        blocks = [-self._single.evaluate(row, 2)[2][self._location, self._location] for row in theta]
+        own = self.spread.swapaxes(1, 2) @ blocks @ self.spread
+        return np.einsum("j,jab->ab", self._shares, own) + self._ridge
+
+
 def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom | None:
     """``inverse`` is the inverse information in theta. None if a count of the groups will serve."""
     layout, sample, theta, shares = model.layout, model.sample, solution.theta, solution.proportions
     if not layout.effects or shares.min() * sample.n_units / sample.design_effect > MANY_GROUPS:
         return None
-    location, alone = layout.span["location"], layout.with_components(1)
-    single = likelihood_of(sample, alone, list(alone.parts.values()))
-    spread = layout.spread.reshape(layout.k, layout.width, -1)[:, location]
-    spread = spread[..., spread.any(axis=(0, 1))]
-
-    def information(at: Floats) -> Floats:
-        """Of the location's free coefficients, if each component had its share of every group."""
-        blocks = [-single.evaluate(row, 2)[2][location, location] for row in at]
-        return np.einsum("j,jab->ab", shares, spread.swapaxes(1, 2) @ blocks @ spread)
-
+    information = LocationInformation(sample, layout, shares)
     is_variance = np.tile([part.name in ("scale", "random") for part in layout.part_at], layout.k)
     variances, axes = np.linalg.eigh(sample.design_effect * inverse * np.outer(is_variance, is_variance))
     is_kept = variances > 1e-12 * variances[-1]
     moves = (axes[:, is_kept] * np.sqrt(variances[is_kept])).T.reshape(-1, *theta.shape)
     usual = information(theta)
     slopes = np.array([information(theta + DIFFERENCE * move) - usual for move in moves]) / DIFFERENCE
-    ridge = np.zeros(theta.shape) if sample.ridge is None else sample.ridge
-    covariance = np.linalg.inv(usual + np.diag(np.einsum("jp,jpa->a", ridge[:, location], spread)))
+    covariance = np.linalg.inv(usual)
     step = -np.einsum("mab,ab->m", slopes, covariance) / 2
     contrasts = sample.coordinates.bases["location"].matrix
-    contrasts = (contrasts / np.abs(contrasts).max(axis=1, keepdims=True)) @ spread
+    contrasts = (contrasts / np.abs(contrasts).max(axis=1, keepdims=True)) @ information.spread
     ridges = contrasts @ covariance
     rates = -np.einsum("jpa,mab,jpb->jpm", ridges, slopes, ridges, optimize=True)
     rates /= (ridges * contrasts).sum(axis=2, keepdims=True)  # of each coefficient's log variance

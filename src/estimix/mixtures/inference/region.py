@@ -4,12 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from estimix._core.fit.climb import Outcome
 from estimix.aliases import Floats
 from estimix.caching import cached_property
 from estimix.mixtures.inference.coordinate import Coordinate
 from estimix.mixtures.inference.profile import best_start, climb_holding
+from estimix.mixtures.inference.random_effects_freedom import LocationInformation
 from estimix.mixtures.inference.random_effects_profile import EffectCoordinate
 from estimix.mixtures.inference.relabel import MatchedRows, renumbering
 from estimix.mixtures.search.maxima import is_usable
@@ -100,6 +102,27 @@ class Region:
         """Twice the fall in the log-likelihood alone, or zero if that is higher than the fit's."""
         loglik = self.surface.likelihood.evaluate(theta.ravel(), 0)[0] + self.model.sample.loglik_offset
         return max(2 * (self.solution.marginal_loglik - loglik), 0.0) if math.isfinite(loglik) else math.inf
+
+    def spike(self, theta: Floats) -> float:
+        """The part of theta's deviance that REML would take back, if one group is far longer than most.
+
+        That group's effects are all but known. The location can put them on the line of a singular
+        covariance, which gains about the log of its rows whatever the truth.
+        """
+        if self._location_information is None:
+            return 0.0
+        information, at_peak = self._location_information
+        there = information(theta)
+        least = linalg.eigvalsh(there, at_peak)[0] if np.isfinite(there).all() else 1
+        return -math.log(least) if 0 < least < 1 else 0.0
+
+    @cached_property
+    def _location_information(self) -> tuple[LocationInformation, Floats] | None:
+        sample = self.model.sample
+        if not (self.model.layout.effects and sample.has_long_group):
+            return None
+        information = LocationInformation(sample, self.model.layout, self.solution.proportions)
+        return information, information(self.peak.theta)
 
     def shrinkage(self) -> Floats:
         """How far theta would move without the penalty, by one Newton step."""

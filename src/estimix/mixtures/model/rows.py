@@ -28,6 +28,8 @@ from estimix.mixtures.model.response import NO_MASS, ONE_TRIAL, read_response
 from estimix.mixtures.model.smooth_columns import add_smooths, take_smooths
 from estimix.parallel.threads import thread_map
 
+LONG_GROUP = 20  # times the rows of the median group
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -137,6 +139,16 @@ class Sample:
         if self.groups is None or self.groups.weights is None or self.weights is None:
             return self.row_weights
         return self.weights[: self.rows] / self.groups.weights[self.groups.codes]
+
+    @cached_property
+    def group_rows(self) -> Floats:
+        """How many rows each group counts."""
+        assert self.groups is not None
+        return np.bincount(self.groups.codes, self.within_weights).astype(float)
+
+    @property
+    def has_long_group(self) -> bool:
+        return self.groups is not None and self.group_rows.max() > LONG_GROUP * np.median(self.group_rows)
 
     @cached_property
     def loglik_offset(self) -> float:
