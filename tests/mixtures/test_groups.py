@@ -54,6 +54,19 @@ def test_more_components_than_columns_may_have_a_factor_of_the_groups():
     assert_allclose(means, data.groupby([ids % 3, "sex"]).y.mean().unstack(), atol=1e-3)
 
 
+@pytest.mark.parametrize("random", [None, "~ 1"])
+def test_a_sandwich_that_rests_on_one_long_group_has_few_degrees_of_freedom(random):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(50), [2_000] + [3] * 49)
+    y = rng.normal(size=len(ids)) + bool(random) * rng.normal(size=50)[ids]
+    data = pd.DataFrame({"id": ids, "t": rng.normal(size=len(ids)), "y": y})
+    fit = fit_to(data, k=1, random=random, cov="sandwich")
+    multiples = (fit.conf_int().upper - fit.params) / fit.se
+    mean = ex.ols("y ~ 1", data, cluster="id")
+    clustered = ((mean.conf_int().upper - mean.params) / mean.se).item()
+    assert_allclose(multiples[["location[0]:t", "scale[0]:Intercept"]], clustered, rtol=0.05)
+    assert (multiples["location[0]:Intercept"] < 3) == bool(random)
+
+
 def test_groups_of_one_row_are_no_groups(data):
     grouped, plain = (fit_to(data, group=group, gate="~ z") for group in (data.index, None))
     assert_allclose(grouped.params, plain.params, atol=1e-7)

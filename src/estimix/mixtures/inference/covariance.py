@@ -6,12 +6,13 @@ import numpy as np
 
 from estimix.aliases import Floats, Ints
 from estimix.design.ways import Ways
+from estimix.mixtures.inference.random_effects_freedom import LocationInformation
 from estimix.mixtures.levels.information_loss import InformationLoss
 from estimix.mixtures.levels.robust import LevelScores
 from estimix.mixtures.model.parameters import table_jacobian, user_table
 from estimix.mixtures.model.parts import softmax
 from estimix.mixtures.search.objective import Surface
-from estimix.results.calibration import Calibration, calibrate_scores
+from estimix.results.calibration import Calibration, calibrate, calibrate_scores
 from estimix.results.clusters import Chunks, UnitRows
 from estimix.results.covariance import likelihood_covariance
 from estimix.results.leverage import borrowing_caution
@@ -69,9 +70,37 @@ def calibration(
     scores = _unit_scores(
         surface, theta, spread, cluster, counts, ways, _level_scores(surface, theta, cluster, None)
     )
-    return calibrate_scores(
-        scores, _contrasts(surface, theta) @ spread, df, _relative_weights(surface, scores.counts)
-    )
+    sample, contrasts = surface.sample, _contrasts(surface, theta)
+    weights = _relative_weights(surface, scores.counts)
+    by_units = calibrate_scores(scores, contrasts @ spread, df, weights)
+    if sample.groups is None or np.ptp(sample.group_rows) < 0.5:
+        return by_units
+    # The scores do not show a long group's greater influence. It is that on the mean of a component's rows.
+    layout, sizes = surface.layout, sample.group_rows[sample.groups.interleaving.order]
+    sizes = sizes * (1 if weights is None else weights)
+    cluster = np.arange(len(sizes)) if scores.cluster is None else scores.cluster
+    means = [
+        calibrate(UnitRows.of(np.sqrt(each)[:, None], cluster, None, scores.ways), np.ones((1, 1)), df)
+        for each in (*surface.memberships(theta)[:, sample.unit_rows] * sizes, sizes)
+    ]
+    component, entry = np.divmod(layout.positions, layout.width)
+    by_rows = Calibration(*np.hstack(means)[:, np.where(layout.tied_in_table[entry], layout.k, component)])
+    rests = _rest_on_rows(surface, theta, contrasts)
+    return Calibration(*np.where(rests, by_units.or_wider(by_rows), by_units))
+
+
+def _rest_on_rows(surface: Surface, theta: Floats, contrasts: Floats) -> np.ndarray:
+    """All parameters but the gate's, the random effects', and coefficients that those make less precise."""
+    layout = surface.layout
+    rests = np.array([layout.part_of(name).name not in ("gate", "random") for name in layout.names])
+    if not layout.effects:
+        return rests
+    information, plain = LocationInformation(surface.sample, layout, np.ones(layout.k)), theta.copy()
+    plain[:, layout.span["random"]] = 0
+    own = contrasts.reshape(-1, *theta.shape)[..., layout.span["location"]]
+    own = np.einsum("njp,jpa->an", own, information.spread)
+    mixed, fixed = ((own * np.linalg.solve(information(at), own)).sum(axis=0) for at in (theta, plain))
+    return rests & (mixed <= 2 * fixed)
 
 
 def singularity(kind: str, covariance: Floats) -> str:
