@@ -152,13 +152,6 @@ def test_log_normal_and_offsets(data):
     assert_allclose(fit.params, fit_to(data).params, atol=1e-7)
 
 
-def test_the_summary_tells_of_weights_that_vary_within_groups(data, tmp_path):
-    fit_to(data, weights=1 + data.t**2).save(tmp_path / "fit")
-    assert "vary within groups" in str(ex.load(tmp_path / "fit").summary())
-    even = fit_to(data, weights=1 + data.id % 3, freq_weights=1 + data.index % 2)
-    assert "vary within groups" not in str(even.summary())
-
-
 def test_frequency_weights_repeat_rows(data):
     counts = np.arange(len(data)) % 3 + 1
     fit, repeated = fit_to(data, freq_weights=counts), fit_to(data.take(np.repeat(data.index, counts)))

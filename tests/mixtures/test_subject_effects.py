@@ -85,6 +85,7 @@ def test_a_subject_is_a_mixture_of_multivariate_normals(fit, d):
 @pytest.mark.parametrize("family", ["normal", "log-normal"])
 def test_the_rows_add_up_to_the_kernels_likelihood(d, family, weights):
     w = np.ones(len(d)) if weights is None else np.arange(len(d)) % 3 + 1.0
+    w = w[pd.factorize(d.id)[0]] if weights == "weights" else w
     options = {"random": "~ 1", "family": family, "n_starts": 2, **({weights: w} if weights else {})}
     fit = two_classes(
         d.assign(y=np.exp(d.y) if family == "log-normal" else d.y), "y ~ t + offset(age)", **options

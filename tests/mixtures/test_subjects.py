@@ -100,6 +100,7 @@ OBSERVED = {
 def test_the_rows_add_up_to_the_kernels_likelihood(kind, weights):
     d, options = OBSERVED[kind](cohort(100))
     w = np.ones(len(d)) if weights is None else np.arange(len(d)) % 3 + 1.0
+    w = w[pd.factorize(d.id)[0]] if weights == "weights" else w
     fit = two_classes(d, gate="~ age", n_starts=2, **options, **({weights: w} if weights else {}))
     w = w / w.mean() if weights == "weights" else w
     assert_allclose(fit.distribution().logpdf() @ w, fit.loglik)

@@ -27,10 +27,6 @@ ERRORS = {
     "cluster": "clustered sandwich",
 }
 GROUP_PREDICTION = "predict() and fitted are for a new group; predict(given='fitted') uses each group's rows."
-UNEVEN_WEIGHTS = (
-    "The weights vary within groups, where they act as precisions. If they are sampling weights, sigma and "
-    "the random effects' covariance are biased unless the groups are long."
-)
 AT_BOUND = {
     "df": "df is infinite (normal tails), so it has no standard error; the other errors take it as known.",
     "scale": "Sigma is zero (Poisson counts), so its log has no standard error; the others take it as known.",
@@ -66,11 +62,7 @@ def group_facts(groups: Groups | None) -> list[tuple[str, Any]]:
 
 def group_notes(model: Any) -> list[str]:
     if model.groups is not None:
-        listed = ["BIC and ICL take n as the number of groups.", GROUP_PREDICTION]
-        if model.layout.effects and model.source.weighted:
-            counts = 1 if model.freq_weights is None else model.freq_weights
-            listed += [UNEVEN_WEIGHTS] * (not np.allclose(model.sample.within_weights, counts))
-        return listed
+        return ["BIC and ICL take n as the number of groups.", GROUP_PREDICTION]
     if model.cluster is None or model.layout.k == 1:
         return []
     return [

@@ -12,6 +12,7 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.levels.design import set_levels_apart
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start
+from estimix.mixtures.model.pooled_weights import check_weights
 from estimix.parallel.threads import resolve_threads
 from estimix.results.covariance import covariance_kind
 
@@ -135,6 +136,7 @@ def mixture(
     )
     design = options.design(formula, data, [law], weights=weights, freq_weights=freq_weights, cluster=cluster)
     kind = set_levels_apart(design, [law], check_count("k", k), kind)
+    check_weights(design, law, k)
     model = build_model(design, options, law, k, penalised, kind, threads)
     if start is None:
         fit = model.estimate(n_starts, seed, threads=threads)

@@ -72,7 +72,10 @@ MODELS = {
     "intervals": ("y" + LINE, {"censor": (None, 1), "truncate": (-9, None), "group": "pair"}),
     "own": ("mixed" + LINE, {"k": 2}),
     "gate": ("gated" + LINE, {"k": 2, "gate": "~ re(g) + z", "shared": "location:re(g)"}),
-    "gate by group": ("mixed ~ x", {"k": 3, "gate": "~ re(g)", "group": "pair", "weights": "w"}),
+    "gate by group": (
+        "mixed ~ x",
+        {"k": 3, "gate": "~ re(g)", "group": "pair", "weights": 2 + DATA.pair % 2},
+    ),
     "by group": ("mixed" + LINE, {"k": 2, "group": "pair", "shared": "location:re(g)"}),
 }
 

@@ -32,6 +32,7 @@ from estimix.families.base import Family
 from estimix.mixtures.estimator import MixtureModel, build_model
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import read_start, user_table
+from estimix.mixtures.model.pooled_weights import check_weights
 from estimix.mixtures.search.pile_advice import pile_advice, plain_advice
 from estimix.mixtures.search.piles import rests_on_repeats
 from estimix.parallel.runner import Streams
@@ -56,6 +57,7 @@ def sample_mixture(
     progress: bool,
 ) -> MixturePosterior:
     """The search of ``ex.mixture`` leads to the modes."""
+    check_weights(design, family, k, discounted=False)
     design, streams, stop = with_levels_last(design), Streams(seed), Event()
     fitted = on_plain_axes(build_model(with_stand_ins(design), options, family, k, True, "hessian", threads))
     plain = replace(fitted, sample=uncoupled(fitted.sample, fitted.layout))

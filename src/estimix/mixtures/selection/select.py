@@ -17,6 +17,7 @@ from estimix.mixtures.fit import MixtureFit
 from estimix.mixtures.levels.design import set_levels_apart
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.options import MAX_COMPONENTS, Options
+from estimix.mixtures.model.pooled_weights import check_weights
 from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.model.source import Source
 from estimix.mixtures.model.whitening import whiten_design
@@ -122,6 +123,7 @@ def select(
         formula, data, families, weights=weights, freq_weights=freq_weights, cluster=cluster
     )
     kind = set_levels_apart(design, families, max(counts), kind)
+    check_weights(design, families[0], max(counts))
     if design.cluster is not None:
         count_clusters(design.cluster)
     if shared is not None:  # a mistake in it is an error, not a row of the table
