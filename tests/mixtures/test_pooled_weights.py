@@ -73,3 +73,10 @@ def test_the_bound_is_near_the_bias_that_it_prevents(monkeypatch):
     weighting = Weighting.of(data.w.to_numpy(), None)
     bound = pooled_weights.worst_bias(data.id.to_numpy(), weighting, weighting.design_effect())
     assert_allclose((fit.params / fit.se)["scale[0]:Intercept"], bound, rtol=0.3)
+
+
+def test_a_few_levels_are_not_taken_for_a_row_of_leverage_one():
+    data = survey(50, 40, sd=0.3)
+    weighted, plain = (ex.mle("y ~ re(id)", data, weights=w, cov="sandwich") for w in ("w", None))
+    assert "leverage" not in weighted.message
+    assert_allclose(weighted.location_se, plain.location_se, rtol=0.15)

@@ -109,7 +109,9 @@ def borrow_variance(
         if weights is not None:  # a sampling weight multiplies a score's variance, and a precision does not
             wanted *= max(1, weights[rows].mean() if rows.size else weights.max())
         values, vectors = np.linalg.eigh(directions.T @ middle @ directions)
-        columns.append(directions @ vectors * np.sqrt(np.where(values < wanted / 2, wanted - values, 0)))
+        # A direction with no scores may be one that a penalty holds, as between an intercept and re().
+        is_missed = values < (wanted if rows.size else variance) / 2
+        columns.append(directions @ vectors * np.sqrt(np.where(is_missed, wanted - values, 0)))
     root = np.hstack(columns)
     middle = middle + root @ root.T
     borrowed = np.sum((contrasts @ root) ** 2, axis=1)
