@@ -121,8 +121,8 @@ class MixtureFit(
 
     @property
     def marginal_loglik(self) -> float:
-        """``loglik`` with the effects of ``re`` integrated out, if its levels are many or sparse."""
-        return self.solution.marginal_loglik
+        """``loglik`` with the effects of ``re``, and the bends of any curves, integrated out."""
+        return self._ratio_figures().loglik
 
     @property
     def penalty(self) -> float:
