@@ -9,11 +9,12 @@ from scipy.special import logsumexp, softmax
 
 from estimix._core.fit.likelihood import Likelihood
 from estimix._core.fit.objective import Objective
-from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Shape, Spread
+from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Restriction, Shape, Spread
 from estimix.families.registry import FAMILIES
 from estimix.mixtures.estimator import build_model
 from estimix.mixtures.model.options import Options
 from estimix.mixtures.model.parameters import plain_theta, user_table
+from estimix.mixtures.model.random_effects import to_factor
 from estimix.mixtures.predict.conditional import on_sample
 from estimix.parallel.threads import thread_map
 from tests.families.twins import example_draws
@@ -186,6 +187,14 @@ def terms_and_twins(problem):
     yield CutOff(span["scale"], 5, means["scale"], 0.6), cut_off
     for power in (1, 2):
         yield Radial(span["skew"], 9, np.full(len(means["skew"]), 0.3), 0.8, power), radial(power)
+    if len(means["location"]) >= 3:  # any three entries can stand for the factor of two effects
+        matrix, start = np.array([[2, 0.5], [0.5, 1]]), span["location"].start
+
+        def restriction(theta):
+            factors = to_factor(part(theta, "location")[:, :3])
+            return -4 / k / 2 * np.log1p((matrix @ factors * factors).sum(axis=(1, 2))).sum()
+
+        yield Restriction(slice(start, start + 3), np.full(1, 4.0), matrix), restriction
     if k > 1:
         yield Level(span["scale"], 3, means["scale"], k), level
     if layout.parts["scale"].varies:

@@ -252,10 +252,10 @@ class MixtureModel:
             effects = solution.levels.effects
             source = replace(self.source, level_effects=effects.for_user(self.sample.coordinates.unit))
             self = replace(self, sample=replace(self.sample, level_effects=effects), source=source)
-        if solution.smoothness is None:
+        if (held := solution.smoothness) is None:
             return self
         return replace(
-            self, sample=replace(self.sample, ridge=solution.smoothness.ridge, tilt=solution.smoothness.tilt)
+            self, sample=replace(self.sample, ridge=held.ridge, tilt=held.tilt, restriction=held.restriction)
         )
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:

@@ -26,3 +26,6 @@ class Ridge(Term):
 
 class Tilt(Term):
     def __init__(self, span: slice, centre: Floats, slopes: Floats) -> None: ...
+
+class Restriction(Term):
+    def __init__(self, span: slice, weight: Floats, matrix: Floats) -> None: ...

@@ -333,3 +333,41 @@ cdef class Tilt(Term):
         subtract_slope(at, d, share * share - 1)
         subtract_outer(at, d, d, 2 * share * (1 - share * share) / most)
         return -most * share
+
+
+cdef class Restriction(Term):
+    """-weight / 2 * log(1 + trace(L' matrix L)), for a lower triangular L that is held row by row.
+
+    Its owner may change both between climbs.
+    """
+
+    cdef const double[::1] held_weight
+    cdef const double[:, ::1] matrix
+
+    def __init__(self, span, weight, matrix):
+        Term.__init__(self, span, 1, np.zeros(len(matrix) * (len(matrix) + 1) // 2))
+        self.held_weight, self.matrix = weight, matrix
+
+    cdef double of_component(self, const Evaluation* at, Py_ssize_t j) noexcept nogil:
+        cdef Direction d = self.direction(at, j, &self.scratch[0])
+        cdef Py_ssize_t a, b, c, q = self.matrix.shape[0]
+        cdef double trace, slope, weight = self.held_weight[0] / at.problem.k
+        for a in range(q):
+            for b in range(a + 1):
+                self.scratch[lower(a, b)] = 0
+                for c in range(b, q):
+                    self.scratch[lower(a, b)] += self.matrix[a, c] * at.theta[d.start + lower(c, b)]
+        trace = along(at, d)
+        slope = -weight / (1 + trace)
+        subtract_slope(at, d, slope)
+        subtract_outer(at, d, d, -2 * slope / (1 + trace))
+        for a in range(q):
+            for b in range(a + 1):
+                for c in range(b, q):
+                    subtract_entry(at, d.start + lower(a, b), d.start + lower(c, b),
+                                   slope * self.matrix[a, c])
+        return -weight * log1p(trace) / 2
+
+
+cdef inline Py_ssize_t lower(Py_ssize_t row, Py_ssize_t column) noexcept nogil:
+    return row * (row + 1) // 2 + column

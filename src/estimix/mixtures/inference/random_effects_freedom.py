@@ -36,12 +36,12 @@ class LocationInformation:
         spread = layout.spread.reshape(layout.k, layout.width, -1)[:, self._location]
         self.spread = spread[..., spread.any(axis=(0, 1))]
         ridge = np.zeros(layout.slots.shape) if sample.ridge is None else sample.ridge
-        self._ridge = np.diag(np.einsum("jp,jpa->a", ridge[:, self._location], self.spread))
+        self.ridge = np.diag(np.einsum("jp,jpa->a", ridge[:, self._location], self.spread))
 
     def __call__(self, theta: Floats) -> Floats:
         blocks = [-self._single.evaluate(row, 2)[2][self._location, self._location] for row in theta]
         own = self.spread.swapaxes(1, 2) @ blocks @ self.spread
-        return np.einsum("j,jab->ab", self._shares, own) + self._ridge
+        return np.einsum("j,jab->ab", self._shares, own) + self.ridge
 
 
 def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom | None:
@@ -58,6 +58,9 @@ def effect_freedom(model: Any, solution: Solution, inverse: Floats) -> Freedom |
     slopes = np.array([information(theta + DIFFERENCE * move) - usual for move in moves]) / DIFFERENCE
     covariance = np.linalg.inv(usual)
     step = -np.einsum("mab,ab->m", slopes, covariance) / 2
+    if sample.ridge is not None:  # the choice of smoothness has taken part of that step
+        whole = likelihood_of(sample, layout, list(layout.parts.values()))
+        step += moves.reshape(len(moves), -1) @ whole.evaluate(theta.ravel(), 1)[1] / sample.design_effect
     contrasts = sample.coordinates.bases["location"].matrix
     contrasts = (contrasts / np.abs(contrasts).max(axis=1, keepdims=True)) @ information.spread
     ridges = contrasts @ covariance

@@ -75,7 +75,10 @@ class Peak:
 
 
 class AveragedLikelihood:
-    """Serves a `LevelLikelihood`. ``tolerance`` is the gain that a maximum in the means may leave."""
+    """Serves a `LevelLikelihood`. ``tolerance`` is the gain that a maximum in the means may leave.
+
+    ``ceded`` is the degrees of freedom that each effect has given up to theta's penalised coefficients.
+    """
 
     def __init__(
         self, likelihood: Likelihood, raw: Likelihood, sample: Sample, layout: Layout, parts: Sequence[Part]
@@ -98,7 +101,7 @@ class AveragedLikelihood:
         )
         self.nodes, self.weights = averaging_rule(len(self.rows.channels), self.is_quadratic)
         self.peaks: list[Peak] = []
-        self.is_current, self.evaluations = False, 0
+        self.is_current, self.evaluations, self.ceded = False, 0, np.zeros(self.pattern.size)
         self.held: LevelEffects
         if held is None:
             self.restart()

@@ -162,6 +162,7 @@ class IntegratedLikelihood(AveragedLikelihood):
         change = (integral.sums - peak.sums)[GRADIENT : GRADIENT + size] / effect
         is_free = self.held.edf.reshape(len(self.runs), -1).mean(axis=1) > NO_LEVEL_EDF
         scores = integral.grid.variance_scores(self.held.variances)
+        scores -= self.ceded.reshape(len(self.runs), -1).sum(axis=1) / 2
         if (~is_free & (scores < -NEGLIGIBLE_BIAS * self._score_sds)).any():  # a variance would leave zero
             return math.inf
         gradient = np.append(change, is_free * scores)

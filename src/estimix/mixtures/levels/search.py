@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from estimix.aliases import Floats
+from estimix.mixtures.levels.within import within_starts
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.penalties import is_cut_off
@@ -42,6 +43,9 @@ def search_levels(
             found = Search(plain, layout, True, threads, FULL_SEARCH._replace(short=True)).run(n_starts, rng)
             tops = leaders(found.maxima, CANDIDATE_MARGIN, CANDIDATES)
             starts += [(rows, top.ascent.theta, top.starts) for top in tops]
+    if n_starts != 0 and layout.k == 1:
+        for rows, theta in within_starts(sample, layout):
+            starts.append((rows, theta, frozenset([max(found.tried, len(starts))])))
     best, is_alone = None, len(starts) == 1
     for rows, theta, numbers in starts:
         surface = Surface(rows, layout, penalised, threads=threads)

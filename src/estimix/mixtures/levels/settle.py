@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.lapack import dposv
+from scipy.linalg.lapack import dposv, dpotrf, dtrtri
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats
@@ -80,6 +80,7 @@ class Settler:
                 np.append(averaged.information, averaged.held.variances),
                 len(averaged.held.variances),
             )
+            averaged.ceded = _ceded(averaged, ascent)
             target, weights, floors = _target(averaged, theta)
             foreseen = self._newton_step(ascent)
             if foreseen is not None:
@@ -131,6 +132,7 @@ class Settler:
         if failed or not np.linalg.eigvalsh(precision)[0] > LEAST_INFORMATION:
             return None
         scores = peak.grid.variance_scores(variances) - crossed @ (theta.ravel() - peak.point.theta)
+        scores -= averaged.ceded @ membership(averaged.runs) / 2
         step = np.linalg.solve(precision, scores)  # in the log precisions
         step /= max(np.abs(step).max(), 1)
         moved = theta - (spread @ moves @ step).reshape(theta.shape)
@@ -157,6 +159,25 @@ def overlaps(covariance: Any, precisions: Floats) -> Any:
     return sparse.csr_array((values, columns, covariance.indptr), covariance.shape)
 
 
+def _ceded(averaged: AveragedLikelihood, ascent: Ascent) -> Floats:
+    """Each effect's precision times the variance that it has from the errors of theta's curves.
+
+    A curve, or a small ``re``, can stand for part of the effects. Were it taken as known, that part would be
+    missing from their variance.
+    """
+    layout, ridge = averaged.layout, averaged.sample.ridge
+    if ridge is None or ascent.outcome != Outcome.CONVERGED:
+        return averaged.ceded
+    is_penalised, inside = ridge.ravel() @ layout.spread > 0, layout.off_bounds(ascent.theta)
+    order = np.concatenate([np.flatnonzero(inside & each) for each in (~is_penalised, is_penalised)])
+    lower, failed = dpotrf(ascent.information[np.ix_(order, order)], lower=True)
+    if failed:
+        return averaged.ceded
+    roots = layout.spread[:, order] @ dtrtri(lower, lower=True)[0][np.sum(inside & ~is_penalised) :].T
+    moves = averaged.peaks[-1].follow @ roots
+    return averaged.sample.design_effect * averaged.precisions * np.einsum("ij,ij->i", moves, moves)
+
+
 def _target(averaged: AveragedLikelihood, theta: Floats) -> tuple[Floats, Floats, Floats]:
     """The next information and variances, what a change in each counts for, and the least variances.
 
@@ -167,7 +188,7 @@ def _target(averaged: AveragedLikelihood, theta: Floats) -> tuple[Floats, Floats
     information = peak.point.secant
     covariance = averaged.eliminate(information, precisions).covariance()
     edfs, counts = 1 - precisions * covariance.diagonal(), owned.sum(axis=0)
-    score = (precisions * peak.means_at(theta.ravel()) ** 2 - edfs) @ owned
+    score = (precisions * peak.means_at(theta.ravel()) ** 2 + averaged.ceded - edfs) @ owned
     fisher = np.diag(edfs**2 @ owned + 1e-300) + owned.T @ (overlaps(covariance, precisions) @ owned)
     typical = np.maximum(np.abs(information[: pattern.size]) @ owned / counts, 1e-6)
     floors, roots = LEAST_VARIANCE / typical, np.sqrt(fisher.diagonal())

@@ -5,7 +5,18 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from estimix._core.fit.penalty import CutOff, Level, Quadratic, Radial, Ridge, Shape, Spread, Term, Tilt
+from estimix._core.fit.penalty import (
+    CutOff,
+    Level,
+    Quadratic,
+    Radial,
+    Restriction,
+    Ridge,
+    Shape,
+    Spread,
+    Term,
+    Tilt,
+)
 from estimix.aliases import Floats
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
@@ -35,6 +46,8 @@ def smoothing_penalty(sample: Sample, layout: Layout) -> list[Term]:
     if (tilt := sample.tilt) is not None:
         span = layout.span["scale"]
         terms += [Tilt(span, tilt[0], tilt[1]), Quadratic(span, tilt[0], tilt[2:])]
+    if sample.restriction is not None:
+        terms.append(Restriction(layout.span["random"], *sample.restriction))
     return terms
 
 

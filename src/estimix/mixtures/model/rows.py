@@ -60,6 +60,8 @@ class Sample:
         The prior precisions that smoothness has been given, in theta's shape.
     tilt : matrix or None
         The scale's correction for the location's smooths: a centre, the slopes there, and a curvature's root.
+    restriction : tuple or None
+        The same for the covariance of ``random=``: the weight and the matrix of a `Restriction`.
     offsets : dict
         The location's offset, and what the columns leave of any other part's.
     weights : ndarray or None
@@ -99,6 +101,7 @@ class Sample:
     smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
     ridge: Floats | None = None
     tilt: Floats | None = None
+    restriction: tuple[Floats, Floats] | None = None
     level_terms: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
     level_effects: LevelEffects | None = None
     level_start: LevelEffects | None = None
@@ -349,8 +352,10 @@ class Sample:
         basis, columns = self.coordinates.bases["random"], padded_columns(len(axes), self.rows)
         np.matmul(axes.T, self.columns["random"], out=columns)  # type: ignore[arg-type]
         turned = replace(basis, matrix=basis.matrix @ axes, inverse=axes.T @ basis.inverse)
+        held = self.restriction
         return replace(
             self,
+            restriction=held and (held[0], axes.T @ held[1] @ axes),
             coordinates=replace(self.coordinates, bases={**self.coordinates.bases, "random": turned}),
             columns={**self.columns, "random": columns},
             means={**self.means, "random": self.means["random"] @ axes},

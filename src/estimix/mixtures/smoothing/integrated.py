@@ -36,7 +36,7 @@ def _occam_factor(model: Any, solution: Solution) -> float:
     """What the integral adds to the log-likelihood, by Laplace's approximation."""
     layout, smoothness = model.layout, solution.smoothness
     assert smoothness is not None
-    covariance = smoothness.conditional if model.cov == "hessian" else model.inverse_information(solution)
+    covariance = model.inverse_information(solution)
     places, root = _prior_root(model, smoothness.ridge)
     if not np.isfinite(covariance[places, places]).all():
         return math.nan

@@ -68,7 +68,14 @@ def outline_of(
         embedding[small.span[name], span] = embeddings[name]
     coordinates = replace(sample.coordinates, bases=bases, origin=origin, expansions={})
     rows = replace(
-        sample, coordinates=coordinates, columns=columns, means=means, smooths={}, ridge=None, tilt=None
+        sample,
+        coordinates=coordinates,
+        columns=columns,
+        means=means,
+        smooths={},
+        ridge=None,
+        tilt=None,
+        restriction=None,
     )
     return Outline(rows, small, embedding)
 

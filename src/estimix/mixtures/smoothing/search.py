@@ -8,6 +8,7 @@ import numpy as np
 
 from estimix.aliases import Floats
 from estimix.mixtures.levels.search import search_levels
+from estimix.mixtures.levels.within import within_starts, within_thetas
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import plain_theta
 from estimix.mixtures.model.penalties import is_cut_off
@@ -20,6 +21,7 @@ from estimix.mixtures.search.starts import single_starts
 from estimix.mixtures.smoothing.crossings import Crossings
 from estimix.mixtures.smoothing.knees import proposed_knees
 from estimix.mixtures.smoothing.outline import outline_of
+from estimix.mixtures.smoothing.restriction import Restrictor
 from estimix.mixtures.smoothing.selection import Choice, Selector
 
 PILOT_ROWS, PILOT_SHARE = 5_000, 1 / 32  # on large data, smoothness is first chosen on a subsample
@@ -60,8 +62,11 @@ class SmoothSearch:
 
     def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:
         sample, layout, thetas = self.sample, self.layout, [*given, *self.plan.hints]
-        has_one_start = layout.k == single_starts(layout) == 1 and not layout.slanted
+        has_one_start = layout.k == single_starts(layout) == 1 and not layout.slanted and not layout.effects
+        if has_one_start and sample.level_terms:
+            has_one_start = not any(within_starts(sample, layout))
         thetas += [plain_theta(layout, sample)] * (has_one_start and n_starts != 0)
+        thetas += within_thetas(sample, layout) if layout.k == 1 and n_starts != 0 else []
         origin = Found([], len(thetas), 0, False, False, 0, False)
         starts = [_Start(theta, frozenset([at]), origin) for at, theta in enumerate(thetas)]
         if n_starts != 0 and not has_one_start and sample.level_terms:
@@ -77,7 +82,7 @@ class SmoothSearch:
         else:
             self.choice = selector.run(rough.ascent.theta, rough.logs)
         if self.choice.is_sound:
-            self.choice = self._with_knees(self.choice, selector.spare_rows)
+            self.choice = self._refined(self.choice, selector)
         return start.origin._replace(
             maxima=[Maximum(self.choice.ascent, start.numbers)],
             in_doubt=False,
@@ -86,14 +91,18 @@ class SmoothSearch:
             cut_off=is_cut_off(self.choice.ascent.theta, sample, layout),
         )
 
-    def _with_knees(self, usual: Choice, spare_rows: float) -> Choice:
-        knees, logs = proposed_knees(usual, spare_rows)
-        if not knees.any():
-            return usual
-        other = Selector(self.sample, self.layout, self.penalised, self.threads, knees).run(
-            usual.ascent.theta, logs
-        )
-        return other if other.is_sound else usual
+    def _refined(self, choice: Choice, selector: Selector) -> Choice:
+        """Allows for the curves in ``random=``, then tries knees. A step that fails is undone."""
+        problem, restricts = (self.sample, self.layout, self.penalised, self.threads), False
+        edf = float(selector.edfs @ selector.is_located)
+        if self.layout.effects and Restrictor(choice.surface.sample, self.layout).is_needed(
+            choice.ascent, edf
+        ):
+            other = Selector(*problem, restricts=True).run(choice.ascent.theta, choice.logs)
+            choice, restricts = (other, True) if other.is_sound else (choice, False)
+        knees, logs = proposed_knees(choice, selector.spare_rows)
+        other = Selector(*problem, knees, restricts).run(choice.ascent.theta, logs) if knees.any() else choice
+        return other if other.is_sound else choice
 
     def _from_outlines(self, n_starts: int | None, rng: np.random.Generator) -> Iterator[_Start]:
         """The straight outline gets the full search, so that curves never do worse than lines."""

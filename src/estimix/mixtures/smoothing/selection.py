@@ -20,6 +20,7 @@ from estimix.mixtures.smoothing.leverage import ScaleGuard, has_own_scale
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Marginal, Scan, cholesky, eliminated, with_diagonal
 from estimix.mixtures.smoothing.penalties import Penalties
 from estimix.mixtures.smoothing.proposals import LONGEST_STEP, ROUGHLY_SETTLED, Proposer
+from estimix.mixtures.smoothing.restriction import Restrictor
 
 CEILING = 1e8  # of a coefficient's information: a precision that holds it at zero, and leaves H its digits
 START_EDF, START_ROWS = 5, 6  # a location's curve starts with so many, but with this many rows for each
@@ -65,10 +66,19 @@ class Choice:
 
 
 class Selector:
-    """One model's smoothness on one sample. An instance serves one thread at a time."""
+    """One model's smoothness on one sample. An instance serves one thread at a time.
+
+    If it ``restricts``, the covariance of ``random=`` allows for the curves.
+    """
 
     def __init__(
-        self, sample: Sample, layout: Layout, penalised: bool, threads: int = 1, knees: Ints | None = None
+        self,
+        sample: Sample,
+        layout: Layout,
+        penalised: bool,
+        threads: int = 1,
+        knees: Ints | None = None,
+        restricts: bool = False,
     ) -> None:
         self.penalties, self.layout, self.sample = Penalties(layout, sample), layout, sample
         self.roughness = self.penalties.roughness.copy()
@@ -84,7 +94,13 @@ class Selector:
         self.spare_rows = math.inf
         if self.guard is not None and self.guard.is_normal:
             self.spare_rows = max(sample.total / sample.design_effect - layout.parts["location"].n_dense, 1)
-        own = replace(sample, ridge=self.ridge, tilt=self.tilt if self.is_restricted else None)
+        self.restrictor = Restrictor(replace(sample, ridge=self.ridge), layout) if restricts else None
+        own = replace(
+            sample,
+            ridge=self.ridge,
+            tilt=self.tilt if self.is_restricted else None,
+            restriction=self.restrictor.held if self.restrictor else None,
+        )
         self.surface = Surface(own, layout, penalised, threads=threads)
         self.is_located = np.array([block.part.name == "location" for block in self.penalties.blocks])
         self.is_penalised = np.zeros(layout.free, dtype=bool)
@@ -116,6 +132,7 @@ class Selector:
                 continue
             ceiling, safe = marginal.ceiling, (ascent.theta, logs, self.tilt.copy())
             self._count_coefficients(ascent)
+            unrestricted = self._restrict(ascent)
             correction = self._correction(ascent)
             lean, errors = (
                 correction[0] - self.tilt[1],
@@ -123,7 +140,7 @@ class Selector:
             )
             step, weights, gain = proposer.step(marginal, logs, self.edfs)
             unmet = lean + self.tilt[2:] @ (ascent.theta[0, scale] - self.tilt[0]) @ self.tilt[2:]
-            gain += float(np.sum((unmet * errors) ** 2)) / 2
+            gain += float(np.sum((unmet * errors) ** 2)) / 2 + unrestricted
             settled = gain < tolerance and (is_last or not exact)
             if settled or turn + 1 == MOST_ROUNDS:
                 break
@@ -162,14 +179,28 @@ class Selector:
         ]
         self.surface.own_coefficients = self.layout.own_coefficients + sum(edfs) - NOMINAL_EDF * len(edfs)
 
+    def _restrict(self, ascent: Ascent) -> float:
+        if self.restrictor is None or ascent.outcome != Outcome.CONVERGED:
+            return 0.0
+        return self.restrictor.update(ascent, float(self.edfs @ self.is_located))
+
+    def _located_edf(self) -> float:
+        """What the location's curves take from the residuals."""
+        return max(float(self.edfs @ self.is_located) - self._ceded(), 0.0)
+
+    def _ceded(self) -> float:
+        """What they take from the effects of ``random=``, or of eliminated terms, instead."""
+        if (averaged := self.surface.averaged) is None:
+            return 0.0 if self.restrictor is None else self.restrictor.ceded
+        return float(sum(averaged.ceded[run.span].sum() for run in averaged.runs if run.part == "location"))
+
     def _restored(self) -> float:
-        return 0.0 if self.guard is None else self.guard.restored(float(self.edfs @ self.is_located))
+        return 0.0 if self.guard is None else self.guard.restored(self._located_edf())
 
     def _correction(self, ascent: Ascent) -> Floats:
         if self.guard is None or not self.is_restricted or ascent.outcome != Outcome.CONVERGED:
             return self.tilt[1:].copy()
-        edf = float(self.edfs @ self.is_located)
-        return self.guard.correction(ascent.theta, ascent.information, self.ridge, edf)
+        return self.guard.correction(ascent.theta, ascent.information, self.ridge, self._located_edf())
 
     def _foreseen(self, ascent: Ascent, precisions: Floats, lean: Floats) -> Floats:
         """Where Newton's method puts the maximum under new precisions. It saves the next climb a pass."""
@@ -243,13 +274,17 @@ class Selector:
         located = [at for at, block in enumerate(blocks) if block.part.name == "location"]
         if located and not layout.family.discrete:
             rows = ascent.counts / sample.design_effect
-            used = np.full(layout.k, float(layout.parts["location"].n_dense))
+            # That of the last climb, which lags behind the present edf.
+            restored = (
+                2 * self.tilt[1] @ sample.means["scale"] / sample.design_effect if self.is_restricted else 0
+            )
+            used = np.full(layout.k, layout.parts["location"].n_dense - self._ceded() / layout.k)
             for at in located:
                 own = blocks[at].components
                 used[own] += self.edfs[at] * rows[own] / rows[own].sum()
             for at in located:
                 own = blocks[at].components
-                left = rows[own].sum() - self._restored()
+                left = rows[own].sum() - restored
                 factors[at] *= left / max(rows[own].sum() - used[own].sum(), 0.05 * left) if left > 0 else 1
         return np.repeat(factors, self.sizes)
 

@@ -25,6 +25,8 @@ class Smoothness:
         The covariance of the flattened theta, were the smoothing parameters known.
     tilt, restored : matrix or None, float
         The scale's correction, as in `Sample`, and the degrees of freedom that it makes up for.
+    restriction : tuple or None
+        That of the random effects' covariance.
     knees : dict
         By part and curve, the mode at which the penalty has a knee; the last, if components differ.
     """
@@ -37,6 +39,7 @@ class Smoothness:
     conditional: Floats
     tilt: Floats | None
     restored: float
+    restriction: tuple[Floats, Floats] | None
     knees: dict[tuple[str, str], int]
 
     def renumbered(self, order: Ints, matrix: Floats) -> "Smoothness":

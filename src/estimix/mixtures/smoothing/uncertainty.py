@@ -35,6 +35,7 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
         conditional,
         choice.surface.sample.tilt,
         choice.restored,
+        choice.surface.sample.restriction,
         _knees(choice),
     )
 

@@ -1,0 +1,96 @@
+"""Variances of effects for which a curve, a small ``re`` or a slope can partly stand."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import linalg, optimize
+
+import estimix as ex
+
+AS_RANDOM = {"group": "g", "random": "~ 1"}
+
+
+def classes_in_schools(seed=0, schools=30, classes=2, pupils=5):
+    rng, g = np.random.default_rng(seed), np.repeat(np.arange(schools * classes), pupils)
+    d = pd.DataFrame(
+        {"g": g, "h": g // classes, "w": rng.random(g.max() + 1)[g], "x": rng.normal(size=len(g))}
+    )
+    d["own"] = 0.7 * rng.normal(size=g.max() + 1)[g] + 0.5 * d.x
+    d["eta"], d["e"] = d.own + rng.normal(size=schools)[d.h], rng.normal(size=len(d))
+    return d.assign(y=d.eta + d.e, count=lambda d: rng.poisson(np.exp(d.eta + 1)))
+
+
+def twin(d, *factors):
+    """The maximum of the exact likelihood of y on x, and the factors' sds there."""
+    columns, same = (
+        np.column_stack([np.ones(len(d)), d.x]),
+        [np.equal.outer(*[d[f].to_numpy()] * 2) for f in factors],
+    )
+
+    def deviance(logs):
+        root = np.linalg.cholesky(np.eye(len(d)) + np.tensordot(np.exp(logs), same, 1))
+        white = linalg.solve_triangular(root, np.column_stack([columns, d.y]), lower=True)
+        variance = np.linalg.lstsq(white[:, :-1], white[:, -1])[1].item() / len(d)
+        return len(d) * (np.log(2 * np.pi * variance) + 1) + 2 * np.log(root.diagonal()).sum(), variance
+
+    best = optimize.minimize(lambda logs: deviance(logs)[0], np.zeros(len(factors)))
+    return -best.fun / 2, np.sqrt(np.exp(best.x) * deviance(best.x)[1])
+
+
+def test_classes_keep_their_variance_beside_a_few_schools():
+    d = classes_in_schools()
+    loglik, sds = twin(d, "g", "h")
+    fit, grouped = ex.mle("y ~ x + re(g) + re(h)", d), ex.mle("y ~ x + re(h)", d, **AS_RANDOM)
+    assert_allclose(fit.smooths.sd[["location[0]:re(g)", "location[0]:re(h)"]], sds, rtol=0.04)
+    assert_allclose(grouped.params["random:sd(Intercept)"], sds[0], rtol=0.04)
+    assert_allclose([fit.marginal_loglik, grouped.marginal_loglik], loglik, atol=0.1)
+
+
+def test_the_marginal_loglik_of_a_few_levels_is_integrated(tmp_path):
+    d = classes_in_schools()
+    fit = ex.mle("y ~ x + re(h)", d)
+    fit.save(tmp_path / "fit")
+    assert_allclose(fit.marginal_loglik, twin(d, "h")[0], atol=0.05)
+    assert ex.load(tmp_path / "fit").marginal_loglik == fit.marginal_loglik
+
+
+def test_re_and_random_agree_beside_a_curve_in_the_groups_own_covariate():
+    d = classes_in_schools(1).assign(y=lambda d: d.own + 2 * np.sin(12 * d.w) + d.e)
+    fit, grouped = ex.mle("y ~ x + s(w) + re(g)", d), ex.mle("y ~ x + s(w)", d, **AS_RANDOM)
+    assert fit.edf.iloc[0] > 8
+    assert_allclose(grouped.params["random:sd(Intercept)"], fit.smooths.sd.iloc[-1], rtol=1e-3)
+    assert_allclose(grouped.params[:3], fit.params, rtol=1e-3)
+    low, high = grouped.conf_int().loc["random:sd(Intercept)"]
+    assert low < fit.smooths.sd.iloc[-1] < high
+
+
+def test_the_sd_of_classes_is_all_but_unbiased_for_counts_and_in_a_mixture():
+    counts, mixed = [], []
+    for seed in range(8):
+        d = classes_in_schools(seed)
+        counts.append(
+            ex.mle("count ~ x + re(g) + re(h)", d, family="poisson").smooths.sd["location[0]:re(g)"]
+        )
+        d["y"] += 4 * (d.g % 3 == 0) * d.x
+        fit = ex.mixture("y ~ x + re(h)", d, k=2, family="normal", shared="location:re(h)", **AS_RANDOM)
+        assert fit.converged
+        mixed.append(fit.params["random:sd(Intercept)"])
+    assert_allclose([np.mean(counts), np.mean(mixed)], 0.7, atol=0.1)
+
+
+@pytest.mark.parametrize("levels", [40, 200])
+@pytest.mark.parametrize(
+    ("terms", "options"),
+    [("re(g)", {}), ("s(z) + re(g)", {}), ("s(z)", AS_RANDOM)],
+    ids=["re", "s-re", "random"],
+)
+def test_the_slope_between_levels_does_not_hide_a_higher_maximum(terms, options, levels):
+    rng, g = np.random.default_rng(0), np.repeat(np.arange(levels), 4)
+    x = rng.normal(size=levels)[g] + 0.3 * rng.normal(size=len(g))
+    y = x + 20 * x.reshape(-1, 4).mean(axis=1)[g] + rng.normal(size=len(g))
+    fit = ex.mle(
+        f"y ~ x + {terms}", pd.DataFrame({"g": g, "x": x, "y": y, "z": rng.random(len(g))}), **options
+    )
+    assert fit.converged
+    assert abs(fit.params["location[0]:x"] - 1) < 1  # the lower maximum is near 19
