@@ -67,6 +67,16 @@ def test_a_sandwich_that_rests_on_one_long_group_has_few_degrees_of_freedom(rand
     assert (multiples["location[0]:Intercept"] < 3) == bool(random)
 
 
+def test_an_outer_product_of_too_few_groups_gives_no_errors():
+    few = subjects([20] * 6, gap=4)
+    assert fit_to(few).converged
+    with pytest.warns(ex.ConvergenceWarning, match="outer product of the scores is singular"):
+        fit = fit_to(few, cov="opg")
+    assert fit.se.isna().all()
+    with pytest.raises(ValueError, match="no standard errors, so its predictions have no intervals"):
+        fit.predict(few, interval="prediction")
+
+
 def test_groups_of_one_row_are_no_groups(data):
     grouped, plain = (fit_to(data, group=group, gate="~ z") for group in (data.index, None))
     assert_allclose(grouped.params, plain.params, atol=1e-7)

@@ -18,6 +18,7 @@ from estimix.results.covariance import likelihood_covariance
 from estimix.results.leverage import borrowing_caution
 
 CHUNK_ROWS = 16_384
+MOST_INFLATION = 1e3  # of a variance from the outer product of the scores, over the Hessian's
 
 
 def theta_covariance(
@@ -54,12 +55,21 @@ def theta_covariance(
     scores = _unit_scores(surface, theta, spread, cluster, counts, ways, levels)
     weights = None if kind == "hessian" else _relative_weights(surface, scores.counts)
     covariance, is_borrowed = likelihood_covariance(kind, information, scores, weights, contrasts, penalty)
-    if covariance is None:
+    if covariance is None or (kind == "opg" and _is_inflated(covariance, information)):
         return np.full((theta.size,) * 2, np.nan), ""
     spread = renumber @ spread
     return spread @ covariance @ spread.T, borrowing_caution(
         layout.names, is_borrowed, cluster is not None, ways
     )
+
+
+def _is_inflated(covariance: Floats, information: Floats) -> bool:
+    """Whether some variance is many times the Hessian's.
+
+    A weak penalty keeps an outer product invertible where too few units have scores that span it.
+    """
+    product = covariance @ information
+    return not np.isfinite(product).all() or np.linalg.eigvals(product).real.max(initial=0) > MOST_INFLATION
 
 
 def calibration(
@@ -107,7 +117,10 @@ def singularity(kind: str, covariance: Floats) -> str:
     """Why a maximum has no standard errors, or '' if it has them."""
     if kind != "opg" or not np.isnan(covariance).all():
         return ""
-    return 'The outer product of the scores is singular, so there are no standard errors. Try cov="hessian".'
+    return (
+        "The outer product of the scores is singular, or nearly so, and there are no standard errors. It "
+        'needs many more rows, or groups, than parameters in each component. Try cov="hessian".'
+    )
 
 
 def _contrasts(surface: Surface, theta: Floats) -> Floats:

@@ -386,6 +386,11 @@ class MixturePrediction(CentileCharts):
         self, conditional: Conditional, matrices: Mapping[str, Matrix] | None, query: GroupQuery | None
     ) -> RowErrors:
         sample = self.model.sample
+        if np.isnan(self.solution.covariance).all():
+            raise ValueError(
+                "This fit has no standard errors, so its predictions have no intervals: see its message. "
+                "distribution(new).interval(level) takes the estimates as known."
+            )
         is_plain = query is None or query.is_plain(conditional)
         if sample.level_terms and not is_plain and self.model.layout.k > 1:
             raise ValueError(
