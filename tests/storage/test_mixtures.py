@@ -172,6 +172,18 @@ def test_every_family(family, tmp_path):
         assert_same(ask(loaded), ask(fit))
 
 
+@pytest.mark.parametrize(("random", "unit", "origin"), [("~ t", 3600, 1.7e9), ("~ t + I(t**2)", 1, 2005)])
+def test_limits_do_not_depend_on_the_origin_of_a_random_slope(random, unit, origin, tmp_path):
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(80), 5)
+    t, effects = rng.integers(0, 12, len(ids)), rng.normal(0, [1, 0.1], (80, 2))[ids]
+    near = pd.DataFrame({"id": ids, "t": t, "y": effects[:, 0] + t * effects[:, 1] + rng.normal(size=len(t))})
+    far = near.assign(t=origin + unit * t)
+    plain, fit = (ex.mle("y ~ t", data, group="id", random=random) for data in (near, far))
+    expected = plain.predict(near, given=near, interval="prediction")
+    for each in fit, reloaded(fit, tmp_path):
+        np.testing.assert_allclose(each.predict(far, given=far, interval="prediction"), expected, atol=3e-5)
+
+
 def test_arrays(tmp_path):
     data, new = visits(), {"new": matrix(NEW), "scale": matrix(NEW, "z")}
     given = {"family": "normal", "scale": matrix(data, "z"), "censor": (None, np.full(len(data), 30.0))}

@@ -370,7 +370,12 @@ def on_sample(
 
 
 def ungrouped_on_sample(
-    theta: Floats, layout: Layout, sample: Sample, index: pd.Index, rows: slice | Ints
+    theta: Floats,
+    layout: Layout,
+    sample: Sample,
+    index: pd.Index,
+    rows: slice | Ints,
+    root: Floats | None = None,
 ) -> Conditional:
     table = user_table(theta, layout, sample.coordinates)
     linear = {name: predictor_on_sample(name, theta, table, layout, sample, rows) for name in layout.parts}
@@ -382,7 +387,8 @@ def ungrouped_on_sample(
     if not layout.effects:
         return own
     restore = sample.coordinates.unit * sample.coordinates.bases["random"].inverse.T
-    return with_random_effects(own, restore @ sample.matrix("random", rows), effects_root(table, layout))
+    root = effects_root(table, layout) if root is None else root
+    return with_random_effects(own, restore @ sample.matrix("random", rows), root)
 
 
 def predictor_on_sample(
@@ -410,10 +416,11 @@ def on_new_rows(
     offsets: Mapping[str, Floats] | None = None,
     trials: Floats | None = None,
     observation: Observation | None = None,
+    root: Floats | None = None,
 ) -> Conditional:
     """The distribution on rows in the user's own columns, under one table or a stack of them.
 
-    One missing value blanks its whole row.
+    One missing value blanks its whole row. ``root``, of the effects' covariance, is by default the table's.
     """
     linear, trials = {}, ONE_TRIAL if trials is None else trials
     missing = np.broadcast_to(np.isnan(trials), len(index))
@@ -436,7 +443,8 @@ def on_new_rows(
     own = _from_predictors(linear, layout, trials, index, observation)
     if not layout.effects:
         return own
-    return with_random_effects(own, matrices["random"][:].T, effects_root(table, layout))
+    root = effects_root(table, layout) if root is None else root
+    return with_random_effects(own, matrices["random"][:].T, root)
 
 
 def _from_predictors(

@@ -10,6 +10,7 @@ from estimix.design import Observation
 from estimix.design.groups import Groups
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import user_table
+from estimix.mixtures.model.random_effects import to_factor
 from estimix.mixtures.predict.conditional import Conditional, on_new_rows, ungrouped_on_sample
 from estimix.mixtures.predict.members import Members, runs_of
 from estimix.mixtures.predict.new_groups import GroupReader, Measured, known, shared_rows
@@ -109,10 +110,13 @@ class GroupQuery:
 
     def _on(self, theta: Floats, table: Floats, side: Side, count: int) -> Conditional:
         layout, sample, (new, seen, places, codes) = self.model.layout, self.model.sample, side
+        root = None
+        if layout.effects and theta.ndim > 2:  # a correlation near 1 has too few digits to be differenced
+            root = sample.coordinates.bases["random"].matrix @ to_factor(theta[..., 0, layout.span["random"]])
         if new is not None:
             rows = new if isinstance(places, slice) else new.take(places)
-            return grouped(on_new_rows(table, layout, *rows, seen and seen.take(places)), codes, count)
-        own = ungrouped_on_sample(theta, layout, sample, self.model.source.index[places], places)
+            return grouped(on_new_rows(table, layout, *rows, seen and seen.take(places), root), codes, count)
+        own = ungrouped_on_sample(theta, layout, sample, self.model.source.index[places], places, root)
         repeats = sample.within_weights
         return grouped(own, codes, count, None if repeats is None else repeats[places])
 

@@ -16,7 +16,12 @@ from estimix.mixtures.model.coordinates import ABSENT, CONSTANT, Basis, Coordina
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parameters import table_jacobian, theta_of_table
 from estimix.mixtures.model.parts import IDENTITY, SHARES
-from estimix.mixtures.model.random_effects import correlated_pairs, oblique_axes, to_factor
+from estimix.mixtures.model.random_effects import (
+    correlated_pairs,
+    correlation_matrix,
+    oblique_axes,
+    to_factor,
+)
 from estimix.mixtures.predict.errors import covariance_axes
 from estimix.mixtures.stored.structure import check_values
 from estimix.storage.record import Fields, Record
@@ -50,20 +55,36 @@ def coefficients_record(own: StoredCoefficients, layout: Layout) -> Fields:
             span = layout.span["random"]
             slopes = _covariance_slopes(own.theta[0, span], own.coordinates.bases["random"])
             root[:, span] = slopes @ own.root[span]
-    return {
+    fields: Fields = {
         name: {"values": own.table[:, part.span], "root": None if root is None else root[:, part.span]}
         for name, part in layout.parts.items()
         if part.free
     }
+    if layout.effects:
+        fields["random"]["axes"] = own.coordinates.bases["random"].matrix
+    return fields
 
 
 def _covariance_slopes(entries: Floats, basis: Basis) -> Floats:
     """Of the random effects' variances, and then covariances, in theta. They are smooth at a boundary."""
     factor = basis.matrix @ to_factor(entries)
     moves = basis.matrix @ to_factor(np.eye(len(entries))) @ factor.T
-    moves += moves.swapaxes(1, 2).copy()
-    pairs = moves[(slice(None), *correlated_pairs(len(factor)))]
-    return np.hstack([moves.diagonal(axis1=1, axis2=2), pairs]).T
+    return _distinct(moves + moves.swapaxes(1, 2))
+
+
+def _distinct(covariances: Floats) -> Floats:
+    """A column of variances, and then covariances, for each of a stack of matrices."""
+    pairs = covariances[(slice(None), *correlated_pairs(covariances.shape[1]))]
+    return np.hstack([covariances.diagonal(axis1=1, axis2=2), pairs]).T
+
+
+def _factor_root(entries: Floats, basis: Basis, root: Floats) -> Floats:
+    """From the rows of the variances and covariances to theta's. It is solved on the whitened columns."""
+    q = len(basis.matrix)
+    moves = correlation_matrix(root.T)
+    moves[:, range(q), range(q)] = root[:q].T
+    slopes = _covariance_slopes(entries, Basis(np.eye(q), np.eye(q), basis.shift))
+    return linalg.lstsq(slopes, _distinct(basis.inverse @ moves @ basis.inverse.T), 1e-13)[0]
 
 
 def read_coefficients(record: Record, layout: Layout) -> StoredCoefficients:
@@ -82,22 +103,27 @@ def read_coefficients(record: Record, layout: Layout) -> StoredCoefficients:
             check_values(own, "values", table[:, part.span], part)
             if root is not None:
                 root[:, part.span] = own.floats("root", (*shape, rank))
+    axes, q = None, len(layout.effects)
+    if q and record.record("random").has("axes"):
+        axes = record.record("random").floats("axes", (q, q))
     with np.errstate(all="ignore"):
         try:
-            return _working(table, root, layout)
+            return _working(table, root, axes, layout)
         except ValueError:  # LAPACK's, or SciPy's refusal of what overflowed
             record.fail("location", "of coefficients and errors that a fit can give")
 
 
-def _working(table: Floats, root: Floats | None, layout: Layout) -> StoredCoefficients:
+def _working(table: Floats, root: Floats | None, axes: Floats | None, layout: Layout) -> StoredCoefficients:
     bases = {name: CONSTANT if part.columns else ABSENT for name, part in layout.parts.items()}
     for name, part in layout.parts.items():
         if part.varies:
             bases[name] = _whitening(table[0, part.span], None if root is None else root[:, part.span])
     if q := len(layout.effects):
-        sds, turn = table[0, layout.span["random"]][:q], oblique_axes(q)
-        units = np.where(sds > 0, sds, sds.max() or 1)
-        bases["random"] = Basis(units[:, None] * turn, turn.T / units, np.zeros(q))
+        if axes is None:  # these serve unless the columns are close to collinear
+            sds = table[0, layout.span["random"]][:q]
+            axes = np.where(sds > 0, sds, sds.max() or 1)[:, None] * oblique_axes(q)
+        units = np.abs(axes).max(axis=1)
+        bases["random"] = Basis(axes, np.linalg.inv(axes / units[:, None]) / units, np.zeros(q))
     coordinates = Coordinates(bases, np.zeros(len(layout.columns["location"])), 1.0, 1.0, 0.0)
     theta = theta_of_table(table, layout, coordinates)
     for name, part in layout.parts.items():
@@ -110,9 +136,7 @@ def _working(table: Floats, root: Floats | None, layout: Layout) -> StoredCoeffi
             continue
         rows = root[:, part.span]
         if part.effects:
-            rows[:] = linalg.lstsq(*_scaled(_covariance_slopes(theta[0, part.span], basis), rows[0]), 1e-13)[
-                0
-            ]
+            rows[:] = _factor_root(theta[0, part.span], basis, rows[0])
         elif part.link is IDENTITY:
             rows[:] = [_solve(basis, each) for each in rows]
         elif part.link is SHARES:
@@ -139,10 +163,3 @@ def _whitening(centre: Floats, root: Floats | None) -> Basis:
 
 def _solve(basis: Basis, values: Floats) -> Floats:
     return linalg.solve_triangular(basis.matrix, values, lower=True, check_finite=False)
-
-
-def _scaled(matrix: Floats, values: Floats) -> tuple[Floats, Floats]:
-    """The same equations, each of about unit size."""
-    sizes = np.abs(matrix).max(axis=1, keepdims=True)
-    sizes[sizes == 0] = 1
-    return matrix / sizes, values / sizes
