@@ -94,3 +94,14 @@ def test_the_slope_between_levels_does_not_hide_a_higher_maximum(terms, options,
     )
     assert fit.converged
     assert abs(fit.params["location[0]:x"] - 1) < 1  # the lower maximum is near 19
+
+
+@pytest.mark.parametrize("scale", [None, "~ x"])
+def test_a_negative_binomials_dispersion_allows_for_the_effects(scale):
+    sigmas = []
+    for seed in range(20):
+        rng, d = np.random.default_rng(seed), classes_in_schools(seed, 45, 1, 4)
+        d["y"] = rng.poisson(np.exp(3 + d.eta) * rng.gamma(4, 1 / 4, len(d)))
+        fit = ex.mle("y ~ x + re(g)", d, family="negative-binomial", scale=scale)
+        sigmas.append(np.exp(fit.params["scale[0]:Intercept"] / 2))
+    assert abs(np.mean(sigmas) - 0.5) < 0.03  # with the effects taken as known, it is 0.42

@@ -12,13 +12,13 @@ from estimix.mixtures.model.rows import Sample
 from estimix.mixtures.smoothing.marginal import inverse
 from estimix.mixtures.smoothing.part_basis import PartBasis
 
-LOW_LEVERAGE = 0.1
+LOW_LEVERAGE, LONGEST_LOG = 0.1, 100
 CENSORED_INFORMATION = 0.3  # on the scale, against an exact row's
 
 
 def has_own_scale(layout: Layout) -> bool:
-    """A mixture has the default penalty for the same purpose, and a count's scale cannot collapse."""
-    return layout.k == 1 and not layout.family.discrete
+    """A mixture has the default penalty for the same purpose."""
+    return layout.k == 1 and layout.family.scaled
 
 
 class ScaleGuard:
@@ -29,7 +29,7 @@ class ScaleGuard:
         is_plain = sample.observation is None and sample.mass is None and not layout.effects
         self.is_normal = is_plain and layout.family.name in ("normal", "log-normal")
         self.location, self.scale = PartBasis(sample, "location"), PartBasis(sample, "scale")
-        if layout.parts["scale"].curves:
+        if layout.parts["scale"].curves and not layout.family.discrete:
             shares = 1 if sample.is_exact is None else np.where(sample.is_exact, 1, CENSORED_INFORMATION)
             self._gram = self.scale.gram(self.weights * shares)
 
@@ -54,7 +54,7 @@ class ScaleGuard:
         sample, layout, restored = self.sample, self.layout, self.restored(edf)
         size, effect = len(layout.columns["scale"]), sample.design_effect
         out = np.zeros((1 + size, size))
-        if not layout.parts["scale"].varies:
+        if not (layout.parts["scale"].varies or layout.family.discrete):
             out[0] = effect * restored / 2
             return out
         span, p = layout.span["location"], layout.parts["location"].n_dense
@@ -64,6 +64,8 @@ class ScaleGuard:
         logs = sample.times("scale", theta[0, layout.span["scale"]])
         if "scale" in sample.offsets:
             logs += sample.offsets["scale"][: sample.rows]
+        if layout.family.discrete:
+            return self._for_counts(theta, self.location.forms(covariance).clip(0), logs, restored)
         leverages = self.location.forms(covariance).clip(0) * np.exp(logs.min() - logs)
         leverages *= restored / (leverages @ self.weights or 1)
         out[0] = self.scale.sums(leverages * self.weights) * effect / 2
@@ -78,3 +80,19 @@ class ScaleGuard:
             values, vectors = np.linalg.eigh(curvature * min(share, 1) * effect / 2)
             out[1:] = (vectors * np.sqrt(values.clip(0))).T
         return out
+
+    def _for_counts(self, theta: Floats, forms: Floats, scales: Floats, restored: float) -> Floats:
+        """Cox and Reid's (1987) adjustment. A row's information on its location is 1 / (1 / mu + sigma^2).
+
+        ``scales`` is the predictor of the scale: sigma^2 itself if that is constant, and otherwise its log.
+        """
+        sample, varies = self.sample, self.layout.parts["scale"].varies
+        logs = sample.baseline() + sample.times("location", theta[0, self.layout.span["location"]])
+        variances = np.exp(scales.clip(-LONGEST_LOG, LONGEST_LOG)) if varies else scales
+        information = 1 / (np.exp(-logs.clip(-LONGEST_LOG, LONGEST_LOG)) + variances)
+        halves = forms * information * self.weights
+        halves *= sample.design_effect * restored / 2 / (halves.sum() or 1)
+        if varies:
+            slopes = self.scale.sums(halves * information * variances)
+            return np.vstack([slopes, np.zeros((len(slopes),) * 2)])
+        return np.array([[halves @ information], [np.sqrt(halves @ information**2)]])

@@ -250,7 +250,7 @@ class Selector:
 
     def _steadied(self, observed: Floats) -> Floats:
         """The information, with what is known of its expectation in place of noise."""
-        if self.guard is None:
+        if self.guard is None or self.layout.family.discrete:
             return observed
         layout, information, span = self.layout, observed.copy(), self.layout.span["scale"]
         is_orthogonal = not layout.family.skewed and self.sample.observation is None
