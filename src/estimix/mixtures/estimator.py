@@ -222,6 +222,8 @@ class MixtureModel:
         if converged and layout.effects:
             spreads = to_spreads(theta[0, layout.span["random"]], sample.coordinates.bases["random"])
             verdict = f"{verdict} {boundary_remark(spreads, layout.effects)}".rstrip()
+        if choice is not None:
+            sample = replace(sample, ridge=surface.sample.ridge)
         refusal = judge_ties(self.repeats, best, sample, layout, "" if converged else verdict)
         return Solution(
             theta=theta,

@@ -115,6 +115,8 @@ def cell_score_statistic(repeats: Repeats, theta: Floats, sample: Sample, layout
         inside = np.ix_(*[layout.off_bounds(theta)] * 2)
         information = Surface(sample, layout, True).objective.derivatives(theta.ravel())[2][inside]
         information /= repeats.stands_for
+    elif sample.ridge is not None:  # a curve cannot move in the ways that its penalty forbids
+        information += np.diag(sample.ridge.ravel() @ spread) / repeats.stands_for
     information += RIDGE * np.eye(len(gradient))
     sizes = np.sqrt(information.diagonal())  # huge scores round the ridge away
     inverse, gradient = np.linalg.pinv(information / np.outer(sizes, sizes)), gradient / sizes
