@@ -57,6 +57,9 @@ def smooth_shape_penalty(sample: Sample, layout: Layout) -> list[Term]:
     Smoothing leaves a curve's straight line free, and the data often send that to infinity at one end.
     """
     terms = _radial_terms(sample, layout, [part for part in layout.parts.values() if part.curves])
+    if sample.props_scale:
+        weight = sample.design_effect * (1 + SHAPE_MARGIN)  # as for a straight line, through two rows
+        terms.append(Shape(layout.span["scale"], weight, sample.means["scale"], sample.total))
     return terms + _cut_off_terms(sample, layout) if layout.parts["skew"].curves else terms
 
 

@@ -56,6 +56,8 @@ class Sample:
         Their effects, once they are fitted. Climbs then hold all but their means.
     level_start : LevelEffects or None
         Effects from which a climb starts, in place of zeros.
+    props_scale : bool
+        Whether a smooth scale keeps its term of the default penalty, as it would otherwise collapse.
     ridge : matrix or None
         The prior precisions that smoothness has been given, in theta's shape.
     tilt : matrix or None
@@ -99,6 +101,7 @@ class Sample:
     limits: Floats | None = None
     groups: SampleGroups | None = None
     smooths: dict[str, tuple[SmoothRows, ...]] = field(default_factory=dict)
+    props_scale: bool = False
     ridge: Floats | None = None
     tilt: Floats | None = None
     restriction: tuple[Floats, Floats] | None = None

@@ -13,6 +13,7 @@ from estimix.mixtures.smoothing.marginal import inverse
 from estimix.mixtures.smoothing.part_basis import PartBasis
 
 LOW_LEVERAGE, LONGEST_LOG = 0.1, 100
+PINCHED_ROWS = 5
 CENSORED_INFORMATION = 0.3  # on the scale, against an exact row's
 
 
@@ -21,9 +22,28 @@ def has_own_scale(layout: Layout) -> bool:
     return layout.k == 1 and layout.family.scaled
 
 
+def has_scale_spline(layout: Layout) -> bool:
+    """Of a single density, as a count's scale cannot collapse."""
+    is_density = layout.k == 1 and not layout.family.discrete
+    return is_density and any(curve.kind != "re" for curve in layout.parts["scale"].curves)
+
+
+def is_pinched(theta: Floats, sample: Sample, layout: Layout) -> bool:
+    """Whether one row's scale is so small that it has much of the precision of them all."""
+    logs = _log_variances(theta, sample, layout)
+    weights = 1 if sample.row_weights is None else sample.row_weights
+    return bool(np.sum(np.exp(logs.min() - logs) * weights) < PINCHED_ROWS)
+
+
+def _log_variances(theta: Floats, sample: Sample, layout: Layout) -> Floats:
+    logs = sample.times("scale", theta[0, layout.span["scale"]])
+    return logs + sample.offsets["scale"][: sample.rows] if "scale" in sample.offsets else logs
+
+
 class ScaleGuard:
     def __init__(self, sample: Sample, layout: Layout) -> None:
         self.sample, self.layout = sample, layout
+        self.scale_edf = 0.0  # of the scale's splines, which its owner keeps up to date
         self.weights = np.ones(sample.rows) if sample.row_weights is None else sample.row_weights
         self.weights = self.weights if sample.in_family is None else self.weights * sample.in_family
         is_plain = sample.observation is None and sample.mass is None and not layout.effects
@@ -41,9 +61,9 @@ class ScaleGuard:
     def restored(self, edf: float) -> float:
         """The degrees of freedom to correct for, when the location's penalised columns have ``edf``.
 
-        The dense columns count once there is a curve, so that straight lines keep their maximum likelihood.
+        The dense columns count once either part bends, so that straight lines keep their maximum likelihood.
         """
-        return edf + min(edf, 1) * self.layout.parts["location"].n_dense
+        return edf + min(edf + self.scale_edf, 1) * self.layout.parts["location"].n_dense
 
     def correction(self, theta: Floats, information: Floats, ridge: Floats, edf: float) -> Floats:
         """What integrating the location out adds, in the scale's entries of theta.
@@ -60,10 +80,8 @@ class ScaleGuard:
         span, p = layout.span["location"], layout.parts["location"].n_dense
         covariance = inverse(information[span, span])
         lost = covariance * ridge[0, span]
-        covariance[:p, :p] -= max(1 - edf, 0) * inverse(information[:p, :p])
-        logs = sample.times("scale", theta[0, layout.span["scale"]])
-        if "scale" in sample.offsets:
-            logs += sample.offsets["scale"][: sample.rows]
+        covariance[:p, :p] -= max(1 - edf - self.scale_edf, 0) * inverse(information[:p, :p])
+        logs = _log_variances(theta, sample, layout)
         if layout.family.discrete:
             return self._for_counts(theta, self.location.forms(covariance).clip(0), logs, restored)
         leverages = self.location.forms(covariance).clip(0) * np.exp(logs.min() - logs)

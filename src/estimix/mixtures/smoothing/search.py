@@ -20,6 +20,7 @@ from estimix.mixtures.search.search import FIXED_SEED, Found, Search
 from estimix.mixtures.search.starts import single_starts
 from estimix.mixtures.smoothing.crossings import Crossings
 from estimix.mixtures.smoothing.knees import proposed_knees
+from estimix.mixtures.smoothing.leverage import has_scale_spline, is_pinched
 from estimix.mixtures.smoothing.outline import outline_of
 from estimix.mixtures.smoothing.restriction import Restrictor
 from estimix.mixtures.smoothing.selection import Choice, Selector
@@ -61,6 +62,18 @@ class SmoothSearch:
             self.pilot = thinner.subsamples([size], layout.k, threads)[0]
 
     def run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats] = ()) -> Found:
+        """A supple scale can close in on a lone row that the location passes through. It is then propped."""
+        found = self._run(n_starts, rng, given)
+        if self.penalised or not has_scale_spline(self.layout):
+            return found
+        plain = self.choice
+        if plain.is_sound and not is_pinched(plain.ascent.theta, self.sample, self.layout):
+            return found
+        propped = replace(self.sample, props_scale=True)
+        self.sample, self.pilot = propped, propped if self.pilot is self.sample else self.pilot
+        return self._run(n_starts, rng, given)
+
+    def _run(self, n_starts: int | None, rng: np.random.Generator, given: Sequence[Floats]) -> Found:
         sample, layout, thetas = self.sample, self.layout, [*given, *self.plan.hints]
         has_one_start = layout.k == single_starts(layout) == 1 and not layout.slanted and not layout.effects
         if has_one_start and sample.level_terms:

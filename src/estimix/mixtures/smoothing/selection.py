@@ -243,6 +243,9 @@ class Selector:
         information = _positive(information, typical)
         marginal = Marginal(information, self.roughness, CEILING * typical)
         self.edfs = penalties.by_block(marginal.edfs(logs))
+        if self.guard is not None and self.is_restricted:
+            splines = [b.part.name == "scale" and b.curve.kind != "re" for b in penalties.blocks]
+            self.guard.scale_edf = float(self.edfs @ splines)
         self.inflation = self._inflation(ascent)
         coefficients = penalties.coefficients(ascent.theta) / np.sqrt(self.inflation)
         marginal.linear = information @ coefficients + precisions * coefficients

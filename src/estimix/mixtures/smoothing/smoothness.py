@@ -29,6 +29,8 @@ class Smoothness:
         That of the random effects' covariance.
     knees : dict
         By part and curve, the mode at which the penalty has a knee; the last, if components differ.
+    props_scale : bool
+        As in `Sample`.
     """
 
     ridge: Floats
@@ -41,6 +43,7 @@ class Smoothness:
     restored: float
     restriction: tuple[Floats, Floats] | None
     knees: dict[tuple[str, str], int]
+    props_scale: bool
 
     def renumbered(self, order: Ints, matrix: Floats) -> "Smoothness":
         return replace(

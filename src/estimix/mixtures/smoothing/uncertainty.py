@@ -37,6 +37,7 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
         choice.restored,
         choice.surface.sample.restriction,
         _knees(choice),
+        choice.surface.sample.props_scale,
     )
 
 
