@@ -200,7 +200,10 @@ class Selector:
     def _correction(self, ascent: Ascent) -> Floats:
         if self.guard is None or not self.is_restricted or ascent.outcome != Outcome.CONVERGED:
             return self.tilt[1:].copy()
-        return self.guard.correction(ascent.theta, ascent.information, self.ridge, self._located_edf())
+        try:
+            return self.guard.correction(ascent.theta, ascent.information, self.ridge, self._located_edf())
+        except np.linalg.LinAlgError:  # the scale is all but zero somewhere
+            return self.tilt[1:].copy()
 
     def _foreseen(self, ascent: Ascent, precisions: Floats, lean: Floats) -> Floats:
         """Where Newton's method puts the maximum under new precisions. It saves the next climb a pass."""
@@ -223,11 +226,12 @@ class Selector:
         penalties, information = self.penalties, ascent.information
         if not np.isfinite(information).all():
             return None
-        information = self._steadied(information)
+        is_dense = self.layout.off_bounds(ascent.theta) & ~self.is_penalised
+        information = self._steadied(information, is_dense)
         if penalties.contrasts is not None:
             restore = np.linalg.inv(penalties.contrasts)
             information = restore.T @ information @ restore
-        rest = np.flatnonzero(self.layout.off_bounds(ascent.theta) & ~self.is_penalised)
+        rest = np.flatnonzero(is_dense)
         order = np.concatenate([rest, penalties.slots])
         information = information[order][:, order]
         is_kept = np.arange(len(order)) >= len(rest)
@@ -251,7 +255,7 @@ class Selector:
         marginal.linear = information @ coefficients + precisions * coefficients
         return marginal
 
-    def _steadied(self, observed: Floats) -> Floats:
+    def _steadied(self, observed: Floats, is_dense: np.ndarray) -> Floats:
         """The information, with what is known of its expectation in place of noise."""
         if self.guard is None or self.layout.family.discrete:
             return observed
@@ -263,7 +267,13 @@ class Selector:
             own = with_diagonal(observed[span, span], -self.ridge[0, span])
             # Beside observed terms for other parts, some of the observed is needed to stay consistent.
             share = 1 if is_orthogonal and not (layout.estimates_df or layout.effects) else 0.5
-            information[span, span] += share * (self.guard.expected(own) - own)
+            change = share * (self.guard.expected(own) - own)
+            information[span, span] += change
+            inside = np.ix_(*[is_dense] * 2)
+            if not is_orthogonal and np.linalg.eigvalsh(information[inside])[0] <= 0:
+                # The scale all but stands for a shape, and has no information to spare: it may only gain.
+                values, vectors = np.linalg.eigh(change)
+                information[span, span] -= vectors * values.clip(None, 0) @ vectors.T
         return information
 
     def _inflation(self, ascent: Ascent) -> Floats:
