@@ -80,3 +80,11 @@ def test_a_posterior_follows_ripples_and_says_how(tmp_path):
     posterior.save(tmp_path / "ripples")
     assert "fine bends" in str(ex.load(tmp_path / "ripples").summary())
     assert "fine bends" not in str(ex.gibbs("e ~ s(x)", d, draws=400, seed=0).summary())
+
+
+@pytest.mark.parametrize("seed", [68, 235])
+def test_a_knee_that_only_one_fit_takes_is_no_evidence_for_a_covariate(seed):
+    d = rippled(seed, 0.5).assign(w=np.random.default_rng(seed + 1).normal(size=400))
+    small, large = ex.mle("y ~ s(x)", d), ex.mle("y ~ w + s(x)", d)
+    assert small.solution.smoothness.knees != large.solution.smoothness.knees
+    assert_allclose(large.lr_test(small).statistic, (large.params / large.se).iloc[1] ** 2, atol=0.5)

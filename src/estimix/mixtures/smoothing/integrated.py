@@ -56,7 +56,7 @@ def _occam_factor(model: Any, solution: Solution) -> float:
     given = root @ covariance[np.ix_(places, places)] @ root.T
     given -= crossed @ linalg.pinvh(held @ covariance @ held.T, rtol=1e-12) @ crossed.T
     scores = root @ solution.theta.ravel()[places]
-    return float(np.linalg.slogdet(given)[1] - scores @ scores) / 2
+    return float(np.linalg.slogdet(given)[1] - scores @ scores) / 2 + smoothness.passed_over
 
 
 def _prior_root(model: Any, ridge: Floats) -> tuple[Ints, Floats]:

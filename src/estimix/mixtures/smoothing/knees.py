@@ -11,6 +11,7 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.inference.covariance import row_scores
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Scan
+from estimix.mixtures.smoothing.penalties import PenalisedBlock
 from estimix.mixtures.smoothing.proposals import EDF_GROWTH, EVIDENCE
 from estimix.mixtures.smoothing.selection import Choice
 
@@ -27,9 +28,11 @@ def proposed_knees(choice: Choice, spare_rows: float) -> tuple[Ints, Floats]:
         if len(scans := choice.scans[at := block.penalties.start]) < 2:
             continue
         present, is_location = math.exp(logs[at]), block.part.name == "location"
-        edf = scans[0].edf(present)
-        most = math.inf if is_location and choice.penalties.layout.k == 1 else edf + max(edf, EDF_GROWTH)
-        limits = present, most, spare_rows if is_location else math.inf
+        limits = (
+            present,
+            _trusted_edf(choice, block, scans[0].edf(present)),
+            spare_rows if is_location else math.inf,
+        )
         knee, place = _best(scans, *limits)
         if knee:
             move = scans[knee].estimate(math.exp(place)) - scans[0].estimate(present)
@@ -37,6 +40,28 @@ def proposed_knees(choice: Choice, spare_rows: float) -> tuple[Ints, Floats]:
             if _best([scan.deflated(dispersion) for scan in scans], *limits)[0]:
                 knees[at], logs[at] = knee, place
     return knees, logs
+
+
+def passed_over(choice: Choice) -> float:
+    """What turns the chosen penalties' log marginal likelihood into that of the best, less its handicap.
+
+    A knee is taken only if it changes the curve, so two like fits can fall either side of that rule.
+    """
+    total = 0.0
+    for block in choice.penalties.blocks if choice.marginal is not None else ():
+        if len(scans := choice.scans[at := block.penalties.start]) < 2:
+            continue
+        own = scans[choice.knees[at]]
+        chosen = float(np.interp(choice.logs[at], np.log(own.factors), own.gains))
+        most = _trusted_edf(choice, block, own.edf(math.exp(choice.logs[at])))
+        gains = [chosen if scan is own else scan.peak(most, 0)[1] for scan in scans]
+        total += max(gains[0], max(gains[1:]) - HANDICAP) - chosen
+    return total
+
+
+def _trusted_edf(choice: Choice, block: PenalisedBlock, edf: float) -> float:
+    is_quadratic = block.part.name == "location" and choice.penalties.layout.k == 1
+    return math.inf if is_quadratic else edf + max(edf, EDF_GROWTH)
 
 
 def _best(scans: list[Scan], present: float, most_edf: float, spare_rows: float) -> tuple[int, float]:

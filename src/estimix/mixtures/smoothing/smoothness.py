@@ -29,6 +29,8 @@ class Smoothness:
         That of the random effects' covariance.
     knees : dict
         By part and curve, the mode at which the penalty has a knee; the last, if components differ.
+    passed_over : float
+        What the best choice of knees adds to the log marginal likelihood.
     props_scale : bool
         As in `Sample`.
     """
@@ -43,6 +45,7 @@ class Smoothness:
     restored: float
     restriction: tuple[Floats, Floats] | None
     knees: dict[tuple[str, str], int]
+    passed_over: float
     props_scale: bool
 
     def renumbered(self, order: Ints, matrix: Floats) -> "Smoothness":

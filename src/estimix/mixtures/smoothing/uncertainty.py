@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.mixtures.smoothing.knees import HANDICAP
+from estimix.mixtures.smoothing.knees import HANDICAP, passed_over
 from estimix.mixtures.smoothing.marginal import Scan, inverse
 from estimix.mixtures.smoothing.penalties import knee_modes
 from estimix.mixtures.smoothing.proposals import EDF_GROWTH
@@ -37,6 +37,7 @@ def smoothness_of(choice: Choice, conditional: Floats) -> Smoothness:
         choice.restored,
         choice.surface.sample.restriction,
         _knees(choice),
+        passed_over(choice),
         choice.surface.sample.props_scale,
     )
 
