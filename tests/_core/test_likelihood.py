@@ -233,6 +233,30 @@ def truncated(family, y, trials, rng):
     return y, {**limits, "truncate": (floor, np.where(rng.random(len(y)) < 0.5, np.inf, np.ceil(y) + 2))}
 
 
+@pytest.mark.parametrize(
+    ("skew", "df"),
+    [(-2.5, 1.1), (0.3, 0.5), (0.3, 1.5), (-1e-4, 3), (1e-9, 30), (0, 30), (0, np.inf), (2, np.inf)],
+)
+def test_a_box_cox_ts_closed_form_agrees_with_its_table(skew, df):
+    """A scale with a formula takes the closed form. At a power of 0, a df under 2 has no Hessian."""
+    family, found = FAMILIES["box-cox-t"], []
+    y = np.exp(np.random.default_rng(0).normal(size=45))
+    y, limits = truncated(family, y, None, np.random.default_rng(0))
+    for scale in None, np.column_stack([np.ones(45), np.arange(45)]):
+        options = Options(scale=scale, **limits)
+        model = build_model(
+            options.design(y, np.ones((45, 1)), [family]), options, family, 1, False, "hessian", 1
+        )
+        layout, sample = model.layout, model.sample
+        theta = plain_theta(layout, sample)
+        theta[0, layout.span["skew"]], theta[0, layout.span["df"]] = skew, 1 / df
+        likelihood = Likelihood(sample, family.kernel, 1, list(layout.parts.values()), None)
+        value, gradient, hessian = likelihood.evaluate(theta.ravel(), 2)
+        common = [layout.span[part].start for part in ("location", "scale", "skew", "df")]
+        found.append([value, *gradient[common], *hessian[np.ix_(common, common)].ravel()])
+    assert_allclose(*found, rtol=1e-8, atol=1e-8)
+
+
 @each_family
 @pytest.mark.parametrize(
     ("observed", "k", "sizes"),

@@ -24,6 +24,7 @@ cdef double CUT_REACH = 72  # of w^2, past which the integrand is below rounding
 cdef double FAR_CUT = 14, REMOTE_CUT = 32
 cdef double[12] FAR_POINTS = [2 * x for n in (8, 4) for x in laggauss(n)[0]]
 cdef double[12] FAR_WEIGHTS = [w * 2.718281828459045 ** x for n in (8, 4) for x, w in zip(*laggauss(n))]
+cdef double HEAVIEST_CLOSED = 1  # a larger tau costs F more digits than an interval can spare
 cdef double[8] POWER_SERIES = [
     1.0 / 3, 1.0 / 4, 1.0 / 10, 1.0 / 36, 1.0 / 168, 1.0 / 960, 1.0 / 6480, 1.0 / 50400]
 
@@ -73,27 +74,36 @@ cdef inline void uncut_mass(lanes q, const Shape* shape, bint in_tau, lanes* out
             out[2] -= term * (d.t * d.t + d.tt)
 
 
+cdef inline lanes power_factors(lanes a, lanes* f) noexcept nogil:
+    """z = r f(a) / sigma, for a = v r and f = expm1(a) / a, whose two derivatives cancel near zero.
+
+    Writes all three, and returns exp(a).
+    """
+    cdef lanes excess, size = magnitude(a), near = splat(0.05), series = polynomial(a, POWER_SERIES, 8)
+    cdef lanes ratio = exp_and_excess(a, &excess)
+    f[0] = if_less(size, splat(1e-100), splat(1), (excess + a) / a)
+    f[1] = if_less(size, near, 0.5 * (ratio - a * series), (ratio - f[0]) / a)
+    f[2] = if_less(size, near, series, (ratio - 2 * f[1]) / a)
+    return ratio
+
+
 cdef void box_cox_t_density(Component* component) noexcept nogil:
     cdef Component c = component[0]
     cdef bint in_tau = c.order != VALUE and c.wanted[TAIL]
     cdef bint varying = varies(&c, SCALE) or varies(&c, SKEW) or varies(&c, TAIL)
-    cdef lanes r, z, a, ratio, excess, value, slope, curve, series, size, near = splat(0.05), log_mass
+    cdef lanes r, z, a, log_mass
+    cdef lanes f[3]
     cdef lanes* mass = <lanes*>(<Shape*>c.constants + 1)
     cdef Shape shape
     cdef Py_ssize_t i
     standardise(&c)
     for i from 0 <= i < c.n by WIDTH:
-        # z = r f(a) / sigma, for a = v r and f = expm1(a) / a, whose derivatives cancel near zero.
         r, z = load(c.residual + i), kept(&c, Z, i)
         a = at_most(part(&c, SKEW, i) * r, splat(150))
-        ratio, size, series = exp_and_excess(a, &excess), magnitude(a), polynomial(a, POWER_SERIES, 8)
-        value = if_less(size, splat(1e-100), splat(1), (excess + a) / a)
-        slope = if_less(size, near, 0.5 * (ratio - a * series), (ratio - value) / a)
-        curve = if_less(size, near, series, (ratio - 2 * slope) / a)
-        keep(&c, Z, i, z * value)
-        keep(&c, POWER_RATIO, i, ratio)
-        keep(&c, POWER_SLOPE, i, z * r * slope)
-        keep(&c, POWER_CURVE, i, z * r * r * curve)
+        keep(&c, POWER_RATIO, i, power_factors(a, f))
+        keep(&c, Z, i, z * f[0])
+        keep(&c, POWER_SLOPE, i, z * r * f[1])
+        keep(&c, POWER_CURVE, i, z * r * r * f[2])
         store(c.exponent + i, load(c.exponent + i) + a)
     add_student(&c, varies(&c, TAIL))
     shape, log_mass = (<Shape*>c.constants)[0], splat(0)
@@ -155,3 +165,64 @@ cdef void box_cox_t_derivatives(Component* component) noexcept nogil:
         subtract_cut(&c, i, &shape, &row)
         emit(&c, i, &row, LOCATION_AND_SCALE | 1 << SKEW | 1 << TAIL, c.order)
     component.is_diagonal = True
+
+
+cdef lanes add_end(const Component* c, Py_ssize_t i, lanes end, double sign, const Shape* shape,
+                   RowDerivatives* row) noexcept nogil:
+    """F(z) - 1/2 at this residual. Adds its derivatives, times sign."""
+    cdef lanes zero = splat(0), one = splat(1), v = shape.skew, inverse = kept(c, INVERSE_SIGMA, i)
+    cdef lanes side = if_less(end, zero, -one, one)
+    # An infinite end is at the cut, to which a far residual comes within rounding, or else it is open.
+    cdef lanes is_cut = if_less(v * side, splat(-1e-30), one, zero)
+    cdef lanes is_finite = if_less(magnitude(end), splat(1e300), one, is_cut)
+    cdef lanes r = if_positive(is_finite, if_less(v * end, splat(-60), -60 / v, end))
+    cdef lanes f[3]
+    cdef lanes mass[3]
+    if not any_less(zero, is_finite):
+        return 0.5 * side
+    cdef lanes rate = inverse * power_factors(at_most(v * r, splat(150)), f)
+    cdef lanes z = inverse * r * f[0], in_power = inverse * r * r * f[1], spread = log_spread(z, shape.tau)
+    uncut_mass(magnitude(z), shape, c.order != VALUE and c.wanted[TAIL], mass)
+    cdef lanes value = side * if_less(zero, is_finite, mass[0] - 0.5, splat(0.5))
+    if c.order == VALUE:
+        return value
+    cdef Slopes d = slopes(z, spread, zero, shape, True, False, True)
+    cdef lanes height = sign * is_finite * exp(at_least(log_tail(z, spread, shape), splat(-600)))
+    cdef lanes in_location = -rate * height, in_scale = -0.5 * z * height, in_skew = in_power * height
+    cdef lanes mixed = 1 + z * d.z
+    row.first[LOCATION] += in_location
+    row.first[SCALE] += in_scale
+    row.first[SKEW] += in_skew
+    row.first[TAIL] += sign * side * is_finite * mass[1]
+    row.second[LOCATION][LOCATION] -= in_location * (v + d.z * rate)
+    row.second[LOCATION][SCALE] -= 0.5 * in_location * mixed
+    row.second[LOCATION][SKEW] += in_location * (r + d.z * in_power)
+    row.second[LOCATION][TAIL] += in_location * d.t
+    row.second[SCALE][SCALE] -= 0.5 * in_scale * mixed
+    row.second[SCALE][SKEW] -= 0.5 * in_skew * mixed
+    row.second[SCALE][TAIL] += in_scale * d.t
+    row.second[SKEW][SKEW] += height * inverse * r * r * r * f[2] + in_skew * d.z * in_power
+    row.second[SKEW][TAIL] += in_skew * d.t
+    row.second[TAIL][TAIL] += sign * side * is_finite * mass[2]
+    return value
+
+
+cdef lanes box_cox_t_within(const Component* c, Py_ssize_t i, lanes low, lanes high,
+                            RowDerivatives* row) noexcept nogil:
+    cdef Shape shape = (<Shape*>c.constants)[0]
+    cdef int a, b
+    move_shape(c, i, c.order != VALUE, &shape)
+    for a in range(PARTS):
+        row.first[a] = splat(0)
+        for b in range(a, PARTS):
+            row.second[a][b] = splat(0)
+    cdef lanes share = add_end(c, i, high, 1, &shape, row) - add_end(c, i, low, -1, &shape, row)
+    cdef lanes inverse = 1 / share
+    if c.order != VALUE:
+        for a in range(PARTS):
+            row.first[a] *= inverse
+        for a in range(PARTS):
+            for b in range(a, PARTS):
+                row.second[a][b] = row.second[a][b] * inverse - row.first[a] * row.first[b]
+        subtract_cut(c, i, &shape, row)
+    return if_less(splat(HEAVIEST_CLOSED), shape.tau, splat(-1), share / kept(c, MASS, i))

@@ -6,7 +6,7 @@ include "skew_t_normal.pxi"
 register("skew-t-normal", skew_t_normal_density, skew_t_normal_derivatives)
 
 include "box_cox_t.pxi"
-register("box-cox-t", box_cox_t_density, box_cox_t_derivatives)
+register("box-cox-t", box_cox_t_density, box_cox_t_derivatives, NULL, box_cox_t_within)
 
 include "gamma.pxi"
 register("gamma", gamma_density, gamma_derivatives)

@@ -53,20 +53,26 @@ ctypedef void (*BlockFunction)(Component* c) noexcept nogil
 ctypedef void (*CountFunction)(const Component* row, Py_ssize_t at, const double* counts, double* residual,
                                double* columns, double* constant) noexcept nogil
 
+# For a family that is not standardised and has a closed form: the probability between two residuals, on the
+# register of rows at i, with the derivatives of its log. It is good to about 1e-13, or else negative.
+ctypedef lanes (*RangeFunction)(const Component* c, Py_ssize_t i, lanes low, lanes high,
+                                RowDerivatives* row) noexcept nogil
+
 ctypedef struct Family:
     const char* name
     BlockFunction density
     BlockFunction derivatives
     CountFunction place  # NULL for a continuous family
+    RangeFunction within  # NULL if quadrature must serve
 
 cdef Family families[MOST_FAMILIES]
 cdef int family_count = 0
 
 
 cdef void register(const char* name, BlockFunction density, BlockFunction derivatives,
-                   CountFunction place=NULL) noexcept nogil:
+                   CountFunction place=NULL, RangeFunction within=NULL) noexcept nogil:
     global family_count
-    families[family_count] = Family(name, density, derivatives, place)
+    families[family_count] = Family(name, density, derivatives, place, within)
     family_count += 1
 
 

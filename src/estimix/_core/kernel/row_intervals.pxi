@@ -2,6 +2,7 @@
 # and derivatives on those rows are replaced by those of the interval's probability.
 
 cdef double TRUSTED = 1e-8  # a row that no component gives this probability is integrated on its own
+cdef double CLOSED_FORM = 1e-3  # a smaller probability has too few digits as a difference of two cdfs
 
 ctypedef struct Intervals:
     Probe probe
@@ -72,6 +73,40 @@ cdef inline void look_up_rows(const Intervals* intervals, const Problem* problem
             c.exponent[i], c.factor[i] = -1e300, 1
 
 
+cdef void close_rows(const Intervals* intervals, Component* c, Py_ssize_t j, double* highest) noexcept nogil:
+    """By the family's closed form, a register at a time. The moments are over the probability."""
+    cdef const Probe* probe = &intervals.probe
+    cdef RowDerivatives row
+    cdef double probabilities[ROW_MULTIPLE]
+    cdef double terms[MOMENTS][ROW_MULTIPLE]
+    cdef double* moments
+    cdef lanes residual, slope
+    cdef Py_ssize_t i, listed, start = -WIDTH
+    cdef int a, b, moment
+    cdef bint is_sound
+    for listed in range(intervals.count):
+        i = intervals.rows[listed]
+        if i >= start + WIDTH:
+            start, moment = i - i % WIDTH, 1 + probe.count
+            residual = load(c.residual + start)
+            store(probabilities, probe.family.within(c, start, residual + load(intervals.low + start),
+                                                     residual + load(intervals.high + start), &row))
+            for a in range(probe.count if probe.moments > 1 else 0):
+                slope = row.first[probe.parts[a]]
+                store(terms[1 + a], slope)
+                for b in range(a, probe.count if probe.moments > moment else 0):
+                    store(terms[moment],
+                          row.second[probe.parts[a]][probe.parts[b]] + slope * row.first[probe.parts[b]])
+                    moment += 1
+        moments, is_sound = moments_of(intervals, j, listed), probabilities[i - start] > CLOSED_FORM
+        moments[0] = 1
+        for moment in range(1, probe.moments):
+            moments[moment] = terms[moment][i - start]
+            is_sound &= isfinite(moments[moment]) != 0
+        c.exponent[i], c.factor[i] = 0, probabilities[i - start] if is_sound else -1
+        highest[listed] = max(highest[listed], c.factor[i])
+
+
 cdef void tabulate_rows(Intervals* intervals, const Problem* problem, Component* c, Py_ssize_t j,
                         double* highest) noexcept nogil:
     """Leaves a factor of -1 where the table does not serve."""
@@ -81,7 +116,9 @@ cdef void tabulate_rows(Intervals* intervals, const Problem* problem, Component*
     if has_table:
         aim(&intervals.probe, c, 0, problem.standardised)
         has_table = refresh_table(&intervals.tables[j], &intervals.probe)
-    if not has_table:
+    if not has_table and intervals.probe.family.within != NULL:
+        close_rows(intervals, c, j, highest)
+    elif not has_table:
         for listed in range(intervals.count):
             c.factor[intervals.rows[listed]] = -1
     elif registers == 1:  # as a constant, the count keeps the sums in registers
