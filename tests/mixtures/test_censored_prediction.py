@@ -268,3 +268,16 @@ def test_new_intervals_can_be_given_as_an_array():
     law = stats.norm(X[:5] @ fit.location[0], np.exp(fit.scale[0, 0] / 2))
     assert_allclose(fit.z_scores(X[:5], y=ends[:5]), stats.norm.ppf(law.cdf(ends[:5].T).mean(axis=0)))
     assert_allclose(fit.z_scores(X[:5], y=ends[:5, 0]), stats.norm.ppf(law.cdf(ends[:5, 0])))
+
+
+@pytest.mark.parametrize("floor", [4.0, 30, 45])
+def test_quantiles_far_into_a_slanted_tail(floor):
+    """With a skew of 1 the cdf is Phi squared. The last tail is past underflow."""
+    p, one = np.array([0.01, 0.4, 0.6, 0.999]), np.ones((1, 1))
+    at = Values(np.zeros((1, 4)), one, one, np.inf * one, np.ones(1))
+    latent = Conditional(FAMILIES["skew-normal"], at, one, None, pd.RangeIndex(4))
+    ends = np.append(
+        floor, Observed.of(latent, {"floor": floor * one[0], "ceiling": np.inf * one[0]}).quantile(p)
+    )
+    logs = special.log_ndtr(-ends) + np.log1p(special.ndtr(ends))
+    assert_allclose(logs[1:] - logs[0], np.log1p(-p), rtol=1e-8)

@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from estimix.aliases import Floats
-from estimix.families.base import Family, Values, from_smaller_tail
+from estimix.families.base import UNDERFLOW, Family, Values, log_complement
 from estimix.families.skewtnorm import mixed, moments, pointwise, sampling, tails
 
 MANY_ROWS = 1_000  # from which a call for each component is quicker than spelling its shape out on every row
@@ -37,7 +37,15 @@ class SkewTNormalFamily(Family):
     def log_tails(self, y: Floats, at: Values) -> tuple[Floats, Floats]:
         with np.errstate(over="ignore"):
             z = (y - at.location) / at.sigma
-        return from_smaller_tail(tails.log_cdf(z, at.df, at.skew), tails.log_sf(z, at.df, at.skew))
+        below = tails.log_cdf(z, at.df, at.skew)
+        above = log_complement(below)  # a log near zero has the digits of the other tail, until it underflows
+        if (is_far := above < UNDERFLOW).any():
+            far = (
+                each if each.size == 1 else np.broadcast_to(each, below.shape)[is_far]
+                for each in (z, at.df, at.skew)
+            )
+            above[is_far] = tails.log_sf(*(each.ravel() for each in far))
+        return below, above
 
     def cdf(self, y: Floats, at: Values) -> Floats:
         with np.errstate(over="ignore"):

@@ -164,7 +164,7 @@ class Observed(Conditional):
         before = np.exp(self.log_within(np.full(len(self), -np.inf), self.beside(floor, -1)))
         out = np.clip(latent.quantile(np.where(p == 1, 1, np.minimum(before + p * mass, 1))), floor, ceiling)
         if len(rows := np.flatnonzero((mass < RESOLVED_MASS) & (p > 0) & (p < 1))):
-            out[rows] = self.take(rows).uncensored()._bisected(p[rows])
+            out[rows] = self.take(rows)._bisected(p[rows])
         is_least = (p == 0) & ~np.isnan(out)
         return self.censored(
             np.where(is_least, np.maximum(latent.quantile(0.0), floor), out) if is_least.any() else out
@@ -172,11 +172,16 @@ class Observed(Conditional):
 
     def _bisected(self, p: Floats) -> Floats:
         """Halves the floats between the limits, in the order of their bits, so 64 steps leave just one."""
-        low, high = _ranked(self.bounds.floor) - 1, _ranked(self.bounds.ceiling)
+        floor, ceiling = self.bounds[:2]
+        low, high, is_lower = _ranked(floor) - 1, _ranked(ceiling), p < 0.5
+        target = self.log_mass() + np.where(is_lower, np.log(p), np.log1p(-p))  # of the smaller side
         while (is_open := low + 1 < high).any():
             middle = np.where(is_open, (low >> 1) + (high >> 1) + (low & high & 1), high)
-            below, above = self.log_tails(_unranked(middle))
-            reached = np.where(p < 0.5, below >= np.log(p), above <= np.log1p(-p))
+            y = _unranked(middle)
+            side = self.log_within(
+                np.where(is_lower, floor, self.beside(y, 1)), np.where(is_lower, y, ceiling)
+            )
+            reached = np.where(is_lower, side >= target, side <= target)
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
         return _unranked(high)
 
