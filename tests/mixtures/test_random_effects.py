@@ -91,6 +91,20 @@ def test_one_long_group_does_not_make_a_correlation_of_one_look_certain():
     assert fit.conf_int().lower[SPREADS[2]] < 0  # the truth
 
 
+def test_two_long_groups_do_not_make_a_slope_look_certain():
+    rng, ids = np.random.default_rng(0), np.repeat(np.arange(50), [2_000] * 2 + [3] * 48)
+    t, x, (level, slope) = *rng.uniform(0, 2, (2, len(ids))), rng.normal(size=(2, 50))[:, ids]
+    data = pd.DataFrame({"id": ids, "t": t, "x": x, "y": level + 0.5 * slope * t + rng.normal(size=len(ids))})
+    fit, own, within = fit_to(data, "y ~ t + x"), "location[0]:t", "location[0]:x"
+    limits = fit.conf_int()
+    assert abs(fit.params[SPREADS[2]]) == 1 and abs(fit.params[own]) > 4 * fit.se[own]
+    assert limits.lower[own] < 0 < limits.upper[own] and fit.pvalues[own] > 0.05  # the truth
+    assert_allclose(limits.upper[within] - limits.lower[within], 3.92 * fit.se[within], rtol=0.02)
+    assert "singular by chance" in str(fit.summary())
+    assert_allclose(fit_to(data.sample(frac=1, random_state=0), "y ~ t + x").conf_int(), limits, atol=2e-3)
+    assert fit_to(data.assign(rare=data.index == 7), "y ~ t + x + rare").pvalues[own] > 0.05
+
+
 def test_a_variance_of_zero_leaves_least_squares(sleep):
     level = sleep.assign(y=sleep.y - sleep.groupby("id").y.transform("mean"))
     fit, plain = fit_to(level, random="~ 1"), ex.mle("y ~ t", level)

@@ -13,6 +13,7 @@ from estimix.design import Encoder
 from estimix.inputs.arguments import check_level
 from estimix.mixtures import description
 from estimix.mixtures.checks.check import Checks
+from estimix.mixtures.inference import long_groups
 from estimix.mixtures.inference.intervals import LikelihoodIntervals
 from estimix.mixtures.inference.relabel import matching_order, order_by_membership, renumbered
 from estimix.mixtures.model.layout import Layout
@@ -299,7 +300,12 @@ class MixtureFit(
             with blas_threads(1):
                 inverse = self.model.inverse_information(self.solution)
                 calibration = self._calibration or Calibration.usual(len(self.names), self._test_df())
-                return LikelihoodIntervals(self.model, self.solution, inverse, calibration)
+                own = LikelihoodIntervals(self.model, self.solution, inverse, calibration)
+                if long_groups.may_be_spike(self.model, self.solution.theta):
+                    other, chosen = long_groups.shortened(self)
+                    if other._has_profiles():
+                        own.take_in(other._intervals(), chosen)
+                return own
 
         return self._once("intervals", survey)
 
@@ -446,7 +452,8 @@ class MixtureFit(
     def _find_notes(self) -> list[str]:
         model, theta, curves = self.model, self.solution.theta, self._terms()
         small = small_basis_notes(model, theta, curves)
-        return [*self.solution.cautions, *small, *description.notes(model, theta, self._table)]
+        spike = [long_groups.NOTE] * long_groups.may_be_spike(model, theta)
+        return [*self.solution.cautions, *small, *description.notes(model, theta, self._table), *spike]
 
 
 def _have_same_units(one: Sample, other: Sample) -> bool:

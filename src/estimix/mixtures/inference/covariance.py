@@ -99,6 +99,11 @@ def calibration(
     return Calibration(*np.where(rests, by_units.or_wider(by_rows), by_units))
 
 
+def rest_on_groups(surface: Surface, theta: Floats) -> np.ndarray:
+    """The parameters of which a long group tells little more than a short one."""
+    return ~_rest_on_rows(surface, theta, _contrasts(surface, theta))
+
+
 def _rest_on_rows(surface: Surface, theta: Floats, contrasts: Floats) -> np.ndarray:
     """All parameters but the gate's, the random effects', and coefficients that those make less precise."""
     layout = surface.layout

@@ -92,6 +92,7 @@ class LikelihoodIntervals:
 
     def __init__(self, model: Any, solution: Solution, inverse: Floats, calibration: Calibration) -> None:
         self._ingredients = model, solution, inverse
+        self._second: tuple[LikelihoodIntervals, np.ndarray] | None = None
         region, layout, theta = Region(model, solution, inverse), model.layout, solution.theta
         held = [coordinate(at, layout, model.sample) for at in layout.positions.tolist()]
         slopes = np.array([each.slope(theta) for each in held])
@@ -112,6 +113,10 @@ class LikelihoodIntervals:
             for each, small, row in zip(held, smalls, figures.tolist(), strict=True)
         ]
         self._survey_all(region, slopes, scales)
+
+    def take_in(self, other: "LikelihoodIntervals", chosen: np.ndarray) -> None:
+        """Widens the ``chosen`` parameters' intervals to hold another fit's."""
+        self._second = other, chosen
 
     @property
     def profiled(self) -> list[bool]:
@@ -136,7 +141,12 @@ class LikelihoodIntervals:
                 limits = _other_limit(region, each, -1, cutoff), _other_limit(region, each, 1, cutoff)
             moved = limits[0] - max(each.bias, 0), limits[1] - min(each.bias, 0)
             rows.append(sorted(map(each.held.to_user, moved)))
-        return np.array(rows)
+        found = np.array(rows)
+        if self._second is not None:
+            other, chosen = self._second
+            both = np.hstack([found, other.limits(level)])[chosen]
+            found[chosen] = np.column_stack([both.min(axis=1), both.max(axis=1)])
+        return found
 
     def branches(self, row: int, cutoff: float) -> list[tuple[float, Floats]]:
         """The parameter's value, and theta, at the points on which its limits at this cut-off rest."""
@@ -148,7 +158,18 @@ class LikelihoodIntervals:
         return [(each.held.to_user(point.value), point.state.theta) for point in points]
 
     def pvalues(self) -> Floats:
-        return np.array([_pvalue(parameter) for parameter in self._parameters])
+        found = np.array([_pvalue(parameter) for parameter in self._parameters])
+        if self._second is None:
+            return found
+        # The two intervals may lie on either side of zero, and then what spans them holds it at every level.
+        other, chosen = self._second
+        is_between = self._sides() * other._sides() < 0
+        return np.where(chosen, np.where(is_between, 1, np.maximum(found, other.pvalues())), found)
+
+    def _sides(self) -> Floats:
+        return np.array(
+            [0 if (zero := each.held.zero) is None else each.estimate - zero for each in self._parameters]
+        )
 
     def _survey_all(self, region: Region, slopes: Floats, scales: Floats) -> None:
         """Shapes go first. Their profiles show the bends and boundaries that the information cannot see."""
