@@ -212,3 +212,20 @@ def test_bands_cover_a_faint_curve_that_is_taken_for_a_line():
         band = fit.term("s(x)", d)
         covered.append(truth.between(band.lower, band.upper).mean())
     assert 0.92 < np.mean(covered) < 0.98
+
+
+@pytest.mark.parametrize("options", [{"censor": (-0.5, None)}, {"family": "negative-binomial"}, {"k": 2}])
+def test_noise_shared_with_the_scale_does_not_blow_up_a_band(options):
+    errors = []
+    for seed in range(10):
+        d = rows(160 if "k" in options else 80, seed)
+        y = 0.7 * np.sin(8 * np.pi * d.x) + d.e
+        if "k" in options:
+            fit = ex.mixture(
+                "y ~ s(x)", d.assign(y=y + 8 * (d.g % 2)), family="normal", n_starts=2, **options
+            )
+        else:
+            y = np.random.default_rng(seed).poisson(10 * np.exp(y / 2)) if "family" in options else y
+            fit = ex.mle("y ~ s(x)", d.assign(y=y), **options)
+        errors.append(fit.term(fit.smooths.index[0], d).se.mean())
+    assert max(errors) < 0.8  # the whole basis, unpenalised, has about 0.5

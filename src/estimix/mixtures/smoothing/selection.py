@@ -105,6 +105,7 @@ class Selector:
         self.is_located = np.array([block.part.name == "location" for block in self.penalties.blocks])
         self.is_penalised = np.zeros(layout.free, dtype=bool)
         self.is_penalised[self.penalties.slots] = True
+        self.is_known = _taken_as_known(layout)
         self.sizes = np.array([b.coefficients.stop - b.coefficients.start for b in self.penalties.blocks])
 
     def run(self, theta: Floats, logs: Floats | None = None, exact: bool = True) -> Choice:
@@ -222,11 +223,11 @@ class Selector:
         return theta if failed or (moved[:, layout.bounded] < 0).any() else moved
 
     def _marginal(self, ascent: Ascent, precisions: Floats, logs: Floats) -> Marginal | None:
-        """The quadratic model round a climb's end, with the unpenalised parameters maximised out."""
+        """The quadratic model round a climb's end, with the unpenalised parameters held or maximised out."""
         penalties, information = self.penalties, ascent.information
         if not np.isfinite(information).all():
             return None
-        is_dense = self.layout.off_bounds(ascent.theta) & ~self.is_penalised
+        is_dense = self.layout.off_bounds(ascent.theta) & ~self.is_penalised & ~self.is_known
         information = self._steadied(information, is_dense)
         if penalties.contrasts is not None:
             restore = np.linalg.inv(penalties.contrasts)
@@ -260,7 +261,7 @@ class Selector:
         if self.guard is None or self.layout.family.discrete:
             return observed
         layout, information, span = self.layout, observed.copy(), self.layout.span["scale"]
-        is_orthogonal = not layout.family.skewed and self.sample.observation is None
+        is_orthogonal = not layout.family.skewed  # under censoring only roughly, but the rest is mostly noise
         if is_orthogonal:
             information[: span.start, span.start :] = information[span.start :, : span.start] = 0
         if layout.parts["scale"].curves:
@@ -305,6 +306,19 @@ class Selector:
         precisions = marginal.precisions(logs)
         pivots = cholesky(with_diagonal(marginal.information, precisions)).diagonal()
         return ascent.merit + self.sample.design_effect * float(np.log(np.sqrt(precisions) / pivots).sum())
+
+
+def _taken_as_known(layout: Layout) -> np.ndarray:
+    """Which free parameters are those of a scale or a shape without curves.
+
+    What they seem to share with another part's curve is mostly noise, and on few rows it can cancel all the
+    information on that curve.
+    """
+    is_known = np.zeros(layout.free + 1, dtype=bool)
+    for name in "scale", "skew", "df":
+        if not layout.parts[name].curves:
+            is_known[layout.slots[:, layout.span[name]]] = True
+    return is_known[:-1]
 
 
 def _positive(information: Floats, typical: Floats) -> Floats:
