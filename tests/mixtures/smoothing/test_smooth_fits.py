@@ -229,3 +229,13 @@ def test_noise_shared_with_the_scale_does_not_blow_up_a_band(options):
             fit = ex.mle("y ~ s(x)", d.assign(y=y), **options)
         errors.append(fit.term(fit.smooths.index[0], d).se.mean())
     assert max(errors) < 0.8  # the whole basis, unpenalised, has about 0.5
+
+
+def test_a_chance_that_is_all_but_certain_does_not_get_an_interval_from_zero_to_one():
+    shares = []
+    for seed in range(20):
+        d = rows(100, seed)
+        fit = ex.mle("y ~ s(e)", d.assign(y=d.u < special.expit(4 * d.e)), family="binomial")
+        band = fit.predict(d, interval="confidence")
+        shares.append(np.mean(band.upper - band.lower > 0.9))
+    assert np.mean(shares) < 0.01

@@ -14,6 +14,8 @@ from estimix.mixtures.smoothing.smoothness import Smoothness
 
 FAINT_EDF = 10  # the most that a curve which was taken for a line may have
 MISSED_EDF = 20  # how much detail the chosen curve may have missed
+# Where a chance or a mean is all but zero, a quadratic sees no cost in a rise, which has a vast one.
+LOG_REACH = 1.0
 RULED_OUT = 10.0  # below a scan's peak. Such curves bulge where there are no rows, which AIC does not see
 
 
@@ -83,11 +85,13 @@ def added_covariance(choice: Choice) -> Floats:
         crossed = covariance @ penalties.contrasts[penalties.slots].T
         own = penalties.contrasts[penalties.slots] @ crossed
     for block in penalties.blocks:
+        is_log = layout.family.discrete or block.part.name in ("zero", "gate")
+        reach = LOG_REACH if is_log and block.curve.kind != "re" else math.inf
         for at in range(block.penalties.start, block.penalties.stop):
             if not (scans := choice.scans[at]):
                 continue
             scan = scans[choice.knees[at]]
-            roots = _spread_root(scans, scan, math.exp(logs[at]), block.may_hide_detail)
+            roots = _spread_root(scans, scan, math.exp(logs[at]), block.may_hide_detail, reach)
             roots *= np.sqrt(choice.inflation[scan.free])[:, None]
             # The other parameters follow a curve's coefficients by their regression on them.
             sizes = np.sqrt(own.diagonal()[scan.free])
@@ -97,17 +101,20 @@ def added_covariance(choice: Choice) -> Floats:
     return layout.spread @ added @ layout.spread.T
 
 
-def _spread_root(scans: list[Scan], own: Scan, chosen: float, may_hide_detail: bool) -> Floats:
+def _spread_root(scans: list[Scan], own: Scan, chosen: float, may_hide_detail: bool, reach: float) -> Floats:
     """A root of the mean square by which the estimates would move, under the posterior of the penalty.
 
     ``own`` is the scan of the shape in use. A straight curve has no variance of its own, so it also gets the
-    mean of those that it has when bent.
+    mean of those that it has when bent. Curves that would add more than ``reach`` are left out.
     """
     estimate, edf, is_straight, roots = own.estimate(chosen), own.edf(chosen), chosen > own.factors[-1], []
     weights = _posterior(scans, FAINT_EDF if is_straight else 2 * edf + EDF_GROWTH)
     if may_hide_detail:
         weights += _odds_of_missed_detail(scans, float(own.akaike(chosen)), edf)
-        weights /= weights.sum() or 1
+    if reach < math.inf:
+        squares = [_mean_squares(scan, estimate, is_straight) for scan in scans]
+        weights[np.concatenate(squares) > reach] = 0
+    weights /= weights.sum() or 1
     ends = np.cumsum([len(scan.factors) for scan in scans])
     for scan, shares in zip(scans, np.split(weights, ends[:-1]), strict=True):
         factors, shares = scan.factors[shares > 1e-9], shares[shares > 1e-9]
@@ -116,6 +123,13 @@ def _spread_root(scans: list[Scan], own: Scan, chosen: float, may_hide_detail: b
         if is_straight:
             roots.append(scan.axes * np.sqrt(shares @ variances))
     return np.hstack(roots)
+
+
+def _mean_squares(scan: Scan, estimate: Floats, is_straight: bool) -> Floats:
+    """What each of the scan's factors would add to the variance, on average over the rows."""
+    variances = 1 / np.add.outer(scan.factors, scan.information)
+    moves = ((scan.scores * variances) @ scan.axes.T - estimate) ** 2
+    return moves.sum(axis=1) + is_straight * variances @ (scan.axes**2).sum(axis=0)
 
 
 def _grid(scans: list[Scan]) -> tuple[Floats, Floats]:
