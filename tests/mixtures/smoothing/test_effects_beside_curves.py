@@ -105,3 +105,55 @@ def test_a_negative_binomials_dispersion_allows_for_the_effects(scale):
         fit = ex.mle("y ~ x + re(g)", d, family="negative-binomial", scale=scale)
         sigmas.append(np.exp(fit.params["scale[0]:Intercept"] / 2))
     assert abs(np.mean(sigmas) - 0.5) < 0.03  # with the effects taken as known, it is 0.42
+
+
+def test_a_few_short_levels_do_not_thicken_the_tails():
+    sets = [classes_in_schools(seed, 45, 1) for seed in range(10)]
+    sets = [d.assign(y=d.eta + np.random.default_rng(at).standard_t(4, len(d))) for at, d in enumerate(sets)]
+    assert np.median([ex.mle("y ~ x + re(g)", d, family="t").params["df"] for d in sets]) > 3.3
+
+
+def skewed(errors):
+    """With a skew of 2."""
+    return np.where(np.random.default_rng(99).normal(size=len(errors)) < 2 * errors, errors, -errors)
+
+
+def test_a_curve_does_not_drag_the_skew_up():
+    ratios = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        d = pd.DataFrame(
+            {"x": (x := rng.random(500)), "y": np.sin(9 * x) + skewed(rng.standard_t(6, 500)) / 3}
+        )
+        smooth, known = (
+            ex.mle(f"y ~ {term}", d, family="skew-t-normal") for term in ("s(x)", "np.sin(9 * x)")
+        )
+        ratios.append(smooth.params["skew[0]"] / known.params["skew[0]"])
+    assert 0.9 < np.median(ratios) < 1.15
+
+
+def test_weights_that_say_nothing_leave_the_sd_of_a_few_levels():
+    d = classes_in_schools(pupils=40)
+    d["weight"] = np.random.default_rng(0).exponential(size=len(d))
+    plain, weighted = (
+        ex.mle("y ~ x + re(h)", d, weights=each).smooths.sd.item() for each in (None, "weight")
+    )
+    assert_allclose(weighted, plain, rtol=0.05)
+
+
+@pytest.mark.parametrize(("levels", "rows"), [(45, 5), (12, 100)])
+def test_large_effects_do_not_hide_the_skew(levels, rows):
+    for seed in range(8):
+        d = classes_in_schools(seed, levels, 1, rows)
+        fit = ex.mle("y ~ x + re(g)", d.assign(y=d.eta + skewed(d.e) / 3), family="skew-normal")
+        assert fit.message == "Converged."
+        assert 0.7 < fit.params["skew[0]"] < 8
+
+
+def test_intervals_count_the_levels_that_fixed_effects_use_up():
+    """With balanced classes, the exact interval is that of a regression of their means."""
+    d = classes_in_schools(classes=2, pupils=8)
+    exact = ex.ols("y ~ w + C(h)", d.groupby(["g", "h"], as_index=False).mean()).conf_int().loc["w"]
+    assert_allclose(
+        ex.mle("y ~ w + C(h) + re(g)", d).conf_int().loc["location[0]:w"], exact, atol=0.02 * np.ptp(exact)
+    )

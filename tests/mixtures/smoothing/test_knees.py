@@ -88,3 +88,12 @@ def test_a_knee_that_only_one_fit_takes_is_no_evidence_for_a_covariate(seed):
     small, large = ex.mle("y ~ s(x)", d), ex.mle("y ~ w + s(x)", d)
     assert small.solution.smoothness.knees != large.solution.smoothness.knees
     assert_allclose(large.lr_test(small).statistic, (large.params / large.se).iloc[1] ** 2, atol=0.5)
+
+
+def test_a_knee_that_only_outliers_call_for_adds_nothing_to_the_marginal_loglik():
+    gaps = []
+    for seed in range(12):
+        d = rippled(seed, 0, 100)
+        d.loc[:1, "y"] += 15
+        gaps.append(ex.mle("y ~ s(x)", d).marginal_loglik - ex.mle("y ~ x", d).loglik)
+    assert np.mean(gaps) < 1

@@ -17,7 +17,7 @@ from estimix.mixtures.inference.coordinate import Coordinate
 from estimix.mixtures.inference.profile import coordinate
 from estimix.mixtures.inference.random_effects_freedom import effect_freedom
 from estimix.mixtures.inference.region import CHECKED_REACH, QUADRATIC, Region, State
-from estimix.mixtures.inference.small_sample import SmallSample, scale_bias, small_sample
+from estimix.mixtures.inference.small_sample import SmallSample, resting_on_levels, scale_bias, small_sample
 from estimix.mixtures.solution import Solution
 from estimix.results.calibration import Calibration
 from estimix.results.profile_limits import CLOSE, SignedRoot, walk_to_limit
@@ -103,6 +103,7 @@ class LikelihoodIntervals:
             small_sample(model, solution, df, each.at, freedom)
             for each, df in zip(held, calibration.df.tolist(), strict=True)
         ]
+        smalls = resting_on_levels(smalls, slopes, model, solution, inverse)
         # Both allow for the rows that the fit uses up, so only the larger allowance is made.
         wider = np.maximum(calibration.scale * np.sqrt([each.spare / each.rows for each in smalls]), 1)
         errors, scales = errors * wider, scales * wider**2

@@ -9,6 +9,7 @@ from scipy import special
 
 from estimix.aliases import Floats
 from estimix.mixtures.inference.random_effects_freedom import Freedom
+from estimix.mixtures.levels.settle import membership
 from estimix.mixtures.solution import Solution
 from estimix.results.intervals import critical_value, p_values
 
@@ -75,6 +76,40 @@ def _under_effects(
     if freedom is None:
         return groups * solution.proportions[place[0]], 2
     return freedom.units[place], freedom.used[place] + 1
+
+
+def resting_on_levels(
+    smalls: list[SmallSample], slopes: Floats, model: Any, solution: Solution, inverse: Floats
+) -> list[SmallSample]:
+    """Counts levels in place of rows, for each estimate whose variance comes from an integrated ``re``.
+
+    The count is Satterthwaite's. Maximum likelihood shrinks the effects' variance by the levels that the
+    ordinary coefficients use up. ``slopes`` has the estimates' derivatives in theta, a row each.
+    """
+    if solution.levels is None or (effects := solution.levels.effects).follow is None or model.layout.k > 1:
+        return smalls
+    inverse, owned = model.sample.design_effect * inverse, membership(effects.runs)
+    roots = np.sqrt(effects.precisions)[:, None] * effects.follow
+    products = np.array([roots[own > 0].T @ roots[own > 0] for own in owned.T])
+    plain = inverse
+    if solution.smoothness is not None:  # the fit has allowed for the curves already
+        curved = np.flatnonzero(solution.smoothness.ridge.ravel() * inverse.diagonal() > 0)
+        crossed = inverse[curved] / np.sqrt(inverse.diagonal()[curved, None])
+        plain = inverse - crossed.T @ np.linalg.solve(
+            crossed[:, curved] / np.sqrt(inverse.diagonal()[curved]), crossed
+        )
+    moves, known = slopes @ inverse, np.maximum(effects.edf**2 @ owned, 1)
+    shares = (moves @ products * moves).sum(axis=2).T / (np.sum(moves * slopes, axis=1) + 1e-300)[:, None]
+    units = 1 / np.maximum(shares**2 @ (1 / known), 1 / ENDLESS_ROWS)
+    spares = np.maximum(units * (1 - shares @ (np.sum(products * plain, axis=(1, 2)) / known)), 1)
+    return [
+        max(
+            small,
+            SmallSample(max(count, spare), spare, min(spare, small.df)),
+            key=lambda each: each.wald_multiple(0.95),
+        )
+        for small, count, spare in zip(smalls, units.tolist(), spares.tolist(), strict=True)
+    ]
 
 
 def scale_bias(model: Any, solution: Solution) -> Floats:

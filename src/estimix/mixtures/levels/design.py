@@ -18,6 +18,8 @@ MOST_DENSE_LEVELS = 50  # an re() with more is eliminated
 # So is one with FEWEST_LEVELS or more, if a SPARSE_SHARE of them have under ENOUGH_EVENTS. A term in theta is
 # taken at its mode, which is then far from its mean.
 FEWEST_LEVELS, SPARSE_SHARE, ENOUGH_EVENTS = 10, 0.1, 5
+# Modes also bend the residuals' skew and tails, by about sqrt(levels / rows in each) standard errors.
+ROWS_FOR_SHAPES = 8  # in a level, for each level
 
 
 def set_levels_apart(design: Design, families: Sequence[Family], k: int, cov: str) -> str:
@@ -61,6 +63,10 @@ def _is_eliminated(term: SmoothRows, part: str, design: Design, families: Sequen
         return True
     if k > 1 or part not in ("location", "zero"):
         return False
+    if part == "location" and any(family.skewed or family.heavy_tailed for family in families):
+        rows = len(design.y) if design.freq_weights is None else design.freq_weights.sum()
+        if rows < ROWS_FOR_SHAPES * term.smooth.size**2:
+            return True
     return any(
         np.mean(_events(term, part, design, family) < ENOUGH_EVENTS) >= SPARSE_SHARE for family in families
     )

@@ -69,11 +69,11 @@ def search_levels(
 def _without_levels(sample: Sample, layout: Layout, threads: int) -> Iterator[tuple[Sample, Sample]]:
     """Rows for the usual search, and those on which its maxima climb again.
 
-    Large effects hide the components, so a second search takes away those that a single component finds. That
-    cannot be the only one, as they also take up the components wherever a level's rows share one.
+    Large effects hide components and skew, so a second search takes away those that a symmetric component
+    finds. That cannot be the only one, as they also take up the components wherever a level's rows share one.
     """
     yield replace(sample, level_terms={}), sample
-    if layout.k == 1 or "location" not in sample.level_terms:
+    if "location" not in sample.level_terms:
         return
     single, terms = layout.with_components(1), {"location": sample.level_terms["location"]}
     surface = Surface(replace(sample, level_terms=terms), single, True, symmetric=True, threads=threads)

@@ -301,9 +301,11 @@ class MixturePrediction(CentileCharts):
                 [any(curve.kind == "re" for curve in part.curves) for part in layout.part_at], layout.k
             )
             if is_drawn.any():
-                theta, covariance = (
-                    theta.copy(),
-                    np.nan_to_num(self.solution.covariance[np.ix_(is_drawn, is_drawn)]),
+                # Given the rest: a location that strayed without its skew would fit no longer.
+                theta, whole = theta.copy(), np.nan_to_num(self.solution.covariance)
+                crossed, rest = whole[is_drawn][:, ~is_drawn], whole[~is_drawn][:, ~is_drawn]
+                covariance = (
+                    whole[is_drawn][:, is_drawn] - crossed @ np.linalg.pinv(rest, hermitian=True) @ crossed.T
                 )
                 theta.flat[is_drawn] = rng.multivariate_normal(
                     theta.flat[is_drawn], covariance, check_valid="ignore", method="eigh"

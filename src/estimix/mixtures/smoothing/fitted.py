@@ -75,7 +75,7 @@ def _in_theta(model: Any, solution: Solution) -> Iterator[FittedSmooth]:
                     copies = 1 / layout.k if is_tied else 2 if name == "gate" else 1
                     sd = (
                         slopes[0, free[0]]
-                        * (copies / smoothness.ridge[j, span.start]) ** 0.5
+                        * (copies * sample.design_effect / smoothness.ridge[j, span.start]) ** 0.5
                         * (edf > NO_EDF)
                     )
                 yield FittedSmooth(

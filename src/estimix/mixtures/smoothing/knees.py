@@ -11,7 +11,6 @@ import numpy as np
 from estimix.aliases import Floats, Ints
 from estimix.mixtures.inference.covariance import row_scores
 from estimix.mixtures.smoothing.marginal import STRAIGHT, Scan
-from estimix.mixtures.smoothing.penalties import PenalisedBlock
 from estimix.mixtures.smoothing.proposals import EDF_GROWTH, EVIDENCE
 from estimix.mixtures.smoothing.selection import Choice
 
@@ -28,11 +27,9 @@ def proposed_knees(choice: Choice, spare_rows: float) -> tuple[Ints, Floats]:
         if len(scans := choice.scans[at := block.penalties.start]) < 2:
             continue
         present, is_location = math.exp(logs[at]), block.part.name == "location"
-        limits = (
-            present,
-            _trusted_edf(choice, block, scans[0].edf(present)),
-            spare_rows if is_location else math.inf,
-        )
+        edf = scans[0].edf(present)
+        most = math.inf if is_location and choice.penalties.layout.k == 1 else edf + max(edf, EDF_GROWTH)
+        limits = present, most, spare_rows if is_location else math.inf
         knee, place = _best(scans, *limits)
         if knee:
             move = scans[knee].estimate(math.exp(place)) - scans[0].estimate(present)
@@ -53,15 +50,10 @@ def passed_over(choice: Choice) -> float:
             continue
         own = scans[choice.knees[at]]
         chosen = float(np.interp(choice.logs[at], np.log(own.factors), own.gains))
-        most = _trusted_edf(choice, block, own.edf(math.exp(choice.logs[at])))
+        most = own.edf(math.exp(choice.logs[at])) + EDF_GROWTH  # a rougher curve was refused on its merits
         gains = [chosen if scan is own else scan.peak(most, 0)[1] for scan in scans]
         total += max(gains[0], max(gains[1:]) - HANDICAP) - chosen
     return total
-
-
-def _trusted_edf(choice: Choice, block: PenalisedBlock, edf: float) -> float:
-    is_quadratic = block.part.name == "location" and choice.penalties.layout.k == 1
-    return math.inf if is_quadratic else edf + max(edf, EDF_GROWTH)
 
 
 def _best(scans: list[Scan], present: float, most_edf: float, spare_rows: float) -> tuple[int, float]:

@@ -121,6 +121,7 @@ class SmoothSearch:
         """The straight outline gets the full search, so that curves never do worse than lines."""
         layout, pilot = self.layout, self.pilot
         curves = [curve for curve in layout.parts["location"].curves if curve.kind != "re"]
+        has_effects = len(curves) < len(layout.parts["location"].curves)
         room = pilot.total / (ROWS_FOR_EACH_COLUMN * layout.k * max(len(curves), 1)) - 2
         outlines = [STRAIGHT_OUTLINE] * (layout.k > 1) + [STIFF_OUTLINE] * (layout.k > 1 or room < 6)
         outlines += [SUPPLE_OUTLINE] * (room >= 6) + [FINE_OUTLINE] * (
@@ -128,7 +129,9 @@ class SmoothSearch:
         )
         for ranks in outlines:
             is_full = ranks is STRAIGHT_OUTLINE and not self.plan.short
-            pooled = self._pooled_curve() if ranks is STIFF_OUTLINE and layout.k > 1 else None
+            # Large effects would hide one component's skew and tails.
+            is_pooled = ranks is STIFF_OUTLINE if layout.k > 1 else has_effects
+            pooled = self._pooled_curve() if is_pooled else None
             outline = outline_of(self.sample if is_full else pilot, layout, ranks, pooled)
             search = Search(outline.sample, outline.layout, True, self.threads, Plan(short=not is_full))
             found = search.run(n_starts, rng)
@@ -152,9 +155,10 @@ class SmoothSearch:
         single = self.layout.with_components(1)
         if not single.parts["location"].curves:
             return None
-        end = Selector(self.pilot, single, True, self.threads).run(
-            plain_theta(single, self.pilot), exact=False
-        )
+        theta = plain_theta(single, self.pilot)
+        if single.slanted:  # a skew of zero is always stationary
+            single.parts["skew"].set_level(theta, 1.0, self.pilot.means)
+        end = Selector(self.pilot, single, True, self.threads).run(theta, exact=False)
         return None if end.marginal is None else end.ascent.theta[0, single.span["location"]]
 
     def _best_of(self, starts: list[_Start], trades: bool) -> tuple[_Start, Choice]:

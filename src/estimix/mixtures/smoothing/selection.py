@@ -196,15 +196,20 @@ class Selector:
         return float(sum(averaged.ceded[run.span].sum() for run in averaged.runs if run.part == "location"))
 
     def _restored(self) -> float:
-        return 0.0 if self.guard is None else self.guard.restored(self._located_edf())
+        return 0.0 if self.guard is None or self.layout.slanted else self.guard.restored(self._located_edf())
 
     def _correction(self, ascent: Ascent) -> Floats:
         if self.guard is None or not self.is_restricted or ascent.outcome != Outcome.CONVERGED:
             return self.tilt[1:].copy()
         try:
-            return self.guard.correction(ascent.theta, ascent.information, self.ridge, self._located_edf())
+            correction = self.guard.correction(
+                ascent.theta, ascent.information, self.ridge, self._located_edf()
+            )
         except np.linalg.LinAlgError:  # the scale is all but zero somewhere
             return self.tilt[1:].copy()
+        if self.layout.slanted:  # the scale's level lies on a ridge with the skew, which it would drag along
+            correction[0] -= correction[0] @ self.sample.means["scale"] * self.sample.means["scale"]
+        return correction
 
     def _foreseen(self, ascent: Ascent, precisions: Floats, lean: Floats) -> Floats:
         """Where Newton's method puts the maximum under new precisions. It saves the next climb a pass."""
