@@ -40,7 +40,7 @@ REPLICATIONS = 200
 def run():
     for levels in 200, 2_000, 20_000:
         yield from (against_lme4(name, levels) for name in LME4)
-        yield pairs_against_glmer(levels)
+    yield from map(pairs_against_glmer, (200, 2_000))  # at 20,000, its log-likelihood overflows
     for levels in 10_000, 100_000:
         yield from (scaling(name, levels, FEWEST_ROWS.get(name, 5)) for name in MODELS)
         yield scaling("binary", levels, 2, PAIRED_SD)
