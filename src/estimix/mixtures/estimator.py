@@ -256,8 +256,14 @@ class MixtureModel:
             self = replace(self, sample=replace(self.sample, level_effects=effects), source=source)
         if (held := solution.smoothness) is None:
             return self
-        sample = replace(self.sample, ridge=held.ridge, tilt=held.tilt, restriction=held.restriction)
-        return replace(self, sample=replace(sample, props_scale=held.props_scale))
+        sample = replace(
+            self.sample,
+            ridge=held.ridge,
+            tilt=held.tilt,
+            restriction=held.restriction,
+            props_scale=held.props_scale,
+        )
+        return replace(self, sample=sample)
 
     def calibration(self, theta: Floats, df: float) -> Calibration | None:
         if self.cov not in ("sandwich", "cluster"):

@@ -13,7 +13,6 @@ from scipy import linalg
 from estimix.aliases import Floats
 from estimix.mixtures.inference.covariance import rest_on_groups
 from estimix.mixtures.model.random_effects import covariance_root, to_entries, to_spreads
-from estimix.mixtures.model.rows import LONG_GROUP
 from estimix.mixtures.search.objective import Surface
 
 KEPT_ROWS = 8  # times those of the median group
@@ -28,7 +27,7 @@ def may_be_spike(model: Any, theta: Floats) -> bool:
     layout, sample = model.layout, model.sample
     if not layout.effects:
         return False
-    long = np.sum(sample.group_rows > LONG_GROUP * np.median(sample.group_rows))
+    long = sample.is_long.sum()
     spreads = to_spreads(theta[0, layout.span["random"]], sample.coordinates.bases["random"])
     return bool(2 <= long <= 2 * len(layout.effects)) and not covariance_root(spreads).any(axis=0).all()
 
@@ -38,7 +37,7 @@ def shortened(fit: Any) -> tuple[Any, np.ndarray]:
     model, wide = fit.model, fit.solution.theta.copy()
     sample, layout, codes = model.sample, model.layout, model.groups
     sizes, usual = sample.group_rows, np.median(sample.group_rows)
-    shares = np.where(sizes > LONG_GROUP * usual, KEPT_ROWS * usual / sizes, 1)
+    shares = np.where(sample.is_long, KEPT_ROWS * usual / sizes, 1)
     counts = np.ones(sample.rows) if model.freq_weights is None else model.freq_weights.copy()
     # Even steps through sorted rows span the effects' columns, whatever the order of the data.
     rows = np.flatnonzero(shares[codes] < 1)

@@ -119,7 +119,7 @@ class Region:
     @cached_property
     def _location_information(self) -> tuple[LocationInformation, Floats] | None:
         sample = self.model.sample
-        if not (self.model.layout.effects and sample.has_long_group):
+        if not (self.model.layout.effects and sample.is_long.any()):
             return None
         information = LocationInformation(sample, self.model.layout, self.solution.proportions)
         return information, information(self.peak.theta)

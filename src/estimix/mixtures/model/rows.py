@@ -153,8 +153,9 @@ class Sample:
         return np.bincount(self.groups.codes, self.within_weights).astype(float)
 
     @property
-    def has_long_group(self) -> bool:
-        return self.groups is not None and self.group_rows.max() > LONG_GROUP * np.median(self.group_rows)
+    def is_long(self) -> np.ndarray:
+        """Which groups have far more rows than most."""
+        return self.group_rows > LONG_GROUP * np.median(self.group_rows)
 
     @cached_property
     def loglik_offset(self) -> float:

@@ -87,9 +87,11 @@ class Penalties:
         mean is over the knots and not the rows, or a curve could bulge where there are none.
         """
         shapes, part = [usual := self.roughness[at]], block.part
+        if not (knees := knee_modes(block)):
+            return shapes
         own = part.within(block.span)
-        for knee in knee_modes(block):
-            squares = (self._bases[part.name].matrix[own, own] ** 2).sum(axis=0)
+        squares = (self._bases[part.name].matrix[own, own] ** 2).sum(axis=0)
+        for knee in knees:
             shapes.append(usual.copy())
             shapes[-1][block.coefficients] += (
                 usual[block.coefficients][knee] * squares / squares[: knee + 1].mean()

@@ -5,13 +5,13 @@ docs/mathematics.md gives the method.
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dposv
 
 from estimix._core.fit.climb import Ascent, Outcome
 from estimix.aliases import Floats, Ints
+from estimix.caching import cached_property
 from estimix.mixtures.model.layout import Layout
 from estimix.mixtures.model.parts import NOMINAL_EDF
 from estimix.mixtures.model.rows import Sample

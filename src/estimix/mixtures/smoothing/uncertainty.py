@@ -60,8 +60,13 @@ def _modes(choice: Choice) -> Floats:
     if marginal is None:
         return modes
     for block in choice.penalties.blocks:
-        together = marginal.roughness[block.penalties].sum(axis=0)
-        for scan in marginal.scans(choice.logs, block.penalties, [together]):
+        if block.penalties.stop - (at := block.penalties.start) == 1:
+            scans = choice.scans[at][choice.knees[at] :][:1]
+        else:
+            scans = marginal.scans(
+                choice.logs, block.penalties, [marginal.roughness[block.penalties].sum(axis=0)]
+            )
+        for scan in scans:
             own = np.array([scan.information, scan.scores**2 / scan.information])
             modes[:, block.components, block.span] = own.reshape(2, 1, block.curve.size, -1).mean(axis=-1)
     return modes
